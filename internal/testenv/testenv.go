@@ -1,0 +1,51 @@
+// Package testenv gives tests what they need from the machine.
+package testenv
+
+import (
+	"net"
+	"os"
+	"os/exec"
+	"testing"
+)
+
+// Program returns the path of an outside program. Without the program the
+// test is skipped, or fails when CI is set.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(t, name)
+	}
+	return path
+}
+
+// Missing skips a test that cannot run without what, or fails it when CI is set.
+func Missing(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatalf("this test needs %s, which is not installed", what)
+	}
+	t.Skipf("this test needs %s, which is not installed", what)
+}
+
+// Long skips a test that is too slow or too large for CI, unless BLOOMD_LONG is set.
+func Long(t testing.TB) {
+	t.Helper()
+	if os.Getenv("BLOOMD_LONG") == "" {
+		t.Skip("a long test: set BLOOMD_LONG=1 to run it")
+	}
+}
+
+// FreePort returns a loopback TCP port that was free a moment ago.
+func FreePort(t testing.TB) int {
+	t.Helper()
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	port := listener.Addr().(*net.TCPAddr).Port
+	if err := listener.Close(); err != nil {
+		t.Fatal(err)
+	}
+	return port
+}
