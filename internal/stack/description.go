@@ -1,0 +1,164 @@
+package stack
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/layer"
+	"github.com/bloomd-io/bloomd/internal/wire"
+)
+
+// MaxCount bounds a layer's count so that the sum over a stack fits an int64.
+const MaxCount = math.MaxInt64 / MaxLayers
+
+// A Description is all of a filter but its bits. Encoded, it is:
+//
+//	layout, error rate (f64), capacity, expansion, window in ms, number of layers
+//	each layer: number, probes, bytes, capacity, error rate (f64), count
+//	            then in the RedisBloom layout: bits per item (f64)
+//	            or with a window: opened, carried
+type Description struct {
+	Params
+	Layers []LayerState // oldest first, and never empty
+}
+
+// A LayerState is all of a layer but its bits.
+type LayerState struct {
+	layer.Shape
+	Number  uint64
+	Count   uint64 // the items that set a bit here
+	Opened  int64  // with a window: when the layer's generation opened
+	Carried uint64 // with a window: how many of Count a later generation counts too
+}
+
+func (l *Level) state() LayerState {
+	state := LayerState{Shape: l.Shape(), Number: l.number, Count: l.count}
+	if l.window != nil {
+		state.Opened, state.Carried = l.window.opened, l.window.carried
+	}
+	return state
+}
+
+func (l LayerState) held() uint64     { return l.Count - l.Carried }
+func (l LayerState) footprint() int64 { return int64(l.Bytes) + levelOverhead }
+
+// Describe returns the filter's description as it stands.
+func (s *Stack) Describe() Description {
+	description := Description{Params: s.Params()}
+	for l := s.newest.Load(); l != nil; l = l.older.Load() {
+		description.Layers = append(description.Layers, l.state())
+	}
+	slices.Reverse(description.Layers)
+	return description
+}
+
+func (d Description) sum(of func(LayerState) uint64) (total uint64) {
+	for _, state := range d.Layers {
+		total += of(state)
+	}
+	return total
+}
+
+// Count returns the number of items held.
+func (d Description) Count() uint64 { return d.sum(LayerState.held) }
+
+// Bytes returns the size of the bitmaps.
+func (d Description) Bytes() uint64 { return d.sum(func(l LayerState) uint64 { return l.Bytes }) }
+
+// Footprint returns the memory that the filter takes, as a Budget is charged.
+func (d Description) Footprint() int64 {
+	return int64(d.sum(func(l LayerState) uint64 { return uint64(l.footprint()) }))
+}
+
+// TotalCapacity returns how many items the newest generation holds before it must grow.
+func (d Description) TotalCapacity() uint64 {
+	opened := d.Layers[len(d.Layers)-1].Opened
+	return d.sum(func(l LayerState) uint64 {
+		if l.Opened != opened {
+			return 0
+		}
+		return l.Capacity
+	})
+}
+
+// Append appends the description's encoding.
+func (d Description) Append(buffer []byte) []byte {
+	buffer = wire.AppendFloat(wire.AppendUints(buffer, uint64(d.Layout)), d.ErrorRate)
+	buffer = wire.AppendUints(buffer, d.Capacity, uint64(d.Expansion), uint64(d.Window.Milliseconds()), uint64(len(d.Layers)))
+	for _, state := range d.Layers {
+		buffer = state.append(buffer, d.Params)
+	}
+	return buffer
+}
+
+func (l LayerState) append(buffer []byte, params Params) []byte {
+	buffer = wire.AppendUints(buffer, l.Number, uint64(l.Probes), l.Bytes, l.Capacity)
+	buffer = wire.AppendUints(wire.AppendFloat(buffer, l.ErrorRate), l.Count)
+	if params.Layout == layer.RedisBloom {
+		buffer = wire.AppendFloat(buffer, l.BitsPerItem)
+	}
+	if params.Window > 0 {
+		buffer = wire.AppendUints(buffer, uint64(l.Opened), l.Carried)
+	}
+	return buffer
+}
+
+// ReadDescription decodes a description and checks that it is one of a filter.
+func ReadDescription(r *wire.Reader) (Description, error) {
+	d := Description{Params: Params{
+		Layout:    layer.Layout(r.UintTo(math.MaxUint8)),
+		ErrorRate: r.Float(),
+		Capacity:  r.Uint(),
+		Expansion: uint32(r.UintTo(math.MaxUint32)),
+		Window:    time.Duration(r.UintTo(uint64(MaxWindow.Milliseconds()))) * time.Millisecond,
+	}}
+	for range r.UintTo(2 * MaxLayers) {
+		state, err := readLayerState(r, d.Params)
+		if err != nil {
+			return Description{}, err
+		}
+		d.Layers = append(d.Layers, state)
+	}
+	if r.Err() != nil {
+		return Description{}, r.Err()
+	}
+	return d, d.Validate()
+}
+
+func readLayerState(r *wire.Reader, params Params) (LayerState, error) {
+	state := LayerState{Number: r.UintTo(math.MaxInt64), Shape: layer.Shape{
+		Layout:    params.Layout,
+		Probes:    uint16(r.UintTo(math.MaxUint16)),
+		Bytes:     r.Uint(),
+		Capacity:  r.Uint(),
+		ErrorRate: r.Float(),
+	}, Count: r.UintTo(MaxCount)}
+	if params.Layout == layer.RedisBloom {
+		state.BitsPerItem = r.Float()
+	}
+	if params.Window > 0 {
+		state.Opened, state.Carried = int64(r.UintTo(math.MaxInt64/2)), r.UintTo(state.Count)
+	}
+	if r.Err() != nil {
+		return state, r.Err()
+	}
+	return state, state.Validate()
+}
+
+// Validate checks the parameters, and that the layers make a stack.
+func (d Description) Validate() error {
+	if err := d.Params.Validate(); err != nil {
+		return err
+	}
+	if len(d.Layers) == 0 || d.Window == 0 && (d.Layers[0].Number != 0 || d.Expansion == 0 && len(d.Layers) > 1) {
+		return errors.New("the number of layers does not fit the filter")
+	}
+	for i := 1; i < len(d.Layers); i++ {
+		if older, newer := d.Layers[i-1], d.Layers[i]; newer.Number != older.Number+1 || newer.Opened < older.Opened {
+			return errors.New("the layers are out of order")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package stack
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/layer"
+)
+
+// The limits of a filter's parameters.
+const (
+	MaxCapacity  = layer.MaxCapacity
+	MaxExpansion = 32768
+	MaxLayers    = 65536
+	// MinErrorRate is where collisions of a 128-bit hash begin to tell, at some ten million items.
+	MinErrorRate = 1e-30
+	// MaxErrorRate stands in for any larger rate, as in RedisBloom.
+	MaxErrorRate = 0.25
+	MinWindow    = 10 * time.Millisecond
+	MaxWindow    = 100 * 365 * 24 * time.Hour
+)
+
+// Most filters never grow, so the first layer gets most of the error budget.
+// Layer i after it gets tailSpread/((i+tailSpread-1)(i+tailSpread)) of the rest,
+// which sums to 1 and, unlike halving, costs few bits however deep the stack.
+const (
+	firstShare = 0.8
+	tailSpread = 4
+)
+
+var (
+	// ErrFull refuses a new item in a non-scaling filter at capacity.
+	ErrFull = errors.New("non scaling filter is full")
+	// ErrTooDeep refuses a new item in a filter that cannot have another layer.
+	ErrTooDeep = errors.New("filter cannot grow further: it has the most layers it can have")
+)
+
+// Params are what a user asks of a filter.
+type Params struct {
+	ErrorRate float64
+	Capacity  uint64        // of the first layer; with a window, items per window
+	Expansion uint32        // each layer's capacity over the last one's; 0 for a filter that never grows
+	Window    time.Duration // 0 for a filter that never forgets
+	Layout    layer.Layout
+}
+
+// Defaults are the parameters of a filter that was given none. They are RedisBloom's.
+var Defaults = Params{ErrorRate: 0.01, Capacity: 100, Expansion: 2}
+
+// Validate says which parameter, if any, is out of range.
+func (p Params) Validate() error {
+	switch {
+	case !(p.ErrorRate > 0 && p.ErrorRate < 1):
+		return errors.New("error rate must be between 0 and 1")
+	case p.ErrorRate < MinErrorRate && p.Layout == layer.Blocked:
+		return fmt.Errorf("error rate must be at least %g", MinErrorRate)
+	case p.Capacity < 1 || p.Capacity > MaxCapacity:
+		return fmt.Errorf("capacity must be in the range [1, %d]", uint64(MaxCapacity))
+	case p.Expansion > MaxExpansion:
+		return fmt.Errorf("expansion must be in the range [0, %d]", MaxExpansion)
+	case p.Window != 0 && (p.Window < MinWindow || p.Window > MaxWindow):
+		return fmt.Errorf("window must be between %v and 100 years", MinWindow)
+	case p.Layout > layer.RedisBloom || p.Layout == layer.RedisBloom && p.Window != 0:
+		return errors.New("unknown layout")
+	}
+	return nil
+}
+
+// normalized returns the parameters as a filter keeps them.
+func (p Params) normalized() Params {
+	if p.Layout == layer.Blocked {
+		p.ErrorRate = min(p.ErrorRate, MaxErrorRate)
+	}
+	p.Window = (p.Window + time.Millisecond - 1).Truncate(time.Millisecond)
+	return p
+}
+
+// shape sizes the layer at some depth of a generation, given the layer below it.
+func (p Params) shape(depth int, below layer.Shape) layer.Shape {
+	capacity := p.Capacity
+	if depth > 0 {
+		capacity = min(below.Capacity*uint64(p.Expansion), MaxCapacity)
+	}
+	rate := p.ErrorRate
+	if p.Layout == layer.RedisBloom {
+		if depth > 0 {
+			rate = below.ErrorRate
+		}
+		if p.Expansion > 0 {
+			rate /= 2
+		}
+		return layer.SizeRedisBloom(capacity, rate)
+	}
+
+	if p.Window > 0 {
+		rate /= liveGenerations
+	}
+	if depth > 0 {
+		rate *= (1 - firstShare) * tailSpread / float64((depth+tailSpread-1)*(depth+tailSpread))
+	} else if p.Expansion > 0 {
+		rate *= firstShare
+	}
+	return layer.Size(capacity, rate)
+}

@@ -1,0 +1,161 @@
+// Package stack is a Bloom filter as users know it: a stack of layers that
+// grows when the newest is full, and whose error rates sum to at most the one
+// asked for. The embedded packages and the server both run on it.
+//
+// [Contains] and [ContainsOne] take no lock, and are safe beside any change
+// but a release. Everything else needs the one lock that the stack's owner keeps.
+package stack
+
+import (
+	"slices"
+	"sync/atomic"
+	"unique"
+	"unsafe"
+
+	"github.com/bloomd-io/bloomd/internal/layer"
+)
+
+// A Stack is a filter. An item goes into the newest layer, and only if no
+// layer of the newest generation holds it, so older layers never change but by a merge.
+type Stack struct {
+	newest atomic.Pointer[Level]
+	params unique.Handle[Params]
+}
+
+// A Level is a layer in its place in a stack.
+type Level struct {
+	layer.Layer
+	older  atomic.Pointer[Level]
+	number uint64 // counts up from 0 over the stack's life
+	count  uint64 // the items that set a bit here
+	window *windowState
+}
+
+const levelOverhead = int64(unsafe.Sizeof(Level{}))
+
+// Number returns the name of the level within its stack.
+func (l *Level) Number() uint64 { return l.number }
+
+// Init makes s an empty filter.
+func (s *Stack) Init(params Params, w *Writer) error {
+	if err := params.Validate(); err != nil {
+		return err
+	}
+	params = params.normalized()
+	first := LayerState{Shape: params.shape(0, layer.Shape{})}
+	if params.Window > 0 {
+		first.Opened = w.Now
+	}
+	return s.Restore(Description{params, []LayerState{first}}, w)
+}
+
+// Restore makes s the filter of a valid description, with every bit clear.
+func (s *Stack) Restore(description Description, w *Writer) error {
+	s.params = unique.Make(description.Params)
+	levels, err := s.newLevels(description.Layers, w)
+	for _, level := range levels {
+		s.push(level)
+	}
+	return err
+}
+
+// Extend puts an empty layer on top.
+func (s *Stack) Extend(state LayerState, w *Writer) error {
+	level, err := s.newLevel(state, w)
+	if err != nil {
+		return err
+	}
+	s.push(level)
+	w.recordLayer(state, s.Params())
+	return nil
+}
+
+func (s *Stack) newLevel(state LayerState, w *Writer) (*Level, error) {
+	if err := w.take(state.footprint()); err != nil {
+		return nil, err
+	}
+	bitmap, err := layer.New(state.Shape)
+	if err != nil {
+		w.give(state.footprint())
+		return nil, err
+	}
+	level := &Level{Layer: bitmap, number: state.Number, count: state.Count}
+	if s.Windowed() {
+		level.window = &windowState{opened: state.Opened, carried: state.Carried}
+	}
+	return level, nil
+}
+
+// newLevels makes all of the layers or none.
+func (s *Stack) newLevels(states []LayerState, w *Writer) ([]*Level, error) {
+	levels := make([]*Level, 0, len(states))
+	for _, state := range states {
+		level, err := s.newLevel(state, w)
+		if err != nil {
+			for _, unused := range levels {
+				w.give(unused.state().footprint())
+				unused.Release()
+			}
+			return nil, err
+		}
+		levels = append(levels, level)
+	}
+	return levels, nil
+}
+
+func (s *Stack) push(level *Level) {
+	level.older.Store(s.newest.Load())
+	s.newest.Store(level)
+}
+
+// Release gives back the filter's memory. Nothing may use the stack, during the call or after it.
+func (s *Stack) Release(w *Writer) { w.drop(s.newest.Swap(nil), true) }
+
+// Params returns what was asked of the filter.
+func (s *Stack) Params() Params { return s.params.Value() }
+
+// Levels returns the layers, oldest first.
+func (s *Stack) Levels() []*Level {
+	var levels []*Level
+	for l := s.newest.Load(); l != nil; l = l.older.Load() {
+		levels = append(levels, l)
+	}
+	slices.Reverse(levels)
+	return levels
+}
+
+// Level returns the layer with a number, or nil.
+func (s *Stack) Level(number uint64) *Level {
+	l := s.newest.Load()
+	for l != nil && l.number != number {
+		l = l.older.Load()
+	}
+	return l
+}
+
+// Count returns the number of items that were reported new and are still held.
+func (s *Stack) Count() (count uint64) {
+	for l := s.newest.Load(); l != nil; l = l.older.Load() {
+		count += l.state().held()
+	}
+	return count
+}
+
+// Stats are what a filter's bits tell.
+type Stats struct {
+	Fill      float64 // the share of bits that are set
+	ErrorRate float64 // the chance that an item never added is reported present
+}
+
+// Measure reads the bits, or a sample of them in layers of more than 4 MiB.
+func (s *Stack) Measure() (stats Stats) {
+	var bytes float64
+	for l := s.newest.Load(); l != nil; l = l.older.Load() {
+		measure, size := l.Sample(), float64(l.Shape().Bytes)
+		stats.ErrorRate += (1 - stats.ErrorRate) * measure.ErrorRate
+		stats.Fill += measure.Fill * size
+		bytes += size
+	}
+	stats.Fill /= bytes
+	return stats
+}

@@ -1,0 +1,46 @@
+package stack
+
+// A Writer is the setting in which a stack is changed. Its zero value suits a
+// filter with no window that lives in memory only.
+type Writer struct {
+	// Now is the time from [Now]. Only a windowed filter reads it.
+	Now int64
+	// Overfill lets the newest layer take items past its capacity.
+	Overfill bool
+	// Sole says that no lookup is running, so a retired layer's memory can go back at once.
+	Sole bool
+	// Budget, if there is one, is charged for each layer.
+	Budget Budget
+	// Recording asks for changes to be appended to Effects, and for changed chunks to be marked.
+	Recording bool
+	Effects   []byte
+}
+
+// A Budget keeps the account of the memory that filters take.
+type Budget interface {
+	Take(bytes int64) error
+	Give(bytes int64)
+}
+
+func (w *Writer) take(bytes int64) error {
+	if w.Budget == nil {
+		return nil
+	}
+	return w.Budget.Take(bytes)
+}
+
+func (w *Writer) give(bytes int64) {
+	if w.Budget != nil {
+		w.Budget.Give(bytes)
+	}
+}
+
+// drop settles the account of a level and of all below it, which have left their stack.
+func (w *Writer) drop(l *Level, release bool) {
+	for ; l != nil; l = l.older.Load() {
+		w.give(l.state().footprint())
+		if release {
+			l.Release()
+		}
+	}
+}
