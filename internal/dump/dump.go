@@ -150,6 +150,18 @@ func (p *Plan) Take(s *stack.Stack, position uint64, buffer []byte) Piece {
 	return Piece{Position: position, Data: data}
 }
 
+// Put is the reverse of Take, for a filter restored from the plan's description.
+func (p *Plan) Put(s *stack.Stack, piece Piece, w *stack.Writer) {
+	if piece.Counts != nil {
+		for i, level := range s.Levels() {
+			level.RaiseCount(piece.Counts[i], w)
+		}
+		return
+	}
+	index, offset := p.Locate(piece.Position)
+	s.Level(p.Description.Layers[index].Number).SetBits(piece.Data, offset, w)
+}
+
 // Counts returns the last piece of a Native dump whose counts are still those of its header.
 func (p *Plan) Counts() Piece {
 	piece := Piece{Position: p.Size(), Counts: make([]uint64, len(p.Description.Layers))}

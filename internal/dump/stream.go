@@ -93,22 +93,16 @@ func (r *Reader) Load() (*stack.Stack, error) {
 	if err := s.Restore(stack.Description{Params: r.Plan.Description.Params}, &w); err != nil {
 		return nil, err
 	}
-	for {
+	for r.position < r.Plan.End() {
 		piece, err := r.Next()
-		if err == nil && piece.Counts != nil {
-			for i, level := range s.Levels() {
-				level.RaiseCount(piece.Counts[i], &w)
-			}
-			return s, nil
-		}
-		index, offset := r.Plan.Locate(piece.Position)
-		if err == nil && offset == 0 {
+		if index, offset := r.Plan.Locate(piece.Position); err == nil && piece.Counts == nil && offset == 0 {
 			err = s.Extend(states[index], &w)
 		}
 		if err != nil {
 			s.Release(&w)
 			return nil, err
 		}
-		s.Level(states[index].Number).Load(piece.Data, offset)
+		r.Plan.Put(s, piece, &w)
 	}
+	return s, nil
 }

@@ -29,13 +29,13 @@ const hashBytes = 16
 var errEffect = errors.New("an effect does not fit its filter")
 
 func (w *Writer) recordLayer(state LayerState, params Params) {
-	if w.Recording {
+	if w.note() {
 		w.Effects = state.append(append(w.Effects, effectLayer), params)
 	}
 }
 
 func (w *Writer) recordAdd(l *Level, run []layer.Hash, written uint64) {
-	if w.Recording && written != 0 {
+	if written != 0 && w.note() {
 		w.appendAdd(l, run, written)
 	}
 }
@@ -55,7 +55,7 @@ func (w *Writer) appendAdd(l *Level, run []layer.Hash, written uint64) {
 
 // recordBits records a part of one chunk as it now stands.
 func (w *Writer) recordBits(l *Level, offset uint64, size int) {
-	if w.Recording {
+	if w.note() {
 		l.MarkChunk(offset / layer.ChunkSize)
 		effects := wire.AppendUints(w.Effects, effectBits, l.number, offset, uint64(size))
 		w.Effects = slices.Grow(effects, size)[:len(effects)+size]
@@ -64,13 +64,13 @@ func (w *Writer) recordBits(l *Level, offset uint64, size int) {
 }
 
 func (w *Writer) recordCounts(l *Level) {
-	if w.Recording {
+	if w.note() {
 		w.Effects = wire.AppendUints(w.Effects, effectCounts, l.number, l.count, l.state().Carried)
 	}
 }
 
 func (w *Writer) recordRetire(kept *Level) {
-	if w.Recording {
+	if w.note() {
 		w.Effects = wire.AppendUints(w.Effects, effectRetire, kept.number)
 	}
 }

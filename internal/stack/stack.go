@@ -49,6 +49,11 @@ func (s *Stack) Init(params Params, w *Writer) error {
 	return s.Restore(Description{params, []LayerState{first}}, w)
 }
 
+// InitLike makes s an empty filter that other can be merged into.
+func (s *Stack) InitLike(other *Stack, w *Writer) error {
+	return s.Restore(Description{other.Params(), []LayerState{{Shape: other.Levels()[0].Shape()}}}, w)
+}
+
 // Restore makes s the filter of a valid description, with every bit clear.
 func (s *Stack) Restore(description Description, w *Writer) error {
 	s.params = unique.Make(description.Params)

@@ -14,12 +14,20 @@ type Writer struct {
 	// Recording asks for changes to be appended to Effects, and for changed chunks to be marked.
 	Recording bool
 	Effects   []byte
+	// Changed is set by every change, recorded or not.
+	Changed bool
 }
 
 // A Budget keeps the account of the memory that filters take.
 type Budget interface {
 	Take(bytes int64) error
 	Give(bytes int64)
+}
+
+// note notes a change, and reports whether to record it.
+func (w *Writer) note() bool {
+	w.Changed = true
+	return w.Recording
 }
 
 func (w *Writer) take(bytes int64) error {

@@ -1,0 +1,35 @@
+package keyspace
+
+import "sync/atomic"
+
+// A budget refuses memory past its limit. Nothing is ever evicted to make room.
+type budget struct {
+	used, limit atomic.Int64
+	freed       atomic.Uint64
+}
+
+func (b *budget) Take(bytes int64) error {
+	for {
+		used := b.used.Load()
+		if limit := b.limit.Load(); limit > 0 && used+bytes > limit {
+			return ErrMemory
+		}
+		if b.used.CompareAndSwap(used, used+bytes) {
+			return nil
+		}
+	}
+}
+
+func (b *budget) Give(bytes int64) {
+	b.used.Add(-bytes)
+	b.freed.Add(uint64(bytes))
+}
+
+// An overdraft keeps the account but refuses nothing. It is for what has been
+// decided already, and for what gives back as much as it takes.
+type overdraft struct{ *budget }
+
+func (o overdraft) Take(bytes int64) error {
+	o.used.Add(bytes)
+	return nil
+}

@@ -1,0 +1,201 @@
+package keyspace
+
+import (
+	"errors"
+
+	"github.com/bloomd-io/bloomd/internal/stack"
+)
+
+// WithDefaults tells [Session.Add] to create a missing filter with the keyspace's defaults.
+var WithDefaults = new(stack.Params)
+
+// Contains sets found[i] to whether the filter may hold items[i]. A missing filter holds nothing.
+func (s *Session) Contains(key []byte, items [][]byte, found []bool) error {
+	s.beginRead()
+	defer s.endRead()
+	e := s.find(key)
+	if e == nil {
+		clear(found[:len(items)])
+		return nil
+	}
+	if e.loading.Load() != nil {
+		return ErrLoading
+	}
+	var now int64
+	if e.stack.Windowed() && !s.k.following.Load() {
+		now = stack.Now()
+	}
+	stack.Contains(&e.stack, items, found, now)
+	return nil
+}
+
+// Add adds items in order, sets added[i] to whether items[i] was new, and returns
+// how many it dealt with. A missing filter is created with create, unless that is nil.
+func (s *Session) Add(key []byte, items [][]byte, added []bool, create *stack.Params) (int, error) {
+	n, err := s.add(shared, key, items, added, nil)
+	if create != nil && err != nil && errors.Is(err, ErrNotFound) {
+		return s.add(exclusive, key, items, added, create)
+	}
+	return n, err
+}
+
+func (s *Session) add(how access, key []byte, items [][]byte, added []bool, create *stack.Params) (int, error) {
+	defer s.endWrite(how)
+	if err := s.beginWrite(how); err != nil {
+		return 0, err
+	}
+	e, err := s.findWhole(key)
+	missing := create != nil && errors.Is(err, ErrNotFound)
+	if missing {
+		if create == WithDefaults {
+			create = s.k.defaults.Load()
+		}
+		e, err = s.newFilter(key, *create, 0, &s.k.budget)
+	}
+	if err != nil {
+		return 0, err
+	}
+	a := s.alter(e)
+	n, err := stack.Add(&e.stack, items, added, &s.writer)
+	s.finish(a)
+	if missing {
+		s.bind(e)
+	}
+	return n, err
+}
+
+// Reserve creates an empty filter.
+func (s *Session) Reserve(key []byte, params stack.Params) error {
+	defer s.endWrite(exclusive)
+	if err := s.beginWrite(exclusive); err != nil {
+		return err
+	}
+	if s.find(key) != nil {
+		return ErrExists
+	}
+	e, err := s.newFilter(key, params, 0, &s.k.budget)
+	if err == nil {
+		s.bind(e)
+	}
+	return err
+}
+
+// Clear empties a filter, and keeps its parameters and expiry time.
+func (s *Session) Clear(key []byte) error {
+	defer s.endWrite(exclusive)
+	if err := s.beginWrite(exclusive); err != nil {
+		return err
+	}
+	old, err := s.findWhole(key)
+	if err != nil {
+		return err
+	}
+	e, err := s.newFilter(key, old.stack.Params(), old.expireAt, overdraft{&s.k.budget})
+	if err == nil {
+		s.bind(e)
+	}
+	return err
+}
+
+// Merge makes destination the union of itself, if it exists, and the sources.
+// Other writes wait meanwhile, and lookups do not.
+func (s *Session) Merge(destination []byte, sources [][]byte) error {
+	defer s.endWrite(exclusive)
+	if err := s.beginWrite(exclusive); err != nil {
+		return err
+	}
+	stacks := make([]*stack.Stack, len(sources))
+	for i, key := range sources {
+		source, err := s.findWhole(key)
+		if err != nil {
+			return err
+		}
+		stacks[i] = &source.stack
+	}
+
+	start := len(s.writer.Effects)
+	e, err := s.findWhole(destination)
+	missing := errors.Is(err, ErrNotFound) && len(stacks) > 0
+	if missing {
+		e, err = s.newEntry(destination, 0, &s.k.budget, func(e *entry, w *stack.Writer) error {
+			return e.stack.InitLike(stacks[0], w)
+		})
+	}
+	if err != nil {
+		return err
+	}
+	a := s.alter(e)
+	if err = e.stack.Merge(stacks, &s.writer); err != nil {
+		a.start = start // which takes back the creation too
+	}
+	s.finish(a)
+	if missing && err != nil {
+		s.k.discard(e)
+	} else if missing {
+		s.bind(e)
+	}
+	return err
+}
+
+func (s *Session) newFilter(key []byte, params stack.Params, expireAt int64, budget stack.Budget) (*entry, error) {
+	return s.newEntry(key, expireAt, budget, func(e *entry, w *stack.Writer) error {
+		if params.Window != 0 {
+			w.Now = stack.Now()
+		}
+		return e.stack.Init(params, w)
+	})
+}
+
+// newEntry makes an entry that nobody else sees until bind, and records its creation.
+func (s *Session) newEntry(key []byte, expireAt int64, budget stack.Budget, build func(*entry, *stack.Writer) error) (*entry, error) {
+	e := &entry{id: s.k.nextID, db: s.db, key: string(key), expireAt: expireAt}
+	if err := budget.Take(e.overhead()); err != nil {
+		return nil, err
+	}
+	if err := build(e, &stack.Writer{Budget: budget}); err != nil {
+		budget.Give(e.overhead())
+		return nil, err
+	}
+	s.k.changes.touch(e)
+	if s.record(effectCreate, e.id); s.writer.Recording {
+		s.writer.Effects = e.appendState(s.writer.Effects)
+	}
+	return e, nil
+}
+
+func (s *Session) bind(e *entry) { s.publish(func() { s.k.bind(e) }) }
+
+// inspect calls look on a filter that stands still.
+func (s *Session) inspect(key []byte, look func(*stack.Stack)) error {
+	s.beginRead()
+	defer s.endRead()
+	e, err := s.findWhole(key)
+	if err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	look(&e.stack)
+	return nil
+}
+
+// Describe returns all of a filter but its bits.
+func (s *Session) Describe(key []byte) (description stack.Description, err error) {
+	err = s.inspect(key, func(filter *stack.Stack) { description = filter.Describe() })
+	return description, err
+}
+
+// Measure is Describe with what the bits tell.
+func (s *Session) Measure(key []byte) (description stack.Description, stats stack.Stats, err error) {
+	err = s.inspect(key, func(filter *stack.Stack) { description, stats = filter.Describe(), filter.Measure() })
+	return description, stats, err
+}
+
+// Count returns the number of items in a filter. A missing filter has none.
+func (s *Session) Count(key []byte) (count uint64, err error) {
+	err = s.inspect(key, func(filter *stack.Stack) { count = filter.Count() })
+	if errors.Is(err, ErrNotFound) {
+		return 0, nil
+	}
+	return count, err
+}

@@ -1,0 +1,161 @@
+package keyspace
+
+import (
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/bloomd-io/bloomd/internal/stack"
+)
+
+// An entry is a filter under a name. A filter that is replaced or cleared is a new entry.
+type entry struct {
+	mu      sync.Mutex
+	stack   stack.Stack
+	loading atomic.Pointer[loading] // nil once the filter is whole
+	id      uint64
+
+	// Guarded by Keyspace.index.
+	key      string
+	expireAt int64  // Unix milliseconds, or 0
+	slot     uint32 // in database.entries
+	db       uint8
+	dead     bool
+
+	// Guarded by mu with index shared, or by index alone.
+	stored bool   // a snapshot may hold some of it
+	epoch  uint32 // of the last list of changes that it joined
+}
+
+// overhead is what an entry takes beside its layers: itself, its key and its share of the index.
+func (e *entry) overhead() int64 { return int64(unsafe.Sizeof(*e)) + int64(len(e.key)) + 56 }
+
+// due returns when the entry's window next moves, or 0.
+func (e *entry) due() int64 {
+	if !e.stack.Windowed() || e.loading.Load() != nil {
+		return 0
+	}
+	return e.stack.Due()
+}
+
+type database struct {
+	byKey map[string]*entry
+	// entries has no holes: the last one fills a freed slot. Entries only ever
+	// move down, so a scan that goes down misses none.
+	entries  []*entry
+	expiring int
+}
+
+// allDatabases stands for a database number in a flush of everything.
+const allDatabases = Databases
+
+// The functions below change the index, for sessions and for Apply alike.
+// They need writers and index held exclusively.
+
+// bind publishes a new entry, in place of any that has its name.
+func (k *Keyspace) bind(e *entry) {
+	db := &k.databases[e.db]
+	if db.byKey == nil {
+		db.byKey = map[string]*entry{}
+	}
+	if old := db.byKey[e.key]; old != nil {
+		e.slot = old.slot
+		k.destroy(old)
+	} else {
+		e.slot = uint32(len(db.entries))
+		db.entries = append(db.entries, nil)
+	}
+	db.byKey[e.key], db.entries[e.slot] = e, e
+	if k.byID != nil {
+		k.byID[e.id] = e
+	}
+	k.nextID = max(k.nextID, e.id+1)
+	k.trackExpiry(e, 0, e.expireAt)
+	k.timers.move(k.timers.windows, e, 0, e.due())
+	k.watchers.changed(e.db, e.key)
+}
+
+// remove deletes an entry.
+func (k *Keyspace) remove(e *entry) {
+	k.destroy(e)
+	k.unlist(e)
+}
+
+// unlist frees an entry's name and slot.
+func (k *Keyspace) unlist(e *entry) {
+	db := &k.databases[e.db]
+	delete(db.byKey, e.key)
+	last := len(db.entries) - 1
+	db.entries[e.slot], db.entries[last].slot = db.entries[last], e.slot
+	db.entries[last] = nil
+	db.entries = db.entries[:last]
+	if last == 0 {
+		// A map never shrinks.
+		db.byKey, db.entries = nil, nil
+	}
+	k.watchers.changed(e.db, e.key)
+}
+
+// destroy frees all of an entry but its name and slot.
+func (k *Keyspace) destroy(e *entry) {
+	k.changes.touch(e)
+	k.trackExpiry(e, e.expireAt, 0)
+	k.timers.move(k.timers.windows, e, e.due(), 0)
+	delete(k.byID, e.id)
+	k.discard(e)
+}
+
+// discard frees an entry's memory.
+func (k *Keyspace) discard(e *entry) {
+	e.dead = true
+	e.stack.Release(&stack.Writer{Budget: &k.budget})
+	k.budget.Give(e.overhead())
+}
+
+// rename gives an entry a new name, in place of any entry that has it.
+func (k *Keyspace) rename(e *entry, key string) {
+	k.changes.touch(e)
+	db := &k.databases[e.db]
+	if old := db.byKey[key]; old != nil {
+		k.destroy(old)
+		// The name keeps its slot, so that a scan under way still meets it.
+		db.entries[e.slot], db.entries[old.slot] = old, e
+		e.slot, old.slot = old.slot, e.slot
+		k.unlist(old)
+	}
+	delete(db.byKey, e.key)
+	k.watchers.changed(e.db, e.key)
+	k.budget.used.Add(int64(len(key) - len(e.key)))
+	e.key, db.byKey[key] = key, e
+	k.watchers.changed(e.db, key)
+}
+
+func (k *Keyspace) setExpiry(e *entry, at int64) {
+	k.changes.touch(e)
+	k.trackExpiry(e, e.expireAt, at)
+	e.expireAt = at
+	k.watchers.changed(e.db, e.key)
+}
+
+func (k *Keyspace) trackExpiry(e *entry, from, to int64) {
+	if from != 0 {
+		k.databases[e.db].expiring--
+	}
+	if to != 0 {
+		k.databases[e.db].expiring++
+	}
+	k.timers.move(k.timers.expiries, e, from, to)
+}
+
+// flush deletes the entries of one database, or of allDatabases.
+func (k *Keyspace) flush(which uint8) {
+	for i := range uint8(Databases) {
+		if which == i || which == allDatabases {
+			for _, e := range k.databases[i].entries {
+				k.destroy(e)
+			}
+			k.databases[i] = database{}
+		}
+	}
+	k.watchers.flushed(which)
+}

@@ -1,0 +1,147 @@
+package keyspace
+
+import "github.com/bloomd-io/bloomd/internal/wire"
+
+// Exists reports whether a key has a filter.
+func (s *Session) Exists(key []byte) bool {
+	s.beginRead()
+	defer s.endRead()
+	return s.find(key) != nil
+}
+
+// Len returns the number of keys in the database.
+func (s *Session) Len() int {
+	s.beginRead()
+	defer s.endRead()
+	return len(s.k.databases[s.db].entries)
+}
+
+// Scan visits up to count keys, from cursor 0 or from the one that it returned
+// last, and returns 0 at the end. A key that exists throughout is visited at
+// least once. visit must not use the keyspace.
+func (s *Session) Scan(cursor uint64, count int, visit func(key string)) uint64 {
+	s.beginRead()
+	defer s.endRead()
+	entries := s.k.databases[s.db].entries
+	if cursor == 0 || cursor > uint64(len(entries)) {
+		cursor = uint64(len(entries))
+	}
+	for ; cursor > 0 && count > 0; count-- {
+		cursor--
+		if e := entries[cursor]; !s.expired(e) {
+			visit(e.key)
+		}
+	}
+	return cursor
+}
+
+// MemoryUsage returns what a key takes of the memory budget.
+func (s *Session) MemoryUsage(key []byte) (bytes int64, ok bool) {
+	s.beginRead()
+	defer s.endRead()
+	e := s.find(key)
+	if e == nil {
+		return 0, false
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.overhead() + e.stack.Describe().Footprint(), true
+}
+
+// Delete deletes keys in one step, and returns how many there were.
+func (s *Session) Delete(keys [][]byte) (int, error) {
+	defer s.endWrite(exclusive)
+	if err := s.beginWrite(exclusive); err != nil {
+		return 0, err
+	}
+	var entries []*entry
+	seen := map[*entry]bool{}
+	for _, key := range keys {
+		if e := s.find(key); e != nil && !seen[e] {
+			entries, seen[e] = append(entries, e), true
+		}
+	}
+	s.remove(entries...)
+	return len(entries), nil
+}
+
+func (s *Session) remove(entries ...*entry) {
+	for _, e := range entries {
+		s.record(effectDelete, e.id)
+	}
+	s.publish(func() {
+		for _, e := range entries {
+			s.k.remove(e)
+		}
+	})
+}
+
+// Rename moves a filter, with its expiry time, to another key. If that key is
+// taken and replace is false, it does nothing and returns false.
+func (s *Session) Rename(from, to []byte, replace bool) (bool, error) {
+	defer s.endWrite(exclusive)
+	if err := s.beginWrite(exclusive); err != nil {
+		return false, err
+	}
+	e, taken := s.find(from), s.find(to)
+	switch {
+	case e == nil:
+		return false, ErrNotFound
+	case taken != nil && !replace:
+		return false, nil
+	case e.key == string(to):
+		return true, nil
+	}
+	key := string(to)
+	if s.record(effectRename, e.id); s.writer.Recording {
+		s.writer.Effects = wire.AppendText(s.writer.Effects, key)
+	}
+	s.publish(func() { s.k.rename(e, key) })
+	return true, nil
+}
+
+// Flush deletes the keys of the database, or of all databases.
+func (s *Session) Flush(all bool) error {
+	defer s.endWrite(exclusive)
+	if err := s.beginWrite(exclusive); err != nil {
+		return err
+	}
+	which := s.db
+	if all {
+		which = allDatabases
+	}
+	s.record(effectFlush, uint64(which))
+	s.publish(func() { s.k.flush(which) })
+	return nil
+}
+
+// Expiry returns when a key expires, in Unix milliseconds, or 0 for never.
+func (s *Session) Expiry(key []byte) (at int64, ok bool) {
+	s.beginRead()
+	defer s.endRead()
+	e := s.find(key)
+	if e == nil {
+		return 0, false
+	}
+	return e.expireAt, true
+}
+
+// SetExpiry sets when a key expires: 0 is never, and any other past time deletes it.
+// It returns false if the key is missing, or if allow, unless nil, refuses its present expiry time.
+func (s *Session) SetExpiry(key []byte, at int64, allow func(current int64) bool) (bool, error) {
+	defer s.endWrite(exclusive)
+	if err := s.beginWrite(exclusive); err != nil {
+		return false, err
+	}
+	e := s.find(key)
+	switch {
+	case e == nil || allow != nil && !allow(e.expireAt):
+		return false, nil
+	case at != 0 && at <= s.now():
+		s.remove(e)
+	default:
+		s.record(effectExpire, e.id, uint64(at))
+		s.publish(func() { s.k.setExpiry(e, at) })
+	}
+	return true, nil
+}

@@ -1,0 +1,188 @@
+// Package keyspace holds the named filters, their expiry times and the memory
+// budget. It is the one place where a server's state changes.
+//
+// A change is made in memory and handed to the [Log] as a record in one
+// critical section, so the log's order is the order of the changes. Records hold
+// effects, not commands: see records.go for their format, and snapshot.go for
+// that of a stored filter.
+//
+// Three locks, taken in this order, let lookups run beside nearly everything:
+//
+//	writers   shared to change one filter's bits; exclusive to change anything else
+//	index     shared to read; exclusive, briefly, to change which filter has which name,
+//	          to free memory, and for a whole transaction
+//	entry.mu  to change a filter's bits or counts, or to read its counts
+//
+// Whoever takes index exclusively holds writers exclusively. So either of the
+// two, shared, keeps names, expiry times and bitmaps in place.
+package keyspace
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/bloomd-io/bloomd/internal/dump"
+	"github.com/bloomd-io/bloomd/internal/stack"
+)
+
+// Databases is the number of separate namespaces, as in Redis.
+const Databases = 16
+
+// The errors that callers tell apart.
+var (
+	ErrNotFound = errors.New("not found")
+	ErrExists   = errors.New("item exists")
+	ErrLoading  = errors.New("filter is half loaded: send the rest of its chunks, or delete it")
+	ErrMemory   = errors.New("the filter would not fit in maxmemory")
+	ErrBadData  = dump.ErrBadData
+)
+
+// A Position is a place in a Log. It grows with each record.
+type Position uint64
+
+// A Log makes records durable.
+type Log interface {
+	// Writable is asked before every change. An error refuses the change.
+	Writable() error
+	// Append takes a copy of a record, which must survive whole or not at all.
+	// It is called under locks, and must not wait for I/O.
+	Append(record []byte) Position
+	// Tail returns the position of the last record.
+	Tail() Position
+	// Wait returns when all records up to a position are durable. No lock is held.
+	Wait(Position) error
+}
+
+type noLog struct{}
+
+func (noLog) Writable() error        { return nil }
+func (noLog) Append([]byte) Position { return 0 }
+func (noLog) Tail() Position         { return 0 }
+func (noLog) Wait(Position) error    { return nil }
+
+// Options configure a Keyspace. The zero value works.
+type Options struct {
+	MaxMemory int64        // 0 for no limit
+	Defaults  stack.Params // for a filter that an add creates; stack.Defaults if zero
+	Stored    bool         // track changes, for snapshots
+}
+
+// A Keyspace is used through its [Session]s, once it has been started.
+type Keyspace struct {
+	writers sync.RWMutex
+	index   sync.RWMutex
+
+	databases [Databases]database // guarded by index
+	byID      map[uint64]*entry   // guarded by writers; nil unless records are being applied
+	nextID    uint64              // guarded by writers; an id is never used twice
+	log       Log                 // set by Start
+	recording bool                // set by Start
+
+	following atomic.Bool
+	defaults  atomic.Pointer[stack.Params]
+	expired   atomic.Uint64
+
+	budget   budget
+	changes  changes
+	timers   timers
+	watchers watchers
+	dumps    dumps
+}
+
+// New returns an empty keyspace. Restore and apply what was stored, then Start it.
+func New(options Options) *Keyspace {
+	k := &Keyspace{log: noLog{}, nextID: 1}
+	if options.Defaults == (stack.Params{}) {
+		options.Defaults = stack.Defaults
+	}
+	k.defaults.Store(&options.Defaults)
+	k.budget.limit.Store(options.MaxMemory)
+	k.changes.init(options.Stored)
+	k.timers.init()
+	return k
+}
+
+// Start opens the keyspace to sessions and starts expiry. With a nil log nothing is durable.
+func (k *Keyspace) Start(log Log) {
+	k.writers.Lock()
+	defer k.writers.Unlock()
+	if log != nil {
+		k.log = log
+	}
+	k.recording = log != nil || k.changes.tracked
+	k.byID = nil
+	k.timers.sweeper.Go(k.sweepOnTime)
+}
+
+// Close stops expiry. A last snapshot may follow.
+func (k *Keyspace) Close() {
+	k.timers.stop()
+	k.timers.sweeper.Wait()
+}
+
+// Follow says whether another node decides what expires and when windows move.
+// While it does, this one answers from what it holds, whatever its clock says.
+func (k *Keyspace) Follow(following bool) {
+	k.following.Store(following)
+	k.timers.wake()
+}
+
+// Reset forgets everything, including what is not yet in a snapshot, so that a
+// stored state can be restored. A snapshot under way fails.
+func (k *Keyspace) Reset() {
+	defer k.lockAll()()
+	k.changes.abandon()
+	k.flush(allDatabases)
+	k.changes.abandon()
+}
+
+func (k *Keyspace) lockAll() (unlock func()) {
+	k.writers.Lock()
+	k.index.Lock()
+	return func() {
+		k.index.Unlock()
+		k.writers.Unlock()
+	}
+}
+
+// Defaults returns the parameters of a filter that an add creates.
+func (k *Keyspace) Defaults() stack.Params { return *k.defaults.Load() }
+
+// SetDefaults changes them.
+func (k *Keyspace) SetDefaults(params stack.Params) error {
+	err := params.Validate()
+	if err == nil {
+		k.defaults.Store(&params)
+	}
+	return err
+}
+
+// SetMaxMemory changes the limit. Filters already past it stay.
+func (k *Keyspace) SetMaxMemory(bytes int64) { k.budget.limit.Store(bytes) }
+
+// Stats are a keyspace's figures.
+type Stats struct {
+	Keys, Expiring    [Databases]int
+	Memory, MaxMemory int64
+	Expired           uint64 // keys, ever
+	Freed             uint64 // bytes of filters deleted and layers retired, ever
+}
+
+// Stats returns the present figures. Inside Atomically, use [Session.Stats].
+func (k *Keyspace) Stats() Stats {
+	k.index.RLock()
+	defer k.index.RUnlock()
+	return k.stats()
+}
+
+func (k *Keyspace) stats() Stats {
+	stats := Stats{
+		Memory: k.budget.used.Load(), MaxMemory: k.budget.limit.Load(),
+		Expired: k.expired.Load(), Freed: k.budget.freed.Load(),
+	}
+	for i := range k.databases {
+		stats.Keys[i], stats.Expiring[i] = len(k.databases[i].entries), k.databases[i].expiring
+	}
+	return stats
+}

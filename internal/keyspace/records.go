@@ -1,0 +1,130 @@
+package keyspace
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/wire"
+)
+
+// A record is one or more effects, each a code and then its fields as varints.
+// The codes are stored.
+const (
+	effectCreate = iota + 1 // id, the entry's state (see appendState): it replaces any filter of that name
+	effectAlter             // id, the effects of package stack up to stack.EndOfEffects
+	effectLoaded            // id, progress (see entry.progress)
+	effectDelete            // id
+	effectRename            // id, key length, key: it replaces any filter of that name
+	effectExpire            // id, Unix milliseconds or 0
+	effectFlush             // database, or 16 for all
+)
+
+// Apply repeats the change in a record, at recovery or on a follower. It decides
+// nothing: no clock, default or memory limit has a say.
+func (k *Keyspace) Apply(record []byte) error {
+	defer k.lockAll()()
+	k.indexByID()
+	for r := wire.NewReader(record); r.More(); {
+		code, subject := r.Uint(), r.Uint()
+		err := k.apply(code, subject, r)
+		if r.Err() != nil {
+			err = r.Err()
+		}
+		if err != nil {
+			return fmt.Errorf("applying effect %d to filter %d: %w", code, subject, err)
+		}
+	}
+	return nil
+}
+
+// indexByID makes the index that only Apply and Restore need.
+func (k *Keyspace) indexByID() {
+	if k.byID != nil {
+		return
+	}
+	k.byID = map[uint64]*entry{}
+	for i := range k.databases {
+		for _, e := range k.databases[i].entries {
+			k.byID[e.id] = e
+		}
+	}
+}
+
+func (k *Keyspace) apply(code, subject uint64, r *wire.Reader) error {
+	switch code {
+	case effectFlush:
+		if subject > allDatabases {
+			return wire.ErrMalformed
+		}
+		k.flush(uint8(subject))
+		return nil
+	case effectCreate:
+		e, err := k.readEntry(subject, r)
+		if err == nil {
+			k.changes.touch(e)
+			k.bind(e)
+		}
+		return err
+	}
+
+	e := k.byID[subject]
+	if e == nil {
+		return errors.New("there is no such filter")
+	}
+	switch code {
+	case effectAlter, effectLoaded:
+		return k.applyAlteration(code, e, r)
+	case effectDelete:
+		k.remove(e)
+	case effectRename:
+		if key := r.Text(); r.Err() == nil && key != e.key {
+			k.rename(e, key)
+		}
+	case effectExpire:
+		k.setExpiry(e, r.Time())
+	default:
+		return errors.New("the effect is unknown")
+	}
+	return nil
+}
+
+func (k *Keyspace) applyAlteration(code uint64, e *entry, r *wire.Reader) (err error) {
+	k.changes.touch(e)
+	due := e.due()
+	if code == effectLoaded {
+		e.setProgress(r.Uint())
+	} else {
+		err = e.stack.Apply(r, &stack.Writer{Sole: true, Budget: overdraft{&k.budget}})
+	}
+	k.timers.move(k.timers.windows, e, due, e.due())
+	k.watchers.changed(e.db, e.key)
+	return err
+}
+
+// appendState appends all of an entry but its id and its bits:
+//
+//	database, key length, key, expiry time, progress, stack.Description
+func (e *entry) appendState(buffer []byte) []byte {
+	buffer = wire.AppendText(wire.AppendUints(buffer, uint64(e.db)), e.key)
+	return e.stack.Describe().Append(wire.AppendUints(buffer, uint64(e.expireAt), e.progress()))
+}
+
+// readEntry makes an entry, with every bit clear, from what appendState wrote.
+func (k *Keyspace) readEntry(id uint64, r *wire.Reader) (*entry, error) {
+	if k.byID[id] != nil {
+		return nil, errors.New("the filter exists already")
+	}
+	e := &entry{id: id, db: uint8(r.UintTo(Databases - 1)), key: r.Text(), expireAt: r.Time()}
+	progress := r.Uint()
+	description, err := stack.ReadDescription(r)
+	if err != nil {
+		return nil, err
+	}
+	if err := e.stack.Restore(description, &stack.Writer{Budget: overdraft{&k.budget}}); err != nil {
+		return nil, err
+	}
+	k.budget.used.Add(e.overhead())
+	e.setProgress(progress)
+	return e, nil
+}

@@ -1,0 +1,244 @@
+package keyspace
+
+import (
+	"sync"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/wire"
+)
+
+// A Session is one client's way into the keyspace. It is not safe for concurrent use.
+// Each method takes the locks that it needs, so callers pass whole runs of items.
+type Session struct {
+	k      *Keyspace
+	db     uint8
+	recent *entry // the last one found: clients mostly stay with a key
+
+	writer  stack.Writer // its Effects are the record being made
+	buffer  *[]byte      // where those go back to the pool
+	pending Position     // what Commit waits for
+
+	// Inside Atomically every lock is held already, and these stand still.
+	atomic  bool
+	refusal error
+	frozen  int64
+}
+
+// Record buffers are pooled so that an idle session holds none.
+var recordBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+const maxPooledRecord = 1 << 20
+
+// NewSession returns a session on database 0.
+func (k *Keyspace) NewSession() *Session {
+	return &Session{k: k, writer: stack.Writer{Budget: &k.budget}}
+}
+
+// Select switches to a database below Databases.
+func (s *Session) Select(db int) { s.db, s.recent = uint8(db), nil }
+
+// DB returns the selected database.
+func (s *Session) DB() int { return int(s.db) }
+
+// Stats returns the keyspace's figures.
+func (s *Session) Stats() Stats {
+	s.beginRead()
+	defer s.endRead()
+	return s.k.stats()
+}
+
+// Atomically runs do apart from all other sessions, and logs its changes as one
+// record. Of the keyspace, do may call only this session's methods.
+func (s *Session) Atomically(do func()) {
+	defer s.k.lockAll()()
+	s.atomic, s.refusal, s.frozen = true, s.k.log.Writable(), 0
+	defer func() {
+		s.atomic = false
+		s.log()
+	}()
+	do()
+}
+
+// Commit waits until all that the session's writes changed or reported is
+// durable. Their replies must not leave before, and are void on an error.
+func (s *Session) Commit() error {
+	if s.buffer != nil {
+		if cap(s.writer.Effects) <= maxPooledRecord {
+			*s.buffer = s.writer.Effects
+			recordBuffers.Put(s.buffer)
+		}
+		s.buffer, s.writer.Effects = nil, nil
+	}
+	pending := s.pending
+	if pending == 0 {
+		return nil
+	}
+	s.pending = 0
+	return s.k.log.Wait(pending)
+}
+
+func (s *Session) beginRead() {
+	if !s.atomic {
+		s.k.index.RLock()
+	}
+}
+
+func (s *Session) endRead() {
+	if !s.atomic {
+		s.k.index.RUnlock()
+	}
+}
+
+// An access is how a write holds Keyspace.writers.
+type access bool
+
+const (
+	shared    access = false // it changes the bits of one filter
+	exclusive access = true
+)
+
+// beginWrite must be followed by endWrite, whether it fails or not.
+func (s *Session) beginWrite(how access) error {
+	err := s.refusal
+	if !s.atomic {
+		if how == exclusive {
+			s.k.writers.Lock()
+		} else {
+			s.k.writers.RLock()
+		}
+		err = s.k.log.Writable()
+	}
+	if s.writer.Recording = s.k.recording; s.writer.Recording && s.buffer == nil {
+		s.buffer = recordBuffers.Get().(*[]byte)
+		s.writer.Effects = *s.buffer
+	}
+	return err
+}
+
+func (s *Session) endWrite(how access) {
+	// Even a write that changed nothing reports on others' changes, as an add that answers "seen" does.
+	s.pending = s.k.log.Tail()
+	switch {
+	case s.atomic:
+	case how == exclusive:
+		s.k.writers.Unlock()
+	default:
+		s.k.writers.RUnlock()
+	}
+}
+
+// record begins an effect of the record being made.
+func (s *Session) record(code uint64, fields ...uint64) {
+	if s.writer.Recording {
+		s.writer.Effects = wire.AppendUints(append(s.writer.Effects, byte(code)), fields...)
+	}
+}
+
+// log hands the record to the log, unless a transaction is still adding to it.
+func (s *Session) log() {
+	if !s.atomic && len(s.writer.Effects) > 0 {
+		s.pending = s.k.log.Append(s.writer.Effects)
+		s.writer.Effects = s.writer.Effects[:0]
+	}
+}
+
+// publish logs the record and then makes its change to the index. In that
+// order, whatever a snapshot can see is in the log.
+func (s *Session) publish(change func()) {
+	s.log()
+	if !s.atomic {
+		s.k.index.Lock()
+		defer s.k.index.Unlock()
+	}
+	change()
+}
+
+// An alteration is a change to one filter's bits and layers, under way.
+type alteration struct {
+	entry *entry
+	start int // of its effect in the record
+	due   int64
+}
+
+// alter locks an entry and opens the effect that its stack's effects go into.
+func (s *Session) alter(e *entry) alteration {
+	e.mu.Lock()
+	return s.alterLocked(e)
+}
+
+func (s *Session) alterLocked(e *entry) alteration {
+	s.k.changes.touch(e)
+	a := alteration{entry: e, start: len(s.writer.Effects)}
+	if e.stack.Windowed() {
+		a.due, s.writer.Now = e.due(), stack.Now()
+	}
+	s.writer.Changed = false
+	s.record(effectAlter, e.id)
+	return a
+}
+
+// finish ends an alteration and unlocks its entry.
+func (s *Session) finish(a alteration) {
+	s.endEffects(a)
+	s.settle(a)
+	a.entry.mu.Unlock()
+}
+
+func (s *Session) endEffects(a alteration) {
+	if s.writer.Changed {
+		s.record(stack.EndOfEffects)
+	} else {
+		s.writer.Effects = s.writer.Effects[:a.start]
+	}
+}
+
+// settle logs an alteration, and tells the timers and the watchers.
+func (s *Session) settle(a alteration) {
+	s.log()
+	if e := a.entry; s.writer.Changed {
+		if e.stack.Windowed() {
+			s.k.timers.move(s.k.timers.windows, e, a.due, e.due())
+		}
+		s.k.watchers.changed(e.db, e.key)
+	}
+}
+
+// find returns the entry that has a name, unless it has expired. It needs index or writers held.
+func (s *Session) find(key []byte) *entry {
+	e := s.recent
+	if e == nil || e.dead || e.key != string(key) {
+		if e = s.k.databases[s.db].byKey[string(key)]; e == nil {
+			return nil
+		}
+		s.recent = e
+	}
+	if s.expired(e) {
+		return nil
+	}
+	return e
+}
+
+// findWhole is find for a filter that is to be used.
+func (s *Session) findWhole(key []byte) (*entry, error) {
+	e := s.find(key)
+	if e == nil {
+		return nil, ErrNotFound
+	}
+	if e.loading.Load() != nil {
+		return nil, ErrLoading
+	}
+	return e, nil
+}
+
+func (s *Session) expired(e *entry) bool {
+	return e.expireAt != 0 && !s.k.following.Load() && e.expireAt <= s.now()
+}
+
+// now returns the time that keys expire by, in Unix milliseconds.
+func (s *Session) now() int64 {
+	if !s.atomic || s.frozen == 0 {
+		s.frozen = time.Now().UnixMilli()
+	}
+	return s.frozen
+}

@@ -1,0 +1,156 @@
+package keyspace
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/bloomd-io/bloomd/internal/stack"
+)
+
+const (
+	// sweepBatch is how many filters are dropped between chances for others to take the locks.
+	sweepBatch = 256
+	// The sweeper looks again at least this often, in case the clock has stepped,
+	// and after this long when it could not finish.
+	longestSleep = time.Second
+	retrySleep   = 100 * time.Millisecond
+)
+
+type timer struct {
+	at    int64
+	entry *entry
+}
+
+type schedule = *btree.BTreeG[timer]
+
+// timers say when keys expire, by the wall clock, and when windows move, by stack.Now.
+// Sessions heed both by themselves; the sweeper frees the memory and logs the fact.
+type timers struct {
+	mu                sync.Mutex
+	expiries, windows schedule // guarded by mu
+
+	sweeper sync.WaitGroup
+	woken   chan struct{}
+	stopped <-chan struct{}
+	stop    context.CancelFunc
+}
+
+func (t *timers) init() {
+	earlier := func(a, b timer) bool { return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.entry.id, b.entry.id)) < 0 }
+	t.expiries = btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})
+	t.windows = btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})
+	running, stop := context.WithCancel(context.Background())
+	t.woken, t.stopped, t.stop = make(chan struct{}, 1), running.Done(), stop
+}
+
+// move changes an entry's time in a schedule. 0 is no time.
+func (t *timers) move(in schedule, e *entry, from, to int64) {
+	if from == to {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if from != 0 {
+		in.Delete(timer{from, e})
+	}
+	if to != 0 {
+		in.Set(timer{to, e})
+		if first, _ := in.Min(); first.entry == e {
+			t.wake()
+		}
+	}
+}
+
+func (t *timers) wake() {
+	select {
+	case t.woken <- struct{}{}:
+	default:
+	}
+}
+
+// due returns a batch of the entries whose time has come.
+func (t *timers) due(in schedule, now int64) (entries []*entry) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	in.Scan(func(next timer) bool {
+		if next.at <= now {
+			entries = append(entries, next.entry)
+		}
+		return next.at <= now && len(entries) < sweepBatch
+	})
+	return entries
+}
+
+// untilNext returns the milliseconds until the next timer.
+func (t *timers) untilNext() int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	wait := int64(math.MaxInt64)
+	if next, ok := t.expiries.Min(); ok {
+		wait = next.at - time.Now().UnixMilli()
+	}
+	if next, ok := t.windows.Min(); ok {
+		wait = min(wait, next.at-stack.Now())
+	}
+	return wait
+}
+
+func (k *Keyspace) sweepOnTime() {
+	session, alarm := k.NewSession(), time.NewTimer(0)
+	defer alarm.Stop()
+	for woken := k.timers.woken; ; {
+		select {
+		case <-k.timers.stopped:
+			return
+		case <-woken:
+		case <-alarm.C:
+		}
+		// A log that fails reports that itself, and keeps the records for when it works again.
+		if finished := session.sweep(); session.Commit() != nil || !finished {
+			woken = nil
+			alarm.Reset(retrySleep)
+			continue
+		}
+		woken = k.timers.woken
+		alarm.Reset(time.Duration(min(k.timers.untilNext(), longestSleep.Milliseconds())) * time.Millisecond)
+	}
+}
+
+// Sweep drops expired keys and moves windows now, without waiting for the log.
+func (k *Keyspace) Sweep() { k.NewSession().sweep() }
+
+// sweep reports whether it left nothing that is due.
+func (s *Session) sweep() bool {
+	for s.k.timers.untilNext() <= 0 {
+		if s.k.following.Load() || s.sweepBatch() != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *Session) sweepBatch() (err error) {
+	s.Atomically(func() {
+		defer s.endWrite(exclusive)
+		if err = s.beginWrite(exclusive); err != nil {
+			return
+		}
+		expired := s.k.timers.due(s.k.timers.expiries, s.now())
+		s.remove(expired...)
+		s.k.expired.Add(uint64(len(expired)))
+
+		// Moving a window gives back at least the memory that it takes.
+		s.writer.Sole, s.writer.Budget = true, overdraft{&s.k.budget}
+		for _, e := range s.k.timers.due(s.k.timers.windows, stack.Now()) {
+			a := s.alter(e)
+			err = cmp.Or(e.stack.Retire(&s.writer), err)
+			s.finish(a)
+		}
+	})
+	return err
+}

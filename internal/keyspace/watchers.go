@@ -1,0 +1,153 @@
+package keyspace
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+// maxWatchedBytes bounds what watches take. Past it, some are told of a change
+// that did not happen, which costs a client a lookup or a retry.
+const (
+	maxWatchedBytes = 256 << 20
+	watchOverhead   = 256
+)
+
+// A Watcher hears of changes, for WATCH and for client-side caching. It is called
+// under locks, from any goroutine, and should only set a flag or queue a message.
+type Watcher interface {
+	Changed(key string)
+	Flushed()
+}
+
+type name struct {
+	db  uint8
+	key string
+}
+
+func (n name) cost() int { return len(n.key) + watchOverhead }
+
+type prefixWatch struct {
+	prefix  string
+	watcher Watcher
+}
+
+// A relation is a map to sets, which drops a set when it is empty.
+type relation[K, V comparable] map[K]map[V]struct{}
+
+func (r relation[K, V]) add(key K, value V) (isNew bool) {
+	if r[key] == nil {
+		r[key] = map[V]struct{}{}
+	}
+	_, had := r[key][value]
+	r[key][value] = struct{}{}
+	return !had
+}
+
+func (r relation[K, V]) remove(key K, value V) {
+	if delete(r[key], value); len(r[key]) == 0 {
+		delete(r, key)
+	}
+}
+
+type watchers struct {
+	active atomic.Bool // whether there is any watch: all that a write pays for when there is none
+
+	mu        sync.Mutex
+	byName    relation[name, Watcher]
+	byWatcher relation[Watcher, name]
+	bytes     int
+	prefixes  []prefixWatch
+}
+
+// Watch tells w once of the next change to key. Call it before reading the key, or a change may fall between.
+func (s *Session) Watch(key []byte, w Watcher) {
+	all := &s.k.watchers
+	all.mu.Lock()
+	defer all.unlock()
+	if all.byName == nil {
+		all.byName, all.byWatcher = relation[name, Watcher]{}, relation[Watcher, name]{}
+	}
+	for victim := range all.byName {
+		if all.bytes < maxWatchedBytes {
+			break
+		}
+		all.fire(victim)
+	}
+	if watched := (name{s.db, string(key)}); all.byName.add(watched, w) {
+		all.byWatcher.add(w, watched)
+		all.bytes += watched.cost()
+	}
+}
+
+// WatchPrefix tells w of every change to a key with a prefix, in any database, until Unwatch.
+func (k *Keyspace) WatchPrefix(prefix string, w Watcher) {
+	k.watchers.mu.Lock()
+	defer k.watchers.unlock()
+	k.watchers.prefixes = append(k.watchers.prefixes, prefixWatch{prefix, w})
+}
+
+// Unwatch ends all of w's watches.
+func (k *Keyspace) Unwatch(w Watcher) {
+	all := &k.watchers
+	all.mu.Lock()
+	defer all.unlock()
+	for watched := range all.byWatcher[w] {
+		all.forget(watched, w)
+	}
+	all.prefixes = slices.DeleteFunc(all.prefixes, func(watch prefixWatch) bool { return watch.watcher == w })
+}
+
+func (all *watchers) unlock() {
+	all.active.Store(len(all.byName) > 0 || len(all.prefixes) > 0)
+	all.mu.Unlock()
+}
+
+func (all *watchers) forget(watched name, w Watcher) {
+	all.byName.remove(watched, w)
+	all.byWatcher.remove(w, watched)
+	all.bytes -= watched.cost()
+}
+
+func (all *watchers) fire(watched name) {
+	for w := range all.byName[watched] {
+		all.forget(watched, w)
+		w.Changed(watched.key)
+	}
+}
+
+func (all *watchers) changed(db uint8, key string) {
+	if !all.active.Load() {
+		return
+	}
+	all.mu.Lock()
+	defer all.unlock()
+	all.fire(name{db, key})
+	for _, watch := range all.prefixes {
+		if strings.HasPrefix(key, watch.prefix) {
+			watch.watcher.Changed(key)
+		}
+	}
+}
+
+// flushed tells each watcher of a key in a database, or in allDatabases, once.
+func (all *watchers) flushed(which uint8) {
+	all.mu.Lock()
+	defer all.unlock()
+	concerned := map[Watcher]bool{}
+	for watched, ofName := range all.byName {
+		if watched.db == which || which == allDatabases {
+			for w := range ofName {
+				all.forget(watched, w)
+				concerned[w] = true
+			}
+		}
+	}
+	for _, watch := range all.prefixes {
+		concerned[watch.watcher] = true
+	}
+	for w := range concerned {
+		w.Flushed()
+	}
+}
