@@ -47,10 +47,11 @@ func (s *Session) add(how access, key []byte, items [][]byte, added []bool, crea
 	e, err := s.findWhole(key)
 	missing := create != nil && errors.Is(err, ErrNotFound)
 	if missing {
+		params := *create
 		if create == WithDefaults {
-			create = s.k.defaults.Load()
+			params = s.k.Defaults()
 		}
-		e, err = s.newFilter(key, *create, 0, &s.k.budget)
+		e, err = s.newFilter(key, params, 0, &s.k.budget)
 	}
 	if err != nil {
 		return 0, err

@@ -72,7 +72,7 @@ func (k *Keyspace) bind(e *entry) {
 	k.nextID = max(k.nextID, e.id+1)
 	k.trackExpiry(e, 0, e.expireAt)
 	k.timers.move(k.timers.windows, e, 0, e.due())
-	k.watchers.changed(e.db, e.key)
+	k.watchers.changed(e.db, e.key, k.actor)
 }
 
 // remove deletes an entry.
@@ -93,7 +93,7 @@ func (k *Keyspace) unlist(e *entry) {
 		// A map never shrinks.
 		db.byKey, db.entries = nil, nil
 	}
-	k.watchers.changed(e.db, e.key)
+	k.watchers.changed(e.db, e.key, k.actor)
 }
 
 // destroy frees all of an entry but its name and slot.
@@ -124,17 +124,17 @@ func (k *Keyspace) rename(e *entry, key string) {
 		k.unlist(old)
 	}
 	delete(db.byKey, e.key)
-	k.watchers.changed(e.db, e.key)
+	k.watchers.changed(e.db, e.key, k.actor)
 	k.budget.used.Add(int64(len(key) - len(e.key)))
 	e.key, db.byKey[key] = key, e
-	k.watchers.changed(e.db, key)
+	k.watchers.changed(e.db, key, k.actor)
 }
 
 func (k *Keyspace) setExpiry(e *entry, at int64) {
 	k.changes.touch(e)
 	k.trackExpiry(e, e.expireAt, at)
 	e.expireAt = at
-	k.watchers.changed(e.db, e.key)
+	k.watchers.changed(e.db, e.key, k.actor)
 }
 
 func (k *Keyspace) trackExpiry(e *entry, from, to int64) {

@@ -18,6 +18,7 @@
 package keyspace
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -66,6 +67,9 @@ type Options struct {
 	MaxMemory int64        // 0 for no limit
 	Defaults  stack.Params // for a filter that an add creates; stack.Defaults if zero
 	Stored    bool         // track changes, for snapshots
+	// LogDefaults makes a change of the defaults part of the stored state, as a
+	// group needs. Otherwise it lasts until the process ends, as in Redis.
+	LogDefaults bool
 }
 
 // A Keyspace is used through its [Session]s, once it has been started.
@@ -76,13 +80,14 @@ type Keyspace struct {
 	databases [Databases]database // guarded by index
 	byID      map[uint64]*entry   // guarded by writers; nil unless records are being applied
 	nextID    uint64              // guarded by writers; an id is never used twice
+	actor     *Session            // guarded by index; who is changing it, for the watchers
 	log       Log                 // set by Start
 	recording bool                // set by Start
 
 	following atomic.Bool
-	defaults  atomic.Pointer[stack.Params]
 	expired   atomic.Uint64
 
+	defaults defaults
 	budget   budget
 	changes  changes
 	timers   timers
@@ -93,10 +98,7 @@ type Keyspace struct {
 // New returns an empty keyspace. Restore and apply what was stored, then Start it.
 func New(options Options) *Keyspace {
 	k := &Keyspace{log: noLog{}, nextID: 1}
-	if options.Defaults == (stack.Params{}) {
-		options.Defaults = stack.Defaults
-	}
-	k.defaults.Store(&options.Defaults)
+	k.defaults.initial, k.defaults.logged = cmp.Or(options.Defaults, stack.Defaults), options.LogDefaults
 	k.budget.limit.Store(options.MaxMemory)
 	k.changes.init(options.Stored)
 	k.timers.init()
@@ -124,6 +126,8 @@ func (k *Keyspace) Close() {
 // Follow says whether another node decides what expires and when windows move.
 // While it does, this one answers from what it holds, whatever its clock says.
 func (k *Keyspace) Follow(following bool) {
+	k.writers.Lock()
+	defer k.writers.Unlock()
 	k.following.Store(following)
 	k.timers.wake()
 }
@@ -134,6 +138,7 @@ func (k *Keyspace) Reset() {
 	defer k.lockAll()()
 	k.changes.abandon()
 	k.flush(allDatabases)
+	k.defaults.changed.Store(nil)
 	k.changes.abandon()
 }
 
@@ -144,18 +149,6 @@ func (k *Keyspace) lockAll() (unlock func()) {
 		k.index.Unlock()
 		k.writers.Unlock()
 	}
-}
-
-// Defaults returns the parameters of a filter that an add creates.
-func (k *Keyspace) Defaults() stack.Params { return *k.defaults.Load() }
-
-// SetDefaults changes them.
-func (k *Keyspace) SetDefaults(params stack.Params) error {
-	err := params.Validate()
-	if err == nil {
-		k.defaults.Store(&params)
-	}
-	return err
 }
 
 // SetMaxMemory changes the limit. Filters already past it stay.

@@ -11,13 +11,14 @@ import (
 // A record is one or more effects, each a code and then its fields as varints.
 // The codes are stored.
 const (
-	effectCreate = iota + 1 // id, the entry's state (see appendState): it replaces any filter of that name
-	effectAlter             // id, the effects of package stack up to stack.EndOfEffects
-	effectLoaded            // id, progress (see entry.progress)
-	effectDelete            // id
-	effectRename            // id, key length, key: it replaces any filter of that name
-	effectExpire            // id, Unix milliseconds or 0
-	effectFlush             // database, or 16 for all
+	effectCreate   = iota + 1 // id, the entry's state (see appendState): it replaces any filter of that name
+	effectAlter               // id, the effects of package stack up to stack.EndOfEffects
+	effectLoaded              // id, progress (see entry.progress)
+	effectDelete              // id
+	effectRename              // id, key length, key: it replaces any filter of that name
+	effectExpire              // id, Unix milliseconds or 0
+	effectFlush               // database, or 16 for all
+	effectDefaults            // 0, the defaults (see defaults.append)
 )
 
 // Apply repeats the change in a record, at recovery or on a follower. It decides
@@ -59,6 +60,8 @@ func (k *Keyspace) apply(code, subject uint64, r *wire.Reader) error {
 		}
 		k.flush(uint8(subject))
 		return nil
+	case effectDefaults:
+		return k.defaults.read(r)
 	case effectCreate:
 		e, err := k.readEntry(subject, r)
 		if err == nil {
@@ -98,7 +101,7 @@ func (k *Keyspace) applyAlteration(code uint64, e *entry, r *wire.Reader) (err e
 		err = e.stack.Apply(r, &stack.Writer{Sole: true, Budget: overdraft{&k.budget}})
 	}
 	k.timers.move(k.timers.windows, e, due, e.due())
-	k.watchers.changed(e.db, e.key)
+	k.watchers.changed(e.db, e.key, k.actor)
 	return err
 }
 

@@ -1,6 +1,7 @@
 package keyspace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -15,7 +16,11 @@ func (k *Keyspace) Restore(header []byte) error {
 	defer k.lockAll()()
 	r := wire.NewReader(header)
 	k.nextID = max(r.Uint(), 1)
-	if err := r.End(); err != nil {
+	var err error
+	if r.More() {
+		err = k.defaults.read(r)
+	}
+	if err = cmp.Or(r.End(), err); err != nil {
 		return fmt.Errorf("restoring the snapshot's header: %w", err)
 	}
 	return nil

@@ -151,7 +151,9 @@ func (s *Session) publish(change func()) {
 		s.k.index.Lock()
 		defer s.k.index.Unlock()
 	}
+	s.k.actor = s
 	change()
+	s.k.actor = nil
 }
 
 // An alteration is a change to one filter's bits and layers, under way.
@@ -200,7 +202,7 @@ func (s *Session) settle(a alteration) {
 		if e.stack.Windowed() {
 			s.k.timers.move(s.k.timers.windows, e, a.due, e.due())
 		}
-		s.k.watchers.changed(e.db, e.key)
+		s.k.watchers.changed(e.db, e.key, s)
 	}
 }
 

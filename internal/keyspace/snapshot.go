@@ -35,7 +35,7 @@ type Sink interface {
 // must be durable up to its present tail before anything copied becomes durable.
 type Snapshot struct {
 	Position Position
-	Header   []byte // the next filter id, as a varint
+	Header   []byte // the next filter id, and then the defaults if they were logged (see defaults.append)
 
 	k       *Keyspace
 	epoch   uint32
@@ -66,7 +66,7 @@ func (e *entry) capture(buffer []byte) capture {
 func (k *Keyspace) Snapshot() *Snapshot {
 	k.writers.Lock()
 	defer k.writers.Unlock()
-	snapshot := &Snapshot{k: k, Position: k.log.Tail(), Header: wire.AppendUints(nil, k.nextID)}
+	snapshot := &Snapshot{k: k, Position: k.log.Tail(), Header: k.defaults.append(wire.AppendUints(nil, k.nextID))}
 	k.changes.cut(snapshot)
 	return snapshot
 }

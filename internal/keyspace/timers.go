@@ -137,7 +137,7 @@ func (s *Session) sweep() bool {
 func (s *Session) sweepBatch() (err error) {
 	s.Atomically(func() {
 		defer s.endWrite(exclusive)
-		if err = s.beginWrite(exclusive); err != nil {
+		if err = s.beginWrite(exclusive); err != nil || s.k.following.Load() {
 			return
 		}
 		expired := s.k.timers.due(s.k.timers.expiries, s.now())

@@ -17,7 +17,8 @@ const (
 // A Watcher hears of changes, for WATCH and for client-side caching. It is called
 // under locks, from any goroutine, and should only set a flag or queue a message.
 type Watcher interface {
-	Changed(key string)
+	// Changed names the session that made the change, or nil if none of a client did.
+	Changed(key string, by *Session)
 	Flushed()
 }
 
@@ -61,8 +62,9 @@ type watchers struct {
 	prefixes  []prefixWatch
 }
 
-// Watch tells w once of the next change to key. Call it before reading the key, or a change may fall between.
-func (s *Session) Watch(key []byte, w Watcher) {
+// Watch tells w once of the next change to key, and reports whether it was not watching it already.
+// Call it before reading the key, or a change may fall between.
+func (s *Session) Watch(key []byte, w Watcher) bool {
 	all := &s.k.watchers
 	all.mu.Lock()
 	defer all.unlock()
@@ -73,12 +75,15 @@ func (s *Session) Watch(key []byte, w Watcher) {
 		if all.bytes < maxWatchedBytes {
 			break
 		}
-		all.fire(victim)
+		all.fire(victim, nil)
 	}
-	if watched := (name{s.db, string(key)}); all.byName.add(watched, w) {
+	watched := name{s.db, string(key)}
+	isNew := all.byName.add(watched, w)
+	if isNew {
 		all.byWatcher.add(w, watched)
 		all.bytes += watched.cost()
 	}
+	return isNew
 }
 
 // WatchPrefix tells w of every change to a key with a prefix, in any database, until Unwatch.
@@ -99,6 +104,9 @@ func (k *Keyspace) Unwatch(w Watcher) {
 	all.prefixes = slices.DeleteFunc(all.prefixes, func(watch prefixWatch) bool { return watch.watcher == w })
 }
 
+// FlushWatchers tells every watcher to assume that everything has changed, as when changes may have been missed.
+func (k *Keyspace) FlushWatchers() { k.watchers.flushed(allDatabases) }
+
 func (all *watchers) unlock() {
 	all.active.Store(len(all.byName) > 0 || len(all.prefixes) > 0)
 	all.mu.Unlock()
@@ -110,23 +118,23 @@ func (all *watchers) forget(watched name, w Watcher) {
 	all.bytes -= watched.cost()
 }
 
-func (all *watchers) fire(watched name) {
+func (all *watchers) fire(watched name, by *Session) {
 	for w := range all.byName[watched] {
 		all.forget(watched, w)
-		w.Changed(watched.key)
+		w.Changed(watched.key, by)
 	}
 }
 
-func (all *watchers) changed(db uint8, key string) {
+func (all *watchers) changed(db uint8, key string, by *Session) {
 	if !all.active.Load() {
 		return
 	}
 	all.mu.Lock()
 	defer all.unlock()
-	all.fire(name{db, key})
+	all.fire(name{db, key}, by)
 	for _, watch := range all.prefixes {
 		if strings.HasPrefix(key, watch.prefix) {
-			watch.watcher.Changed(key)
+			watch.watcher.Changed(key, by)
 		}
 	}
 }
