@@ -1,0 +1,108 @@
+package persist
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
+)
+
+// ErrSingleNode is returned by [OpenSnapshots] for a directory that [ConvertToGroup] has to convert first.
+var ErrSingleNode = errors.New("the data directory holds a single node's data")
+
+// Snapshots is the data directory of a member of a group: a snapshot without a
+// journal. It is safe for concurrent use.
+type Snapshots struct {
+	lock  io.Closer
+	store *snapshot.Store
+}
+
+// An Export is a snapshot as a stream of known size, for [Snapshots.Import].
+type Export = snapshot.Export
+
+// OpenSnapshots opens a group member's directory, which it creates if need be.
+func OpenSnapshots(options Options) (*Snapshots, error) {
+	options = options.withDefaults()
+	lock, store, err := openSnapshots(options, func() (snapshot.Label, error) { return snapshot.Label{}, nil })
+	if err != nil {
+		return nil, err
+	}
+	if store.Label().Journal != nil {
+		lock.Close()
+		return nil, fmt.Errorf("%w: %s", ErrSingleNode, options.Dir)
+	}
+	// A conversion leaves the journal, which is empty by then.
+	if err := options.fs.RemoveAll(options.path(journalDir)); err != nil {
+		lock.Close()
+		return nil, fmt.Errorf("removing a single node's journal: %w", err)
+	}
+	return &Snapshots{lock, store}, nil
+}
+
+// ConvertToGroup turns a single node's directory, in one step and for good,
+// into a member's whose snapshot holds all of its data and has no metadata.
+func ConvertToGroup(options Options) error {
+	ks := keyspace.New(keyspace.Options{Stored: true})
+	ks.Follow(true) // nothing expires, so nothing changes after the snapshot
+	s, err := Open(options, ks)
+	if err != nil {
+		return err
+	}
+	s.stopScheduling()
+	if err = s.saveAndCompact(); err == nil {
+		err = s.snapshots.Relabel(snapshot.Label{})
+	}
+	return errors.Join(err, s.release())
+}
+
+// Meta returns the metadata of the snapshot, or nil if there is none.
+func (s *Snapshots) Meta() []byte { return s.store.Label().Meta }
+
+// Bytes returns the size of the snapshot on the disk.
+func (s *Snapshots) Bytes() int64 { return s.store.Bytes() }
+
+// Load puts the snapshot, if there is one, into a keyspace that is new or has been reset.
+func (s *Snapshots) Load(ks *keyspace.Keyspace) error { return s.store.Load(ks) }
+
+// Save stores a snapshot of the keyspace that was last loaded, and finishes it.
+// It gives way to other work. Before anything that it has copied can reach the
+// disk it calls durable, which must make the keyspace's log durable up to its present tail.
+func (s *Snapshots) Save(ctx context.Context, snap *keyspace.Snapshot, meta []byte, durable func() error) error {
+	if err := s.store.Save(ctx, snap, groupLog{meta, durable}); err != nil {
+		return fmt.Errorf("writing a snapshot: %w", err)
+	}
+	s.store.Compact(ctx)
+	return nil
+}
+
+type groupLog struct {
+	meta    []byte
+	durable func() error
+}
+
+func (l groupLog) Sync() error { return l.durable() }
+
+func (l groupLog) Checkpoint() (snapshot.Label, error) {
+	return snapshot.Label{Meta: l.meta}, l.durable()
+}
+
+// Export returns the snapshot as it is now. It never waits for a save or an import.
+func (s *Snapshots) Export() (*Export, error) { return s.store.Export() }
+
+// Import replaces the snapshot with an exported one and gives it meta, or
+// changes nothing. The keyspace must be reset and loaded before the next Save.
+func (s *Snapshots) Import(stream io.Reader, meta []byte) error {
+	if err := s.store.Import(stream, snapshot.Label{Meta: meta}); err != nil {
+		return fmt.Errorf("importing a snapshot: %w", err)
+	}
+	return nil
+}
+
+// Close waits for a save or an import that is under way, and unlocks the directory.
+func (s *Snapshots) Close() error {
+	s.store.Close()
+	return s.lock.Close()
+}

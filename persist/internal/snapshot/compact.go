@@ -1,0 +1,114 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
+	"github.com/cockroachdb/pebble/v2"
+)
+
+const (
+	// Deleted chunks are purged once they are 1/garbageShare of the store.
+	garbageShare = 8
+	// Pebble never merges tables that overlap no other, such as those of new filters.
+	maxSmallTables = 256
+)
+
+// Every key lies between these.
+var beforeKeys, afterKeys = []byte{0}, []byte{0xff}
+
+// Compact gives back the space of what was deleted or rewritten. A failure
+// costs only that space, until the next call, so it is logged.
+func (s *Store) Compact(ctx context.Context) {
+	j := s.begin(ctx, disk.NewPacer())
+	defer j.end()
+	m := j.current.Load()
+	fragmented := int64(len(m.Tables)) > maxSmallTables+2*m.bytes()/tableSize
+	if fragmented || m.Garbage > uint64(m.bytes())/garbageShare {
+		j.report(j.purge(fragmented))
+	}
+	j.compactLevels()
+}
+
+func (j job) report(err error) {
+	if err != nil && !errors.Is(err, errUnchanged) && j.ctx.Err() == nil {
+		j.logger.Warn("the snapshot could not be compacted", "error", err)
+	}
+}
+
+// cramped reports whether the disk lacks the room for a second copy of the store.
+func (j job) cramped() bool { return disk.Available(j.fs, j.dir) < j.Bytes() }
+
+// purge merges the upper levels into the lowest. If asked it first lays a table
+// over all keys, so that the whole lowest level is rewritten.
+func (j job) purge(everything bool) error {
+	cover := staging{job: j, series: "cover"}
+	defer cover.abandon()
+	if everything {
+		if err := errors.Join(cover.delete(beforeKeys), cover.delete(afterKeys), cover.finish()); err != nil {
+			return err
+		}
+	}
+	return j.change(pebbleOptions(), func(db *database, next *manifest) error {
+		next.Garbage = 0
+		if everything {
+			if err := cover.ingest(db); err != nil {
+				return err
+			}
+		}
+		return db.Compact(j.ctx, beforeKeys, afterKeys, false)
+	})
+}
+
+// compactLevels runs the compactions that Pebble asks for, and commits after every few.
+func (j job) compactLevels() {
+	for {
+		limit := 4 + len(j.current.Load().Tables)/16
+		if j.cramped() {
+			limit = 1
+		}
+		scheduler := &stepScheduler{done: make(chan struct{}, 1)}
+		options := pebbleOptions()
+		options.DisableAutomaticCompactions, options.Experimental.CompactionScheduler = false, scheduler
+		err := j.change(options, func(db *database, _ *manifest) error {
+			steps := 0
+			for steps < limit && db.explain(nil) == nil && scheduler.step() {
+				steps++
+			}
+			if steps == 0 {
+				return errUnchanged
+			}
+			return nil
+		})
+		if err != nil {
+			j.report(err)
+			return
+		}
+	}
+}
+
+// A stepScheduler lets Pebble compact only when asked, one compaction at a time.
+// Left to itself Pebble would retry a failed one for ever.
+type stepScheduler struct {
+	db   pebble.DBForCompaction
+	done chan struct{}
+}
+
+// step runs the next compaction, and reports false if there is none.
+func (s *stepScheduler) step() bool {
+	if !s.db.Schedule(s) {
+		return false
+	}
+	<-s.done
+	return true
+}
+
+func (s *stepScheduler) Register(_ int, db pebble.DBForCompaction)       { s.db = db }
+func (s *stepScheduler) Done()                                           { s.done <- struct{}{} }
+func (*stepScheduler) TrySchedule() (bool, pebble.CompactionGrantHandle) { return false, nil }
+func (*stepScheduler) Unregister()                                       {}
+func (*stepScheduler) UpdateGetAllowedWithoutPermission()                {}
+func (*stepScheduler) Started()                                          {}
+func (*stepScheduler) MeasureCPU(pebble.CompactionGoroutineKind)         {}
+func (*stepScheduler) CumulativeStats(pebble.CompactionGrantHandleStats) {}

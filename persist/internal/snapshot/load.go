@@ -1,0 +1,127 @@
+package snapshot
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
+	"github.com/cockroachdb/pebble/v2"
+	"golang.org/x/sync/errgroup"
+)
+
+const maxLoaders = 8
+
+// Load puts the snapshot into an empty keyspace.
+func (s *Store) Load(ks *keyspace.Keyspace) error {
+	j := s.begin(context.Background(), nil)
+	defer s.mu.Unlock() // with no tidying: a start that fails leaves the files as they were
+	m := j.current.Load()
+	if m.Keyspace == nil {
+		// There may be chunks all the same, from a first snapshot that was interrupted.
+		s.orphans = nil
+		if len(m.Tables) > 0 {
+			s.orphans = []span{{end: address{id: 1<<64 - 1}}}
+		}
+		return nil
+	}
+	if err := ks.Restore(m.Keyspace); err != nil {
+		return &disk.DamageError{Path: s.path(manifestFile), Cause: err}
+	}
+	return j.read(m, func(db *database) (err error) {
+		err = db.scan([]byte{filterPrefix}, []byte{filterPrefix + 1}, filterKeySize, func(key, value []byte) error {
+			return ks.RestoreFilter(parseFilterKey(key), value)
+		})
+		if err == nil {
+			s.orphans, err = db.loadChunks(ks)
+		}
+		return err
+	})
+}
+
+// read opens the database of a manifest for the time of a call.
+func (j job) read(m *manifest, use func(*database) error) error {
+	options := pebbleOptions()
+	options.ReadOnly = true
+	db, err := j.open(m, options)
+	if err == nil {
+		err = db.explain(errors.Join(use(db), db.Close()))
+	}
+	if damage := (*disk.DamageError)(nil); err != nil && !errors.As(err, &damage) {
+		return fmt.Errorf("loading the snapshot in %s: %w", j.dir, err)
+	}
+	return err
+}
+
+// scan visits a range of keys, all of which have one size unless that is 0.
+func (db *database) scan(from, to []byte, keySize int, visit func(key, value []byte) error) error {
+	iterator, err := db.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
+	if err != nil {
+		return err
+	}
+	for ok := iterator.First(); ok && err == nil; ok = iterator.Next() {
+		var value []byte
+		if value, err = iterator.ValueAndErr(); err != nil {
+			break
+		}
+		if key := iterator.Key(); keySize == 0 || len(key) == keySize {
+			err = visit(key, value)
+		} else {
+			err = fmt.Errorf("unknown key %x", key)
+		}
+	}
+	return errors.Join(err, iterator.Close())
+}
+
+// loadChunks reads the chunks on several cores, and returns those that belong to no layer.
+func (db *database) loadChunks(ks *keyspace.Keyspace) ([]span, error) {
+	bounds, err := db.split(min(runtime.GOMAXPROCS(0), maxLoaders))
+	if err != nil {
+		return nil, err
+	}
+	orphans := make([][]span, len(bounds)-1)
+	var loaders errgroup.Group
+	for part := range orphans {
+		loaders.Go(func() error {
+			adjoining := false
+			return db.scan(bounds[part], bounds[part+1], chunkKeySize, func(key, value []byte) error {
+				at := parseChunkKey(key)
+				err := ks.RestoreChunk(at.id, at.layer, at.index, value)
+				if !errors.Is(err, keyspace.ErrOrphan) {
+					adjoining = false
+					return err
+				}
+				if !adjoining {
+					orphans[part] = append(orphans[part], span{start: at})
+				}
+				orphans[part][len(orphans[part])-1].end, adjoining = at.next(), true
+				return nil
+			})
+		})
+	}
+	err = loaders.Wait()
+	return slices.Concat(orphans...), err
+}
+
+// split returns the bounds of at most so many ranges of chunks, with about as many tables in each.
+func (db *database) split(parts int) ([][]byte, error) {
+	levels, err := db.SSTables()
+	if err != nil {
+		return nil, err
+	}
+	var starts [][]byte
+	for _, table := range levels[len(levels)-1] {
+		if key := table.Smallest.UserKey; key[0] == chunkPrefix {
+			starts = append(starts, key)
+		}
+	}
+	bounds := [][]byte{{chunkPrefix}}
+	for part := 1; part < parts && len(starts) > 1; part++ {
+		bounds = append(bounds, starts[part*len(starts)/parts])
+	}
+	return slices.CompactFunc(append(bounds, []byte{chunkPrefix + 1}), bytes.Equal), nil
+}

@@ -1,0 +1,151 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/sstable"
+)
+
+const (
+	// The first format in which a checksum covers every byte of a table. It is part of the directory's format.
+	pebbleFormat = pebble.FormatTableFormatV6
+
+	tableSize = 8 << 20
+	blockSize = 32 << 10
+)
+
+// A database is Pebble, opened for one change or one reading.
+type database struct {
+	*pebble.DB
+	fs *pebbleFS
+
+	mu      sync.Mutex
+	failure error // the first that Pebble reported by an event; guarded by mu
+}
+
+func pebbleOptions() *pebble.Options {
+	options := &pebble.Options{
+		FormatMajorVersion:          pebbleFormat,
+		CacheSize:                   1 << 20, // nothing is read twice
+		MaxOpenFiles:                128,
+		BytesPerSync:                writebackSize,
+		DisableWAL:                  true,
+		DisableTableStats:           true,
+		DisableAutomaticCompactions: true,
+		LBaseMaxBytes:               2 << 20, // what the upper levels hold is mostly a second copy
+		L0CompactionThreshold:       8,
+		L0StopWritesThreshold:       1 << 20,
+	}
+	for level := range options.Levels {
+		options.Levels[level].BlockSize = blockSize
+		options.Levels[level].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
+		options.TargetFileSizes[level] = tableSize
+	}
+	return options
+}
+
+func (j job) open(m *manifest, options *pebble.Options) (*database, error) {
+	fs, err := newPebbleFS(j, m)
+	if err != nil {
+		return nil, err
+	}
+	db := &database{fs: fs}
+	options.FS, options.Logger = fs, pebbleLogger{j.logger}
+	options.EventListener = &pebble.EventListener{
+		BackgroundError: db.fail,
+		// The default ends the process.
+		DataCorruption: func(info pebble.DataCorruptionInfo) {
+			path, _ := fs.locate(info.Path)
+			db.fail(&disk.DamageError{Path: path, Cause: errors.New("a checksum does not match")})
+		},
+	}
+	db.DB, err = pebble.Open(pebbleDir, options)
+	return db, err
+}
+
+func (db *database) fail(err error) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if db.failure == nil {
+		db.failure = err
+	}
+}
+
+// explain prefers what Pebble's events said, which names the file, to the error of a call.
+func (db *database) explain(err error) error {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if db.failure != nil {
+		return db.failure
+	}
+	return err
+}
+
+// errUnchanged ends a change without a commit.
+var errUnchanged = errors.New("nothing to change")
+
+// change lets edit work on the database and on a copy of the manifest, and commits both or neither.
+func (j job) change(options *pebble.Options, edit func(*database, *manifest) error) error {
+	next := *j.current.Load()
+	db, err := j.open(&next, options)
+	if err != nil {
+		return err
+	}
+	if err = edit(db, &next); err == nil {
+		next.Tables, err = db.tables()
+	}
+	if err := db.explain(errors.Join(err, db.Close())); err != nil {
+		return err
+	}
+	if next.Pebble, err = db.fs.memoryFiles(); err != nil {
+		return err
+	}
+	return j.commit(&next)
+}
+
+// replace ingests a table in the place of a span, whose old tables go without a compaction.
+func (db *database) replace(ctx context.Context, chunks span, table string) error {
+	_, err := db.IngestAndExcise(ctx, []string{table}, nil, nil, pebble.KeyRange{Start: chunks.start.key(), End: chunks.end.key()})
+	return err
+}
+
+// tables returns the size of each file in use, by its number.
+func (db *database) tables() (map[uint64]int64, error) {
+	levels, err := db.SSTables()
+	if err != nil {
+		return nil, err
+	}
+	sizes := map[uint64]int64{}
+	for _, level := range levels {
+		for _, table := range level {
+			size := int64(table.Size)
+			if table.Virtual { // a part of its file
+				info, err := db.fs.Stat(table.BackingSSTNum.String() + tableSuffix)
+				if err != nil {
+					return nil, err
+				}
+				size = info.Size()
+			}
+			sizes[uint64(table.BackingSSTNum)] = size
+		}
+	}
+	return sizes, nil
+}
+
+type pebbleLogger struct{ logger *slog.Logger }
+
+func (pebbleLogger) Infof(string, ...any) {}
+
+// Errors that matter also fail the operation, and are reported with it.
+func (l pebbleLogger) Errorf(format string, args ...any) {
+	l.logger.Debug("pebble", "error", fmt.Sprintf(format, args...))
+}
+
+// No error of the disk leads here, only a broken invariant of Pebble's.
+func (pebbleLogger) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }

@@ -1,0 +1,166 @@
+package snapshot
+
+import (
+	"context"
+	"strings"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+const (
+	pebbleDir   = "db"
+	tableSuffix = ".sst"
+	// A table that is written but not yet ingested.
+	stagedSuffix = tableSuffix + disk.TemporarySuffix
+)
+
+// A job is one piece of work on a store: it gives way to connections, and stops with its context.
+type job struct {
+	*Store
+	ctx   context.Context
+	pacer *disk.Pacer
+}
+
+// begin starts a job, which holds the store until it ends.
+func (s *Store) begin(ctx context.Context, pacer *disk.Pacer) job {
+	s.mu.Lock()
+	return job{s, ctx, pacer}
+}
+
+func (j job) end() {
+	j.tidy()
+	j.pacer.Close()
+	j.mu.Unlock()
+}
+
+func (j job) step() error {
+	j.pacer.Step()
+	return j.ctx.Err()
+}
+
+// A tableFile takes a step of its job at each read and write.
+type tableFile struct {
+	vfs.File
+	job job
+}
+
+func (f tableFile) ReadAt(data []byte, offset int64) (int, error) {
+	if err := f.job.step(); err != nil {
+		return 0, err
+	}
+	return f.File.ReadAt(data, offset)
+}
+
+func (f tableFile) Write(data []byte) (int, error) {
+	if err := f.job.step(); err != nil {
+		return 0, err
+	}
+	return f.File.Write(data)
+}
+
+// The kernel is asked to write a table in pieces of this size. Left to the
+// final sync, it would keep the core and the disk from everyone else for milliseconds.
+const writebackSize = 256 << 10
+
+// pebbleFS is the file system that Pebble sees: tables on the disk, all else in memory.
+type pebbleFS struct {
+	*vfs.MemFS
+	job    job
+	prefix string
+	needed map[string]bool
+}
+
+func newPebbleFS(j job, m *manifest) (*pebbleFS, error) {
+	fs := &pebbleFS{MemFS: vfs.NewMem(), job: j, prefix: m.tablePrefix(), needed: j.needed()}
+	if err := fs.MkdirAll(pebbleDir, 0o700); err != nil {
+		return nil, err
+	}
+	for name, content := range m.Pebble {
+		if err := disk.Write(fs.MemFS, fs.PathJoin(pebbleDir, name), disk.Bytes(content)); err != nil {
+			return nil, err
+		}
+	}
+	return fs, nil
+}
+
+// memoryFiles returns those of Pebble's files that it cannot do without.
+func (fs *pebbleFS) memoryFiles() (map[string][]byte, error) {
+	names, err := fs.MemFS.List(pebbleDir)
+	files := map[string][]byte{}
+	for _, name := range names {
+		if err == nil && (strings.HasPrefix(name, "MANIFEST-") || strings.HasPrefix(name, "marker.")) {
+			files[name], err = disk.Read(fs.MemFS, fs.PathJoin(pebbleDir, name))
+		}
+	}
+	return files, err
+}
+
+// locate returns where a table is on the disk.
+func (fs *pebbleFS) locate(name string) (path string, isTable bool) {
+	if strings.HasSuffix(name, stagedSuffix) {
+		return fs.job.path(name), true
+	}
+	return fs.job.path(fs.prefix + fs.PathBase(name)), strings.HasSuffix(name, tableSuffix)
+}
+
+func (fs *pebbleFS) paced(file vfs.File, err error) (vfs.File, error) {
+	if err != nil {
+		return nil, err
+	}
+	return tableFile{file, fs.job}, nil
+}
+
+func (fs *pebbleFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if path, isTable := fs.locate(name); isTable {
+		return fs.paced(fs.job.fs.Create(path, category))
+	}
+	return fs.MemFS.Create(name, category)
+}
+
+func (fs *pebbleFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
+	if path, isTable := fs.locate(name); isTable {
+		return fs.paced(fs.job.fs.Open(path, options...))
+	}
+	return fs.MemFS.Open(name, options...)
+}
+
+func (fs *pebbleFS) Stat(name string) (vfs.FileInfo, error) {
+	if path, isTable := fs.locate(name); isTable {
+		return fs.job.fs.Stat(path)
+	}
+	return fs.MemFS.Stat(name)
+}
+
+// Link is how Pebble ingests a table. A rename does as well, and works on every file system.
+func (fs *pebbleFS) Link(staged, table string) error {
+	from, _ := fs.locate(staged)
+	to, _ := fs.locate(table)
+	return fs.job.fs.Rename(from, to)
+}
+
+// Remove leaves a table that the last commit needs to the sweep after the next.
+func (fs *pebbleFS) Remove(name string) error {
+	path, isTable := fs.locate(name)
+	switch {
+	case !isTable:
+		return fs.MemFS.Remove(name)
+	case strings.HasSuffix(name, stagedSuffix) || fs.needed[fs.job.fs.PathBase(path)]:
+		return nil
+	}
+	return fs.job.fs.Remove(path)
+}
+
+func (fs *pebbleFS) List(dir string) ([]string, error) {
+	names, err := fs.MemFS.List(dir)
+	if err != nil {
+		return nil, err
+	}
+	onDisk, err := fs.job.fs.List(fs.job.dir)
+	for _, name := range onDisk {
+		if table, ok := strings.CutPrefix(name, fs.prefix); ok {
+			names = append(names, table)
+		}
+	}
+	return names, err
+}

@@ -1,0 +1,176 @@
+// Package snapshot keeps a keyspace's last snapshot in a Pebble database.
+//
+//	key                              value
+//	'b' id layer index               a chunk of a bitmap; one that is absent is zeros
+//	'f' id                           a filter's description
+//
+// The numbers are 8 bytes each, big-endian.
+//
+// Bitmaps do not compress and are rewritten whole under steady adds, so they
+// bypass Pebble's log and memtable: a snapshot is written as tables, once, and ingested.
+//
+// Pebble ends the process when it cannot write its manifest, and takes a
+// damaged manifest for an older one. So only its tables are on the disk, where
+// an error fails the operation and no more. Pebble is opened for each change,
+// with its other files in memory. The change is then committed by writing those
+// files into one checksummed MANIFEST, atomically, and only after that are old
+// tables removed.
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// A Store holds one snapshot. It is safe for concurrent use.
+type Store struct {
+	fs     vfs.FS
+	dir    string
+	logger *slog.Logger
+
+	current atomic.Pointer[manifest]
+
+	mu       sync.Mutex  // held throughout each load and change
+	orphans  []span      // chunks of no known layer, to be dropped before anything is added; guarded by mu
+	doubtful []*manifest // their commit failed, yet a crash may bring them back; guarded by mu
+
+	pinMu  sync.Mutex
+	pinned map[*manifest]int // being exported; guarded by pinMu
+}
+
+// Create makes a store that holds no snapshot yet.
+func Create(fs vfs.FS, dir string, label Label) error {
+	if err := fs.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return (&Store{fs: fs, dir: dir}).writeManifest(&manifest{Label: label, Generation: 1})
+}
+
+// Open checks that a store's files are all there. It needs no free space.
+func Open(fsys vfs.FS, dir string, logger *slog.Logger) (*Store, error) {
+	s := &Store{fs: fsys, dir: dir, logger: logger, pinned: map[*manifest]int{}}
+	data, err := disk.Read(fsys, s.path(manifestFile))
+	if err != nil {
+		return nil, s.unreadable(manifestFile, err)
+	}
+	m, err := decodeManifest(data)
+	if err != nil {
+		return nil, &disk.DamageError{Path: s.path(manifestFile), Cause: err}
+	}
+	for number, size := range m.Tables {
+		info, err := fsys.Stat(s.path(m.tableName(number)))
+		if err != nil {
+			return nil, s.unreadable(m.tableName(number), err)
+		}
+		if info.Size() != size {
+			cause := fmt.Errorf("it has %d bytes, not %d", info.Size(), size)
+			return nil, &disk.DamageError{Path: s.path(m.tableName(number)), Cause: cause}
+		}
+	}
+	// A process that was killed may have renamed the manifest and not synced.
+	if err := disk.Sync(fsys, dir); err != nil {
+		return nil, fmt.Errorf("opening the snapshot: %w", err)
+	}
+	s.current.Store(m)
+	return s, nil
+}
+
+func (s *Store) path(name string) string { return s.fs.PathJoin(s.dir, name) }
+
+func (s *Store) unreadable(name string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return &disk.DamageError{Path: s.path(name), Cause: disk.ErrMissing}
+	}
+	return fmt.Errorf("opening the snapshot: %w", err)
+}
+
+// Label returns the label of the last snapshot.
+func (s *Store) Label() Label { return s.current.Load().Label }
+
+// Bytes returns the size of the snapshot's tables.
+func (s *Store) Bytes() int64 { return s.current.Load().bytes() }
+
+// Relabel gives the snapshot another label.
+func (s *Store) Relabel(label Label) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := *s.current.Load()
+	next.Label = label
+	return s.commit(&next)
+}
+
+// Close waits for a change that is under way.
+func (s *Store) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sweep(tableSuffix)
+}
+
+func (s *Store) writeManifest(m *manifest) error {
+	data, err := m.encode()
+	if err != nil {
+		return err
+	}
+	return disk.Replace(s.fs, s.path(manifestFile), disk.Bytes(data))
+}
+
+func (s *Store) commit(next *manifest) error {
+	if err := disk.Sync(s.fs, s.dir); err != nil { // the names of its tables
+		return err
+	}
+	if err := s.writeManifest(next); err != nil {
+		if errors.Is(err, disk.ErrUncertain) {
+			s.doubtful = append(s.doubtful, next)
+		}
+		return err
+	}
+	s.current.Store(next)
+	s.doubtful = nil
+	s.sweep(tableSuffix)
+	return nil
+}
+
+// needed returns the names of the tables that must stay.
+func (s *Store) needed() map[string]bool {
+	s.pinMu.Lock()
+	defer s.pinMu.Unlock()
+	manifests := append([]*manifest{s.current.Load()}, s.doubtful...)
+	for m := range s.pinned {
+		manifests = append(manifests, m)
+	}
+	names := map[string]bool{}
+	for _, m := range manifests {
+		for number := range m.Tables {
+			names[m.tableName(number)] = true
+		}
+	}
+	return names
+}
+
+// sweep removes the files with a suffix that are not needed.
+func (s *Store) sweep(suffix string) {
+	names, err := s.fs.List(s.dir)
+	needed := s.needed()
+	for _, name := range names {
+		if strings.HasSuffix(name, suffix) && !needed[name] {
+			err = errors.Join(err, s.fs.Remove(s.path(name)))
+		}
+	}
+	if err != nil {
+		s.logger.Warn("old snapshot files stay for now", "error", err)
+	}
+}
+
+// tidy removes what an operation has left, whether it failed or not.
+func (s *Store) tidy() {
+	s.sweep(tableSuffix)
+	s.sweep(disk.TemporarySuffix)
+}

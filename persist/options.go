@@ -1,0 +1,68 @@
+// Package persist keeps a keyspace in a data directory, so that no
+// acknowledged change is lost to a crash, a full disk or a damaged file.
+//
+//	FORMAT      the version of all that follows
+//	LOCK        held by the one process that uses the directory
+//	snapshot/   the keyspace at one point of its log, in Pebble
+//	journal/    a single node's changes since then
+//
+// A single node uses a [Store]. A member of a group has a log of its own, and
+// uses [Snapshots]. docs/storage-format.md describes every file.
+package persist
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Options say where data is kept and how safely.
+type Options struct {
+	Dir    string
+	Fsync  Fsync
+	Logger *slog.Logger // nil means [slog.Default]
+
+	fs          vfs.FS // nil means the operating system's
+	segmentSize int64  // of the journal's first segment; 0 means the default
+}
+
+func (o Options) withDefaults() Options {
+	o.Logger, o.fs = cmp.Or(o.Logger, slog.Default()), cmp.Or(o.fs, disk.Private)
+	return o
+}
+
+func (o Options) path(name string) string { return o.fs.PathJoin(o.Dir, name) }
+
+// Fsync says how durable a change is when it is acknowledged.
+type Fsync uint32
+
+const (
+	// Always acknowledges a change once it is on the disk.
+	Always Fsync = iota
+	// EverySec acknowledges a change once the operating system has it, and
+	// syncs every second. That survives the end of the process, but not a power cut.
+	EverySec
+)
+
+// String returns the mode's name in Redis's appendfsync setting.
+func (f Fsync) String() string {
+	if f == EverySec {
+		return "everysec"
+	}
+	return "always"
+}
+
+// UnmarshalText accepts what String returns, in either case.
+func (f *Fsync) UnmarshalText(text []byte) error {
+	for _, mode := range []Fsync{Always, EverySec} {
+		if strings.EqualFold(string(text), mode.String()) {
+			*f = mode
+			return nil
+		}
+	}
+	return fmt.Errorf("appendfsync must be always or everysec, not %q", text)
+}

@@ -1,0 +1,100 @@
+package persist
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/bloomd-io/bloomd/persist/internal/journal"
+	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
+)
+
+// history is what has become of a store's snapshots.
+type history struct {
+	running         bool
+	saves, failures uint64
+	err             error // of the last attempt
+	ended           time.Time
+	took            time.Duration
+	lastSave        time.Time
+	freed           uint64 // the keyspace's Freed at the last success
+}
+
+// Save writes a snapshot of all changes so far, after any that is under way. Other work goes on meanwhile.
+func (s *Store) Save() error {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+		return s.saveAndCompact()
+	case <-s.closing:
+		return errClosed
+	}
+}
+
+// BackgroundSave starts a snapshot. [Store.Status] tells how it ends.
+func (s *Store) BackgroundSave() error {
+	select {
+	case s.turn <- struct{}{}:
+	default:
+		return ErrSaveInProgress
+	}
+	s.record(func(h *history) { h.running = true })
+	go func() {
+		_ = s.saveAndCompact() // logged, and kept for Status
+		<-s.turn
+	}()
+	return nil
+}
+
+func (s *Store) record(change func(*history)) history {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.history)
+	return s.history
+}
+
+func (s *Store) past() history { return s.record(func(*history) {}) }
+
+// saveAndCompact needs the turn.
+func (s *Store) saveAndCompact() error {
+	began, freed := time.Now(), s.keyspace.Stats().Freed
+	failing := s.record(func(h *history) { h.running = true }).err != nil
+	err := s.save()
+	if err == nil {
+		s.snapshots.Compact(s.compacting)
+		s.options.Logger.Debug("snapshot written", "took", time.Since(began).Round(time.Millisecond))
+	} else if !failing && s.saving.Err() == nil {
+		s.options.Logger.Error("the snapshot failed; the journal keeps every acknowledged change", "error", err)
+	}
+	s.record(func(h *history) {
+		h.running, h.err, h.ended, h.took = false, err, time.Now(), time.Since(began)
+		if err != nil {
+			h.failures++
+			return
+		}
+		h.saves++
+		h.lastSave, h.freed = h.ended, freed
+	})
+	return err
+}
+
+func (s *Store) save() error {
+	snap := s.keyspace.Snapshot()
+	log := &journalLog{Journal: s.journal, position: uint64(snap.Position)}
+	if err := s.snapshots.Save(s.saving, snap, log); err != nil {
+		return fmt.Errorf("writing a snapshot: %w", err)
+	}
+	s.journal.Release(log.start)
+	return nil
+}
+
+// journalLog is the journal as one snapshot sees it.
+type journalLog struct {
+	*journal.Journal
+	position uint64
+	start    journal.Start
+}
+
+func (l *journalLog) Checkpoint() (_ snapshot.Label, err error) {
+	l.start, err = l.Journal.Checkpoint(l.position)
+	return label(l.start), err
+}

@@ -1,0 +1,147 @@
+package persist
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/persist/internal/journal"
+	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
+)
+
+// Compaction only saves space, so it does not hold up a shutdown for longer.
+const closingCompactionTime = 2 * time.Second
+
+var (
+	// ErrUnwritable is wrapped by the error of every change that the disk has refused or failed.
+	ErrUnwritable = journal.ErrUnwritable
+	// ErrSaveInProgress is returned by [Store.BackgroundSave] while a snapshot is being written.
+	ErrSaveInProgress = errors.New("a snapshot is already being written")
+
+	errClosed = errors.New("the data directory is closed")
+)
+
+// A Store keeps a single node's keyspace: a snapshot, and a journal of the changes since.
+// It is safe for concurrent use.
+type Store struct {
+	options   Options
+	lock      io.Closer
+	keyspace  *keyspace.Keyspace
+	snapshots *snapshot.Store
+	journal   *journal.Journal
+	opened    uint64 // the journal's position at the start
+
+	turn                       chan struct{} // held for a snapshot and its compaction, and for good by Close
+	closing                    chan struct{}
+	saving, compacting         context.Context
+	stopSaving, stopCompacting context.CancelFunc
+	scheduler                  sync.WaitGroup
+	closeOnce                  sync.Once
+	closeErr                   error
+
+	mu      sync.Mutex
+	history history // guarded by mu
+}
+
+// Open recovers the data of a directory, which it creates if need be, into a
+// new keyspace, and starts the keyspace on the directory's journal.
+func Open(options Options, ks *keyspace.Keyspace) (*Store, error) {
+	options = options.withDefaults()
+	lock, snapshots, err := openSnapshots(options, func() (snapshot.Label, error) {
+		start, err := journal.Create(options.fs, options.path(journalDir))
+		return label(start), err
+	})
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{
+		options: options, lock: lock, keyspace: ks, snapshots: snapshots,
+		turn: make(chan struct{}, 1), closing: make(chan struct{}),
+	}
+	if err := s.recover(); err != nil {
+		lock.Close()
+		return nil, err
+	}
+	s.SetFsync(options.Fsync)
+	ks.Start(s.journal)
+	s.saving, s.stopSaving = context.WithCancel(context.Background())
+	s.compacting, s.stopCompacting = context.WithCancel(s.saving)
+	s.scheduler.Go(s.schedule)
+	return s, nil
+}
+
+func label(start journal.Start) snapshot.Label {
+	return snapshot.Label{Journal: (*snapshot.JournalStart)(&start)}
+}
+
+func (s *Store) recover() (err error) {
+	began := time.Now()
+	start := s.snapshots.Label().Journal
+	if start == nil {
+		return fmt.Errorf("the data directory %s belongs to a member of a group: "+
+			"start it with its --raft-addr and --peers, or use another directory", s.options.Dir)
+	}
+	if err := s.snapshots.Load(s.keyspace); err != nil {
+		return err
+	}
+	s.journal, err = journal.Open(journal.Options{
+		FS:               s.options.fs,
+		Dir:              s.options.path(journalDir),
+		Logger:           s.options.Logger,
+		FirstSegmentSize: s.options.segmentSize,
+	}, journal.Start(*start), s.keyspace.Apply)
+	if err != nil {
+		return err
+	}
+	s.opened = uint64(s.journal.Tail())
+	s.history.lastSave = time.Now()
+	s.options.Logger.Info("data loaded", "dir", s.options.Dir, "snapshot_bytes", s.snapshots.Bytes(),
+		"journal_bytes", s.unsaved(), "took", time.Since(began).Round(time.Millisecond))
+	return nil
+}
+
+// unsaved returns the bytes of records that a restart would replay.
+func (s *Store) unsaved() int64 {
+	saved := s.snapshots.Label().Journal.Position // before the tail, which is never behind it
+	return int64(uint64(s.journal.Tail()) - saved)
+}
+
+// SetFsync changes the mode for all later replies.
+func (s *Store) SetFsync(mode Fsync) { s.journal.SetLazy(mode == EverySec) }
+
+// Close writes a last snapshot, which makes the next start quick, and closes the keyspace and the directory.
+func (s *Store) Close() error {
+	s.closeOnce.Do(func() {
+		defer time.AfterFunc(closingCompactionTime, s.stopCompacting).Stop()
+		s.stopScheduling()
+		s.closeErr = errors.Join(s.saveAndCompact(), s.release())
+	})
+	return s.closeErr
+}
+
+// CloseWithoutSave is Close without the snapshot. The journal keeps every change.
+func (s *Store) CloseWithoutSave() error {
+	s.closeOnce.Do(func() {
+		s.stopSaving()
+		s.stopScheduling()
+		s.closeErr = s.release()
+	})
+	return s.closeErr
+}
+
+// stopScheduling waits for a snapshot that is under way, and keeps the turn.
+func (s *Store) stopScheduling() {
+	close(s.closing)
+	s.scheduler.Wait()
+	s.turn <- struct{}{}
+}
+
+func (s *Store) release() error {
+	s.stopSaving()
+	s.keyspace.Close()
+	return errors.Join(s.journal.Close(), s.lock.Close())
+}
