@@ -2,6 +2,7 @@ package layer
 
 import (
 	"math"
+	"math/big"
 	"sync/atomic"
 )
 
@@ -16,7 +17,11 @@ const (
 
 // SizeRedisBloom returns the shape that RedisBloom gives a layer.
 func SizeRedisBloom(capacity uint64, errorRate float64) Shape {
-	bitsPerItem := -math.Log(errorRate) / redisBloomLn2Squared
+	return sizeRedisBloom(capacity, errorRate, roundedLog)
+}
+
+func sizeRedisBloom(capacity uint64, errorRate float64, log func(float64) float64) Shape {
+	bitsPerItem := -log(errorRate) / redisBloomLn2Squared
 	bits := max(uint64(float64(capacity)*bitsPerItem), 1)
 	return Shape{
 		Layout:      RedisBloom,
@@ -26,6 +31,27 @@ func SizeRedisBloom(capacity uint64, errorRate float64) Shape {
 		ErrorRate:   errorRate,
 		BitsPerItem: bitsPerItem,
 	}
+}
+
+// roundedLog is the natural logarithm, correctly rounded as the C library's is.
+// math.Log is now and then a bit off, which would show in a dump's header.
+func roundedLog(x float64) float64 {
+	number := func(x float64) *big.Float { return big.NewFloat(x).SetPrec(128) }
+	// ln f = 2(z + z³/3 + z⁵/5 + ...) with z = (f-1)/(f+1), which is at most a third here.
+	series := func(f float64) *big.Float {
+		z, above, sum := number(f-1), number(f), number(0)
+		z.Quo(z, above.Add(above, number(1)))
+		square := number(0).Mul(z, z)
+		for odd := 1.0; odd < 80; odd += 2 {
+			sum.Add(sum, number(0).Quo(z, number(odd/2)))
+			z.Mul(z, square)
+		}
+		return sum
+	}
+	fraction, exponent := math.Frexp(x)
+	sum := number(0).Mul(series(2), number(float64(exponent)))
+	log, _ := sum.Add(sum, series(fraction)).Float64()
+	return log
 }
 
 func sumRedisBloom(item string) Hash {

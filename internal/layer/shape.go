@@ -56,7 +56,7 @@ func (s Shape) validateBlocked() error {
 }
 
 func (s Shape) validateRedisBloom() error {
-	want := SizeRedisBloom(s.Capacity, s.ErrorRate)
+	want := sizeRedisBloom(s.Capacity, s.ErrorRate, math.Log)
 	// The logarithm may differ in its last bit, and with it the size by a word.
 	if !(math.Abs(s.BitsPerItem/want.BitsPerItem-1) < 1e-9) || s.Bytes > want.Bytes+8 || s.Bytes+8 < want.Bytes {
 		return s.sizeError()

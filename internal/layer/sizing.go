@@ -9,7 +9,7 @@ import (
 
 const (
 	// The share of its error rate that a full layer is sized to deliver.
-	sizingMargin = 0.92
+	sizingMargin = 0.93
 	// How many standard deviations of bad luck a layer is sized to absorb. It only tells for small ones.
 	sizingDeviations = 4
 	// A further probe costs a cache miss, so it must save this much memory.

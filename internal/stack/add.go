@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"fmt"
 	"math/bits"
 
 	"github.com/bloomd-io/bloomd/internal/layer"
@@ -98,10 +99,14 @@ func (s *Stack) grow(w *Writer) (*Level, error) {
 			depth++
 		}
 	}
-	next := LayerState{Shape: params.shape(depth, top.Shape()), Number: top.number + 1, Opened: top.state().Opened}
 	// RedisBloom's halving error rate reaches 0 after some thousand layers.
-	if layers >= MaxLayers || next.Validate() != nil {
+	if layers >= MaxLayers || top.Shape().ErrorRate/2 == 0 {
 		return nil, ErrTooDeep
+	}
+	next := LayerState{Shape: params.shape(depth, top.Shape()), Number: top.number + 1, Opened: top.state().Opened}
+	// What could not be read back must not be stored.
+	if err := next.Validate(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrTooDeep, err)
 	}
 	err := s.Extend(next, w)
 	return s.newest.Load(), err

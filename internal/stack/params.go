@@ -33,7 +33,7 @@ var (
 	// ErrFull refuses a new item in a non-scaling filter at capacity.
 	ErrFull = errors.New("non scaling filter is full")
 	// ErrTooDeep refuses a new item in a filter that cannot have another layer.
-	ErrTooDeep = errors.New("filter cannot grow further: it has the most layers it can have")
+	ErrTooDeep = errors.New("filter cannot have another layer")
 )
 
 // Params are what a user asks of a filter.
