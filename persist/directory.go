@@ -31,12 +31,12 @@ func openSnapshots(options Options, createLog func() (snapshot.Label, error)) (i
 		if err != nil {
 			return err
 		}
-		return snapshot.Create(options.fs, options.path(snapshotDir), label)
+		return snapshot.Create(options.snapshots(), label)
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	store, err := snapshot.Open(options.fs, options.path(snapshotDir), options.Logger)
+	store, err := snapshot.Open(options.snapshots())
 	if err != nil {
 		lock.Close()
 		return nil, nil, err

@@ -5,19 +5,34 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
+	"time"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
 )
 
 // ErrSingleNode is returned by [OpenSnapshots] for a directory that [ConvertToGroup] has to convert first.
 var ErrSingleNode = errors.New("the data directory holds a single node's data")
 
+// A member that has less free space than this could soon neither log nor snapshot.
+const minFreeBytes = 16 << 20
+
+var (
+	errNearlyFull = fmt.Errorf("%w: no space left on device, but for a reserve of %d MiB", ErrUnwritable, minFreeBytes>>20)
+	started       = time.Now()
+)
+
 // Snapshots is the data directory of a member of a group: a snapshot without a
 // journal. It is safe for concurrent use.
 type Snapshots struct {
-	lock  io.Closer
-	store *snapshot.Store
+	options Options
+	lock    io.Closer
+	store   *snapshot.Store
+
+	nextCheck atomic.Int64 // when Writable looks at the disk again, in time since started
+	full      atomic.Bool
 }
 
 // An Export is a snapshot as a stream of known size, for [Snapshots.Import].
@@ -39,7 +54,7 @@ func OpenSnapshots(options Options) (*Snapshots, error) {
 		lock.Close()
 		return nil, fmt.Errorf("removing a single node's journal: %w", err)
 	}
-	return &Snapshots{lock, store}, nil
+	return &Snapshots{options: options, lock: lock, store: store}, nil
 }
 
 // ConvertToGroup turns a single node's directory, in one step and for good,
@@ -57,6 +72,34 @@ func ConvertToGroup(options Options) error {
 	}
 	return errors.Join(err, s.release())
 }
+
+// ConvertToSingle turns a member's directory into a single node's, with the data of its snapshot.
+func ConvertToSingle(options Options) error {
+	s, err := OpenSnapshots(options)
+	if err != nil {
+		return err
+	}
+	start, err := s.options.createJournal()
+	if err == nil {
+		err = s.store.Relabel(start)
+	}
+	return errors.Join(err, s.Close())
+}
+
+// Writable returns an error that wraps [ErrUnwritable] while the disk is nearly full. It is cheap.
+func (s *Snapshots) Writable() error {
+	now, next := time.Since(started), s.nextCheck.Load()
+	if int64(now) >= next && s.nextCheck.CompareAndSwap(next, int64(now+scheduleInterval)) {
+		s.full.Store(disk.Available(s.options.fs, s.options.Dir) < minFreeBytes)
+	}
+	if s.full.Load() {
+		return errNearlyFull
+	}
+	return nil
+}
+
+// SetMeta replaces the metadata of the snapshot, atomically.
+func (s *Snapshots) SetMeta(meta []byte) error { return s.store.Relabel(snapshot.Label{Meta: meta}) }
 
 // Meta returns the metadata of the snapshot, or nil if there is none.
 func (s *Snapshots) Meta() []byte { return s.store.Label().Meta }

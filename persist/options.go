@@ -17,6 +17,7 @@ import (
 	"strings"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
+	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
@@ -28,6 +29,7 @@ type Options struct {
 
 	fs          vfs.FS // nil means the operating system's
 	segmentSize int64  // of the journal's first segment; 0 means the default
+	tableSize   int64  // 0 means the default
 }
 
 func (o Options) withDefaults() Options {
@@ -36,6 +38,10 @@ func (o Options) withDefaults() Options {
 }
 
 func (o Options) path(name string) string { return o.fs.PathJoin(o.Dir, name) }
+
+func (o Options) snapshots() snapshot.Options {
+	return snapshot.Options{FS: o.fs, Dir: o.path(snapshotDir), Logger: o.Logger, TableSize: o.tableSize}
+}
 
 // Fsync says how durable a change is when it is acknowledged.
 type Fsync uint32

@@ -51,10 +51,7 @@ type Store struct {
 // new keyspace, and starts the keyspace on the directory's journal.
 func Open(options Options, ks *keyspace.Keyspace) (*Store, error) {
 	options = options.withDefaults()
-	lock, snapshots, err := openSnapshots(options, func() (snapshot.Label, error) {
-		start, err := journal.Create(options.fs, options.path(journalDir))
-		return label(start), err
-	})
+	lock, snapshots, err := openSnapshots(options, options.createJournal)
 	if err != nil {
 		return nil, err
 	}
@@ -72,6 +69,11 @@ func Open(options Options, ks *keyspace.Keyspace) (*Store, error) {
 	s.compacting, s.stopCompacting = context.WithCancel(s.saving)
 	s.scheduler.Go(s.schedule)
 	return s, nil
+}
+
+func (o Options) createJournal() (snapshot.Label, error) {
+	start, err := journal.Create(o.fs, o.path(journalDir))
+	return label(start), err
 }
 
 func label(start journal.Start) snapshot.Label {

@@ -18,7 +18,7 @@ func Create(fs vfs.FS, dir string) (Start, error) {
 	if err := disk.Write(fs, Options{FS: fs, Dir: dir}.markerPath(0), disk.Bytes(nil)); err != nil {
 		return Start{}, err
 	}
-	return Start{Segment: 1}, disk.Sync(fs, dir)
+	return Start{Segment: 1}, errors.Join(disk.Sync(fs, dir), disk.Sync(fs, fs.PathDir(dir)))
 }
 
 // Open passes every record after start to apply, and returns the journal ready

@@ -24,7 +24,7 @@ func (s *Store) Compact(ctx context.Context) {
 	j := s.begin(ctx, disk.NewPacer())
 	defer j.end()
 	m := j.current.Load()
-	fragmented := int64(len(m.Tables)) > maxSmallTables+2*m.bytes()/tableSize
+	fragmented := int64(len(m.Tables)) > maxSmallTables+2*m.bytes()/j.TableSize
 	if fragmented || m.Garbage > uint64(m.bytes())/garbageShare {
 		j.report(j.purge(fragmented))
 	}
@@ -33,12 +33,12 @@ func (s *Store) Compact(ctx context.Context) {
 
 func (j job) report(err error) {
 	if err != nil && !errors.Is(err, errUnchanged) && j.ctx.Err() == nil {
-		j.logger.Warn("the snapshot could not be compacted", "error", err)
+		j.Logger.Warn("the snapshot could not be compacted", "error", err)
 	}
 }
 
 // cramped reports whether the disk lacks the room for a second copy of the store.
-func (j job) cramped() bool { return disk.Available(j.fs, j.dir) < j.Bytes() }
+func (j job) cramped() bool { return disk.Available(j.FS, j.Dir) < j.Bytes() }
 
 // purge merges the upper levels into the lowest. If asked it first lays a table
 // over all keys, so that the whole lowest level is rewritten.
@@ -50,7 +50,7 @@ func (j job) purge(everything bool) error {
 			return err
 		}
 	}
-	return j.change(pebbleOptions(), func(db *database, next *manifest) error {
+	return j.change(j.pebbleOptions(), func(db *database, next *manifest) error {
 		next.Garbage = 0
 		if everything {
 			if err := cover.ingest(db); err != nil {
@@ -69,7 +69,7 @@ func (j job) compactLevels() {
 			limit = 1
 		}
 		scheduler := &stepScheduler{done: make(chan struct{}, 1)}
-		options := pebbleOptions()
+		options := j.pebbleOptions()
 		options.DisableAutomaticCompactions, options.Experimental.CompactionScheduler = false, scheduler
 		err := j.change(options, func(db *database, _ *manifest) error {
 			steps := 0

@@ -45,14 +45,14 @@ func (s *Store) Load(ks *keyspace.Keyspace) error {
 
 // read opens the database of a manifest for the time of a call.
 func (j job) read(m *manifest, use func(*database) error) error {
-	options := pebbleOptions()
+	options := j.pebbleOptions()
 	options.ReadOnly = true
 	db, err := j.open(m, options)
 	if err == nil {
 		err = db.explain(errors.Join(use(db), db.Close()))
 	}
 	if damage := (*disk.DamageError)(nil); err != nil && !errors.As(err, &damage) {
-		return fmt.Errorf("loading the snapshot in %s: %w", j.dir, err)
+		return fmt.Errorf("loading the snapshot in %s: %w", j.Dir, err)
 	}
 	return err
 }

@@ -16,7 +16,6 @@ const (
 	// The first format in which a checksum covers every byte of a table. It is part of the directory's format.
 	pebbleFormat = pebble.FormatTableFormatV6
 
-	tableSize = 8 << 20
 	blockSize = 32 << 10
 )
 
@@ -29,7 +28,7 @@ type database struct {
 	failure error // the first that Pebble reported by an event; guarded by mu
 }
 
-func pebbleOptions() *pebble.Options {
+func (s *Store) pebbleOptions() *pebble.Options {
 	options := &pebble.Options{
 		FormatMajorVersion:          pebbleFormat,
 		CacheSize:                   1 << 20, // nothing is read twice
@@ -38,14 +37,14 @@ func pebbleOptions() *pebble.Options {
 		DisableWAL:                  true,
 		DisableTableStats:           true,
 		DisableAutomaticCompactions: true,
-		LBaseMaxBytes:               2 << 20, // what the upper levels hold is mostly a second copy
+		LBaseMaxBytes:               s.TableSize / 4, // what the upper levels hold is mostly a second copy
 		L0CompactionThreshold:       8,
 		L0StopWritesThreshold:       1 << 20,
 	}
 	for level := range options.Levels {
 		options.Levels[level].BlockSize = blockSize
 		options.Levels[level].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
-		options.TargetFileSizes[level] = tableSize
+		options.TargetFileSizes[level] = s.TableSize
 	}
 	return options
 }
@@ -56,7 +55,7 @@ func (j job) open(m *manifest, options *pebble.Options) (*database, error) {
 		return nil, err
 	}
 	db := &database{fs: fs}
-	options.FS, options.Logger = fs, pebbleLogger{j.logger}
+	options.FS, options.Logger = fs, pebbleLogger{j.Logger}
 	options.EventListener = &pebble.EventListener{
 		BackgroundError: db.fail,
 		// The default ends the process.

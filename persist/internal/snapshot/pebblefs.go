@@ -113,21 +113,21 @@ func (fs *pebbleFS) paced(file vfs.File, err error) (vfs.File, error) {
 
 func (fs *pebbleFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	if path, isTable := fs.locate(name); isTable {
-		return fs.paced(fs.job.fs.Create(path, category))
+		return fs.paced(fs.job.FS.Create(path, category))
 	}
 	return fs.MemFS.Create(name, category)
 }
 
 func (fs *pebbleFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	if path, isTable := fs.locate(name); isTable {
-		return fs.paced(fs.job.fs.Open(path, options...))
+		return fs.paced(fs.job.FS.Open(path, options...))
 	}
 	return fs.MemFS.Open(name, options...)
 }
 
 func (fs *pebbleFS) Stat(name string) (vfs.FileInfo, error) {
 	if path, isTable := fs.locate(name); isTable {
-		return fs.job.fs.Stat(path)
+		return fs.job.FS.Stat(path)
 	}
 	return fs.MemFS.Stat(name)
 }
@@ -136,7 +136,7 @@ func (fs *pebbleFS) Stat(name string) (vfs.FileInfo, error) {
 func (fs *pebbleFS) Link(staged, table string) error {
 	from, _ := fs.locate(staged)
 	to, _ := fs.locate(table)
-	return fs.job.fs.Rename(from, to)
+	return fs.job.FS.Rename(from, to)
 }
 
 // Remove leaves a table that the last commit needs to the sweep after the next.
@@ -145,10 +145,10 @@ func (fs *pebbleFS) Remove(name string) error {
 	switch {
 	case !isTable:
 		return fs.MemFS.Remove(name)
-	case strings.HasSuffix(name, stagedSuffix) || fs.needed[fs.job.fs.PathBase(path)]:
+	case strings.HasSuffix(name, stagedSuffix) || fs.needed[fs.job.FS.PathBase(path)]:
 		return nil
 	}
-	return fs.job.fs.Remove(path)
+	return fs.job.FS.Remove(path)
 }
 
 func (fs *pebbleFS) List(dir string) ([]string, error) {
@@ -156,7 +156,7 @@ func (fs *pebbleFS) List(dir string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	onDisk, err := fs.job.fs.List(fs.job.dir)
+	onDisk, err := fs.job.FS.List(fs.job.Dir)
 	for _, name := range onDisk {
 		if table, ok := strings.CutPrefix(name, fs.prefix); ok {
 			names = append(names, table)

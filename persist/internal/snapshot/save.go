@@ -5,17 +5,12 @@ import (
 	"errors"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/internal/layer"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
 const (
-	// A stripe is an aligned run of one layer's chunks that fills a table. When
-	// all of it has changed, as under steady adds, the new table replaces the old one outright.
-	stripeChunks = tableSize / layer.ChunkSize
-
-	// Chunks are committed in batches of at least this size, so that the disk never holds two whole copies.
-	minBatchBytes = 8 * tableSize
+	// Chunks are committed in batches of at least this many tables, so that the disk never holds two whole copies.
+	minBatchTables = 8
 
 	// The size of this many deleted spans is looked up; further ones are guessed.
 	maxMeasuredSpans = 1024
@@ -70,7 +65,7 @@ func (j job) dropOrphans() error {
 	if err := w.finishDrops(); err != nil {
 		return err
 	}
-	if err := j.change(pebbleOptions(), w.ingestDrops); err != nil {
+	if err := j.change(j.pebbleOptions(), w.ingestDrops); err != nil {
 		return err
 	}
 	j.orphans = nil
@@ -112,9 +107,11 @@ func (w *saver) Delete(id uint64) error {
 	return w.filters.delete(w.key)
 }
 
+// Chunk starts a table with each stripe, an aligned run of one layer's chunks that fills one.
+// When all of a stripe has changed, as under steady adds, its new table replaces the old outright.
 func (w *saver) Chunk(id, layer, index uint64, data []byte) error {
-	at := address{id, layer, index}
-	if index > 0 && index%stripeChunks == 0 {
+	at, startsStripe := address{id, layer, index}, index%uint64(w.TableSize/keyspace.ChunkSize) == 0
+	if startsStripe && index > 0 {
 		if err := w.chunks.finish(); err != nil {
 			return err
 		}
@@ -123,7 +120,7 @@ func (w *saver) Chunk(id, layer, index uint64, data []byte) error {
 		if err := w.commitChunks(); err != nil {
 			return err
 		}
-		w.first, w.next, w.unbroken = at, at, index%stripeChunks == 0
+		w.first, w.next, w.unbroken = at, at, startsStripe
 	}
 	w.unbroken, w.next = w.unbroken && at == w.next, at.next()
 	w.key = at.appendKey(w.key[:0])
@@ -139,13 +136,13 @@ func (w *saver) Chunk(id, layer, index uint64, data []byte) error {
 // commitChunks commits the finished tables if there are enough of them, or little room for more.
 func (w *saver) commitChunks() error {
 	staged := w.chunks.readyBytes
-	if staged == 0 || staged < min(max(minBatchBytes, w.Bytes()/16), disk.Available(w.fs, w.dir)/2) {
+	if staged == 0 || staged < min(max(minBatchTables*w.TableSize, w.Bytes()/16), disk.Available(w.FS, w.Dir)/2) {
 		return nil
 	}
 	if w.log.Sync() != nil {
 		return nil // the last commit may be able to do without the log
 	}
-	err := w.change(pebbleOptions(), func(db *database, _ *manifest) error { return w.chunks.ingest(db) })
+	err := w.change(w.pebbleOptions(), func(db *database, _ *manifest) error { return w.chunks.ingest(db) })
 	if err == nil && w.cramped() {
 		w.compactLevels()
 	}
@@ -193,7 +190,7 @@ func (w *saver) commit(header []byte) error {
 	if err != nil {
 		return err
 	}
-	return w.change(pebbleOptions(), func(db *database, next *manifest) error {
+	return w.change(w.pebbleOptions(), func(db *database, next *manifest) error {
 		next.Label, next.Keyspace = label, header
 		if err := w.ingestDrops(db, next); err != nil {
 			return err

@@ -39,12 +39,12 @@ func (s *staging) table() (*sstable.Writer, error) {
 	}
 	s.count++
 	s.name, s.size, s.deletions = fmt.Sprintf("%s-%d%s", s.series, s.count, stagedSuffix), 0, 0
-	file, err := s.job.fs.Create(s.job.path(s.name), vfs.WriteCategoryUnspecified)
+	file, err := s.job.FS.Create(s.job.path(s.name), vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return nil, err
 	}
 	file = vfs.NewSyncingFile(tableFile{file, s.job}, vfs.SyncingFileOptions{BytesPerSync: writebackSize})
-	options := pebbleOptions()
+	options := s.job.pebbleOptions()
 	options.EnsureDefaults()
 	s.writer = sstable.NewWriter(objstorageprovider.NewFileWritable(file), options.MakeWriterOptions(0, pebbleFormat.MaxTableFormat()))
 	return s.writer, nil
@@ -59,7 +59,7 @@ func (s *staging) add(size int, write func(*sstable.Writer) error) error {
 	if err := write(writer); err != nil {
 		return err
 	}
-	if s.size += size; s.size >= tableSize || s.deletions >= maxRangeDeletions {
+	if s.size += size; int64(s.size) >= s.job.TableSize || s.deletions >= maxRangeDeletions {
 		return s.finish()
 	}
 	return nil

@@ -18,6 +18,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -30,12 +31,20 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
+const defaultTableSize = 8 << 20
+
+// Options say where a store is.
+type Options struct {
+	FS     vfs.FS
+	Dir    string
+	Logger *slog.Logger
+	// TableSize is a multiple of [keyspace.ChunkSize]. Zero means 8 MiB.
+	TableSize int64
+}
+
 // A Store holds one snapshot. It is safe for concurrent use.
 type Store struct {
-	fs     vfs.FS
-	dir    string
-	logger *slog.Logger
-
+	Options
 	current atomic.Pointer[manifest]
 
 	mu       sync.Mutex  // held throughout each load and change
@@ -47,17 +56,18 @@ type Store struct {
 }
 
 // Create makes a store that holds no snapshot yet.
-func Create(fs vfs.FS, dir string, label Label) error {
-	if err := fs.MkdirAll(dir, 0o700); err != nil {
+func Create(options Options, label Label) error {
+	if err := options.FS.MkdirAll(options.Dir, 0o700); err != nil {
 		return err
 	}
-	return (&Store{fs: fs, dir: dir}).writeManifest(&manifest{Label: label, Generation: 1})
+	return (&Store{Options: options}).writeManifest(&manifest{Label: label, Generation: 1})
 }
 
 // Open checks that a store's files are all there. It needs no free space.
-func Open(fsys vfs.FS, dir string, logger *slog.Logger) (*Store, error) {
-	s := &Store{fs: fsys, dir: dir, logger: logger, pinned: map[*manifest]int{}}
-	data, err := disk.Read(fsys, s.path(manifestFile))
+func Open(options Options) (*Store, error) {
+	options.TableSize = cmp.Or(options.TableSize, defaultTableSize)
+	s := &Store{Options: options, pinned: map[*manifest]int{}}
+	data, err := disk.Read(s.FS, s.path(manifestFile))
 	if err != nil {
 		return nil, s.unreadable(manifestFile, err)
 	}
@@ -66,7 +76,7 @@ func Open(fsys vfs.FS, dir string, logger *slog.Logger) (*Store, error) {
 		return nil, &disk.DamageError{Path: s.path(manifestFile), Cause: err}
 	}
 	for number, size := range m.Tables {
-		info, err := fsys.Stat(s.path(m.tableName(number)))
+		info, err := s.FS.Stat(s.path(m.tableName(number)))
 		if err != nil {
 			return nil, s.unreadable(m.tableName(number), err)
 		}
@@ -76,14 +86,14 @@ func Open(fsys vfs.FS, dir string, logger *slog.Logger) (*Store, error) {
 		}
 	}
 	// A process that was killed may have renamed the manifest and not synced.
-	if err := disk.Sync(fsys, dir); err != nil {
+	if err := disk.Sync(s.FS, s.Dir); err != nil {
 		return nil, fmt.Errorf("opening the snapshot: %w", err)
 	}
 	s.current.Store(m)
 	return s, nil
 }
 
-func (s *Store) path(name string) string { return s.fs.PathJoin(s.dir, name) }
+func (s *Store) path(name string) string { return s.FS.PathJoin(s.Dir, name) }
 
 func (s *Store) unreadable(name string, err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
@@ -119,11 +129,11 @@ func (s *Store) writeManifest(m *manifest) error {
 	if err != nil {
 		return err
 	}
-	return disk.Replace(s.fs, s.path(manifestFile), disk.Bytes(data))
+	return disk.Replace(s.FS, s.path(manifestFile), disk.Bytes(data))
 }
 
 func (s *Store) commit(next *manifest) error {
-	if err := disk.Sync(s.fs, s.dir); err != nil { // the names of its tables
+	if err := disk.Sync(s.FS, s.Dir); err != nil { // the names of its tables
 		return err
 	}
 	if err := s.writeManifest(next); err != nil {
@@ -157,15 +167,15 @@ func (s *Store) needed() map[string]bool {
 
 // sweep removes the files with a suffix that are not needed.
 func (s *Store) sweep(suffix string) {
-	names, err := s.fs.List(s.dir)
+	names, err := s.FS.List(s.Dir)
 	needed := s.needed()
 	for _, name := range names {
 		if strings.HasSuffix(name, suffix) && !needed[name] {
-			err = errors.Join(err, s.fs.Remove(s.path(name)))
+			err = errors.Join(err, s.FS.Remove(s.path(name)))
 		}
 	}
 	if err != nil {
-		s.logger.Warn("old snapshot files stay for now", "error", err)
+		s.Logger.Warn("old snapshot files stay for now", "error", err)
 	}
 }
 

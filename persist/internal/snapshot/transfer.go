@@ -61,7 +61,7 @@ func (e *Export) Read(data []byte) (int, error) {
 		case n > 0:
 			return n, nil
 		}
-		next, err := e.store.fs.Open(e.store.path(e.manifest.tableName(e.left[0])))
+		next, err := e.store.FS.Open(e.store.path(e.manifest.tableName(e.left[0])))
 		if err != nil {
 			return 0, fmt.Errorf("exporting the snapshot: %w", err)
 		}
@@ -98,7 +98,7 @@ func (s *Store) Import(stream io.Reader, label Label) error {
 		next.Generation = max(next.Generation, m.Generation+1)
 	}
 	for _, number := range slices.Sorted(maps.Keys(next.Tables)) {
-		err := disk.Write(j.fs, j.path(next.tableName(number)), func(file vfs.File) error {
+		err := disk.Write(j.FS, j.path(next.tableName(number)), func(file vfs.File) error {
 			_, err := io.CopyN(tableFile{file, j}, stream, next.Tables[number])
 			return err
 		})
@@ -137,7 +137,7 @@ func (j job) verify(m *manifest) error {
 		return db.scan(nil, nil, 0, func(_, _ []byte) error { return nil })
 	})
 	if damage := (*disk.DamageError)(nil); errors.As(err, &damage) {
-		return fmt.Errorf("table %s arrived damaged: %w", j.fs.PathBase(damage.Path), damage.Cause)
+		return fmt.Errorf("table %s arrived damaged: %w", j.FS.PathBase(damage.Path), damage.Cause)
 	}
 	return err
 }
