@@ -23,6 +23,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/dump"
 	"github.com/bloomd-io/bloomd/internal/embedded"
+	"github.com/bloomd-io/bloomd/internal/layer"
 	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
@@ -57,13 +58,13 @@ const overfill = true
 // one item at once, one is told so. Past its capacity the filter still takes
 // items, and its error rate rises.
 func (f *Filter) Add(item []byte) bool {
-	added, _ := embedded.Add(&f.core, item, overfill)
+	added, _ := f.core.Add(layer.Text(item), overfill)
 	return added
 }
 
 // AddString is [Filter.Add] for a string.
 func (f *Filter) AddString(item string) bool {
-	added, _ := embedded.Add(&f.core, item, overfill)
+	added, _ := f.core.Add(item, overfill)
 	return added
 }
 
@@ -79,10 +80,10 @@ func (f *Filter) AddStrings(items []string, added []bool) {
 }
 
 // Contains reports whether item may have been added. False is certain.
-func (f *Filter) Contains(item []byte) bool { return embedded.Contains(&f.core, item) }
+func (f *Filter) Contains(item []byte) bool { return f.core.Contains(layer.Text(item)) }
 
 // ContainsString is [Filter.Contains] for a string.
-func (f *Filter) ContainsString(item string) bool { return embedded.Contains(&f.core, item) }
+func (f *Filter) ContainsString(item string) bool { return f.core.Contains(item) }
 
 // ContainsBatch sets found[i] to whether items[i] may have been added.
 // It panics if found is shorter than items.

@@ -21,6 +21,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/dump"
 	"github.com/bloomd-io/bloomd/internal/embedded"
+	"github.com/bloomd-io/bloomd/internal/layer"
 	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
@@ -81,10 +82,10 @@ func New(options Options) (*Filter, error) {
 
 // Add adds item and reports whether it is new. Of several goroutines that add
 // one item at once, one is told so. It fails if the filter must grow and cannot.
-func (f *Filter) Add(item []byte) (bool, error) { return embedded.Add(&f.core, item, false) }
+func (f *Filter) Add(item []byte) (bool, error) { return f.core.Add(layer.Text(item), false) }
 
 // AddString is [Filter.Add] for a string.
-func (f *Filter) AddString(item string) (bool, error) { return embedded.Add(&f.core, item, false) }
+func (f *Filter) AddString(item string) (bool, error) { return f.core.Add(item, false) }
 
 // AddBatch adds items in order, several times faster than one by one in a large
 // filter. Unless added is nil, it sets added[i] to whether items[i] was new.
@@ -99,10 +100,10 @@ func (f *Filter) AddStrings(items []string, added []bool) (int, error) {
 }
 
 // Contains reports whether item may have been added. False is certain.
-func (f *Filter) Contains(item []byte) bool { return embedded.Contains(&f.core, item) }
+func (f *Filter) Contains(item []byte) bool { return f.core.Contains(layer.Text(item)) }
 
 // ContainsString is [Filter.Contains] for a string.
-func (f *Filter) ContainsString(item string) bool { return embedded.Contains(&f.core, item) }
+func (f *Filter) ContainsString(item string) bool { return f.core.Contains(item) }
 
 // ContainsBatch sets found[i] to whether items[i] may have been added.
 // It panics if found is shorter than items.

@@ -127,7 +127,7 @@ func FuzzDump(f *testing.F) {
 				}
 			}
 			w.Overfill = true
-			if _, err := stack.AddOne(&s, "item", w); err == nil && !stack.ContainsOne(&s, "item", 0) {
+			if _, err := s.AddOne("item", w); err == nil && !s.ContainsOne("item", 0) {
 				t.Fatal("the loaded filter denies an item")
 			}
 		}

@@ -73,9 +73,12 @@ func (f *Filter) lock(w *stack.Writer) *stack.Stack {
 }
 
 // Contains reports whether the filter may hold item.
-func Contains[T layer.Item](f *Filter, item T) bool {
+func (f *Filter) Contains(item string) bool {
 	s := f.stack()
-	return stack.ContainsOne(s, item, now(s))
+	if only := s.Only(); only != nil {
+		return only.ContainsItem(item)
+	}
+	return s.ContainsOne(item, now(s))
 }
 
 // ContainsBatch sets found[i] to whether the filter may hold items[i].
@@ -86,9 +89,9 @@ func ContainsBatch[T layer.Item](f *Filter, items []T, found []bool) {
 }
 
 // Add adds item and reports whether it was new. With overfill the filter never grows or refuses.
-func Add[T layer.Item](f *Filter, item T, overfill bool) (bool, error) {
+func (f *Filter) Add(item string, overfill bool) (bool, error) {
 	w := stack.Writer{Overfill: overfill}
-	added, err := stack.AddOne(f.lock(&w), item, &w)
+	added, err := f.lock(&w).AddOne(item, &w)
 	f.mu.Unlock()
 	return added, err
 }

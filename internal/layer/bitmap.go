@@ -64,7 +64,7 @@ func (l *Layer) Release() {
 // Released reports whether Release was called.
 func (l *Layer) Released() bool { return l.first == nil }
 
-func (l *Layer) size() uint64 { return l.geometry.Value().shape.Bytes }
+func (l *Layer) size() uint64 { return l.geometry.shape.Bytes }
 
 func (l *Layer) words() []uint64 { return unsafe.Slice(l.first, (l.size()+7)/8) }
 

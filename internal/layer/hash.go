@@ -37,9 +37,9 @@ type Item interface{ string | []byte }
 // and takes a quarter to a half less time on short items.
 func Sum[T Item](layout Layout, item T) (h Hash) {
 	if layout == RedisBloom {
-		return sumRedisBloom(text(item))
+		return sumRedisBloom(Text(item))
 	}
-	h.A, h.B = murmur3.StringSum128(text(item))
+	h.A, h.B = murmur3.StringSum128(Text(item))
 	return h
 }
 
@@ -48,14 +48,14 @@ func SumRun[T Item](layout Layout, items []T, run []Hash) {
 	run = run[:len(items)]
 	if layout == RedisBloom {
 		for i, item := range items {
-			run[i] = sumRedisBloom(text(item))
+			run[i] = sumRedisBloom(Text(item))
 		}
 		return
 	}
 	for i, item := range items {
-		run[i].A, run[i].B = murmur3.StringSum128(text(item))
+		run[i].A, run[i].B = murmur3.StringSum128(Text(item))
 	}
 }
 
-// text views an item as a string without a copy: a slice's header begins with a string's.
-func text[T Item](item T) string { return *(*string)(unsafe.Pointer(&item)) }
+// Text views an item as a string without a copy: a slice's header begins with a string's.
+func Text[T Item](item T) string { return *(*string)(unsafe.Pointer(&item)) }

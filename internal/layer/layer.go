@@ -17,7 +17,10 @@ package layer
 import (
 	"math/bits"
 	"runtime"
-	"unique"
+
+	"github.com/twmb/murmur3"
+
+	"github.com/bloomd-io/bloomd/internal/memo"
 )
 
 // RunLength is the most hashes in a run. A uint64 names a subset of a run:
@@ -31,7 +34,7 @@ func All(n int) uint64 { return 1<<uint(n) - 1 }
 // its geometry with its like, because a server holds millions of them.
 type Layer struct {
 	first    *uint64
-	geometry unique.Handle[geometry]
+	geometry *geometry
 	mapping  *mapping // nil for a bitmap on the Go heap
 	dirty    uint32   // a bit per changed chunk of a bitmap on the Go heap
 	probes   uint16
@@ -43,19 +46,24 @@ type geometry struct {
 	shape Shape
 }
 
+var geometries memo.Table[Shape, geometry]
+
+func newGeometry(shape Shape) geometry {
+	if shape.Layout == RedisBloom {
+		return geometry{shape.Bytes * 8, shape}
+	}
+	return geometry{shape.Bytes / blockBytes / uint64(shape.Probes), shape}
+}
+
 // New returns an empty layer of a valid shape.
 func New(shape Shape) (Layer, error) {
 	first, mapped, err := allocate(shape.Bytes)
 	if err != nil {
 		return Layer{}, err
 	}
-	span := shape.Bytes * 8
-	if shape.Layout == Blocked {
-		span = shape.Bytes / blockBytes / uint64(shape.Probes)
-	}
 	return Layer{
 		first:    first,
-		geometry: unique.Make(geometry{span, shape}),
+		geometry: geometries.Get(shape, newGeometry),
 		mapping:  mapped,
 		probes:   shape.Probes,
 		layout:   shape.Layout,
@@ -63,15 +71,15 @@ func New(shape Shape) (Layer, error) {
 }
 
 // Shape returns what the layer was made with.
-func (l *Layer) Shape() Shape { return l.geometry.Value().shape }
+func (l *Layer) Shape() Shape { return l.geometry.shape }
 
 // Capacity returns the number of items up to which the error rate holds.
-func (l *Layer) Capacity() uint64 { return l.geometry.Value().shape.Capacity }
+func (l *Layer) Capacity() uint64 { return l.geometry.shape.Capacity }
 
 // Layout returns the layout, whose hash the layer expects.
 func (l *Layer) Layout() Layout { return l.layout }
 
-func (l *Layer) span() uint64 { return l.geometry.Value().span }
+func (l *Layer) span() uint64 { return l.geometry.span }
 
 // Contains reports whether all of h's bits are set.
 func (l *Layer) Contains(h Hash) (found bool) {
@@ -83,6 +91,18 @@ func (l *Layer) Contains(h Hash) (found bool) {
 	default:
 		found = l.containsBlocked(h)
 	}
+	runtime.KeepAlive(l)
+	return found
+}
+
+// ContainsItem is Contains with the hashing, in as few instructions as can be:
+// the fewer, the further the processor gets into the caller's next lookup while this one waits for memory.
+func (l *Layer) ContainsItem(item string) bool {
+	if l.layout != Blocked || !useAVX2 {
+		return l.Contains(Sum(l.layout, item))
+	}
+	a, b := murmur3.StringSum128(item)
+	found := containsAVX2(l.first, l.span(), uint64(l.probes), a, b)
 	runtime.KeepAlive(l)
 	return found
 }

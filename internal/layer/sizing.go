@@ -1,10 +1,10 @@
 package layer
 
 import (
-	"hash/maphash"
 	"math"
 	"sort"
-	"sync/atomic"
+
+	"github.com/bloomd-io/bloomd/internal/memo"
 )
 
 const (
@@ -16,20 +16,21 @@ const (
 	probeSaving = 0.995
 )
 
-// Sizing takes some 50 µs, and most filters are made with the same few parameters.
-var (
-	recentShapes [256]atomic.Pointer[Shape]
-	recentSeed   = maphash.MakeSeed()
-)
+type demand struct {
+	capacity  uint64
+	errorRate float64
+}
+
+// Sizing takes some 30 µs, and most filters are made with the same few parameters.
+var sizes memo.Table[demand, Shape]
 
 // Size returns the smallest Blocked shape that keeps errorRate with capacity items.
 func Size(capacity uint64, errorRate float64) Shape {
-	key := [2]uint64{capacity, math.Float64bits(errorRate)}
-	slot := &recentShapes[maphash.Comparable(recentSeed, key)%uint64(len(recentShapes))]
-	if recent := slot.Load(); recent != nil && recent.Capacity == capacity && recent.ErrorRate == errorRate {
-		return *recent
-	}
+	return *sizes.Get(demand{capacity, errorRate}, demand.size)
+}
 
+func (d demand) size() Shape {
+	capacity, errorRate := d.capacity, d.errorRate
 	best := Shape{Bytes: math.MaxUint64, Capacity: capacity, ErrorRate: errorRate}
 	// A probe sets eight bits, and the classic filter does best with log2(1/rate).
 	classicProbes := int(-math.Log2(errorRate) / blockWords)
@@ -43,7 +44,6 @@ func Size(capacity uint64, errorRate float64) Shape {
 			best.Bytes, best.Probes = bytes, uint16(probes)
 		}
 	}
-	slot.Store(&best)
 	return best
 }
 

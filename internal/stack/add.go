@@ -8,7 +8,7 @@ import (
 )
 
 // AddOne adds item, and reports whether the filter did not hold it before.
-func AddOne[T layer.Item](s *Stack, item T, w *Writer) (bool, error) {
+func (s *Stack) AddOne(item string, w *Writer) (bool, error) {
 	run := [1]layer.Hash{layer.Sum(s.newest.Load().Layout(), item)}
 	fresh, _, err := s.addRun(run[:], w)
 	return fresh != 0, err
@@ -18,7 +18,7 @@ func AddOne[T layer.Item](s *Stack, item T, w *Writer) (bool, error) {
 // On an error it stops, and returns how many items it had dealt with.
 func Add[T layer.Item](s *Stack, items []T, added []bool, w *Writer) (done int, err error) {
 	if len(items) == 1 && added != nil {
-		if added[0], err = AddOne(s, items[0], w); err != nil {
+		if added[0], err = s.AddOne(layer.Text(items[0]), w); err != nil {
 			return 0, err
 		}
 		return 1, nil

@@ -8,7 +8,7 @@ const prefetchStep = 16
 
 // ContainsOne reports whether the filter may hold item. A windowed filter is
 // asked as of now; with now 0 it answers from every layer that it still has.
-func ContainsOne[T layer.Item](s *Stack, item T, now int64) bool {
+func (s *Stack) ContainsOne(item string, now int64) bool {
 	newest := s.newest.Load()
 	h := layer.Sum(newest.Layout(), item)
 	for l := newest; s.live(l, now); l = l.older.Load() {
@@ -22,7 +22,7 @@ func ContainsOne[T layer.Item](s *Stack, item T, now int64) bool {
 // Contains sets found[i] as ContainsOne would answer for items[i].
 func Contains[T layer.Item](s *Stack, items []T, found []bool, now int64) {
 	if len(items) == 1 {
-		found[0] = ContainsOne(s, items[0], now)
+		found[0] = s.ContainsOne(layer.Text(items[0]), now)
 		return
 	}
 	var buffer [layer.RunLength]layer.Hash

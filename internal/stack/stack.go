@@ -2,24 +2,24 @@
 // grows when the newest is full, and whose error rates sum to at most the one
 // asked for. The embedded packages and the server both run on it.
 //
-// [Contains] and [ContainsOne] take no lock, and are safe beside any change
+// [Contains] and [Stack.ContainsOne] take no lock, and are safe beside any change
 // but a release. Everything else needs the one lock that the stack's owner keeps.
 package stack
 
 import (
 	"slices"
 	"sync/atomic"
-	"unique"
 	"unsafe"
 
 	"github.com/bloomd-io/bloomd/internal/layer"
+	"github.com/bloomd-io/bloomd/internal/memo"
 )
 
 // A Stack is a filter. An item goes into the newest layer, and only if no
 // layer of the newest generation holds it, so older layers never change but by a merge.
 type Stack struct {
 	newest atomic.Pointer[Level]
-	params unique.Handle[Params]
+	params *Params
 }
 
 // A Level is a layer in its place in a stack.
@@ -30,6 +30,8 @@ type Level struct {
 	count  uint64 // the items that set a bit here
 	window *windowState
 }
+
+var sharedParams memo.Table[Params, Params]
 
 const levelOverhead = int64(unsafe.Sizeof(Level{}))
 
@@ -56,7 +58,7 @@ func (s *Stack) InitLike(other *Stack, w *Writer) error {
 
 // Restore makes s the filter of a valid description, with every bit clear.
 func (s *Stack) Restore(description Description, w *Writer) error {
-	s.params = unique.Make(description.Params)
+	s.params = sharedParams.Get(description.Params, func(p Params) Params { return p })
 	levels, err := s.newLevels(description.Layers, w)
 	for _, level := range levels {
 		s.push(level)
@@ -117,7 +119,15 @@ func (s *Stack) push(level *Level) {
 func (s *Stack) Release(w *Writer) { w.drop(s.newest.Swap(nil), true) }
 
 // Params returns what was asked of the filter.
-func (s *Stack) Params() Params { return s.params.Value() }
+func (s *Stack) Params() Params { return *s.params }
+
+// Only returns the filter's layer if it has just one and no window, as most have; otherwise nil.
+func (s *Stack) Only() *Level {
+	if l := s.newest.Load(); l.number == 0 && l.window == nil {
+		return l
+	}
+	return nil
+}
 
 // Levels returns the layers, oldest first.
 func (s *Stack) Levels() []*Level {

@@ -35,7 +35,7 @@ func TestAnImportedFilterStopsWhereItsRateUnderflows(t *testing.T) {
 	var w Writer
 	err := s.Init(Params{ErrorRate: 0.01, Capacity: 1, Expansion: 1, Layout: layer.RedisBloom}, &w)
 	for i := 0; err == nil && i < 100_000; i++ {
-		_, err = AddOne(&s, strconv.Itoa(i), &w)
+		_, err = s.AddOne(strconv.Itoa(i), &w)
 	}
 	if layers := len(s.Levels()); !errors.Is(err, ErrTooDeep) || layers < 1000 {
 		t.Errorf("%d layers: %v", layers, err)
@@ -63,12 +63,12 @@ func TestARestartWithAnEarlierClockForgetsNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, w.Now = range []int64{1_000_000, 5000, 9000} {
-		if _, err := AddOne(&s, strconv.FormatInt(w.Now, 10), &w); err != nil || s.Retire(&w) != nil {
+		if _, err := s.AddOne(strconv.FormatInt(w.Now, 10), &w); err != nil || s.Retire(&w) != nil {
 			t.Fatal(err)
 		}
 	}
 	for _, item := range []string{"1000000", "5000", "9000"} {
-		if !ContainsOne(&s, item, 9000) || !ContainsOne(&s, item, 1_001_000) {
+		if !s.ContainsOne(item, 9000) || !s.ContainsOne(item, 1_001_000) {
 			t.Errorf("%s is forgotten", item)
 		}
 	}

@@ -22,13 +22,13 @@ type windowState struct {
 }
 
 // Windowed reports whether the filter forgets, and so whether its callers must tell it the time.
-func (s *Stack) Windowed() bool { return s.params.Value().Window != 0 }
+func (s *Stack) Windowed() bool { return s.params.Window != 0 }
 
-func (s *Stack) generationSpan() int64 { return (s.params.Value().Window.Milliseconds() + 1) / 2 }
+func (s *Stack) generationSpan() int64 { return (s.params.Window.Milliseconds() + 1) / 2 }
 
 // end returns when a layer of a windowed filter stops answering.
 func (s *Stack) end(l *Level) int64 {
-	return l.window.opened + s.generationSpan() + s.params.Value().Window.Milliseconds()
+	return l.window.opened + s.generationSpan() + s.params.Window.Milliseconds()
 }
 
 func (s *Stack) live(l *Level, now int64) bool {
