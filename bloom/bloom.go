@@ -7,7 +7,7 @@
 // costs 5 to 11% more memory:
 //
 //	error rate     1e-2  1e-3  1e-4  1e-6  1e-9
-//	bits per item  10.3  15.9  20.4  30.5  45.5
+//	bits per item  10.3  15.9  20.4  30.5  45.6
 //	cache lines    1     2     2     3     4
 //
 // Items are hashed with murmur3 under a fixed seed, so filters built apart can

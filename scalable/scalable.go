@@ -48,7 +48,7 @@ type Options struct {
 	NonScaling bool
 	// Window, from 10 ms up, makes the filter forget. An item is remembered for at least
 	// Window after its latest add, and is gone by 1.5 times that. It takes about
-	// 3.7 times the memory.
+	// 3 to 4 times the memory.
 	Window time.Duration
 }
 

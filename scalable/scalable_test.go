@@ -86,7 +86,7 @@ func TestBatchesDoWhatSingleCallsDo(t *testing.T) {
 			n, batchErr := batched.AddStrings(items, added)
 			for i, item := range items[:min(n+1, len(items))] {
 				isNew, err := single.AddString(item)
-				if i < n && (err != nil || isNew != added[i]) || i == n && !(errors.Is(err, scalable.ErrFull) && errors.Is(batchErr, scalable.ErrFull)) {
+				if i < n && (err != nil || isNew != added[i]) || i == n && (!errors.Is(err, scalable.ErrFull) || !errors.Is(batchErr, err)) {
 					t.Fatalf("item %d of %d: %v, %v alone, and %v, %v in a batch", i, n, isNew, err, added[i], batchErr)
 				}
 			}
