@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"syscall"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
@@ -47,7 +48,7 @@ func openSnapshots(options Options, createLog func() (snapshot.Label, error)) (i
 // openDirectory locks a data directory and checks its version. It fills a new one with initialize.
 func openDirectory(options Options, initialize func() error) (io.Closer, error) {
 	fsys, dir := options.fs, options.Dir
-	if err := makeDirectory(fsys, dir); err != nil {
+	if err := fsys.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("creating the data directory: %w", err)
 	}
 	lock, err := fsys.Lock(fsys.PathJoin(dir, lockFile))
@@ -61,23 +62,6 @@ func openDirectory(options Options, initialize func() error) (io.Closer, error) 
 		return nil, err
 	}
 	return lock, nil
-}
-
-// makeDirectory makes dir and its parents, and their names durable.
-func makeDirectory(fsys vfs.FS, dir string) error {
-	if _, err := fsys.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	parent := fsys.PathDir(fsys.PathJoin(dir))
-	if parent != dir {
-		if err := makeDirectory(fsys, parent); err != nil {
-			return err
-		}
-	}
-	if err := fsys.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	return disk.Sync(fsys, parent)
 }
 
 func checkFormat(fsys vfs.FS, dir string, initialize func() error) error {
@@ -139,8 +123,25 @@ func fill(fsys vfs.FS, formatPath string, initialize func() error) error {
 	if err := initialize(); err != nil {
 		return err
 	}
-	if err := disk.Sync(fsys, dir); err != nil {
+	if err := syncAncestry(fsys, dir); err != nil {
 		return err
 	}
 	return disk.Rename(fsys, temporary, formatPath)
+}
+
+// syncAncestry makes the way to a directory durable, of which any part may be new.
+// A part that we may not read or sync is not one that we made.
+func syncAncestry(fsys vfs.FS, dir string) error {
+	if err := disk.Sync(fsys, dir); err != nil {
+		return err
+	}
+	for parent := fsys.PathDir(dir); parent != dir; dir, parent = parent, fsys.PathDir(parent) {
+		err := disk.Sync(fsys, parent)
+		if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EROFS) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
 }

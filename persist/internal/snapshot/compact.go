@@ -57,12 +57,17 @@ func (j job) purge(everything bool) error {
 				return err
 			}
 		}
-		return db.Compact(j.ctx, beforeKeys, afterKeys, false)
+		return db.Compact(db.ctx, beforeKeys, afterKeys, false)
 	})
 }
 
 // compactLevels runs the compactions that Pebble asks for, and commits after every few.
 func (j job) compactLevels() {
+	// Pebble minds how many tables lie in level 0, not their size, and each may be a copy of the whole store.
+	emptyLevel0 := j.overlaid > j.TableSize/4
+	if emptyLevel0 {
+		j.overlaid = 0
+	}
 	for {
 		limit := 4 + len(j.current.Load().Tables)/16
 		if j.cramped() {
@@ -71,9 +76,12 @@ func (j job) compactLevels() {
 		scheduler := &stepScheduler{done: make(chan struct{}, 1)}
 		options := j.pebbleOptions()
 		options.DisableAutomaticCompactions, options.Experimental.CompactionScheduler = false, scheduler
+		if emptyLevel0 {
+			options.L0CompactionThreshold = 1
+		}
 		err := j.change(options, func(db *database, _ *manifest) error {
 			steps := 0
-			for steps < limit && db.explain(nil) == nil && scheduler.step() {
+			for steps < limit && db.ctx.Err() == nil && scheduler.step() {
 				steps++
 			}
 			if steps == 0 {
@@ -88,8 +96,8 @@ func (j job) compactLevels() {
 	}
 }
 
-// A stepScheduler lets Pebble compact only when asked, one compaction at a time.
-// Left to itself Pebble would retry a failed one for ever.
+// A stepScheduler lets Pebble compact only when asked, one compaction
+// at a time, so that its owner knows when to commit and when all is done.
 type stepScheduler struct {
 	db   pebble.DBForCompaction
 	done chan struct{}

@@ -49,7 +49,7 @@ func (j job) read(m *manifest, use func(*database) error) error {
 	options.ReadOnly = true
 	db, err := j.open(m, options)
 	if err == nil {
-		err = db.explain(errors.Join(use(db), db.Close()))
+		err = db.close(use(db))
 	}
 	if damage := (*disk.DamageError)(nil); err != nil && !errors.As(err, &damage) {
 		return fmt.Errorf("loading the snapshot in %s: %w", j.Dir, err)

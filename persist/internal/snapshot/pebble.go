@@ -1,11 +1,11 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2"
@@ -24,8 +24,10 @@ type database struct {
 	*pebble.DB
 	fs *pebbleFS
 
-	mu      sync.Mutex
-	failure error // the first that Pebble reported by an event; guarded by mu
+	// The context ends with the job, or with the first error that Pebble reports
+	// by an event. Pebble would retry the work that failed for ever.
+	ctx  context.Context
+	fail context.CancelCauseFunc
 }
 
 func (s *Store) pebbleOptions() *pebble.Options {
@@ -55,6 +57,7 @@ func (j job) open(m *manifest, options *pebble.Options) (*database, error) {
 		return nil, err
 	}
 	db := &database{fs: fs}
+	db.ctx, db.fail = context.WithCancelCause(j.ctx)
 	options.FS, options.Logger = fs, pebbleLogger{j.Logger}
 	options.EventListener = &pebble.EventListener{
 		BackgroundError: db.fail,
@@ -64,26 +67,18 @@ func (j job) open(m *manifest, options *pebble.Options) (*database, error) {
 			db.fail(&disk.DamageError{Path: path, Cause: errors.New("a checksum does not match")})
 		},
 	}
-	db.DB, err = pebble.Open(pebbleDir, options)
+	if db.DB, err = pebble.Open(pebbleDir, options); err != nil {
+		db.fail(err)
+	}
 	return db, err
 }
 
-func (db *database) fail(err error) {
-	db.mu.Lock()
-	defer db.mu.Unlock()
-	if db.failure == nil {
-		db.failure = err
-	}
-}
-
-// explain prefers what Pebble's events said, which names the file, to the error of a call.
-func (db *database) explain(err error) error {
-	db.mu.Lock()
-	defer db.mu.Unlock()
-	if db.failure != nil {
-		return db.failure
-	}
-	return err
+// close ends a use of the database that had the result err. It prefers what an
+// event said, which names the file, to the error of a call.
+func (db *database) close(err error) error {
+	defer db.fail(nil)
+	closeErr := db.Close()
+	return cmp.Or(context.Cause(db.ctx), err, closeErr)
 }
 
 // errUnchanged ends a change without a commit.
@@ -99,7 +94,7 @@ func (j job) change(options *pebble.Options, edit func(*database, *manifest) err
 	if err = edit(db, &next); err == nil {
 		next.Tables, err = db.tables()
 	}
-	if err := db.explain(errors.Join(err, db.Close())); err != nil {
+	if err := db.close(err); err != nil {
 		return err
 	}
 	if next.Pebble, err = db.fs.memoryFiles(); err != nil {
@@ -109,8 +104,8 @@ func (j job) change(options *pebble.Options, edit func(*database, *manifest) err
 }
 
 // replace ingests a table in the place of a span, whose old tables go without a compaction.
-func (db *database) replace(ctx context.Context, chunks span, table string) error {
-	_, err := db.IngestAndExcise(ctx, []string{table}, nil, nil, pebble.KeyRange{Start: chunks.start.key(), End: chunks.end.key()})
+func (db *database) replace(chunks span, table string) error {
+	_, err := db.IngestAndExcise(db.ctx, []string{table}, nil, nil, pebble.KeyRange{Start: chunks.start.key(), End: chunks.end.key()})
 	return err
 }
 

@@ -68,11 +68,16 @@ type pebbleFS struct {
 	*vfs.MemFS
 	job    job
 	prefix string
+	onDisk []string // at the start
 	needed map[string]bool
 }
 
 func newPebbleFS(j job, m *manifest) (*pebbleFS, error) {
-	fs := &pebbleFS{MemFS: vfs.NewMem(), job: j, prefix: m.tablePrefix(), needed: j.needed()}
+	onDisk, err := j.FS.List(j.Dir)
+	if err != nil {
+		return nil, err
+	}
+	fs := &pebbleFS{MemFS: vfs.NewMem(), job: j, prefix: m.tablePrefix(), onDisk: onDisk, needed: j.needed()}
 	if err := fs.MkdirAll(pebbleDir, 0o700); err != nil {
 		return nil, err
 	}
@@ -151,13 +156,10 @@ func (fs *pebbleFS) Remove(name string) error {
 	return fs.job.FS.Remove(path)
 }
 
+// List is called only while Pebble opens, which it does not undo well when it fails halfway.
 func (fs *pebbleFS) List(dir string) ([]string, error) {
 	names, err := fs.MemFS.List(dir)
-	if err != nil {
-		return nil, err
-	}
-	onDisk, err := fs.job.FS.List(fs.job.Dir)
-	for _, name := range onDisk {
+	for _, name := range fs.onDisk {
 		if table, ok := strings.CutPrefix(name, fs.prefix); ok {
 			names = append(names, table)
 		}

@@ -14,6 +14,7 @@ const maxRangeDeletions = 4096
 // A stagedTable is complete on the disk, and not yet part of the database.
 type stagedTable struct {
 	name     string
+	size     int64
 	replaces *span // if the table holds every chunk of a span
 }
 
@@ -90,7 +91,7 @@ func (s *staging) finish() error {
 	if err := writer.Close(); err != nil {
 		return err
 	}
-	s.ready = append(s.ready, stagedTable{name: s.name})
+	s.ready = append(s.ready, stagedTable{name: s.name, size: int64(s.size)})
 	s.readyBytes += int64(s.size)
 	return nil
 }
@@ -104,7 +105,8 @@ func (s *staging) ingest(db *database) error {
 	for _, table := range s.ready {
 		if table.replaces == nil {
 			overlays = append(overlays, table.name)
-		} else if err := db.replace(s.job.ctx, *table.replaces, table.name); err != nil {
+			s.job.overlaid += table.size
+		} else if err := db.replace(*table.replaces, table.name); err != nil {
 			return err
 		}
 	}
@@ -112,5 +114,5 @@ func (s *staging) ingest(db *database) error {
 	if len(overlays) == 0 {
 		return nil
 	}
-	return db.Ingest(s.job.ctx, overlays)
+	return db.Ingest(db.ctx, overlays)
 }
