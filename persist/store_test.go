@@ -174,9 +174,9 @@ func TestWindowForgetsOnDiskToo(t *testing.T) {
 		})
 		for round := range 20 {
 			n.do(t, add("w", 100*round, 100*round+100))
-			must(t, n.Save())
 			time.Sleep(4 * time.Second)
 			synctest.Wait()
+			must(t, n.Save())
 		}
 		if stored, held := directoryBytes(t, disk), n.keyspace.Stats().Memory; stored > 2*held {
 			t.Errorf("%d bytes on the disk for %d in memory", stored, held)

@@ -11,7 +11,9 @@ import (
 const (
 	// Deleted chunks are purged once they are 1/garbageShare of the store.
 	garbageShare = 8
-	// Pebble never merges tables that overlap no other, such as those of new filters.
+	// Pebble never rewrites a table that no other overlaps: not the small ones of
+	// new filters, nor one of which most was replaced. These bound what that may waste.
+	replacedShare  = 3
 	maxSmallTables = 256
 )
 
@@ -24,7 +26,7 @@ func (s *Store) Compact(ctx context.Context) {
 	j := s.begin(ctx, disk.NewPacer())
 	defer j.end()
 	m := j.current.Load()
-	fragmented := int64(len(m.Tables)) > maxSmallTables+2*m.bytes()/j.TableSize
+	fragmented := int64(len(m.Tables)) > maxSmallTables+2*m.bytes()/j.TableSize || m.Replaced > m.bytes()/replacedShare
 	if fragmented || m.Garbage > uint64(m.bytes())/garbageShare {
 		j.report(j.purge(fragmented))
 	}

@@ -23,6 +23,7 @@ type manifest struct {
 	Generation uint64            `json:"generation"`         // starts the name of each table, and changes with an import
 	Tables     map[uint64]int64  `json:"tables,omitempty"`   // sizes by number
 	Garbage    uint64            `json:"garbage,omitempty"`  // an estimate of the deleted bytes that they still hold
+	Replaced   int64             `json:"replaced,omitempty"` // and of the bytes in parts of them that newer tables replaced
 	Pebble     map[string][]byte `json:"pebble,omitempty"`   // Pebble's own manifest and markers, by name
 }
 

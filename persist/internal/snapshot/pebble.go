@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2"
@@ -92,7 +93,7 @@ func (j job) change(options *pebble.Options, edit func(*database, *manifest) err
 		return err
 	}
 	if err = edit(db, &next); err == nil {
-		next.Tables, err = db.tables()
+		err = db.listTables(&next)
 	}
 	if err := db.close(err); err != nil {
 		return err
@@ -109,27 +110,28 @@ func (db *database) replace(chunks span, table string) error {
 	return err
 }
 
-// tables returns the size of each file in use, by its number.
-func (db *database) tables() (map[uint64]int64, error) {
+// listTables notes the files in use in a manifest.
+func (db *database) listTables(m *manifest) error {
 	levels, err := db.SSTables()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	sizes := map[uint64]int64{}
-	for _, level := range levels {
-		for _, table := range level {
-			size := int64(table.Size)
-			if table.Virtual { // a part of its file
-				info, err := db.fs.Stat(table.BackingSSTNum.String() + tableSuffix)
-				if err != nil {
-					return nil, err
-				}
-				size = info.Size()
+	m.Tables = map[uint64]int64{}
+	var used int64
+	for _, table := range slices.Concat(levels...) {
+		size := int64(table.Size)
+		used += size
+		if table.Virtual { // a part of its file
+			info, err := db.fs.Stat(table.BackingSSTNum.String() + tableSuffix)
+			if err != nil {
+				return err
 			}
-			sizes[uint64(table.BackingSSTNum)] = size
+			size = info.Size()
 		}
+		m.Tables[uint64(table.BackingSSTNum)] = size
 	}
-	return sizes, nil
+	m.Replaced = max(0, m.bytes()-used)
+	return nil
 }
 
 type pebbleLogger struct{ logger *slog.Logger }
