@@ -1,0 +1,111 @@
+package guard
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strconv"
+)
+
+// A Codec turns values into bytes for Redis, and back.
+type Codec[V any] interface {
+	Marshal(value V) ([]byte, error)
+	Unmarshal(data []byte) (V, error)
+}
+
+// defaultCodec spares strings from JSON, which would mend invalid UTF-8.
+type defaultCodec[V any] struct{}
+
+func (defaultCodec[V]) Marshal(value V) ([]byte, error) {
+	switch raw := any(&value).(type) {
+	case *string:
+		return []byte(*raw), nil
+	case *[]byte:
+		return *raw, nil
+	}
+	return json.Marshal(&value)
+}
+
+func (defaultCodec[V]) Unmarshal(data []byte) (value V, err error) {
+	switch raw := any(&value).(type) {
+	case *string:
+		*raw = string(data)
+	case *[]byte:
+		*raw = data
+	default:
+		err = json.Unmarshal(data, &value)
+	}
+	return value, err
+}
+
+const maxNameLength = 256
+
+// name returns what stands for a key in the filter and in Redis. A long key
+// becomes a digest that is one byte too long to be any short key.
+func (g *Guard[K, V]) name(key K) string {
+	name := g.options.KeyString(key)
+	if len(name) <= maxNameLength {
+		return name
+	}
+	sum := sha256.Sum256([]byte(name))
+	return name[:maxNameLength+1-2*len(sum)] + hex.EncodeToString(sum[:])
+}
+
+// defaultKeyString refuses types whose equal values could print differently,
+// such as floats and times, or whose different values could print alike.
+func defaultKeyString[K comparable]() (func(K) string, error) {
+	t := reflect.TypeFor[K]()
+	switch {
+	case t.Kind() == reflect.String:
+		return func(key K) string { return reflect.ValueOf(key).String() }, nil
+	case isPlain(t):
+		return func(key K) string {
+			var buffer [64]byte
+			return string(appendPlain(buffer[:0], reflect.ValueOf(key)))
+		}, nil
+	}
+	return nil, fmt.Errorf("keys of type %v need the option KeyString", t)
+}
+
+func isPlain(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.String, reflect.Bool:
+		return true
+	case reflect.Array:
+		return isPlain(t.Elem())
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if field.Name == "_" || !isPlain(field.Type) {
+				return false
+			}
+		}
+		return true
+	}
+	return reflect.Zero(t).CanInt() || reflect.Zero(t).CanUint()
+}
+
+// appendPlain leaves out the names of types and fields, so that renaming them
+// changes no key.
+func appendPlain(out []byte, v reflect.Value) []byte {
+	switch {
+	case v.CanInt():
+		return strconv.AppendInt(out, v.Int(), 10)
+	case v.CanUint():
+		return strconv.AppendUint(out, v.Uint(), 10)
+	case v.Kind() == reflect.Bool:
+		return strconv.AppendBool(out, v.Bool())
+	case v.Kind() == reflect.String:
+		return strconv.AppendQuoteToASCII(out, v.String()) // plain quoting varies with Go's Unicode tables
+	case v.Kind() == reflect.Array:
+		for i := range v.Len() {
+			out = append(appendPlain(out, v.Index(i)), ',')
+		}
+	default:
+		for i := range v.NumField() {
+			out = append(appendPlain(out, v.Field(i)), ',')
+		}
+	}
+	return out
+}

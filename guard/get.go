@@ -1,0 +1,207 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/bloomd-io/bloomd/guard/internal/filter"
+)
+
+// Get returns the row of a key, or [ErrNotFound].
+func (g *Guard[K, V]) Get(ctx context.Context, key K) (V, error) {
+	var zero V
+	if g.callers.isBlocked(ctx) {
+		g.counters.add(blocked)
+		return zero, ErrBlocked
+	}
+	if !g.isValid(key) {
+		g.noteAbsent(ctx, invalid)
+		return zero, ErrInvalidKey
+	}
+	e, _ := g.local.entries.GetIfPresent(key)
+	if now := g.now(); g.local.serves(e, now) {
+		return g.answer(ctx, e, localHit, now)
+	}
+	l := &lookup[K, V]{key: key}
+	g.fetch(ctx, []*lookup[K, V]{l})
+	return g.conclude(ctx, l)
+}
+
+// GetMany returns the rows of those keys that exist. It asks the filter once,
+// reads Redis once and writes it once, whatever the number of keys. If some
+// lookups fail, it returns the other rows with the first error.
+func (g *Guard[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
+	if g.callers.isBlocked(ctx) {
+		g.counters[blocked].Add(int64(len(keys)))
+		return nil, ErrBlocked
+	}
+	rows := make(map[K]V, len(keys))
+	var misses []*lookup[K, V]
+	now := g.now()
+	for _, key := range keys {
+		if !g.isValid(key) {
+			g.noteAbsent(ctx, invalid)
+		} else if e, _ := g.local.entries.GetIfPresent(key); !g.local.serves(e, now) {
+			misses = append(misses, &lookup[K, V]{key: key})
+		} else if value, err := g.answer(ctx, e, localHit, now); err == nil {
+			rows[key] = value
+		}
+	}
+	g.fetch(ctx, misses)
+	var first error
+	for _, l := range misses {
+		if value, err := g.conclude(ctx, l); err == nil {
+			rows[l.key] = value
+		} else if first == nil && !errors.Is(err, ErrNotFound) {
+			first = err
+		}
+	}
+	return rows, first
+}
+
+// A lookup is a key that the local cache could not answer for.
+type lookup[K comparable, V any] struct {
+	key    K
+	name   string
+	flight *flight[K, V] // that it waits for
+	pilot  bool          // it started that flight
+	result[K, V]
+}
+
+// A result is an entry and where it came from, a denial by the filter, or an error.
+type result[K comparable, V any] struct {
+	entry  *entry[K, V]
+	source counter
+	err    error
+}
+
+// fetch gives each lookup its result.
+func (g *Guard[K, V]) fetch(ctx context.Context, lookups []*lookup[K, V]) {
+	if len(lookups) == 0 {
+		return
+	}
+	if !g.tasks.Enter() {
+		failAll(lookups, ErrClosed)
+		return
+	}
+	defer g.tasks.Leave()
+	began := g.now()
+	for _, l := range lookups {
+		l.name = g.name(l.key)
+	}
+	for pending := g.screen(ctx, lookups); len(pending) > 0; {
+		if err := ctx.Err(); err != nil {
+			failAll(pending, err)
+			return
+		}
+		g.board(ctx, pending)
+		pending = slices.DeleteFunc(pending, func(l *lookup[K, V]) bool {
+			if l.flight == nil {
+				return true
+			}
+			l.result = g.await(ctx, l)
+			// A flight that was under way may have read the row before another
+			// process wrote it, and that before this lookup began. The next cannot.
+			return l.err != nil || g.shared == nil || l.entry.asOf >= began
+		})
+	}
+}
+
+// screen returns the lookups that the filter does not deny. Without a filter
+// that can be trusted, that is all of them.
+func (g *Guard[K, V]) screen(ctx context.Context, lookups []*lookup[K, V]) (passed []*lookup[K, V]) {
+	if g.filter == nil {
+		return slices.Clone(lookups)
+	}
+	names := make([]string, 0, len(lookups))
+	asked := make([]*lookup[K, V], 0, len(lookups))
+	now, drops := g.now(), g.local.drops.Load()
+	for _, l := range lookups {
+		// The filter is sure to pass a key that has a value, and may lack one in the backlog.
+		if g.local.fallback(l.key, now) != nil || g.backlog.holds(l.name) {
+			passed = append(passed, l)
+		} else {
+			names, asked = append(names, l.name), append(asked, l)
+		}
+	}
+	if len(asked) == 0 {
+		return passed
+	}
+	found, err := g.filter.MayContain(ctx, names)
+	if err != nil {
+		g.counters[unfiltered].Add(int64(len(asked)))
+		if errors.Is(err, filter.ErrIncomplete) {
+			g.missFilter()
+		}
+		return append(passed, asked...)
+	}
+	for i, l := range asked {
+		if found[i] {
+			passed = append(passed, l)
+			continue
+		}
+		l.source = filtered
+		if g.shared != nil && g.options.LocalAbsences {
+			g.keepDenial(l, now, drops)
+		}
+	}
+	return passed
+}
+
+// keepDenial caches the filter's answer, unless any key was invalidated since
+// the question: that may have been this one's insert.
+func (g *Guard[K, V]) keepDenial(l *lookup[K, V], asked instant, drops uint64) {
+	until := asked + min(g.options.LocalTTL, g.jittered(g.options.AbsentTTL))
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.local.drops.Load() == drops {
+		g.local.put(&entry[K, V]{key: l.key, name: l.name, asOf: asked, fresh: until, stale: until, recheck: until})
+	}
+}
+
+// conclude turns a lookup's result into the caller's.
+func (g *Guard[K, V]) conclude(ctx context.Context, l *lookup[K, V]) (V, error) {
+	var zero V
+	switch {
+	case l.source == filtered:
+		g.noteAbsent(ctx, filtered)
+		return zero, ErrNotFound
+	case l.err == nil:
+		return g.answer(ctx, l.entry, l.source, g.now())
+	}
+	if e := g.local.fallback(l.key, g.now()); e != nil && ctx.Err() == nil && !errors.Is(l.err, ErrClosed) {
+		g.counters.add(staleHit)
+		return e.value, nil
+	}
+	g.counters.add(failed)
+	return zero, l.err
+}
+
+// answer serves an entry, and has it refreshed if it is stale.
+func (g *Guard[K, V]) answer(ctx context.Context, e *entry[K, V], source counter, now instant) (V, error) {
+	if !e.found {
+		g.noteAbsent(ctx, absent)
+		return e.value, ErrNotFound
+	}
+	if now >= e.fresh && source != loaded {
+		source = staleHit
+		g.keeper.request(e.key)
+	}
+	g.counters.add(source)
+	g.keeper.sample(e.key)
+	return e.value, nil
+}
+
+func (g *Guard[K, V]) isValid(key K) bool { return g.options.Valid == nil || g.options.Valid(key) }
+
+func (g *Guard[K, V]) noteAbsent(ctx context.Context, reason counter) {
+	g.counters.add(reason)
+	g.callers.strike(ctx)
+}
+
+func failAll[K comparable, V any](lookups []*lookup[K, V], err error) {
+	for _, l := range lookups {
+		l.err = err
+	}
+}

@@ -1,0 +1,180 @@
+// Package guard is a read-through cache that keeps three failures off a database:
+//
+//   - penetration, lookups of keys that do not exist: a key check and a Bloom
+//     filter refuse them, and never refuse a row that exists;
+//   - breakdown, a hot key that expires: it is loaded once, across processes,
+//     while its old value is served;
+//   - avalanche, many keys that expire together or a dead Redis: expiry is
+//     spread out, and loads are limited in rate and in number.
+//
+// With the zero [Options] a [Guard] works within one process. Given go-redis
+// clients, guards share a cache on Redis and a filter on bloomd or RedisBloom.
+//
+// A lookup goes through the key check, the local cache, the filter, Redis and
+// the loader, and stops at the first that has the answer.
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/bloomd-io/bloomd/guard/internal/filter"
+	"github.com/bloomd-io/bloomd/guard/internal/shared"
+	"github.com/bloomd-io/bloomd/guard/internal/task"
+)
+
+// Errors to test for with [errors.Is].
+var (
+	// ErrNotFound is what a loader returns for a row that does not exist, and
+	// what a lookup returns for it.
+	ErrNotFound = errors.New("guard: not found")
+	// ErrInvalidKey refuses a key that fails [Options.Valid]. It is also an [ErrNotFound].
+	ErrInvalidKey = fmt.Errorf("%w: invalid key", ErrNotFound)
+	// ErrOverloaded refuses a load that is over the [Limit], or while the
+	// database's circuit breaker is open.
+	ErrOverloaded = errors.New("guard: the database is overloaded")
+	// ErrBusy says that another caller is loading the key. See [Options.NoWait].
+	ErrBusy = errors.New("guard: the key is being loaded")
+	// ErrBlocked refuses the lookups of a blocked caller.
+	ErrBlocked = errors.New("guard: the caller is blocked")
+	// ErrPanic reports a panic, with its stack, in a loader, a scan or a codec.
+	ErrPanic = task.ErrPanic
+	// ErrWriteRefused says that a write did not run, because its key could not
+	// be added to the filter. It is safe to try again.
+	ErrWriteRefused = filter.ErrRefused
+	// ErrInvalidation says that other processes may not know of a change yet.
+	// The guard keeps trying; the write itself must not be repeated.
+	ErrInvalidation = errors.New("guard: the invalidation failed")
+	// ErrClosed is returned after Close.
+	ErrClosed = errors.New("guard: closed")
+)
+
+// A Loader reads a row from the database, or returns [ErrNotFound]. Its context
+// has the values of the first caller's, but ends only with [Limit.Timeout] or
+// Close, since other callers may be waiting for the same row.
+type Loader[K comparable, V any] func(ctx context.Context, key K) (V, error)
+
+// A Guard serves the rows of one table. It is safe for concurrent use. Callers
+// share the values that it returns, and must not change them.
+type Guard[K comparable, V any] struct {
+	options Options[K, V]
+	load    Loader[K, V]
+	tasks   *task.Group
+	started time.Time
+
+	local    *local[K, V]
+	filter   filter.Filter // nil without Scan or Filter.Client
+	shared   *shared.Cache // nil without Cache
+	database *database
+	callers  *callers
+	backlog  backlog
+	keeper   *keeper[K]
+	counters counters
+	history  history
+
+	codecLog, refreshLog rate.Sometimes
+
+	rebuilding   *semaphore.Weighted
+	wantFilter   chan struct{} // a lookup found no filter
+	filterReady  atomic.Bool
+	filterSought atomic.Bool // by any lookup yet
+
+	mu      sync.Mutex // guards flights and changes to local
+	flights map[flightID]*flight[K, V]
+
+	close func() error
+}
+
+// New returns a guard in front of load. It does no I/O: the filter is built in
+// the background, and lets every key through until then. Call [Guard.Rebuild]
+// to wait for it.
+func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[K, V], error) {
+	if load == nil {
+		return nil, errors.New("guard: the loader is nil")
+	}
+	if err := options.complete(); err != nil {
+		return nil, fmt.Errorf("guard: %w", err)
+	}
+	policy := task.Policy{Timeout: options.Timeout, Failures: options.Breaker.Failures, Cooldown: options.Breaker.Cooldown, Logger: options.Logger}
+	g := &Guard[K, V]{
+		options:    options,
+		load:       load,
+		tasks:      task.NewGroup(),
+		started:    time.Now(),
+		local:      newLocal[K, V](options.LocalSize),
+		callers:    newCallers(options.Callers, options.Logger),
+		keeper:     newKeeper[K](),
+		counters:   newCounters(),
+		codecLog:   rate.Sometimes{Interval: time.Minute},
+		refreshLog: rate.Sometimes{Interval: time.Minute},
+		rebuilding: semaphore.NewWeighted(1),
+		wantFilter: make(chan struct{}, 1),
+		flights:    map[flightID]*flight[K, V]{},
+	}
+	g.database = newDatabase(options.Limit, policy, g.tasks, &g.counters)
+	g.close = sync.OnceValue(g.shutDown)
+
+	config := filter.Config{ErrorRate: options.Filter.ErrorRate, Capacity: options.Filter.Capacity, MaxAge: options.Filter.RebuildEvery}
+	if options.Filter.Client != nil {
+		g.filter = filter.NewRemote(options.Filter.Client, options.Name, config, options.Filter.Grace, policy, g.tasks)
+	} else if options.Scan != nil {
+		g.filter = filter.NewEmbedded(config)
+	}
+	if options.Cache != nil {
+		g.shared = shared.New(options.Cache, shared.Config{
+			Name:         options.Name,
+			Retention:    max(options.TTL+options.StaleFor, options.AbsentTTL) + g.lease(),
+			Policy:       policy,
+			Invalidated:  func(name string) { g.forget(name) },
+			Resubscribed: func() { g.local.doubt(g.now()) },
+		}, g.tasks)
+	}
+
+	if g.filter != nil {
+		g.tasks.Go(g.tendFilter)
+	}
+	for range options.RefreshWorkers {
+		g.tasks.Go(g.refreshQueued)
+	}
+	g.tasks.Every(g.refreshPeriod(), g.keepFresh)
+	g.tasks.Every(time.Second, g.takeStock)
+	if options.Cache != nil || options.Filter.Client != nil {
+		g.tasks.Every(retryPeriod, func() { g.retryBacklog(g.tasks.Context()) })
+	}
+	return g, nil
+}
+
+// Close cancels loads and rebuilds, releases their locks, and waits for them
+// and for writes in progress. It returns an [ErrInvalidation] if some
+// invalidations were never delivered. The Redis clients stay open.
+func (g *Guard[K, V]) Close() error { return g.close() }
+
+func (g *Guard[K, V]) shutDown() error {
+	g.tasks.Close()
+	g.retryBacklog(context.Background())
+	g.tasks.Close() // waits for what that last try gave up on
+	g.local.clear()
+	if n := g.backlog.size.Load(); n > 0 {
+		return fmt.Errorf("%w for %d keys, which may be stale until they expire", ErrInvalidation, n)
+	}
+	return nil
+}
+
+// An instant is a reading of the monotonic clock, from the guard's start.
+type instant = time.Duration
+
+func (g *Guard[K, V]) now() instant { return time.Since(g.started) }
+
+// takeStock closes each second's books.
+func (g *Guard[K, V]) takeStock() {
+	g.history.record(g.counters.read())
+	g.callers.sweep()
+	g.keeper.electHot(g.options.HotRate)
+}

@@ -1,0 +1,176 @@
+package filter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/guard/internal/task"
+)
+
+const maxItems = 1000 // per command
+
+// Remote is a Filter on bloomd or RedisBloom, which many processes share.
+//
+// Its keys, all in one cluster slot and all of them Bloom filters:
+//
+//	guard:{name}:filter   the live filter, which answers lookups
+//	guard:{name}:next     the one being built; renamed to the live one when full
+//	guard:{name}:builder  holds the token of the process that builds it
+//	guard:{name}:current  exists while the live filter is younger than MaxAge
+type Remote struct {
+	config  Config
+	grace   time.Duration
+	client  redis.UniversalClient
+	timeout time.Duration
+	tasks   *task.Group
+	breaker *task.Breaker
+
+	live, next, builder, current string
+
+	seal    atomic.Pointer[seal] // of the server that answered last
+	lookups batcher
+}
+
+// NewRemote returns the named filter. Cover explains grace.
+func NewRemote(client redis.UniversalClient, name string, config Config, grace time.Duration, policy task.Policy, tasks *task.Group) *Remote {
+	prefix := "guard:{" + name + "}:"
+	r := &Remote{
+		config: config, grace: grace, client: client, timeout: policy.Timeout, tasks: tasks,
+		breaker: policy.NewBreaker("filter"),
+		live:    prefix + "filter", next: prefix + "next", builder: prefix + "builder", current: prefix + "current",
+	}
+	r.seal.Store(newSeal(""))
+	r.lookups = batcher{tasks: tasks, send: r.lookUp}
+	return r
+}
+
+// MayContain implements Filter.
+func (r *Remote) MayContain(ctx context.Context, keys []string) ([]bool, error) {
+	return r.lookups.ask(ctx, keys)
+}
+
+func (r *Remote) lookUp(keys []string) ([]bool, error) {
+	done, err := r.breaker.Allow()
+	if err != nil {
+		return nil, err
+	}
+	found, err := task.Call(r.tasks.Context(), r.tasks, task.Allowance(r.timeout, len(keys)), func(ctx context.Context) ([]bool, error) {
+		return r.probe(ctx, r.live, keys, false)
+	}, nil)
+	if errors.Is(err, ErrIncomplete) {
+		done(nil)
+	} else {
+		done(err)
+	}
+	return found, err
+}
+
+// State implements Filter.
+func (r *Remote) State(ctx context.Context) (State, error) {
+	return task.Call(ctx, r.tasks, 2*r.timeout, func(ctx context.Context) (State, error) {
+		switch _, err := r.probe(ctx, r.live, nil, true); {
+		case errors.Is(err, ErrIncomplete):
+			return Incomplete, nil
+		case err != nil:
+			return Incomplete, err
+		case r.config.MaxAge == 0:
+			return Current, nil
+		}
+		if n, err := r.client.Exists(ctx, r.current).Result(); n == 0 {
+			return Aged, err
+		}
+		return Current, nil
+	}, nil)
+}
+
+// Add implements Filter. It never creates a filter: where there is none, no key
+// is denied, and the scan that builds one starts later.
+func (r *Remote) Add(ctx context.Context, keys []string) error {
+	return task.Do(ctx, r.tasks, task.Allowance(r.timeout, len(keys)), func(ctx context.Context) error {
+		// In one transaction, or the rename could fall between the two filters.
+		tx := r.client.TxPipeline()
+		var inserts []*redis.Cmd
+		for items := range slices.Chunk(keys, maxItems) {
+			inserts = append(inserts, insert(ctx, tx, r.next, items), insert(ctx, tx, r.live, items))
+		}
+		if _, err := tx.Exec(ctx); err != nil && !isMissing(err) {
+			return err
+		}
+		for _, cmd := range inserts {
+			if err := insertError(cmd); err != nil && !isMissing(err) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Cover implements Filter.
+//
+// The race: a writer adds its key, a rebuild starts and scans, and only then
+// does the writer commit. The new filter gets the key from neither. So a rebuild
+// waits for the grace period between creating its filter and scanning, and a
+// writer adds its keys again several times per period. Then either the commit
+// precedes the scan or an add follows the creation, even if the writer dies.
+// A writer that cannot keep this up has its commit's context cancelled.
+func (r *Remote) Cover(ctx context.Context, keys []string, commit func(context.Context) error) error {
+	lease := r.grace * 3 / 4
+	sent := time.Now()
+	if err := r.Add(ctx, keys); err != nil {
+		return refused(err)
+	}
+	renewing, stop := context.WithCancel(context.WithoutCancel(ctx)) // commit may outlast ctx
+	defer stop()
+	ctx, cancel := context.WithCancelCause(ctx)
+	lapse := time.AfterFunc(lease-time.Since(sent), func() { cancel(errLapsed) })
+	r.tasks.Go(func() {
+		defer lapse.Stop()
+		task.Repeat(renewing, r.grace/4, func() {
+			if sent := time.Now(); r.Add(renewing, keys) == nil {
+				lapse.Reset(lease - time.Since(sent))
+			}
+		})
+	})
+	defer cancel(nil)
+	err := commit(ctx)
+	if err != nil && errors.Is(context.Cause(ctx), errLapsed) {
+		return fmt.Errorf("%w: %w", errLapsed, err)
+	}
+	return err
+}
+
+var errLapsed = errors.New("guard: the filter became unreachable during the write")
+
+func insert(ctx context.Context, pipe redis.Pipeliner, key string, items []string) *redis.Cmd {
+	return pipe.Do(ctx, appendItems([]any{"BF.INSERT", key, "NOCREATE", "ITEMS"}, items)...)
+}
+
+func appendItems(args []any, items []string) []any {
+	args = slices.Grow(args, len(items))
+	for _, item := range items {
+		args = append(args, item)
+	}
+	return args
+}
+
+// insertError also finds the error of a single item, such as a full filter's.
+func insertError(cmd *redis.Cmd) error {
+	replies, err := cmd.Slice()
+	for _, reply := range replies {
+		if err, failed := reply.(error); failed {
+			return err
+		}
+	}
+	return err
+}
+
+// isMissing reports whether err says that a key holds no filter.
+func isMissing(err error) bool {
+	return redis.HasErrorPrefix(err, "not found") || redis.HasErrorPrefix(err, "WRONGTYPE")
+}

@@ -1,0 +1,226 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"regexp"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/guard/internal/shared"
+)
+
+// Off turns off an option for which zero means the default.
+const Off = -1
+
+// Options configures a [Guard]. The zero value works. Guards that share a Name
+// must be given the same options.
+type Options[K comparable, V any] struct {
+	// Valid refuses keys that no row can have, before any I/O.
+	Valid func(key K) bool
+	// Scan calls add with every key of the table, and so turns the filter on. It
+	// must see all that was committed before it began. From then on, every
+	// insert must go through [Guard.Write].
+	Scan func(ctx context.Context, add func(key K) error) error
+	// LoadMany loads several rows in one query, which counts as one load. It
+	// leaves out the rows that do not exist.
+	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
+
+	// Cache is the Redis that guards share: single, Sentinel, Cluster or Ring.
+	Cache redis.UniversalClient
+	// Name sets this table's Redis keys apart, and is required with a Redis client.
+	// It takes letters, digits and "_.-". Change it when KeyString changes.
+	Name string
+	// Codec encodes values for Redis. By default strings and byte slices are
+	// stored as they are, and all else as JSON.
+	Codec Codec[V]
+	// KeyString gives each key a distinct string. The default handles strings,
+	// integers and booleans, and arrays and structs of them.
+	KeyString func(key K) string
+	// Timeout bounds a round trip to Redis or the filter. Default: 500 ms.
+	Timeout time.Duration
+
+	// TTL is how long a value is fresh. Default: 5 minutes.
+	TTL time.Duration
+	// StaleFor is how much longer it is served while it is refreshed, or while
+	// the database fails. Default: a fifth of TTL. May be Off.
+	StaleFor time.Duration
+	// AbsentTTL is how long the loader's ErrNotFound is cached. Default: 30 s,
+	// or TTL if that is less.
+	AbsentTTL time.Duration
+	// Jitter is the largest share by which a TTL is cut at random. Default: 0.1. May be Off.
+	Jitter float64
+
+	// LocalSize is the most entries kept in this process. Default: 100,000.
+	LocalSize int
+	// LocalTTL is how long a local copy is served without asking Redis, and so
+	// bounds the harm of a lost invalidation. Default: 10 s. When Off, every
+	// lookup asks Redis, and local copies serve only in its outages.
+	LocalTTL time.Duration
+	// LocalAbsences also keeps local copies of "not found" beside a shared Cache.
+	// That saves round trips, but a row that another process inserts is then
+	// denied until its invalidation arrives.
+	LocalAbsences bool
+
+	// NoWait makes a lookup that finds another caller loading its key return at
+	// once, with the stale value or [ErrBusy].
+	NoWait bool
+	// HotRate is the lookups per second at which a key is hot, and is refreshed
+	// before it expires. Default: 100. May be Off.
+	HotRate int
+	// RefreshWorkers is the number of background refreshes at once. Default: 4.
+	RefreshWorkers int
+
+	Filter  Filter
+	Limit   Limit
+	Breaker Breaker
+	Callers Callers
+	// Logger gets the failures that no caller sees. Default: [slog.Default].
+	Logger *slog.Logger
+}
+
+// Filter configures the Bloom filter.
+type Filter struct {
+	// Client is the bloomd or RedisBloom that guards share. When nil, the filter
+	// is in this process. A guard without a Scan uses the filter that others build.
+	Client redis.UniversalClient
+	// ErrorRate is the share of absent keys that get through, at most 0.1. Default: 0.001.
+	ErrorRate float64
+	// Capacity is the number of keys expected; the filter grows past it. Default: a million.
+	Capacity uint64
+	// RebuildEvery sheds deleted keys on a schedule. Default: never.
+	RebuildEvery time.Duration
+	// Grace is how long the rebuild of a shared filter waits for writes in
+	// progress before it scans. Default: 3 s.
+	Grace time.Duration
+}
+
+// Limit bounds the loads of one guard.
+type Limit struct {
+	// Rate is in loads per second. Default: 1,000. May be Off.
+	Rate float64
+	// Burst is how far loads may run ahead of Rate. Default: a tenth of Rate.
+	Burst int
+	// Concurrency is the most loads at once. Default: 64. May be Off.
+	Concurrency int
+	// MaxWait is how long a load may queue before it is refused. Default: 250 ms.
+	MaxWait time.Duration
+	// Timeout bounds one load. Default: 5 s.
+	Timeout time.Duration
+}
+
+// Breaker configures the circuit breakers on the database, Redis and the filter.
+type Breaker struct {
+	// Failures in a row open a breaker. Default: 5. May be Off.
+	Failures int
+	// Cooldown is how long it then refuses calls before it tries one. Default: 1 s.
+	Cooldown time.Duration
+}
+
+// Callers configures the blocking of callers that [WithCaller] names.
+type Callers struct {
+	// MaxAbsent is how many absent keys a caller may ask for in a Window.
+	// Default: any number.
+	MaxAbsent int
+	// Window defaults to a minute.
+	Window time.Duration
+	// BlockFor is how long the caller is then blocked. Default: 5 minutes.
+	BlockFor time.Duration
+}
+
+// maxDuration keeps sums of durations from overflowing.
+const maxDuration = 10 * 365 * 24 * time.Hour
+
+var validName = regexp.MustCompile(`^[\w.-]{1,100}$`)
+
+// complete checks the options and fills in the defaults.
+func (o *Options[K, V]) complete() error {
+	err := errors.Join(
+		setting("Timeout", &o.Timeout, 500*time.Millisecond, time.Hour),
+		setting("TTL", &o.TTL, 5*time.Minute, maxDuration),
+		optional("StaleFor", &o.StaleFor, o.TTL/5, maxDuration, 0),
+		setting("AbsentTTL", &o.AbsentTTL, min(30*time.Second, o.TTL), maxDuration),
+		optional("Jitter", &o.Jitter, 0.1, 1, 0),
+		setting("LocalSize", &o.LocalSize, 100_000, math.MaxInt),
+		optional("LocalTTL", &o.LocalTTL, 10*time.Second, maxDuration, 0),
+		optional("HotRate", &o.HotRate, 100, math.MaxInt, 0),
+		setting("RefreshWorkers", &o.RefreshWorkers, 4, 10_000),
+		setting("Filter.ErrorRate", &o.Filter.ErrorRate, 0.001, 0.1),
+		setting("Filter.Capacity", &o.Filter.Capacity, 1_000_000, 1<<40),
+		optional("Filter.RebuildEvery", &o.Filter.RebuildEvery, 0, maxDuration, 0),
+		setting("Filter.Grace", &o.Filter.Grace, 3*time.Second, maxDuration),
+		optional("Limit.Rate", &o.Limit.Rate, 1000, math.MaxFloat64, math.MaxFloat64),
+		setting("Limit.Burst", &o.Limit.Burst, int(max(1, min(o.Limit.Rate/10, math.MaxInt32))), math.MaxInt),
+		optional("Limit.Concurrency", &o.Limit.Concurrency, 64, math.MaxInt, math.MaxInt),
+		setting("Limit.MaxWait", &o.Limit.MaxWait, 250*time.Millisecond, maxDuration),
+		setting("Limit.Timeout", &o.Limit.Timeout, 5*time.Second, maxDuration),
+		optional("Breaker.Failures", &o.Breaker.Failures, 5, math.MaxInt, math.MaxInt),
+		setting("Breaker.Cooldown", &o.Breaker.Cooldown, time.Second, maxDuration),
+		optional("Callers.MaxAbsent", &o.Callers.MaxAbsent, 0, math.MaxInt, 0),
+		setting("Callers.Window", &o.Callers.Window, time.Minute, maxDuration),
+		setting("Callers.BlockFor", &o.Callers.BlockFor, 5*time.Minute, maxDuration),
+		o.checkSharing(),
+	)
+	if err != nil {
+		return err
+	}
+	if o.Filter.Grace < time.Millisecond || o.Filter.ErrorRate < 1e-30 {
+		return errors.New("option Filter.Grace must be at least 1ms, and Filter.ErrorRate at least 1e-30")
+	}
+	if o.KeyString == nil {
+		if o.KeyString, err = defaultKeyString[K](); err != nil {
+			return err
+		}
+	}
+	if o.Codec == nil {
+		o.Codec = defaultCodec[V]{}
+	}
+	o.Logger = cmp.Or(o.Logger, slog.Default()).With("guard", o.Name)
+	return nil
+}
+
+// checkSharing refuses the setups in which the filter could deny a row that exists.
+func (o *Options[K, V]) checkSharing() error {
+	if o.Cache != nil && o.Scan != nil && o.Filter.Client == nil {
+		return errors.New("a shared Cache needs a shared Filter.Client: a filter in this process would miss the inserts of others")
+	}
+	if _, ok := o.Filter.Client.(shared.Ring); ok {
+		return errors.New("the filter cannot live on a Ring, which would move it between nodes")
+	}
+	if cluster, ok := o.Filter.Client.(*redis.ClusterClient); ok && cluster.Options().ReadOnly {
+		return errors.New("the filter's client cannot read from replicas, which lag behind its writes")
+	}
+	if (o.Cache != nil || o.Filter.Client != nil) && !validName.MatchString(o.Name) {
+		return fmt.Errorf(`a guard that uses Redis needs a Name of 1 to 100 letters, digits or "_.-", not %q`, o.Name)
+	}
+	return nil
+}
+
+type number interface {
+	~int | ~int64 | ~uint64 | ~float64
+}
+
+func setting[T number](name string, value *T, fallback, most T) error {
+	if *value == 0 {
+		*value = fallback
+		return nil
+	}
+	if *value > 0 && *value <= most {
+		return nil
+	}
+	return fmt.Errorf("option %s is %v, and must be above 0 and at most %v", name, *value, most)
+}
+
+// optional is a setting that may be Off, which becomes the value off.
+func optional[T number](name string, value *T, fallback, most, off T) error {
+	if float64(*value) == Off {
+		*value = off
+		return nil
+	}
+	return setting(name, value, fallback, most)
+}

@@ -1,0 +1,158 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/bloomd-io/bloomd/guard/internal/task"
+)
+
+const (
+	preloadBatch = 500
+	refreshBatch = 100
+)
+
+// Preload brings keys into the cache, and waits for the [Limit] as long as that takes.
+func (g *Guard[K, V]) Preload(ctx context.Context, keys ...K) error {
+	for chunk := range slices.Chunk(keys, preloadBatch) {
+		pending := slices.DeleteFunc(slices.Clone(chunk), func(key K) bool { return !g.isValid(key) })
+		for len(pending) > 0 {
+			lookups := make([]*lookup[K, V], len(pending))
+			for i, key := range pending {
+				lookups[i] = &lookup[K, V]{key: key}
+			}
+			g.fetch(ctx, lookups)
+			pending = pending[:0]
+			for _, l := range lookups {
+				if errors.Is(l.err, ErrOverloaded) || errors.Is(l.err, ErrBusy) {
+					pending = append(pending, l.key)
+				} else if l.err != nil {
+					return l.err
+				}
+			}
+			if len(pending) > 0 {
+				if err := task.Sleep(ctx, lastPoll); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// Pin preloads keys and keeps them cached: a timer refreshes them before they
+// expire, and restores them after an eviction or an invalidation. They stay
+// pinned even if the preload fails.
+func (g *Guard[K, V]) Pin(ctx context.Context, keys ...K) error {
+	if slices.ContainsFunc(keys, func(key K) bool { return !g.isValid(key) }) {
+		return ErrInvalidKey
+	}
+	g.keeper.pin(keys)
+	return g.Preload(ctx, keys...)
+}
+
+// Unpin lets keys expire like any other.
+func (g *Guard[K, V]) Unpin(keys ...K) { g.keeper.unpin(keys) }
+
+// HotKeys lists the keys that this guard served at [Options.HotRate] or more in
+// the last second, hottest first. It goes by a sample of the lookups.
+func (g *Guard[K, V]) HotKeys() []K { return slices.Clone(g.keeper.hotKeys()) }
+
+// refreshAhead is how long before it expires a hot or pinned key is refreshed.
+func (g *Guard[K, V]) refreshAhead() time.Duration { return g.options.TTL / 5 }
+
+func (g *Guard[K, V]) refreshPeriod() time.Duration {
+	return min(max(g.refreshAhead()/4, 5*time.Millisecond), time.Second)
+}
+
+// keepFresh queues the hot and pinned keys that need attention.
+func (g *Guard[K, V]) keepFresh() {
+	g.keeper.allowRequests()
+	for _, key := range g.keeper.hotKeys() {
+		if e := g.local.peek(key); e != nil && e.found && g.isDue(e) {
+			g.keeper.request(key)
+		}
+	}
+	for _, key := range g.keeper.pinnedKeys() {
+		// Only a read shows whether Redis has evicted a key.
+		if g.shared != nil || g.isDue(g.local.peek(key)) {
+			select {
+			case g.keeper.queue <- key:
+			case <-g.tasks.Context().Done():
+				return
+			}
+		}
+	}
+}
+
+// isDue reports whether e, which may be nil, needs a refresh.
+func (g *Guard[K, V]) isDue(e *entry[K, V]) bool {
+	if e != nil && e.found {
+		return e.fresh-g.now() <= g.refreshAhead()
+	}
+	return e == nil || g.now() >= e.fresh
+}
+
+// refreshQueued is a worker.
+func (g *Guard[K, V]) refreshQueued() {
+	ctx := g.tasks.Context()
+	for {
+		select {
+		case key := <-g.keeper.queue:
+			g.refresh(ctx, g.gather(key))
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// gather adds waiting keys to the first, where a batch saves round trips.
+func (g *Guard[K, V]) gather(first K) []K {
+	keys := []K{first}
+	for len(keys) < refreshBatch && (g.shared != nil || g.options.LoadMany != nil) {
+		select {
+		case key := <-g.keeper.queue:
+			keys = append(keys, key)
+		default:
+			return keys
+		}
+	}
+	return keys
+}
+
+func (g *Guard[K, V]) refresh(ctx context.Context, keys []K) {
+	names := g.names(keys)
+	var flights []*flight[K, V]
+	g.mu.Lock()
+	for i, key := range keys {
+		id := flightID{name: names[i], refresh: true}
+		if g.flights[id] != nil {
+			continue
+		}
+		// A lookup's flight is no help if it only fetches the stale value again.
+		e := g.local.peek(key)
+		if g.flights[flightID{name: id.name}] != nil && (e == nil || g.shared == nil) {
+			continue
+		}
+		if due := g.isDue(e); due || g.shared != nil {
+			f := g.newFlight(key, id)
+			if !due {
+				f.spare = e
+			}
+			flights = append(flights, f)
+		}
+	}
+	g.mu.Unlock()
+	g.fly(ctx, flights, g.refreshAhead())
+	for _, f := range flights {
+		switch {
+		case f.source != loaded || errors.Is(f.err, ErrOverloaded) || errors.Is(f.err, ErrClosed):
+		case f.err != nil:
+			g.refreshLog.Do(func() { g.options.Logger.Warn("a refresh failed", "error", f.err) })
+		default:
+			g.counters.add(refreshes)
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package guard
+
+import (
+	"sync"
+
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/bloomd-io/bloomd/guard/internal/task"
+)
+
+// Stats is a guard's counters since its start, and its present state.
+type Stats struct {
+	// Each lookup ends in exactly one of these.
+	LocalHits  uint64 // a fresh value from this process
+	SharedHits uint64 // a fresh value from Redis
+	StaleHits  uint64 // an old value, during a refresh or in place of an error
+	Loaded     uint64 // a value from a load, which many lookups may share
+	Invalid    uint64 // not found, by the key check
+	Filtered   uint64 // not found, by the filter
+	Absent     uint64 // not found, by the loader, now or lately
+	Blocked    uint64 // ErrBlocked
+	Failed     uint64 // any other error
+
+	// HitRate is the share of the lookups of the last ten seconds that were hits
+	// of any kind, and AbsentRate the share that were not found.
+	HitRate, AbsentRate float64
+
+	Loads              uint64 // calls of the loader or LoadMany
+	LoadErrors         uint64 // of these, those that failed
+	Shed               uint64 // loads refused with ErrOverloaded
+	Refreshes          uint64 // keys loaded in the background
+	Unfiltered         uint64 // lookups let through for want of a filter to trust
+	CacheErrors        uint64 // keys that could not be read from Redis or stored there
+	InvalidationErrors uint64 // keys whose invalidation failed at first
+	Rebuilds           uint64 // of the filter, by this guard
+	RebuildErrors      uint64
+
+	PendingInvalidations int // keys whose invalidation is being retried
+	LocalEntries         int
+	HotKeys              int
+	BlockedCallers       int
+	FilterReady          bool // the filter was complete and reachable at the last check
+	CacheTripped         bool // a circuit breaker on Redis is open
+	DatabaseTripped      bool // that on the database is
+}
+
+// Lookups returns the number of keys that were asked for.
+func (s Stats) Lookups() uint64 { return s.hits() + s.absences() + s.Loaded + s.Blocked + s.Failed }
+
+func (s Stats) hits() uint64     { return s.LocalHits + s.SharedHits + s.StaleHits }
+func (s Stats) absences() uint64 { return s.Invalid + s.Filtered + s.Absent }
+
+// Stats returns the guard's counters and state.
+func (g *Guard[K, V]) Stats() Stats {
+	s := g.counters.read()
+	s.HitRate, s.AbsentRate = g.history.rates(s)
+	s.PendingInvalidations = int(g.backlog.size.Load())
+	s.LocalEntries = g.local.entries.EstimatedSize()
+	s.HotKeys = len(g.keeper.hotKeys())
+	s.BlockedCallers = int(g.callers.count.Load())
+	s.FilterReady = g.filterReady.Load()
+	s.CacheTripped = g.shared != nil && g.shared.Tripped()
+	s.DatabaseTripped = task.Tripped(g.database.breaker)
+	return s
+}
+
+type counter int
+
+const (
+	localHit counter = iota
+	sharedHit
+	staleHit
+	loaded
+	invalid
+	filtered
+	absent
+	blocked
+	failed
+	loads
+	loadErrors
+	shed
+	refreshes
+	unfiltered
+	cacheErrors
+	invalidationErrors
+	rebuilds
+	rebuildErrors
+	counterCount
+)
+
+// counters are striped, so that hits on many cores share no cache line.
+type counters [counterCount]*xsync.Counter
+
+func newCounters() (c counters) {
+	for i := range c {
+		c[i] = xsync.NewCounter()
+	}
+	return c
+}
+
+func (c *counters) add(which counter) { c[which].Inc() }
+
+func (c *counters) read() Stats {
+	n := func(which counter) uint64 { return uint64(c[which].Value()) }
+	return Stats{
+		LocalHits: n(localHit), SharedHits: n(sharedHit), StaleHits: n(staleHit), Loaded: n(loaded),
+		Invalid: n(invalid), Filtered: n(filtered), Absent: n(absent), Blocked: n(blocked), Failed: n(failed),
+		Loads: n(loads), LoadErrors: n(loadErrors), Shed: n(shed), Refreshes: n(refreshes),
+		Unfiltered: n(unfiltered), CacheErrors: n(cacheErrors), InvalidationErrors: n(invalidationErrors),
+		Rebuilds: n(rebuilds), RebuildErrors: n(rebuildErrors),
+	}
+}
+
+// history holds the counters of each of the last seconds, oldest first.
+type history struct {
+	mu      sync.Mutex
+	seconds [10]Stats
+}
+
+func (h *history) record(s Stats) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	copy(h.seconds[:], h.seconds[1:])
+	h.seconds[len(h.seconds)-1] = s
+}
+
+func (h *history) rates(now Stats) (hits, absences float64) {
+	h.mu.Lock()
+	then := h.seconds[0]
+	h.mu.Unlock()
+	if now.Lookups() <= then.Lookups() {
+		return 0, 0
+	}
+	lookups := float64(now.Lookups() - then.Lookups())
+	return float64(now.hits()-then.hits()) / lookups, float64(now.absences()-then.absences()) / lookups
+}
