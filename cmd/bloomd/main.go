@@ -1,0 +1,57 @@
+// Command bloomd is a Bloom filter server that speaks Redis's protocol and RedisBloom's commands.
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/alecthomas/kong"
+)
+
+// version is set in release builds, with -ldflags "-X main.version=...".
+var version string
+
+type commandLine struct {
+	Version kong.VersionFlag `help:"Print the version and exit."`
+
+	Serve serveCommand `cmd:"" default:"withargs" help:"Run the server. This is the default, so \"serve\" can be left out."`
+	Copy  copyCommand  `cmd:"" help:"Copy filters between servers and files: migration, backup and restore."`
+	Load  loadCommand  `cmd:"" help:"Add one item per line to a filter."`
+}
+
+func newParser(line *commandLine, options ...kong.Option) *kong.Kong {
+	return kong.Must(line, append(options,
+		kong.Name("bloomd"),
+		kong.Description("A Bloom filter server that speaks Redis's protocol and RedisBloom's commands."),
+		kong.Vars{"version": "bloomd " + buildVersion()},
+		kong.Help(printHelp),
+	)...)
+}
+
+// printHelp adds the server's flags to the top page, since they are given without a command.
+func printHelp(options kong.HelpOptions, context *kong.Context) error {
+	if err := kong.DefaultHelpPrinter(options, context); err != nil || context.Selected() != nil {
+		return err
+	}
+	serve, err := kong.Trace(context.Kong, []string{"serve"})
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(context.Stdout)
+	return kong.DefaultHelpPrinter(options, serve)
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return info.Main.Version
+	}
+	return version
+}
+
+func main() {
+	parser := newParser(new(commandLine))
+	context, err := parser.Parse(os.Args[1:])
+	parser.FatalIfErrorf(err)
+	parser.FatalIfErrorf(context.Run())
+}

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/bloomd-io/bloomd/server"
+)
+
+// securityFlags say who may connect.
+type securityFlags struct {
+	Requirepass     string `env:"BLOOMD_REQUIREPASS" placeholder:"PASSWORD" help:"Password that clients must give. Other users can see a flag: prefer the variable or a file."`
+	RequirepassFile string `env:"BLOOMD_REQUIREPASS_FILE" placeholder:"PATH" help:"File that holds the password."`
+	ProtectedMode   string `env:"BLOOMD_PROTECTED_MODE" default:"yes" enum:"yes,no" help:"no allows listening beyond loopback with no password or client certificate."`
+
+	TLSPort        uint16 `name:"tls-port" env:"BLOOMD_TLS_PORT" placeholder:"PORT" help:"Port for TLS."`
+	TLSCertFile    string `name:"tls-cert-file" env:"BLOOMD_TLS_CERT_FILE" placeholder:"PATH" help:"The server's certificate, in PEM."`
+	TLSKeyFile     string `name:"tls-key-file" env:"BLOOMD_TLS_KEY_FILE" placeholder:"PATH" help:"Its private key."`
+	TLSCACertFile  string `name:"tls-ca-cert-file" env:"BLOOMD_TLS_CA_CERT_FILE" placeholder:"PATH" help:"Authorities that sign clients' certificates."`
+	TLSAuthClients string `name:"tls-auth-clients" env:"BLOOMD_TLS_AUTH_CLIENTS" default:"" enum:",yes,no,optional" placeholder:"yes|no|optional" help:"Whether clients need a certificate. By default they do if authorities are given."`
+}
+
+func (f *securityFlags) apply(config *server.Config) (err error) {
+	config.Unprotected = f.ProtectedMode == "no"
+	if config.Password, err = f.password(); err != nil {
+		return err
+	}
+	config.TLS, err = f.tlsConfig()
+	return err
+}
+
+func (f *securityFlags) password() (string, error) {
+	if f.RequirepassFile == "" {
+		return f.Requirepass, nil
+	}
+	if f.Requirepass != "" {
+		return "", errors.New("give either --requirepass or --requirepass-file")
+	}
+	return readSecret(f.RequirepassFile)
+}
+
+// readSecret returns a file's text without what an editor adds around it.
+func readSecret(path string) (string, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return "", fmt.Errorf("reading a secret: %w", err)
+	}
+	secret := strings.TrimRight(strings.TrimPrefix(string(content), "\ufeff"), "\r\n")
+	if secret == "" {
+		return "", fmt.Errorf("%s should hold a secret, but is empty", path)
+	}
+	return secret, nil
+}
+
+func (f *securityFlags) tlsConfig() (*tls.Config, error) {
+	switch {
+	case f.TLSPort == 0 && f.TLSCertFile+f.TLSKeyFile+f.TLSCACertFile+f.TLSAuthClients == "":
+		return nil, nil
+	case f.TLSPort == 0 || f.TLSCertFile == "" || f.TLSKeyFile == "":
+		return nil, errors.New("TLS needs --tls-port, --tls-cert-file and --tls-key-file")
+	case f.TLSCACertFile == "" && f.TLSAuthClients != "" && f.TLSAuthClients != "no":
+		return nil, errors.New("--tls-auth-clients needs --tls-ca-cert-file")
+	}
+	certificate, err := tls.LoadX509KeyPair(f.TLSCertFile, f.TLSKeyFile)
+	if err != nil {
+		return nil, fmt.Errorf("loading the certificate %s and its key %s: %w", f.TLSCertFile, f.TLSKeyFile, err)
+	}
+	config := &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	if f.TLSCACertFile == "" || f.TLSAuthClients == "no" {
+		return config, nil
+	}
+
+	authorities, err := os.ReadFile(f.TLSCACertFile)
+	if err != nil {
+		return nil, fmt.Errorf("reading the certificate authorities: %w", err)
+	}
+	if config.ClientCAs = x509.NewCertPool(); !config.ClientCAs.AppendCertsFromPEM(authorities) {
+		return nil, fmt.Errorf("%s holds no certificate in PEM", f.TLSCACertFile)
+	}
+	config.ClientAuth = tls.RequireAndVerifyClientCert
+	if f.TLSAuthClients == "optional" {
+		config.ClientAuth = tls.VerifyClientCertIfGiven
+	}
+	return config, nil
+}

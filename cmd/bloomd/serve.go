@@ -1,0 +1,141 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/server"
+)
+
+// serveCommand holds the server's flags, which have Redis's names where Redis has the setting.
+type serveCommand struct {
+	Port           uint16   `group:"Network" env:"BLOOMD_PORT" default:"6379" help:"Port for plain TCP; 0 for none."`
+	Bind           []string `group:"Network" env:"BLOOMD_BIND" default:"127.0.0.1" placeholder:"127.0.0.1" help:"Addresses to listen on. Beyond loopback, set a password."`
+	Unixsocket     string   `group:"Network" env:"BLOOMD_UNIXSOCKET" placeholder:"PATH" help:"Also listen on a Unix socket."`
+	Unixsocketperm fileMode `group:"Network" env:"BLOOMD_UNIXSOCKETPERM" default:"700" help:"The socket's permissions, in octal."`
+	MetricsAddr    string   `group:"Network" env:"BLOOMD_METRICS_ADDR" placeholder:"HOST:PORT" help:"Serve /metrics and /healthz over HTTP."`
+
+	Dir         string `group:"Storage" env:"BLOOMD_DIR" default:"bloomd-data" help:"Data directory."`
+	Appendfsync string `group:"Storage" env:"BLOOMD_APPENDFSYNC" default:"always" enum:"always,everysec" help:"always: reply once a write is on the disk. everysec: once the operating system has it."`
+	InMemory    bool   `group:"Storage" env:"BLOOMD_IN_MEMORY" help:"Keep nothing on disk."`
+
+	Security securityFlags `embed:"" group:"Security"`
+
+	ErrorRate   float64 `group:"Filters that an add creates" name:"bf-error-rate" env:"BLOOMD_BF_ERROR_RATE" default:"0.01" help:"Error rate."`
+	InitialSize uint64  `group:"Filters that an add creates" name:"bf-initial-size" env:"BLOOMD_BF_INITIAL_SIZE" default:"100" help:"Capacity."`
+	Expansion   uint32  `group:"Filters that an add creates" name:"bf-expansion-factor" env:"BLOOMD_BF_EXPANSION_FACTOR" default:"2" help:"Growth past the capacity; 0 for none."`
+
+	Maxmemory               *size `group:"Limits" env:"BLOOMD_MAXMEMORY" placeholder:"SIZE" help:"Memory for all filters, such as 4gb; 0 for no limit. By default 70% of the machine's or the container's."`
+	Maxclients              int   `group:"Limits" env:"BLOOMD_MAXCLIENTS" placeholder:"20000" help:"Connections."`
+	ProtoMaxArguments       int   `group:"Limits" env:"BLOOMD_PROTO_MAX_ARGUMENTS" placeholder:"4194304" help:"Arguments in a request."`
+	ProtoMaxBulkLen         size  `group:"Limits" env:"BLOOMD_PROTO_MAX_BULK_LEN" placeholder:"128mb" help:"Size of an argument."`
+	ClientQueryBufferLimit  size  `group:"Limits" env:"BLOOMD_CLIENT_QUERY_BUFFER_LIMIT" placeholder:"512mb" help:"Size of a request, and of a queued transaction."`
+	ClientOutputBufferLimit size  `group:"Limits" env:"BLOOMD_CLIENT_OUTPUT_BUFFER_LIMIT" placeholder:"256mb" help:"Replies that one client leaves unread."`
+
+	Loglevel slog.Level `env:"BLOOMD_LOGLEVEL" default:"info" help:"What goes to standard error: debug, info, warn or error."`
+}
+
+// A size is a number of bytes, written like 256mb.
+type size int64
+
+func (s *size) UnmarshalText(text []byte) error {
+	bytes, err := commands.ParseSize(string(text))
+	*s = size(bytes)
+	return err
+}
+
+// A fileMode is permission bits, written in octal.
+type fileMode fs.FileMode
+
+func (m *fileMode) UnmarshalText(text []byte) error {
+	mode, err := strconv.ParseUint(string(text), 8, 9)
+	if err != nil {
+		return fmt.Errorf("expected octal permissions such as 770, not %q", text)
+	}
+	*m = fileMode(mode)
+	return nil
+}
+
+// Run serves until a signal or a client's SHUTDOWN.
+func (c *serveCommand) Run() error {
+	config, err := c.config()
+	if err != nil {
+		return err
+	}
+	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: c.Loglevel}))
+
+	// A signal during the load is kept for when it ends. A second one ends the process at once, which loses nothing.
+	signalled, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer restoreSignals()
+	context.AfterFunc(signalled, restoreSignals)
+
+	running, err := server.Start(config)
+	if err != nil {
+		return err
+	}
+	config.Logger.Info("ready to accept connections", "version", config.Version, "pid", os.Getpid())
+	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+		config.Logger.Warn("telling systemd that the server is ready", "error", err)
+	}
+	select {
+	case <-signalled.Done():
+	case <-running.Done():
+	}
+	return running.Close()
+}
+
+func (c *serveCommand) config() (server.Config, error) {
+	config := server.Config{
+		Addr: c.addresses(c.Port), TLSAddr: c.addresses(c.Security.TLSPort), MetricsAddr: c.MetricsAddr,
+		UnixSocket: c.Unixsocket, UnixSocketMode: fs.FileMode(c.Unixsocketperm),
+		Dir: c.Dir, InMemory: c.InMemory, AppendFsync: c.Appendfsync, Version: buildVersion(),
+		Defaults: server.Defaults{ErrorRate: c.ErrorRate, Capacity: c.InitialSize, Expansion: c.Expansion, NonScaling: c.Expansion == 0},
+		Limits: server.Limits{
+			Clients: c.Maxclients, Arguments: c.ProtoMaxArguments, Bulk: int(c.ProtoMaxBulkLen),
+			Request: int(c.ClientQueryBufferLimit), UnreadReplies: int(c.ClientOutputBufferLimit),
+		},
+	}
+	if c.Maxmemory != nil {
+		if config.MaxMemory = int64(*c.Maxmemory); config.MaxMemory == 0 {
+			config.MaxMemory = -1
+		}
+	}
+	// The server would take each of these for a request for its default.
+	switch {
+	case config.Addr == "" && config.TLSAddr == "" && config.UnixSocket == "":
+		return config, errors.New("nothing to listen on: give --bind with --port or --tls-port, or --unixsocket")
+	case c.ErrorRate == 0 || c.InitialSize == 0:
+		return config, errors.New("--bf-error-rate and --bf-initial-size must be above 0")
+	case c.Dir == "" && !c.InMemory:
+		return config, errors.New("--dir is empty")
+	}
+	err := c.Security.apply(&config)
+	return config, err
+}
+
+// addresses pairs each host with a port. As in Redis, spaces may separate hosts, and * is every IPv4 address.
+func (c *serveCommand) addresses(port uint16) string {
+	if port == 0 {
+		return ""
+	}
+	var addresses []string
+	for _, host := range strings.Fields(strings.Join(c.Bind, " ")) {
+		if host == "*" {
+			host = net.IPv4zero.String()
+		}
+		addresses = append(addresses, net.JoinHostPort(strings.Trim(host, "[]"), strconv.Itoa(int(port))))
+	}
+	return strings.Join(addresses, ",")
+}

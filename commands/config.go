@@ -1,0 +1,164 @@
+package commands
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/docker/go-units"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/persist"
+)
+
+// tunables are the values that CONFIG SET can change.
+type tunables struct {
+	defaults  stack.Params
+	maxMemory int64
+	fsync     persist.Fsync
+}
+
+type setting struct {
+	get func(tunables) string
+	set func(*tunables, []byte) error
+}
+
+var settings = map[string]setting{
+	"bf-error-rate": {
+		func(t tunables) string { return strconv.FormatFloat(t.defaults.ErrorRate, 'g', -1, 64) },
+		func(t *tunables, text []byte) error { return setErrorRate(&t.defaults, text) },
+	},
+	"bf-initial-size": {
+		func(t tunables) string { return strconv.FormatUint(t.defaults.Capacity, 10) },
+		func(t *tunables, text []byte) error { return setCapacity(&t.defaults, text) },
+	},
+	"bf-expansion-factor": {
+		func(t tunables) string { return strconv.Itoa(int(t.defaults.Expansion)) },
+		func(t *tunables, text []byte) error { return setExpansion(&t.defaults, text) },
+	},
+	"maxmemory": {
+		func(t tunables) string { return strconv.FormatInt(t.maxMemory, 10) },
+		func(t *tunables, text []byte) (err error) {
+			t.maxMemory, err = ParseSize(string(text))
+			return err
+		},
+	},
+	"appendfsync": {
+		func(t tunables) string { return t.fsync.String() },
+		func(t *tunables, text []byte) error { return t.fsync.UnmarshalText(clip(text)) },
+	},
+}
+
+// ParseSize reads a number of bytes such as 256mb or 4gb.
+func ParseSize(text string) (int64, error) {
+	size, err := units.RAMInBytes(text)
+	// A number too large for an int64 comes out as one of its ends.
+	if err != nil || size < 0 || size == math.MaxInt64 {
+		return 0, errors.New("expected a size such as 256mb or 4gb")
+	}
+	return size, nil
+}
+
+func isFilterSetting(name []byte) bool { return len(name) >= 3 && is(name[:3], "bf-") }
+
+func (s *Session) tunables() tunables {
+	return tunables{s.engine.options.Keyspace.Defaults(), s.keys.Stats().MaxMemory, s.engine.storageStatus().Fsync}
+}
+
+// allSettings returns what CONFIG GET can show, which never includes the password.
+func (s *Session) allSettings() map[string]string {
+	all := map[string]string{
+		"databases":        strconv.Itoa(keyspace.Databases),
+		"maxclients":       strconv.Itoa(s.engine.options.MaxClients),
+		"maxmemory-policy": "noeviction",
+		"timeout":          "0",
+		"save":             "", // snapshots follow the journal's size, not a schedule
+		"appendonly":       "no",
+	}
+	if s.engine.options.Storage != nil {
+		all["appendonly"] = "yes"
+	}
+	maps.Copy(all, s.engine.options.Settings)
+	current := s.tunables()
+	for name, setting := range settings {
+		all[name] = setting.get(current)
+	}
+	return all
+}
+
+// CONFIG GET pattern [pattern ...]
+func (s *Session) configGet(args [][]byte) error {
+	all, found := s.allSettings(), map[string]bool{}
+	for _, pattern := range args[2:] {
+		matches, err := matcher(bytes.ToLower(pattern))
+		if err != nil {
+			return err
+		}
+		for name := range all {
+			if matches(name) {
+				found[name] = true
+			}
+		}
+	}
+	s.reply.Map(len(found))
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		s.field(name, all[name])
+	}
+	return nil
+}
+
+// CONFIG SET parameter value [parameter value ...]
+func (s *Session) configSet(args [][]byte) (err error) {
+	if len(args)%2 != 0 {
+		return errSyntax
+	}
+	s.atomically(func() {
+		before := s.tunables()
+		after := before
+		for name, value := range pairs(args[2:]) {
+			if err = s.change(&after, string(bytes.ToLower(clip(name))), value); err != nil {
+				return
+			}
+		}
+		err = s.apply(before, after)
+	})
+	return s.okUnless(err)
+}
+
+func (s *Session) change(t *tunables, name string, value []byte) (err error) {
+	setting, changeable := settings[name]
+	switch _, known := s.allSettings()[name]; {
+	case name == "appendfsync" && s.engine.options.Storage == nil:
+		err = errors.New("the server was started with --in-memory")
+	case changeable:
+		if err = setting.set(t, value); err == nil {
+			err = t.defaults.Validate()
+		}
+	case known || name == "requirepass":
+		err = errors.New("can't set immutable config")
+	default:
+		return errorf("Unknown option or number of arguments for CONFIG SET - '%s'", name)
+	}
+	if err != nil {
+		return errorf("CONFIG SET failed (possibly related to argument '%s') - %v", name, err)
+	}
+	return nil
+}
+
+// apply starts with the one change that can fail.
+func (s *Session) apply(before, after tunables) error {
+	if after.defaults != before.defaults {
+		if err := s.keys.SetDefaults(after.defaults); err != nil {
+			return err
+		}
+	}
+	s.engine.options.Keyspace.SetMaxMemory(after.maxMemory)
+	if after.fsync != before.fsync {
+		s.engine.options.Storage.SetFsync(after.fsync)
+	}
+	return nil
+}

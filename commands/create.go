@@ -1,0 +1,183 @@
+package commands
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/stack"
+)
+
+// RedisBloom's texts, of which some have no code.
+const (
+	errCannotExpand    = resp.Error("Nonscaling filters cannot expand")
+	errUnknownArgument = resp.Error("Unknown argument received")
+)
+
+// A parameter is a number among a filter's parameters.
+type parameter struct {
+	name    string
+	set     func(*stack.Params, []byte) error
+	refusal resp.Error // BF.INSERT's one error for any bad value
+}
+
+var (
+	errorRate = parameter{"error", setErrorRate, "Bad error rate"}
+	capacity  = parameter{"capacity", setCapacity, "Bad capacity"}
+	expansion = parameter{"expansion", setExpansion, "Bad expansion"}
+	window    = parameter{"window", setWindow, "Bad window"}
+)
+
+func setErrorRate(params *stack.Params, text []byte) error {
+	rate, ok := parseFloat(text)
+	if !ok {
+		return errors.New("bad error rate")
+	}
+	if rate <= 0 || rate >= 1 {
+		return errors.New("error rate must be in the range (0.000000, 1.000000)")
+	}
+	params.ErrorRate = min(rate, stack.MaxErrorRate)
+	return nil
+}
+
+func setCapacity(params *stack.Params, text []byte) error {
+	n, err := parseBetween("capacity", text, 1, stack.MaxCapacity)
+	params.Capacity = uint64(n)
+	return err
+}
+
+func setExpansion(params *stack.Params, text []byte) error {
+	n, err := parseBetween("expansion", text, 0, stack.MaxExpansion)
+	params.Expansion = uint32(n)
+	return err
+}
+
+func setWindow(params *stack.Params, text []byte) error {
+	seconds, ok := parseFloat(text)
+	if !ok {
+		return errors.New("bad window")
+	}
+	if least, most := stack.MinWindow.Seconds(), stack.MaxWindow.Seconds(); seconds < least || seconds > most {
+		return fmt.Errorf("window must be in the range [%g, %.0f] seconds", least, most)
+	}
+	params.Window = time.Duration(math.Round(seconds*1000)) * time.Millisecond
+	return nil
+}
+
+func parseBetween(name string, text []byte, least, most int64) (int64, error) {
+	n, ok := resp.ParseInt(text)
+	if !ok {
+		return 0, fmt.Errorf("bad %s", name)
+	}
+	if n < least || n > most {
+		return 0, fmt.Errorf("%s must be in the range [%d, %d]", name, least, most)
+	}
+	return n, nil
+}
+
+func parseFloat(text []byte) (float64, bool) {
+	x, err := strconv.ParseFloat(string(text), 64)
+	return x, err == nil && !math.IsNaN(x)
+}
+
+func findParameter(word []byte, among ...parameter) (parameter, bool) {
+	for _, p := range among {
+		if is(word, p.name) {
+			return p, true
+		}
+	}
+	return parameter{}, false
+}
+
+// BF.RESERVE key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds]
+func (s *Session) reserve(args [][]byte) error {
+	params, err := parseReserve(s.engine.options.Keyspace.Defaults(), args[2:])
+	if err != nil {
+		return err
+	}
+	return s.okUnless(s.keys.Reserve(args[1], params))
+}
+
+func parseReserve(params stack.Params, args [][]byte) (stack.Params, error) {
+	if err := setErrorRate(&params, args[0]); err != nil {
+		return params, err
+	}
+	if err := setCapacity(&params, args[1]); err != nil {
+		return params, err
+	}
+	var nonScaling, expands bool
+	for options := args[2:]; len(options) > 0; options = options[1:] {
+		p, ok := findParameter(options[0], expansion, window)
+		switch {
+		case is(options[0], "nonscaling"):
+			nonScaling = true
+		case !ok:
+			return params, fmt.Errorf("unknown option '%s'", clip(options[0]))
+		case len(options) == 1:
+			return params, fmt.Errorf("no %s", p.name)
+		default:
+			options = options[1:]
+			if err := p.set(&params, options[0]); err != nil {
+				return params, err
+			}
+			expands = expands || p.name == expansion.name && params.Expansion > 0
+		}
+	}
+	if nonScaling && expands {
+		return params, errCannotExpand
+	} else if nonScaling {
+		params.Expansion = 0
+	}
+	return params, nil
+}
+
+// BF.INSERT key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] [WINDOW seconds] ITEMS item [item ...]
+func (s *Session) insert(args [][]byte) error {
+	params := s.engine.options.Keyspace.Defaults()
+	items, create, err := parseInsert(&params, args[2:])
+	if err != nil {
+		return err
+	}
+	if create {
+		s.add(args[1], items, true, &params)
+	} else {
+		s.add(args[1], items, true, nil)
+	}
+	return nil
+}
+
+func parseInsert(params *stack.Params, args [][]byte) (items [][]byte, create bool, err error) {
+	create, nonScaling := true, false
+	for ; len(args) > 0 && !is(args[0], "items"); args = args[1:] {
+		p, ok := findParameter(args[0], capacity, errorRate, expansion, window)
+		switch {
+		case is(args[0], "nocreate"):
+			create = false
+		case is(args[0], "nonscaling"):
+			nonScaling = true
+		case !ok:
+			return nil, false, errUnknownArgument
+		case len(args) > 1:
+			if args = args[1:]; p.set(params, args[0]) != nil {
+				return nil, false, p.refusal
+			}
+		}
+	}
+	if len(args) < 2 {
+		return nil, false, wrongArity("bf.insert")
+	}
+	if nonScaling {
+		params.Expansion = 0
+	}
+	return args[1:], create, nil
+}
+
+func (s *Session) okUnless(err error) error {
+	if err == nil {
+		s.reply.OK()
+	}
+	return err
+}

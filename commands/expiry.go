@@ -1,0 +1,90 @@
+package commands
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/resp"
+)
+
+// An origin returns the time, in Unix milliseconds, that a command counts from.
+type origin func() int64
+
+func fromNow() int64   { return time.Now().UnixMilli() }
+func fromEpoch() int64 { return 0 }
+
+// EXPIRE key seconds [NX|XX|GT|LT], and PEXPIRE, EXPIREAT and PEXPIREAT alike
+func expire(unit time.Duration, from origin) func(*Session, [][]byte) error {
+	return func(s *Session, args [][]byte) error {
+		condition, err := parseCondition(args[3:])
+		if err != nil {
+			return err
+		}
+		n, ok := resp.ParseInt(args[2])
+		if !ok {
+			return errNotInteger
+		}
+		scale, start := unit.Milliseconds(), from()
+		if n > (math.MaxInt64-start)/scale || n < math.MinInt64/scale {
+			return fmt.Errorf("invalid expire time in '%s' command", bytes.ToLower(args[0]))
+		}
+		at := max(start+n*scale, 1) // as long past as any time before it, while 0 means never
+		return s.flagUnless(s.keys.SetExpiry(args[1], at, func(current int64) bool { return condition.allows(current, at) }))
+	}
+}
+
+type expiryCondition struct{ nx, xx, gt, lt bool }
+
+func parseCondition(options [][]byte) (c expiryCondition, err error) {
+	for _, option := range options {
+		switch {
+		case is(option, "nx"):
+			c.nx = true
+		case is(option, "xx"):
+			c.xx = true
+		case is(option, "gt"):
+			c.gt = true
+		case is(option, "lt"):
+			c.lt = true
+		default:
+			return c, errorf("Unsupported option %s", clip(option))
+		}
+	}
+	if c.nx && (c.xx || c.gt || c.lt) {
+		return c, errorf("NX and XX, GT or LT options at the same time are not compatible")
+	}
+	if c.gt && c.lt {
+		return c, errorf("GT and LT options at the same time are not compatible")
+	}
+	return c, nil
+}
+
+func (c expiryCondition) allows(current, wanted int64) bool {
+	if current == 0 { // never, which is later than any time
+		return !c.xx && !c.gt
+	}
+	return !c.nx && (!c.gt || wanted > current) && (!c.lt || wanted < current)
+}
+
+// PERSIST key
+func (s *Session) persist(args [][]byte) error {
+	return s.flagUnless(s.keys.SetExpiry(args[1], 0, func(current int64) bool { return current != 0 }))
+}
+
+// TTL key, and PTTL, EXPIRETIME and PEXPIRETIME alike
+func expiry(unit time.Duration, from origin) func(*Session, [][]byte) error {
+	return func(s *Session, args [][]byte) error {
+		switch at, ok := s.keys.Expiry(args[1]); {
+		case !ok:
+			s.reply.Int(-2)
+		case at == 0:
+			s.reply.Int(-1)
+		default:
+			left, scale := uint64(max(at-from(), 0)), uint64(unit.Milliseconds())
+			s.reply.Int(int64((left + scale/2) / scale))
+		}
+		return nil
+	}
+}

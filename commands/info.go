@@ -1,0 +1,204 @@
+package commands
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/docker/go-units"
+	"github.com/prometheus/procfs"
+)
+
+// A report is the text of INFO, being written.
+type report struct {
+	text   strings.Builder
+	engine *Engine
+	stats  Stats
+}
+
+var sections = []struct {
+	title     string
+	write     func(*report)
+	byDefault bool
+}{
+	{"Server", (*report).server, true},
+	{"Clients", (*report).clients, true},
+	{"Memory", (*report).memory, true},
+	{"Persistence", (*report).persistence, true},
+	{"Stats", (*report).counters, true},
+	{"Replication", (*report).replication, true},
+	{"CPU", (*report).cpu, true},
+	{"Modules", (*report).modules, true},
+	{"Commandstats", (*report).commands, false},
+	{"Cluster", (*report).cluster, true},
+	{"Keyspace", (*report).keyspace, true},
+}
+
+// INFO [section [section ...]]
+func (s *Session) info(args [][]byte) error {
+	asked := func(name string) bool {
+		return slices.ContainsFunc(args[1:], func(arg []byte) bool { return is(arg, name) })
+	}
+	all, usual := asked("all") || asked("everything"), len(args) == 1 || asked("default")
+
+	s.publish()
+	r := report{engine: s.engine, stats: s.engine.stats(s.keys.Stats())}
+	for _, section := range sections {
+		if all || usual && section.byDefault || asked(strings.ToLower(section.title)) {
+			if r.text.Len() > 0 {
+				r.text.WriteString("\r\n")
+			}
+			r.text.WriteString("# " + section.title + "\r\n")
+			section.write(&r)
+		}
+	}
+	s.reply.Text(r.text.String())
+	return nil
+}
+
+func (r *report) field(name string, value any) {
+	fmt.Fprintf(&r.text, "%s:%s\r\n", name, strings.Join(strings.Fields(fmt.Sprint(value)), " "))
+}
+
+func (r *report) flag(name string, set bool) {
+	if set {
+		r.field(name, 1)
+	} else {
+		r.field(name, 0)
+	}
+}
+
+func (r *report) size(name string, bytes int64) {
+	r.field(name, bytes)
+	r.field(name+"_human", units.CustomSize("%.2f%s", float64(bytes), 1024, []string{"B", "K", "M", "G", "T", "P", "E"}))
+}
+
+// outcome writes whether something works, and why not.
+func (r *report) outcome(name string, err error) {
+	if err == nil {
+		r.field(name+"_status", "ok")
+	} else {
+		r.field(name+"_status", "err")
+		r.field(name+"_error", err)
+	}
+}
+
+func (r *report) server() {
+	mode, _ := r.engine.standing()
+	r.field("redis_version", redisVersion)
+	r.field("server_name", "bloomd")
+	r.field("bloomd_version", r.engine.options.Version)
+	r.field("redis_mode", mode)
+	r.field("os", runtime.GOOS+" "+runtime.GOARCH)
+	r.field("arch_bits", strconv.IntSize)
+	r.field("go_version", runtime.Version())
+	r.field("process_id", os.Getpid())
+	r.field("run_id", r.engine.runID)
+	r.field("tcp_port", r.engine.options.Port)
+	r.field("server_time_usec", time.Now().UnixMicro())
+	r.field("uptime_in_seconds", int64(r.engine.uptime()/time.Second))
+	r.field("uptime_in_days", int64(r.engine.uptime()/(24*time.Hour)))
+	r.field("goroutines", runtime.NumGoroutine())
+}
+
+func (r *report) clients() {
+	tracking := slices.DeleteFunc(r.engine.listSessions(), func(s *Session) bool { return !s.state().tracking })
+	r.field("connected_clients", r.stats.Clients)
+	r.field("maxclients", r.engine.options.MaxClients)
+	r.field("blocked_clients", 0) // no command blocks
+	r.field("tracking_clients", len(tracking))
+}
+
+// process returns what the system knows of the process, where it has /proc.
+func process() (procfs.ProcStat, bool) {
+	self, err := procfs.Self()
+	if err != nil {
+		return procfs.ProcStat{}, false
+	}
+	stat, err := self.Stat()
+	return stat, err == nil
+}
+
+func (r *report) memory() {
+	r.size("used_memory", r.stats.Keyspace.Memory)
+	if stat, ok := process(); ok {
+		r.size("used_memory_rss", int64(stat.ResidentMemory()))
+	}
+	r.size("maxmemory", r.stats.Keyspace.MaxMemory)
+	r.field("maxmemory_policy", "noeviction")
+}
+
+func (r *report) persistence() {
+	status := r.stats.Storage
+	r.field("loading", 0) // nothing is answered until the data is loaded
+	r.flag("rdb_bgsave_in_progress", status.Saving)
+	r.field("rdb_last_save_time", status.LastSave.Unix())
+	r.outcome("rdb_last_bgsave", status.SaveError)
+	r.field("rdb_saves", status.Saves)
+	r.flag("aof_enabled", r.stats.Stored)
+	r.field("aof_rewrite_in_progress", 0) // the journal is never rewritten
+	r.outcome("aof_last_write", status.WriteError)
+	if r.stats.Stored {
+		r.field("rdb_last_bgsave_time_sec", int64(status.LastSaveDuration.Round(time.Second)/time.Second))
+		r.field("aof_current_size", status.JournalBytes)
+		r.field("appendfsync", status.Fsync)
+		r.field("journal_unsaved_bytes", status.UnsavedBytes)
+		r.field("journal_written_bytes", status.WrittenBytes)
+		r.field("journal_syncs", status.Syncs)
+		r.field("snapshot_bytes", status.SnapshotBytes)
+		r.field("snapshot_failures", status.SaveFailures)
+	}
+}
+
+func (r *report) counters() {
+	var calls uint64
+	for _, command := range r.stats.Commands {
+		calls += command.Calls
+	}
+	r.field("total_connections_received", r.stats.Accepted)
+	r.field("total_commands_processed", calls)
+	r.field("total_net_input_bytes", r.stats.InputBytes)
+	r.field("total_net_output_bytes", r.stats.OutputBytes)
+	r.field("total_error_replies", r.stats.Errors)
+	r.field("rejected_connections", r.stats.Rejected)
+	r.field("expired_keys", r.stats.Keyspace.Expired)
+	r.field("evicted_keys", 0) // no filter ever is
+	r.field("bf_lookup_hits", r.stats.Hits)
+	r.field("bf_lookup_misses", r.stats.Lookups-r.stats.Hits)
+	r.field("bf_adds_new", r.stats.Added)
+	r.field("bf_adds_seen", r.stats.Adds-r.stats.Added)
+}
+
+func (r *report) cpu() {
+	const ticksPerSecond = 100
+	if stat, ok := process(); ok {
+		r.field("used_cpu_sys", fmt.Sprintf("%.6f", float64(stat.STime)/ticksPerSecond))
+		r.field("used_cpu_user", fmt.Sprintf("%.6f", float64(stat.UTime)/ticksPerSecond))
+	}
+}
+
+func (r *report) modules() {
+	r.field("module", fmt.Sprintf("name=bf,ver=%d,api=1,filters=0,usedby=[],using=[],options=[]", moduleVersion))
+}
+
+func (r *report) commands() {
+	for _, name := range slices.Sorted(maps.Keys(r.stats.Commands)) {
+		stats := r.stats.Commands[name]
+		r.field("cmdstat_"+name, fmt.Sprintf("calls=%d,usec=%d,usec_per_call=%.2f",
+			stats.Calls, stats.Share.Microseconds(), stats.Share.Seconds()*1e6/float64(stats.Calls)))
+	}
+}
+
+func (r *report) keyspace() {
+	for db, keys := range r.stats.Keyspace.Keys {
+		if keys > 0 {
+			// Tools insist on avg_ttl, in which Redis too writes 0 when it has no estimate.
+			r.field("db"+strconv.Itoa(db), fmt.Sprintf("keys=%d,expires=%d,avg_ttl=0", keys, r.stats.Keyspace.Expiring[db]))
+		}
+	}
+}

@@ -1,0 +1,193 @@
+package commands
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/bloomd-io/bloomd/internal/glob"
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/resp"
+)
+
+const (
+	// filterType is RedisBloom's name for the type.
+	filterType = "MBbloom--"
+	// maxPattern keeps the time of a match linear in the key's length.
+	maxPattern = 4096
+)
+
+// DEL key [key ...]
+func (s *Session) del(args [][]byte) error {
+	n, err := s.keys.Delete(args[1:])
+	if err == nil {
+		s.reply.Int(int64(n))
+	}
+	return err
+}
+
+// EXISTS key [key ...]
+func (s *Session) exists(args [][]byte) error {
+	var n int64
+	count := func() {
+		for _, key := range args[1:] {
+			if s.keys.Exists(key) {
+				n++
+			}
+		}
+	}
+	if len(args) > 2 {
+		s.atomically(count) // or a RENAME could be seen half done
+	} else {
+		count()
+	}
+	s.reply.Int(n)
+	return nil
+}
+
+// TYPE key
+func (s *Session) keyType(args [][]byte) error {
+	if s.keys.Exists(args[1]) {
+		s.reply.Status(filterType)
+	} else {
+		s.reply.Status("none")
+	}
+	return nil
+}
+
+// GET key
+func (s *Session) get(args [][]byte) error {
+	if s.keys.Exists(args[1]) {
+		return resp.Error("WRONGTYPE Operation against a key holding the wrong kind of value")
+	}
+	s.reply.Null()
+	return nil
+}
+
+// RENAME key newkey
+func (s *Session) rename(args [][]byte) error {
+	_, err := s.keys.Rename(args[1], args[2], true)
+	return s.okUnless(renameError(err))
+}
+
+// RENAMENX key newkey
+func (s *Session) renameNX(args [][]byte) error {
+	renamed, err := s.keys.Rename(args[1], args[2], false)
+	return s.flagUnless(renamed, renameError(err))
+}
+
+func renameError(err error) error {
+	if errors.Is(err, keyspace.ErrNotFound) {
+		return errors.New("no such key")
+	}
+	return err
+}
+
+func (s *Session) flagUnless(flag bool, err error) error {
+	if err == nil {
+		s.reply.Flag(flag)
+	}
+	return err
+}
+
+// SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]
+func (s *Session) scan(args [][]byte) error {
+	cursor, err := strconv.ParseUint(string(args[1]), 10, 64)
+	if err != nil {
+		return errors.New("invalid cursor")
+	}
+	if len(args)%2 != 0 {
+		return errSyntax
+	}
+	pattern, count, wanted := []byte("*"), int64(10), true
+	for option, value := range pairs(args[2:]) {
+		switch ok := false; {
+		case is(option, "match"):
+			pattern = value
+		case is(option, "type"):
+			wanted = strings.EqualFold(string(value), filterType)
+		case !is(option, "count"):
+			return errSyntax
+		default:
+			if count, ok = resp.ParseInt(value); !ok {
+				return errNotInteger
+			} else if count < 1 {
+				return errSyntax
+			}
+		}
+	}
+	keys, cursor, err := s.matchKeys(pattern, cursor, int(min(count, math.MaxInt)))
+	if err != nil {
+		return err
+	}
+	if !wanted {
+		keys = nil
+	}
+	s.reply.Array(2)
+	s.reply.String(strconv.FormatUint(cursor, 10))
+	s.reply.Strings(keys)
+	return nil
+}
+
+// KEYS pattern
+func (s *Session) listKeys(args [][]byte) error {
+	keys, _, err := s.matchKeys(args[1], 0, math.MaxInt)
+	if err == nil {
+		s.reply.Strings(keys)
+	}
+	return err
+}
+
+// matchKeys matches after it has let go of the keyspace, so that a slow pattern delays nobody else.
+func (s *Session) matchKeys(pattern []byte, cursor uint64, count int) (keys []string, next uint64, err error) {
+	matches, err := matcher(pattern)
+	if err != nil {
+		return nil, 0, err
+	}
+	next = s.keys.Scan(cursor, count, func(key string) { keys = append(keys, key) })
+	return slices.DeleteFunc(keys, func(key string) bool { return !matches(key) }), next, nil
+}
+
+func matcher(pattern []byte) (func(string) bool, error) {
+	if len(pattern) > maxPattern {
+		return nil, fmt.Errorf("a pattern may have at most %d bytes", maxPattern)
+	}
+	text := string(pattern)
+	return func(name string) bool { return glob.Match(text, name) }, nil
+}
+
+// DBSIZE
+func (s *Session) dbSize([][]byte) error {
+	s.reply.Int(int64(s.keys.Len()))
+	return nil
+}
+
+// FLUSHDB [ASYNC|SYNC]
+// FLUSHALL [ASYNC|SYNC]
+func (s *Session) flush(args [][]byte) error {
+	if len(args) > 2 || len(args) == 2 && !is(args[1], "async") && !is(args[1], "sync") {
+		return errSyntax
+	}
+	return s.okUnless(s.keys.Flush(is(args[0], "flushall")))
+}
+
+// MEMORY USAGE key [SAMPLES count]
+func (s *Session) memoryUsage(args [][]byte) error {
+	if len(args) > 3 {
+		if len(args) != 5 || !is(args[3], "samples") {
+			return errSyntax
+		}
+		if _, ok := resp.ParseInt(args[4]); !ok {
+			return errNotInteger
+		}
+	}
+	if bytes, ok := s.keys.MemoryUsage(args[2]); ok {
+		s.reply.Int(bytes)
+	} else {
+		s.reply.Null()
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+package commands
+
+import (
+	"sync"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/persist"
+)
+
+// LatencyBounds are the upper bounds of [CommandStats.Latencies].
+var LatencyBounds = [...]time.Duration{
+	10 * time.Microsecond, 50 * time.Microsecond, 250 * time.Microsecond, time.Millisecond, 5 * time.Millisecond,
+	25 * time.Millisecond, 100 * time.Millisecond, 500 * time.Millisecond, 2500 * time.Millisecond,
+}
+
+// Counters count since the start.
+type Counters struct {
+	Lookups, Hits           uint64 // items looked up, and those found
+	Adds, Added             uint64 // items added, and those that were new
+	Errors                  uint64 // replies
+	InputBytes, OutputBytes uint64
+}
+
+func (c *Counters) add(other *Counters) {
+	c.Lookups += other.Lookups
+	c.Hits += other.Hits
+	c.Adds += other.Adds
+	c.Added += other.Added
+	c.Errors += other.Errors
+	c.InputBytes += other.InputBytes
+	c.OutputBytes += other.OutputBytes
+}
+
+// CommandStats count the calls of a command. Only batches are timed, with their
+// wait for the log. A call's latency is its batch's time, since its reply leaves no sooner.
+type CommandStats struct {
+	Calls     uint64
+	Share     time.Duration // of the batches' times, split evenly among their commands
+	Latency   time.Duration // in all
+	Latencies [len(LatencyBounds) + 1]uint64
+}
+
+func (c *CommandStats) add(other *CommandStats) {
+	c.Calls += other.Calls
+	c.Share += other.Share
+	c.Latency += other.Latency
+	for i, calls := range other.Latencies {
+		c.Latencies[i] += calls
+	}
+}
+
+// A tally counts within one batch, where it needs no lock.
+type tally struct {
+	Counters
+	began  time.Duration
+	calls  [maxCommands]int
+	called []*command // those whose calls are not 0
+	total  int
+	last   *command
+}
+
+func (t *tally) count(c *command, calls int) {
+	if t.calls[c.index] == 0 {
+		t.called = append(t.called, c)
+	}
+	t.calls[c.index] += calls
+	t.total += calls
+	t.last = c
+}
+
+// A shard holds the counts of some of the sessions, so that cores seldom want the same lock.
+type shard struct {
+	mu       sync.Mutex // guards the rest, and what those sessions show
+	counters Counters
+	commands [maxCommands]CommandStats
+}
+
+// publish moves the tally into the shard, and shows the session's state to others.
+func (s *Session) publish() {
+	t, now := &s.work.tally, s.engine.uptime()
+	took, bucket := now-t.began, 0
+	for bucket < len(LatencyBounds) && took > LatencyBounds[bucket] {
+		bucket++
+	}
+	t.InputBytes, s.inputBytes = s.inputBytes, 0
+
+	s.shard.mu.Lock()
+	s.shard.counters.add(&t.Counters)
+	for _, c := range t.called {
+		stats, calls := &s.shard.commands[c.index], t.calls[c.index]
+		stats.Calls += uint64(calls)
+		stats.Share += took * time.Duration(calls) / time.Duration(t.total)
+		stats.Latency += took * time.Duration(calls)
+		stats.Latencies[bucket] += uint64(calls)
+		t.calls[c.index] = 0
+	}
+	shown := &s.shown
+	shown.active, shown.commands = now, shown.commands+uint64(t.total)
+	shown.db, shown.protocol, shown.tracking = s.DB(), s.Protocol(), s.tracker != nil
+	if shown.inMulti = s.transaction != nil; shown.inMulti {
+		shown.queued = s.transaction.queue.Len()
+	}
+	if t.last != nil {
+		shown.last = t.last
+	}
+	s.shard.mu.Unlock()
+
+	t.Counters, t.began, t.called, t.total, t.last = Counters{}, now, t.called[:0], 0, nil
+}
+
+// Stats are a server's figures at one moment.
+type Stats struct {
+	Counters
+	Commands map[string]CommandStats // of those that have been called
+
+	Clients            int
+	Accepted, Rejected uint64 // connections
+
+	Keyspace keyspace.Stats
+	Stored   bool // whether there is a storage for Storage to describe
+	Storage  persist.Status
+}
+
+// Stats returns the present figures.
+func (e *Engine) Stats() Stats { return e.stats(e.options.Keyspace.Stats()) }
+
+func (e *Engine) stats(keys keyspace.Stats) Stats {
+	stats := Stats{Commands: map[string]CommandStats{}, Keyspace: keys, Stored: e.options.Storage != nil, Storage: e.storageStatus()}
+	var commands [maxCommands]CommandStats
+	for i := range e.shards {
+		shard := &e.shards[i]
+		shard.mu.Lock()
+		stats.add(&shard.counters)
+		for _, c := range everyCommand {
+			commands[c.index].add(&shard.commands[c.index])
+		}
+		shard.mu.Unlock()
+	}
+	for _, c := range everyCommand {
+		if commands[c.index].Calls > 0 {
+			stats.Commands[c.name] = commands[c.index]
+		}
+	}
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	stats.Clients, stats.Accepted, stats.Rejected = len(e.sessions), e.accepted, e.rejected
+	return stats
+}

@@ -1,0 +1,127 @@
+// Package metrics serves a server's figures to Prometheus, and its health to
+// load balancers. It reads the counts that INFO reads, when it is asked, so
+// commands cost the same with it and without.
+package metrics
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/bloomd-io/bloomd/commands"
+)
+
+// NewServer returns an HTTP server with /metrics and /healthz.
+func NewServer(stats func() commands.Stats, version string, logger *slog.Logger) *http.Server {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { scrape(out).all(stats(), version) }),
+	)
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := stats().Storage.WriteError; err != nil {
+			http.Error(w, "writes are refused: "+err.Error(), http.StatusServiceUnavailable)
+		} else {
+			fmt.Fprintln(w, "ok")
+		}
+	})
+	return &http.Server{
+		Handler: mux, ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn), MaxHeaderBytes: 16 << 10,
+		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
+	}
+}
+
+// A scrape takes the metrics of one request. No label's value comes from a client.
+type scrape chan<- prometheus.Metric
+
+// A label is a name with its value.
+type label = prometheus.Labels
+
+func describe(name, help string, labels label) *prometheus.Desc {
+	return prometheus.NewDesc("bloomd_"+name, help, nil, labels)
+}
+
+func (s scrape) counter(name, help string, value uint64, labels label) {
+	s <- prometheus.MustNewConstMetric(describe(name+"_total", help, labels), prometheus.CounterValue, float64(value))
+}
+
+func (s scrape) gauge(name, help string, value float64, labels label) {
+	s <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.GaugeValue, value)
+}
+
+func (s scrape) flag(name, help string, set bool) {
+	if set {
+		s.gauge(name, help, 1, nil)
+	} else {
+		s.gauge(name, help, 0, nil)
+	}
+}
+
+func (s scrape) all(stats commands.Stats, version string) {
+	s.gauge("build_info", "Always 1, with the version as a label.", 1, label{"version": version})
+	for name, command := range stats.Commands {
+		s.command(name, command)
+	}
+	const lookups, adds = "Items looked up, by whether they were found.", "Items added, by whether they were new."
+	s.counter("lookups", lookups, stats.Hits, label{"result": "hit"})
+	s.counter("lookups", lookups, stats.Lookups-stats.Hits, label{"result": "miss"})
+	s.counter("adds", adds, stats.Added, label{"result": "new"})
+	s.counter("adds", adds, stats.Adds-stats.Added, label{"result": "seen"})
+	s.counter("error_replies", "Error replies.", stats.Errors, nil)
+
+	s.gauge("connected_clients", "Open connections.", float64(stats.Clients), nil)
+	s.counter("connections_accepted", "Connections accepted.", stats.Accepted, nil)
+	s.counter("connections_rejected", "Connections refused because of maxclients.", stats.Rejected, nil)
+	s.counter("net_input_bytes", "Bytes of requests.", stats.InputBytes, nil)
+	s.counter("net_output_bytes", "Bytes of replies.", stats.OutputBytes, nil)
+
+	s.gauge("memory_used_bytes", "Memory of all filters, as maxmemory counts it.", float64(stats.Keyspace.Memory), nil)
+	s.gauge("memory_max_bytes", "The maxmemory setting; 0 is no limit.", float64(stats.Keyspace.MaxMemory), nil)
+	s.counter("expired_keys", "Keys that expired.", stats.Keyspace.Expired, nil)
+	for db, keys := range stats.Keyspace.Keys {
+		if keys > 0 || db == 0 {
+			s.gauge("keys", "Filters in a database.", float64(keys), label{"db": strconv.Itoa(db)})
+		}
+	}
+	if stats.Stored {
+		s.storage(stats)
+	}
+}
+
+func (s scrape) command(name string, stats commands.CommandStats) {
+	labels := label{"command": name}
+	s.counter("commands", "Commands run.", stats.Calls, labels)
+	buckets, calls := map[float64]uint64{}, uint64(0)
+	for i, bound := range commands.LatencyBounds {
+		calls += stats.Latencies[i]
+		buckets[bound.Seconds()] = calls
+	}
+	const help = "Time until a command's reply was ready: that of its whole batch, with the wait for the journal."
+	s <- prometheus.MustNewConstHistogram(describe("command_duration_seconds", help, labels), stats.Calls, stats.Latency.Seconds(), buckets)
+}
+
+func (s scrape) storage(stats commands.Stats) {
+	status := stats.Storage
+	s.flag("journal_writable", "1 unless writes are being refused.", status.WriteError == nil)
+	s.gauge("journal_bytes", "Size of the journal on disk.", float64(status.JournalBytes), nil)
+	s.gauge("journal_unsaved_bytes", "Records since the last snapshot, which a restart would replay.", float64(status.UnsavedBytes), nil)
+	s.counter("journal_written_bytes", "Records written.", status.WrittenBytes, nil)
+	s.counter("journal_syncs", "Times that the journal was synced.", status.Syncs, nil)
+
+	s.flag("snapshot_in_progress", "1 while a snapshot is being written.", status.Saving)
+	s.flag("snapshot_last_ok", "0 if the last snapshot failed.", status.SaveError == nil)
+	s.gauge("snapshot_bytes", "Size of the snapshot on disk.", float64(status.SnapshotBytes), nil)
+	s.gauge("snapshot_last_success_timestamp_seconds", "Time of the last snapshot, or of the start.", float64(status.LastSave.Unix()), nil)
+	s.gauge("snapshot_last_duration_seconds", "How long the last snapshot took.", status.LastSaveDuration.Seconds(), nil)
+	s.counter("snapshots", "Snapshots written.", status.Saves, nil)
+	s.counter("snapshot_failures", "Snapshots that failed.", status.SaveFailures, nil)
+}

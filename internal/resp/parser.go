@@ -1,0 +1,186 @@
+// Package resp reads requests and writes replies in Redis's protocol.
+//
+// redcon is the codec. This package adds what a server that faces a network
+// needs around it: limits, Redis's protocol errors and inline syntax, linear
+// time for a request that arrives in pieces, and RESP3.
+package resp
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+
+	"github.com/tidwall/redcon"
+)
+
+// Limits bound one request.
+type Limits struct {
+	Words   int // the command's name and its arguments
+	Bulk    int // bytes in one word
+	Inline  int // bytes in an inline request
+	Request int // bytes in all
+}
+
+// An Error is the whole text of an error reply, starting with its code.
+type Error string
+
+func (e Error) Error() string { return string(e) }
+
+func protocolError(format string, details ...any) error {
+	return Error("ERR Protocol error: " + fmt.Sprintf(format, details...))
+}
+
+// maxHeader is more than the longest line that announces a length.
+const maxHeader = 32
+
+// A Parser splits one connection's input into requests. The zero value is ready.
+type Parser struct {
+	// These describe the request that has begun to arrive, so that no byte of it is checked twice.
+	checked int // bytes found in order
+	words   int // announced
+	missing int // of those, how many lie beyond the checked bytes
+}
+
+// Parse appends to batch up to most of the whole requests at the start of
+// input, which it may overwrite, and returns the number of bytes used. The next
+// call must be given the rest again, with what has arrived since. After an error
+// the stream cannot be read further, but the requests before it are in batch.
+func (p *Parser) Parse(batch *Batch, input []byte, limits *Limits, most int) (used int, err error) {
+	for used < len(input) && batch.Len() < most {
+		var size int
+		switch rest := input[used:]; {
+		case rest[0] != '*':
+			size, err = p.parseInline(batch, rest, limits)
+		case p.checked == 0:
+			if size = parseWhole(batch, rest, limits, most); size > 0 {
+				break
+			}
+			fallthrough
+		default:
+			size, err = p.parsePieces(batch, rest, limits)
+		}
+		if size == 0 {
+			break
+		}
+		used += size
+	}
+	return used, err
+}
+
+// parseWhole is the fast path. It stops before the first request that is
+// incomplete, large or in any way unusual, and leaves the verdict to parsePieces.
+func parseWhole(batch *Batch, input []byte, limits *Limits, most int) (used int) {
+	// redcon panics on some lengths. Catching that is free, and checking them first is a second pass.
+	defer func() { _ = recover() }()
+	for used < len(input) && input[used] == '*' && batch.Len() < most {
+		whole, request, _, rest, _ := redcon.ReadNextCommand(input[used:], batch.spare(0))
+		size := len(input) - used - len(rest)
+		// redcon takes lengths such as +1 and 01, which Redis refuses, and which show in the size.
+		if !whole || len(request) > limits.Words || size > min(limits.Bulk, limits.Request) || size != encodedSize(request) {
+			break
+		}
+		batch.keep(request)
+		used += size
+	}
+	return used
+}
+
+func encodedSize(request [][]byte) int {
+	size := len("*\r\n") + digits(len(request)) + len(request)*len("$\r\n\r\n")
+	for _, word := range request {
+		size += len(word) + digits(len(word))
+	}
+	return size
+}
+
+func digits(n int) int {
+	count := 1
+	if n >= 10 { // no branch for the lengths that most items have
+		count = 2
+	}
+	for ; n >= 100; n /= 10 {
+		count++
+	}
+	return count
+}
+
+// parsePieces checks the newly arrived part of a request, and parses it once it is whole.
+func (p *Parser) parsePieces(batch *Batch, input []byte, limits *Limits) (size int, err error) {
+	if p.checked == 0 {
+		words, header, ok := readLength(input)
+		switch {
+		case !ok:
+			return 0, protocolError("invalid multibulk length")
+		case words <= 0:
+			return header, nil
+		case words > int64(limits.Words):
+			return 0, protocolError("invalid multibulk length (the limit is %d)", limits.Words)
+		}
+		*p = Parser{checked: header, words: int(words), missing: int(words)}
+	}
+	for ; p.missing > 0; p.missing-- {
+		size, err := checkBulk(input[p.checked:], limits.Request-p.checked, limits)
+		if size == 0 {
+			return 0, err
+		}
+		p.checked += size
+	}
+	size = p.checked
+	_, request, _, _, err := redcon.ReadNextCommand(input[:size], batch.spare(p.words))
+	if err != nil {
+		return 0, protocolError("%v", err)
+	}
+	batch.keep(request)
+	*p = Parser{}
+	return size, nil
+}
+
+// checkBulk returns the size of the bulk string that input starts with, or 0 until it is whole.
+func checkBulk(input []byte, room int, limits *Limits) (int, error) {
+	if len(input) == 0 {
+		return 0, nil
+	}
+	if input[0] != '$' {
+		return 0, protocolError("expected '$', got '%s'", input[:1])
+	}
+	length, header, ok := readLength(input)
+	size := header + int(length) + len("\r\n")
+	switch {
+	case !ok || length < 0:
+		return 0, protocolError("invalid bulk length")
+	case header == 0:
+		return 0, nil
+	case length > int64(limits.Bulk):
+		return 0, protocolError("invalid bulk length (the limit is %d)", limits.Bulk)
+	case size > room:
+		return 0, protocolError("too big request (the limit is %d bytes)", limits.Request)
+	case size > len(input):
+		return 0, nil
+	case input[size-2] != '\r' || input[size-1] != '\n':
+		return 0, protocolError("expected CRLF after a bulk string")
+	}
+	return size, nil
+}
+
+// readLength reads a line such as "$5\r\n". Its size is 0 while the line is incomplete.
+func readLength(input []byte) (length int64, size int, ok bool) {
+	end := bytes.IndexByte(input[:min(len(input), maxHeader)], '\n')
+	if end < 0 {
+		return 0, 0, len(input) < maxHeader
+	}
+	if input[end-1] != '\r' {
+		return 0, 0, false
+	}
+	length, ok = ParseInt(input[1 : end-1])
+	return length, end + 1, ok
+}
+
+// ParseInt reads an integer as strictly as Redis does: no plus sign, no leading zero.
+func ParseInt(text []byte) (int64, bool) {
+	magnitude := bytes.TrimPrefix(text, []byte("-"))
+	if len(magnitude) == 0 || len(text) > maxHeader || magnitude[0] < '1' && string(text) != "0" {
+		return 0, false
+	}
+	n, err := strconv.ParseInt(string(text), 10, 64)
+	return n, err == nil
+}

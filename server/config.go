@@ -1,0 +1,192 @@
+package server
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"math"
+	"strconv"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
+	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/persist"
+)
+
+// Config describes a server. The zero value serves 127.0.0.1:6379 from ./bloomd-data.
+type Config struct {
+	// Addr is the host:port for plain TCP, or several separated by commas. Port 0
+	// picks a free one. If Addr, TLSAddr and UnixSocket are all empty, it is 127.0.0.1:6379.
+	Addr string
+	// TLSAddr is like Addr, for connections secured by TLS.
+	TLSAddr string
+	TLS     *tls.Config
+	// UnixSocket is the path of a socket, made with UnixSocketMode, or 0700 if that is 0.
+	UnixSocket     string
+	UnixSocketMode fs.FileMode
+	// MetricsAddr is the host:port that serves /metrics and /healthz over HTTP. Empty is off.
+	MetricsAddr string
+
+	// Password is what clients must give with AUTH or HELLO. Empty lets in anyone who can connect.
+	Password string
+	// Unprotected allows an address beyond loopback with neither a password nor client certificates.
+	Unprotected bool
+
+	// Dir is the data directory, which is created if it is missing.
+	Dir string
+	// InMemory keeps nothing on disk.
+	InMemory bool
+	// AppendFsync is "always", the default, to reply once a change is on the disk, or
+	// "everysec", to reply once the operating system has it.
+	AppendFsync string
+
+	// MaxMemory bounds the bytes of all filters. 0 is 70% of the machine's or the
+	// container's memory, and a negative number is no limit.
+	MaxMemory int64
+	Defaults  Defaults
+	Limits    Limits
+
+	// Version is what INFO and the metrics report.
+	Version string
+	// Logger is [slog.Default] if nil.
+	Logger *slog.Logger
+}
+
+// Defaults are the parameters of a filter that an add creates. A field that is 0 has RedisBloom's value.
+type Defaults struct {
+	ErrorRate  float64 // 0.01
+	Capacity   uint64  // 100
+	Expansion  uint32  // 2
+	NonScaling bool
+}
+
+// Limits bound what clients can make the server hold. A field that is 0 has its default.
+type Limits struct {
+	Clients       int // connections: 20,000, or fewer if the process may not open that many files
+	Arguments     int // in a request: 4,194,304
+	Bulk          int // bytes in an argument: 128 MiB
+	Request       int // bytes in a request, and in a queued transaction: 512 MiB
+	UnreadReplies int // bytes that wait for one client to read them: 256 MiB
+}
+
+const (
+	memoryShare = 0.7
+	maxInline   = 64 << 10
+	// reservedFiles are kept from clients, so that storage can always open its files.
+	reservedFiles = 512
+)
+
+// connLimits are the limits that a connection enforces.
+type connLimits struct {
+	request       resp.Limits
+	unreadReplies int64
+}
+
+// strangerLimits hold until a client has given the password.
+var strangerLimits = connLimits{resp.Limits{Words: 10, Bulk: 16 << 10, Inline: 16 << 10, Request: 32 << 10}, 64 << 10}
+
+func (l Limits) ofConn() connLimits {
+	return connLimits{resp.Limits{Words: l.Arguments, Bulk: l.Bulk, Inline: min(maxInline, l.Request), Request: l.Request}, int64(l.UnreadReplies)}
+}
+
+// complete fills in the defaults and checks the result.
+func (c Config) complete() (Config, error) {
+	if c.Addr == "" && c.TLSAddr == "" && c.UnixSocket == "" {
+		c.Addr = "127.0.0.1:6379"
+	}
+	c.UnixSocketMode = cmp.Or(c.UnixSocketMode, 0o700)
+	c.Dir = cmp.Or(c.Dir, "bloomd-data")
+	c.AppendFsync = cmp.Or(c.AppendFsync, persist.Always.String())
+	c.Version = cmp.Or(c.Version, "unknown")
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.MaxMemory == 0 {
+		c.MaxMemory = int64(memoryShare * float64(availableMemory()))
+	}
+	c.MaxMemory = max(c.MaxMemory, 0)
+
+	l, files := &c.Limits, fileLimit()
+	mostClients := files - min(reservedFiles, files/4)
+	if l.Clients > mostClients {
+		c.Logger.Warn("maxclients is lowered to fit the limit on open files", "maxclients", mostClients, "files", files)
+	}
+	l.Clients = min(cmp.Or(l.Clients, 20_000), mostClients)
+	l.Arguments = cmp.Or(l.Arguments, 4<<20)
+	l.Bulk = cmp.Or(l.Bulk, 128<<20)
+	l.Request = cmp.Or(l.Request, 512<<20)
+	l.UnreadReplies = cmp.Or(l.UnreadReplies, 256<<20)
+	return c, c.validate()
+}
+
+func (c Config) validate() error {
+	switch l := c.Limits; {
+	case min(l.Clients, l.Arguments, l.Bulk, l.Request, l.UnreadReplies) < 0:
+		return errors.New("a limit is negative")
+	case max(l.Arguments, l.Bulk, l.Request, l.UnreadReplies) > math.MaxInt/4:
+		return errors.New("a limit is too large")
+	case len(c.Password) > strangerLimits.request.Bulk:
+		return fmt.Errorf("the password is longer than %d bytes", strangerLimits.request.Bulk)
+	case c.TLSAddr != "" && c.TLS == nil:
+		return errors.New("the TLS address needs a certificate and its key")
+	case c.TLSAddr == "" && c.TLS != nil:
+		return errors.New("there is a TLS certificate, but no TLS address to serve it on")
+	}
+	if err := c.Defaults.params().Validate(); err != nil {
+		return fmt.Errorf("the defaults for new filters: %w", err)
+	}
+	_, err := c.fsync()
+	return err
+}
+
+func (c Config) fsync() (mode persist.Fsync, err error) {
+	err = mode.UnmarshalText([]byte(c.AppendFsync))
+	return mode, err
+}
+
+func (d Defaults) params() stack.Params {
+	params := stack.Params{
+		ErrorRate: cmp.Or(d.ErrorRate, stack.Defaults.ErrorRate),
+		Capacity:  cmp.Or(d.Capacity, stack.Defaults.Capacity),
+	}
+	if !d.NonScaling {
+		params.Expansion = cmp.Or(d.Expansion, stack.Defaults.Expansion)
+	}
+	return params
+}
+
+// availableMemory returns the machine's memory or the container's, whichever is less, or 0 if neither is known.
+func availableMemory() (bytes uint64) {
+	for _, provider := range []memlimit.Provider{memlimit.FromSystem, memlimit.FromCgroup} {
+		if limit, err := provider(); err == nil && (bytes == 0 || limit < bytes) {
+			bytes = limit
+		}
+	}
+	return bytes
+}
+
+// settings returns what CONFIG GET shows of the configuration.
+func (s *Server) settings() map[string]string {
+	c := s.config
+	settings := map[string]string{
+		"bind":                       s.listeners.hosts(),
+		"port":                       strconv.Itoa(s.listeners.port(plainTCP)),
+		"tls-port":                   strconv.Itoa(s.listeners.port(secureTCP)),
+		"unixsocket":                 c.UnixSocket,
+		"protected-mode":             "yes",
+		"dir":                        c.Dir,
+		"proto-max-bulk-len":         strconv.Itoa(c.Limits.Bulk),
+		"proto-max-arguments":        strconv.Itoa(c.Limits.Arguments),
+		"client-query-buffer-limit":  strconv.Itoa(c.Limits.Request),
+		"client-output-buffer-limit": fmt.Sprintf("normal %d 0 0", c.Limits.UnreadReplies),
+	}
+	if c.Unprotected {
+		settings["protected-mode"] = "no"
+	}
+	if c.InMemory {
+		settings["dir"] = ""
+	}
+	return settings
+}

@@ -1,0 +1,133 @@
+// Package server runs bloomd, a Bloom filter server that speaks Redis's protocol
+// and RedisBloom's commands, inside a Go program or a test.
+package server
+
+import (
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/internal/metrics"
+)
+
+// acceptPause follows a failure to accept, which mostly means that the system is out of files.
+const acceptPause = 50 * time.Millisecond
+
+// A Server serves clients from [Start] until [Server.Close] or a client's SHUTDOWN.
+type Server struct {
+	config      Config
+	limits      connLimits
+	logger      *slog.Logger
+	warnings    rate.Sometimes // about clients, who must not be able to fill the log
+	engine      *commands.Engine
+	listeners   listeners
+	metrics     *http.Server
+	stopStorage func(save bool) error
+
+	running  sync.WaitGroup // the listeners and connections
+	stopping sync.Once
+	done     chan struct{}
+	closeErr error // set before done is closed
+}
+
+// Start loads the data and begins to serve. Clients may connect as soon as it returns.
+func Start(config Config) (*Server, error) {
+	config, err := config.complete()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{
+		config: config, limits: config.Limits.ofConn(), logger: config.Logger,
+		warnings: rate.Sometimes{Interval: 10 * time.Second}, done: make(chan struct{}),
+	}
+	// First, so that a port in use is reported before a long load and leaves no directory behind.
+	if s.listeners, err = listen(config); err != nil {
+		return nil, err
+	}
+	options := commands.Options{
+		Password: config.Password, Version: config.Version, Port: s.listeners.port(plainTCP), Settings: s.settings(),
+		MaxClients: config.Limits.Clients, MaxTransaction: config.Limits.Request, MaxReply: config.Limits.UnreadReplies,
+	}
+	if s.stopStorage, err = s.openStorage(&options); err != nil {
+		s.listeners.close()
+		return nil, err
+	}
+	s.engine = commands.NewEngine(options)
+	if config.MetricsAddr != "" {
+		s.metrics = metrics.NewServer(s.engine.Stats, config.Version, s.logger)
+	}
+
+	for _, l := range s.listeners {
+		s.running.Go(func() { s.accept(l) })
+		s.logger.Info("listening", string(l.transport), l.Addr())
+	}
+	return s, nil
+}
+
+func (s *Server) accept(l listener) {
+	var security *tls.Config
+	switch l.transport {
+	case metricsHTTP:
+		if err := s.metrics.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+			s.logger.Error("serving metrics", "error", err)
+		}
+		return
+	case secureTCP:
+		security = s.config.TLS
+	}
+	for {
+		socket, err := l.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			s.warnings.Do(func() { s.logger.Warn("accepting a connection", "error", err) })
+			time.Sleep(acceptPause)
+			continue
+		}
+		s.running.Go(func() { s.serveConn(socket, security) })
+	}
+}
+
+// Addr returns the host:port for plain TCP, with the port that was picked, or "" if there is none.
+func (s *Server) Addr() string { return s.listeners.address(plainTCP) }
+
+// TLSAddr is like Addr, for TLS.
+func (s *Server) TLSAddr() string { return s.listeners.address(secureTCP) }
+
+// MetricsAddr is like Addr, for the metrics.
+func (s *Server) MetricsAddr() string { return s.listeners.address(metricsHTTP) }
+
+// Done is closed when the server has stopped, also after a client's SHUTDOWN.
+func (s *Server) Done() <-chan struct{} { return s.done }
+
+// Close lets the commands under way finish, ends all connections, writes a
+// snapshot and releases the directory. Every call returns the same result.
+func (s *Server) Close() error {
+	s.beginStop(true)
+	<-s.done
+	return s.closeErr
+}
+
+// beginStop kills the sessions, and does the rest in the background.
+func (s *Server) beginStop(save bool) {
+	s.stopping.Do(func() {
+		s.logger.Info("stopping")
+		if s.metrics != nil {
+			_ = s.metrics.Close() // its error would be the listener's
+		}
+		s.listeners.close()
+		s.engine.Close()
+		go func() {
+			defer close(s.done)
+			s.running.Wait()
+			s.closeErr = s.stopStorage(save)
+		}()
+	})
+}

@@ -1,0 +1,38 @@
+package server
+
+import (
+	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/persist"
+)
+
+// openStorage loads and starts the keyspace, and puts it and its storage into
+// options. It returns what stops them, with a last snapshot or without.
+func (s *Server) openStorage(options *commands.Options) (stop func(save bool) error, err error) {
+	config := s.config
+	keys := keyspace.New(keyspace.Options{MaxMemory: config.MaxMemory, Defaults: config.Defaults.params(), Stored: !config.InMemory})
+	options.Keyspace = keys
+	if config.InMemory {
+		keys.Start(nil)
+		return func(bool) error {
+			keys.Close()
+			return nil
+		}, nil
+	}
+
+	fsync, err := config.fsync()
+	if err != nil {
+		return nil, err
+	}
+	store, err := persist.Open(persist.Options{Dir: config.Dir, Fsync: fsync, Logger: config.Logger}, keys)
+	if err != nil {
+		return nil, err
+	}
+	options.Storage = store
+	return func(save bool) error {
+		if save {
+			return store.Close()
+		}
+		return store.CloseWithoutSave()
+	}, nil
+}
