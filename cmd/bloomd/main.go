@@ -52,6 +52,6 @@ func buildVersion() string {
 func main() {
 	parser := newParser(new(commandLine))
 	context, err := parser.Parse(os.Args[1:])
-	parser.FatalIfErrorf(err)
+	parser.FatalIfErrorf(hideURLs(err, os.Args))
 	parser.FatalIfErrorf(context.Run())
 }

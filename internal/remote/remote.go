@@ -1,0 +1,139 @@
+// Package remote connects bloomd's tools to a server named by a URL.
+// No error or name that it returns holds a password.
+package remote
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// patience bounds the wait for a reply, which may follow a slow disk or a large allocation.
+const patience = 2 * time.Minute
+
+// Credentials are what a connection needs besides its URL.
+type Credentials struct {
+	Password string // used if the URL has none
+	// PEM files for a rediss URL. Without CAFile the system's authorities are trusted.
+	CAFile, CertFile, KeyFile string
+}
+
+// A Server is one server, with a connection to each database in use. It is not safe for concurrent use.
+type Server struct {
+	// Database is the one that the URL names, or 0. NamesDatabase tells the two apart.
+	Database      int
+	NamesDatabase bool
+
+	options *redis.Options
+	clients map[int]*redis.Client
+}
+
+var (
+	serverScheme = regexp.MustCompile(`(?i)^\s*(rediss?|unix):/`)
+	anyScheme    = regexp.MustCompile(`(?i)^\s*[a-z][a-z0-9+.-]+://`)
+)
+
+// HasScheme reports whether text starts as a server's URL does.
+func HasScheme(text string) bool { return serverScheme.MatchString(text) }
+
+// IsURL reports whether text is meant as a URL, even a wrong one, and so must not be printed.
+func IsURL(text string) bool { return HasScheme(text) || anyScheme.MatchString(text) }
+
+// Connect reaches the server at a redis, rediss or unix URL, and checks that it has Bloom filters.
+func Connect(ctx context.Context, address string, credentials Credentials) (*Server, error) {
+	s, err := parse(address)
+	if err != nil {
+		return nil, err
+	}
+	options := s.options
+	options.Password = cmp.Or(options.Password, credentials.Password)
+	options.ReadTimeout = cmp.Or(options.ReadTimeout, patience)
+	// The tools decide for themselves what may be sent twice.
+	options.MaxRetries = -1
+	options.Protocol, options.PipelinePoolSize, options.DisableIdentity = 2, -1, true
+	if err := credentials.configure(options.TLSConfig); err != nil {
+		return nil, err
+	}
+	if err := s.Client(s.Database).BFExists(ctx, "bloomd-probe", "").Err(); err != nil {
+		s.Close()
+		if redis.HasErrorPrefix(err, "unknown command") {
+			return nil, fmt.Errorf("%s has no BF commands: it is neither bloomd nor a Redis with RedisBloom", s)
+		}
+		return nil, fmt.Errorf("connecting to %s: %w", s, err)
+	}
+	return s, nil
+}
+
+func parse(address string) (*Server, error) {
+	// A password with a bare / ? or # spills into parts that errors quote.
+	u, err := url.Parse(address)
+	if err != nil || u.Opaque != "" || u.Scheme == "" || u.Scheme != "unix" && u.Host == "" ||
+		u.Scheme != "unix" && strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@") {
+		return nil, errors.New("the URL is not of the form redis://[[user]:password@]host[:port][/database], with any / ? # or % in the password percent-encoded")
+	}
+	options, err := redis.ParseURL(address)
+	if err != nil {
+		return nil, fmt.Errorf("reading the URL: %w", err)
+	}
+	named := u.Query().Has("db") || u.Scheme != "unix" && strings.Trim(u.Path, "/") != ""
+	return &Server{Database: options.DB, NamesDatabase: named, options: options, clients: map[int]*redis.Client{}}, nil
+}
+
+func (c Credentials) configure(config *tls.Config) error {
+	if config == nil {
+		return nil
+	}
+	if c.CAFile != "" {
+		authorities, err := os.ReadFile(c.CAFile)
+		if err != nil {
+			return fmt.Errorf("reading the certificate authorities: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
+			return fmt.Errorf("%s holds no PEM certificate", c.CAFile)
+		}
+	}
+	if c.CertFile != "" {
+		certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
+		if err != nil {
+			return fmt.Errorf("reading the client certificate: %w", err)
+		}
+		config.Certificates = []tls.Certificate{certificate}
+	}
+	return nil
+}
+
+// String returns the server's address.
+func (s *Server) String() string { return s.options.Addr }
+
+// Client returns the client of a database.
+func (s *Server) Client(database int) *redis.Client {
+	if s.clients[database] == nil {
+		options := *s.options
+		options.DB = database
+		s.clients[database] = redis.NewClient(&options)
+	}
+	return s.clients[database]
+}
+
+// Close closes every connection.
+func (s *Server) Close() {
+	for _, client := range s.clients {
+		client.Close()
+	}
+}
+
+// IsReply reports whether err is a server's answer, and not a failure to get one.
+func IsReply(err error) bool {
+	_, ok := errors.AsType[redis.Error](err)
+	return ok
+}

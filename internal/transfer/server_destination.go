@@ -1,0 +1,237 @@
+package transfer
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/internal/dump"
+)
+
+const (
+	// lease is how long a partial key outlives a copy that was killed.
+	lease       = 10 * time.Minute
+	cleanUpTime = 5 * time.Second
+)
+
+var errNativeLayout = refusal{errors.New("it was created by bloomd, whose hash and layout RedisBloom cannot read: " +
+	"only filters that came from RedisBloom can go back, so add this one's items there again")}
+
+// A serverDestination loads each filter under a partial key that expires, and then renames it.
+type serverDestination struct {
+	server
+	replace bool
+	prefix  string // of this copy's partial keys
+	uploads int
+}
+
+// An upload is a filter under its partial key.
+type upload struct {
+	*filter
+	partial string
+	replies []redis.Cmder // not yet checked
+}
+
+func openServerDestination(ctx context.Context, endpoint Endpoint, src source, options *Options) (*serverDestination, error) {
+	connection, err := connect(ctx, endpoint)
+	if err != nil {
+		return nil, err
+	}
+	d := &serverDestination{server: connection, replace: options.Replace, prefix: partialPrefix + rand.Text()[:13] + ":"}
+	if origin, ok := src.(*serverSource); ok {
+		if err := d.checkApart(ctx, origin, options); err != nil {
+			d.close()
+			return nil, err
+		}
+	}
+	return d, nil
+}
+
+// checkApart refuses to put filters in their own place, which would lose the items added meanwhile.
+// Addresses cannot tell: a server has many, and so has a group. A key written here and seen there can.
+func (d *serverDestination) checkApart(ctx context.Context, origin *serverSource, options *Options) error {
+	if len(origin.databases) == 0 || options.As != nil && *options.As != *options.Key ||
+		d.NamesDatabase && !slices.Contains(origin.databases, d.Database) {
+		return nil
+	}
+	database := origin.databases[0]
+	if d.NamesDatabase {
+		database = d.Database
+	}
+	marker, client := d.prefix+"marker", d.Client(database)
+	defer d.remove(ctx, client, []string{marker})
+	transaction := client.TxPipeline()
+	replies := []redis.Cmder{transaction.BFReserve(ctx, marker, 0.1, 1), transaction.PExpire(ctx, marker, lease)}
+	if err := d.send(ctx, transaction); err != nil {
+		return err
+	}
+	if err := firstError(replies); err != nil {
+		return fmt.Errorf("writing to %s: %w", d, err)
+	}
+	// A node of a Redis cluster redirects a key that it does not have.
+	switch seen, err := origin.Client(database).Exists(ctx, marker).Result(); {
+	case err != nil && !redis.HasErrorPrefix(err, "MOVED") && !redis.IsPermissionError(err):
+		return fmt.Errorf("comparing it with the source: %w", err)
+	case seen > 0:
+		return errSame
+	}
+	return nil
+}
+
+func (d *serverDestination) write(ctx context.Context, filters []*filter) error {
+	client := d.Client(filters[0].Database)
+	uploads, err := d.admit(ctx, client, filters)
+	if err != nil {
+		return err
+	}
+	for _, step := range []func(context.Context, *redis.Client, []*upload) error{d.create, d.fill, d.publish} {
+		if err == nil {
+			err = step(ctx, client, slices.DeleteFunc(slices.Clone(uploads), func(u *upload) bool { return u.err != nil }))
+		}
+	}
+	var leftovers []string
+	for _, u := range uploads {
+		if err != nil || u.err != nil {
+			leftovers = append(leftovers, u.partial)
+		}
+	}
+	d.remove(ctx, client, leftovers)
+	return err
+}
+
+// admit returns the filters that are worth sending.
+func (d *serverDestination) admit(ctx context.Context, client *redis.Client, filters []*filter) (uploads []*upload, err error) {
+	taken := make([]*redis.IntCmd, len(filters))
+	if !d.replace {
+		pipeline := client.Pipeline()
+		for i, f := range filters {
+			taken[i] = pipeline.Exists(ctx, f.Key)
+		}
+		if err := d.send(ctx, pipeline); err != nil {
+			return nil, err
+		}
+	}
+	for i, f := range filters {
+		switch {
+		case dump.WireFormat(f.plan.Description.Layout) == dump.Native && !d.isBloomd():
+			f.err = errNativeLayout
+		case !d.replace && taken[i].Val() > 0:
+			f.err = errExists
+		default:
+			d.uploads++
+			uploads = append(uploads, &upload{filter: f, partial: d.prefix + strconv.Itoa(d.uploads)})
+		}
+	}
+	return uploads, nil
+}
+
+// create sends the headers, in a transaction so that no partial key is ever without its lease.
+func (d *serverDestination) create(ctx context.Context, client *redis.Client, uploads []*upload) error {
+	transaction := client.TxPipeline()
+	for _, u := range uploads {
+		u.plan = inFormat(u.plan, dump.WireFormat(u.plan.Description.Layout))
+		u.replies = append(u.replies, transaction.BFLoadChunk(ctx, u.partial, 1, u.plan.Header()), transaction.PExpire(ctx, u.partial, lease))
+	}
+	return d.exchange(ctx, transaction, uploads)
+}
+
+func (d *serverDestination) fill(ctx context.Context, client *redis.Client, uploads []*upload) error {
+	pipeline := client.Pipeline()
+	var chunks []byte // of the pipeline
+	for _, u := range uploads {
+		for piece, err := range u.pieces {
+			if u.err = err; err != nil {
+				break
+			}
+			if piece.Position == u.plan.End() {
+				continue // RedisBloom's format has its counts in the header alone.
+			}
+			start := len(chunks)
+			chunks = u.plan.Append(chunks, piece)
+			u.replies = append(u.replies, pipeline.BFLoadChunk(ctx, u.partial, int64(piece.End())+1, chunks[start:]))
+			if !isLarge(u.plan) {
+				continue
+			}
+			u.replies = append(u.replies, pipeline.PExpire(ctx, u.partial, lease))
+			if err := d.exchange(ctx, pipeline, uploads); err != nil || u.err != nil {
+				return err
+			}
+			chunks = chunks[:0]
+		}
+	}
+	return d.exchange(ctx, pipeline, uploads)
+}
+
+// publish gives each filter its own expiry time and its real key in one step.
+func (d *serverDestination) publish(ctx context.Context, client *redis.Client, uploads []*upload) error {
+	rename := "RENAMENX"
+	if d.replace {
+		rename = "RENAME"
+	}
+	transaction := client.TxPipeline()
+	timed, renamed := make([]*redis.Cmd, len(uploads)), make([]*redis.Cmd, len(uploads))
+	for i, u := range uploads {
+		if u.ExpireAt == 0 {
+			timed[i] = transaction.Do(ctx, "PERSIST", u.partial)
+		} else {
+			timed[i] = transaction.Do(ctx, "PEXPIREAT", u.partial, u.ExpireAt)
+		}
+		renamed[i] = transaction.Do(ctx, rename, u.partial, u.Key)
+	}
+	if err := d.send(ctx, transaction); err != nil {
+		return err
+	}
+	for i, u := range uploads {
+		switch err := firstError([]redis.Cmder{timed[i], renamed[i]}); {
+		case u.ExpireAt != 0 && timed[i].Val() == int64(1) && redis.HasErrorPrefix(err, "no such key"):
+			u.err = errGone
+		case err != nil:
+			u.err = d.refused(err)
+		case renamed[i].Val() == int64(0):
+			u.err = errExists
+		}
+	}
+	return nil
+}
+
+// exchange sends a pipeline and fails each upload that got an error reply.
+func (d *serverDestination) exchange(ctx context.Context, pipeline redis.Pipeliner, uploads []*upload) error {
+	if err := d.send(ctx, pipeline); err != nil {
+		return err
+	}
+	for _, u := range uploads {
+		if err := firstError(u.replies); err != nil && u.err == nil {
+			u.err = d.refused(err)
+		}
+		u.replies = u.replies[:0]
+	}
+	return nil
+}
+
+func (d *serverDestination) refused(reply error) error {
+	return refusal{fmt.Errorf("%s replied: %w", d, reply)}
+}
+
+func firstError(replies []redis.Cmder) error {
+	for _, reply := range replies {
+		if reply.Err() != nil {
+			return reply.Err()
+		}
+	}
+	return nil
+}
+
+// remove deletes partial keys, even when the copy is cancelled. If it cannot, their leases end.
+func (d *serverDestination) remove(ctx context.Context, client *redis.Client, keys []string) {
+	if len(keys) > 0 {
+		client.WithTimeout(cleanUpTime).Del(context.WithoutCancel(ctx), keys...)
+	}
+}
+
+func (d *serverDestination) commit(*Report) error { return nil }
