@@ -1,0 +1,157 @@
+package conformance
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/bloomd-io/bloomd/internal/harness"
+)
+
+func loadText(items []string) io.Reader { return strings.NewReader(strings.Join(items, "\n")) }
+
+func TestLoadTakesUntidyTextLikeACleanFile(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t)
+	items := append(harness.Items("é世 ", 300), strings.Repeat("long", 800_000), "last")
+	windows := strings.Join(items, "\r\n")
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for key, text := range map[string]string{
+		"clean": strings.Join(items, "\n") + "\n", "windows": "\uFEFF" + windows + "\r\n", "utf16": utf16,
+		"blank lines": "\n\r\n" + strings.Join(items, "\n\n"), "key\xff": windows,
+	} {
+		tool(t, "load", "--url", url, "--error-rate=1e-9", key, toolFile(t, "items", []byte(text))).succeeds("loaded 302 items (302 new)")
+		c.Holds(key, items)
+	}
+}
+
+func TestLoadSizesANewFilterFromItsInput(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t)
+	items := harness.Items("item", 70_000)
+	path := toolFile(t, "items", []byte(strings.Join(items, "\n\n")))
+	file, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	tool(t, "load", "--url", url, "named", path).succeeds("loaded 70,000 items")
+	tool(t, "load", "--url", url, "redirected").reading(file).succeeds()
+	tool(t, "load", "--url", url, "piped").reading(loadText(items)).succeeds()
+	tool(t, "load", "--url", url, "--capacity=80000", "told", path).succeeds()
+	for key, capacity := range map[string]int64{"named": 70_000, "redirected": 70_000, "piped": 100_000, "told": 80_000} {
+		if got := c.Must("BF.INFO", key).Fields()["Capacity"].Int(); got != capacity {
+			t.Errorf("%s has capacity %d, want %d", key, got, capacity)
+		}
+		c.Holds(key, items)
+	}
+
+	c.Must("CONFIG", "SET", "bf-error-rate", "0.002")
+	tool(t, "load", "--url", url, "empty").succeeds("error rate 0.002", "loaded 0 items")
+	c.Want(":1\r\n", "EXISTS", "empty")
+}
+
+func TestLoadRefusesAFilterThatCannotDeliverTheErrorRate(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t)
+	c.Must("BF.RESERVE", "f", "0.001", "500")
+	load := func(flag string) *toolRun {
+		return tool(t, "load", "--url", url, flag, "f").reading(strings.NewReader("a\nb\na\n"))
+	}
+	load("--error-rate=0.0001").fails("exists with error rate 0.001")
+	load("--error-rate=0").fails("between 0 and 1")
+	load("--capacity=0").fails("capacity must be")
+	c.Want(":0\r\n", "BF.CARD", "f")
+	load("--error-rate=0.01").succeeds("keeps its capacity of 500 and error rate of 0.001", "loaded 3 items (2 new)")
+	load("--capacity=9000").succeeds("keeps its capacity of 500", "loaded 3 items (0 new)")
+}
+
+func TestLoadNamesTheLineAtWhichAFilterIsFull(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t)
+	c.Must("BF.RESERVE", "f", "1e-12", "50000", "NONSCALING")
+	items := harness.Items("item", 120_000)
+	tool(t, "load", "--url", url, "f").reading(io.MultiReader(strings.NewReader("\n\n"), loadText(items))).
+		fails("stopped at line 50003", "non scaling filter is full", "loaded 50,000 items")
+	c.Holds("f", items[:50_000])
+}
+
+func TestLoadReportsEveryKindOfFailedReply(t *testing.T) {
+	t.Parallel()
+	url, _ := toolServer(t)
+	for reply, want := range map[harness.Reply]string{
+		"-MISCONF no space\r\n":         "line 1, with all lines before it loaded: MISCONF",
+		"*3\r\n:1\r\n-OOM no\r\n:1\r\n": "line 2, with all lines before it loaded: OOM",
+		"*2\r\n:1\r\n:1\r\n":            "line 3, with all lines before it loaded: the server's reply is too short",
+		toolHangUp:                      "stopped at line 1",
+		"*3\r\n:1\r\n$-1\r\n:1\r\n":     "stopped at line 2",
+	} {
+		proxy := toolProxy(t, url, func(args []string) harness.Reply {
+			if args[0] == "BF.INSERT" {
+				return reply
+			}
+			return ""
+		})
+		tool(t, "load", "--url", proxy, "f").reading(strings.NewReader("a\nb\nc\n")).fails(want)
+	}
+}
+
+// loadStream starts a load, and returns once the first line of its open input is in the filter.
+func loadStream(t *testing.T) (*toolRun, io.WriteCloser, *harness.Session) {
+	t.Helper()
+	url, c := toolServer(t)
+	run := tool(t, "load", "--url", url, "f")
+	input, err := run.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	run.start()
+	fmt.Fprintln(input, "first")
+	harness.Eventually(t, func() error {
+		if !c.Must("BF.EXISTS", "f", "first").True() {
+			return io.ErrNoProgress
+		}
+		return nil
+	})
+	return run, input, c
+}
+
+func TestLoadDoesNotRecreateAFilterThatIsDeletedHalfway(t *testing.T) {
+	t.Parallel()
+	run, input, c := loadStream(t)
+	c.Must("DEL", "f")
+	fmt.Fprintln(input, "second")
+	run.fails("deleted during the load")
+	c.Want(":0\r\n", "EXISTS", "f")
+}
+
+func TestLoadStopsOnASignalWhileItsInputIsOpen(t *testing.T) {
+	t.Parallel()
+	run, _, _ := loadStream(t)
+	if err := run.Process.Signal(os.Interrupt); err != nil {
+		t.Fatal(err)
+	}
+	run.fails("interrupted")
+}
+
+func TestLoadKeepsOddItemsAsTheyAreAndSaysSo(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t)
+	odd := []string{"plain", " padded\t", "caf\xe9", "a\rb"}
+	tool(t, "load", "--url", url, "kept").reading(loadText(odd)).succeeds("line 2 starts or ends", "line 3 is not UTF-8", "line 4 has a carriage return")
+	c.Holds("kept", odd)
+	tool(t, "load", "--url", url, "--trim", "trimmed").reading(loadText(odd)).succeeds()
+	c.Holds("trimmed", []string{"padded"})
+
+	tool(t, "load", "--url", url, "refused").reading(strings.NewReader("a\x00\n\x00b\x00")).fails("convert it to UTF-8")
+	tool(t, "load", "--url", url, "refused", "missing.txt").fails("missing.txt")
+	tool(t, "load", "--url", url, "refused", t.TempDir()).fails("reading the input")
+	c.Want(":0\r\n", "EXISTS", "refused")
+}

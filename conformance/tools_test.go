@@ -1,0 +1,198 @@
+package conformance
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tidwall/redcon"
+
+	"github.com/bloomd-io/bloomd/internal/harness"
+)
+
+// A toolRun is one run of bloomd copy or bloomd load.
+type toolRun struct {
+	*exec.Cmd
+	t      *testing.T
+	output bytes.Buffer
+}
+
+func tool(t *testing.T, args ...string) *toolRun {
+	t.Helper()
+	program, err := harness.Binary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := &toolRun{Cmd: exec.CommandContext(t.Context(), program, args...), t: t}
+	r.Dir, r.Stdout, r.Stderr = t.TempDir(), &r.output, &r.output
+	r.Env = []string{"GORACE=atexit_sleep_ms=0"}
+	return r
+}
+
+func (r *toolRun) reading(input io.Reader) *toolRun {
+	r.Stdin = input
+	return r
+}
+
+func (r *toolRun) withEnv(settings ...string) *toolRun {
+	r.Env = append(r.Env, settings...)
+	return r
+}
+
+func (r *toolRun) start() *toolRun {
+	r.t.Helper()
+	if err := r.Start(); err != nil {
+		r.t.Fatal(err)
+	}
+	return r
+}
+
+// succeeds runs the tool to its end, and wants status 0 and each of the texts in its output.
+func (r *toolRun) succeeds(texts ...string) string {
+	r.t.Helper()
+	return r.ends(true, texts)
+}
+
+// fails is succeeds for a run that must report an error.
+func (r *toolRun) fails(texts ...string) string {
+	r.t.Helper()
+	return r.ends(false, texts)
+}
+
+func (r *toolRun) ends(well bool, texts []string) string {
+	r.t.Helper()
+	if r.Process == nil {
+		r.start()
+	}
+	err := r.Wait()
+	output := r.output.String()
+	if (err == nil) != well || strings.Contains(output, "goroutine ") {
+		r.t.Fatalf("%q ended with %v:\n%s", r.Args[1:], err, output)
+	}
+	for _, text := range texts {
+		if !strings.Contains(output, text) {
+			r.t.Fatalf("%q did not say %q:\n%s", r.Args[1:], text, output)
+		}
+	}
+	return output
+}
+
+// toolServer starts a server and returns its URL and a connection.
+func toolServer(t *testing.T, flags ...string) (string, *harness.Session) {
+	t.Helper()
+	server := harness.Start(t, append(flags, "--appendfsync=everysec")...)
+	return "redis://" + server.Addr(), server.Connect()
+}
+
+func toolFile(t *testing.T, name string, content []byte) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	if err := os.WriteFile(path, content, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func toolRead(t *testing.T, path string) []byte {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return content
+}
+
+// toolProxy stands before a server and returns its own URL. intercept sees each command
+// first, in upper case as far as its name goes. It may answer it, or return "" to pass it on.
+func toolProxy(t *testing.T, url string, intercept func(args []string) harness.Reply) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", harness.Loopback(0))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go toolRelay(conn, strings.TrimPrefix(url, "redis://"), intercept)
+		}
+	}()
+	return "redis://" + listener.Addr().String()
+}
+
+// toolHangUp is an answer of toolProxy's that closes the connection.
+const toolHangUp harness.Reply = "hang up"
+
+func toolRelay(conn net.Conn, addr string, intercept func([]string) harness.Reply) {
+	defer conn.Close()
+	server, err := harness.Dial(addr)
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	for commands := redcon.NewReader(conn); err == nil; {
+		var command redcon.Command
+		if command, err = commands.ReadCommand(); err != nil {
+			return
+		}
+		args := []string{strings.ToUpper(string(command.Args[0]))}
+		for _, arg := range command.Args[1:] {
+			args = append(args, string(arg))
+		}
+		reply := intercept(args)
+		if reply == toolHangUp {
+			return
+		} else if reply == "" {
+			reply, err = server.Do(args...)
+		}
+		_, writeErr := io.WriteString(conn, string(reply))
+		err = errors.Join(err, writeErr)
+	}
+}
+
+func TestToolsNeverPrintAPassword(t *testing.T) {
+	t.Parallel()
+	server := harness.Start(t, "--requirepass", "right/#")
+	addr, file := server.Addr(), filepath.Join(t.TempDir(), "b")
+	for _, url := range []string{
+		"redis://:hunter2@" + addr, "redis://hunter2@" + addr, "redis://me:hunter2@" + addr + "/x", "redis://:hunter2@" + addr + "?nope=1",
+		"redis://:hunter2/x@" + addr, "redis://:1/hunter2@" + addr, "redis://:1?hunter2@" + addr, "redis://:1#hunter2@" + addr,
+		"redis://:hunter2%@" + addr, "redis://:hunter2", "redis:/:hunter2@" + addr, "reddis://:hunter2@" + addr, ":hunter2@" + addr,
+		"redis://:hunter2@" + harness.Loopback(harness.Port(t)) + "?dialer_retries=1",
+	} {
+		for _, args := range [][]string{{"copy", url, file}, {"load", "--url", url, "key"}, {"copy", file, file, url}} {
+			if output := tool(t, args...).fails(); strings.Contains(output, "hunter2") {
+				t.Errorf("%q printed the password: %s", args, output)
+			}
+		}
+	}
+	tool(t, "load", "--url", "redis://"+addr, "redis://:hunter2@"+addr).fails("goes after --url")
+
+	tool(t, "load", "--url", "redis://:right%2F%23@"+addr, "a").succeeds()
+	tool(t, "load", "b").withEnv("BLOOMD_URL=redis://"+addr, "BLOOMD_PASSWORD=right/#").succeeds()
+	tool(t, "copy", "redis://"+addr, file).withEnv("BLOOMD_SOURCE_PASSWORD=right/#").succeeds("copied 2 filters")
+	tool(t, "copy", file, "redis://"+addr+"/1").withEnv("BLOOMD_DESTINATION_PASSWORD=right/#").succeeds("copied 2 filters")
+}
+
+func TestToolsKeepAServersTextFromTheTerminal(t *testing.T) {
+	t.Parallel()
+	url, _ := toolServer(t)
+	noisy := toolProxy(t, url, func(args []string) harness.Reply {
+		if args[0] == "BF.INSERT" {
+			return "-ERR \x1b[2Jboo\r\n"
+		}
+		return ""
+	})
+	if output := tool(t, "load", "--url", noisy, "f").reading(strings.NewReader("a\n")).fails("boo"); strings.Contains(output, "\x1b") {
+		t.Errorf("an escape sequence got through: %q", output)
+	}
+}
