@@ -20,7 +20,7 @@ func (r Reply) Err() error {
 	return nil
 }
 
-// Text returns the content of a string, a number or an error, without its framing.
+// Text returns the content of a string, a number or an error, without its framing. A null gives "".
 func (r Reply) Text() string {
 	if r == "" {
 		return ""
