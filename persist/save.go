@@ -59,8 +59,8 @@ func (s *Store) saveAndCompact() error {
 	began, freed := time.Now(), s.keyspace.Stats().Freed
 	failing := s.record(func(h *history) { h.running = true }).err != nil
 	err := s.save()
+	s.snapshots.Compact(s.compacting) // after a failure too, since it may make the room that was lacking
 	if err == nil {
-		s.snapshots.Compact(s.compacting)
 		s.options.Logger.Debug("snapshot written", "took", time.Since(began).Round(time.Millisecond))
 	} else if !failing && s.saving.Err() == nil {
 		s.options.Logger.Error("the snapshot failed; the journal keeps every acknowledged change", "error", err)

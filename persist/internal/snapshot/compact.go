@@ -65,20 +65,17 @@ func (j job) purge(everything bool) error {
 
 // compactLevels runs the compactions that Pebble asks for, and commits after every few.
 func (j job) compactLevels() {
-	// Pebble minds how many tables lie in level 0, not their size, and each may be a copy of the whole store.
-	emptyLevel0 := j.overlaid > j.TableSize/4
-	if emptyLevel0 {
-		j.overlaid = 0
-	}
 	for {
-		limit := 4 + len(j.current.Load().Tables)/16
+		m := j.current.Load()
+		limit := 4 + len(m.Tables)/16
 		if j.cramped() {
 			limit = 1
 		}
 		scheduler := &stepScheduler{done: make(chan struct{}, 1)}
 		options := j.pebbleOptions()
 		options.DisableAutomaticCompactions, options.Experimental.CompactionScheduler = false, scheduler
-		if emptyLevel0 {
+		// Pebble minds how many tables lie in level 0, not their size, and each may be a copy of the whole store.
+		if m.Level0 > min(j.TableSize, m.bytes())/4 {
 			options.L0CompactionThreshold = 1
 		}
 		err := j.change(options, func(db *database, _ *manifest) error {

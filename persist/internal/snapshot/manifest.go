@@ -22,9 +22,13 @@ type manifest struct {
 	Keyspace   []byte            `json:"keyspace,omitempty"` // the keyspace's header; nil before the first snapshot
 	Generation uint64            `json:"generation"`         // starts the name of each table, and changes with an import
 	Tables     map[uint64]int64  `json:"tables,omitempty"`   // sizes by number
-	Garbage    uint64            `json:"garbage,omitempty"`  // an estimate of the deleted bytes that they still hold
-	Replaced   int64             `json:"replaced,omitempty"` // and of the bytes in parts of them that newer tables replaced
 	Pebble     map[string][]byte `json:"pebble,omitempty"`   // Pebble's own manifest and markers, by name
+
+	// Estimates that tell when to compact: bytes of deleted chunks, of parts of
+	// tables that newer ones replaced, and of Pebble's level 0.
+	Garbage  uint64 `json:"garbage,omitempty"`
+	Replaced int64  `json:"replaced,omitempty"`
+	Level0   int64  `json:"level0,omitempty"`
 }
 
 // A Label says which point of its owner's log a snapshot stands for.

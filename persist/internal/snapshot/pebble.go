@@ -130,7 +130,10 @@ func (db *database) listTables(m *manifest) error {
 		}
 		m.Tables[uint64(table.BackingSSTNum)] = size
 	}
-	m.Replaced = max(0, m.bytes()-used)
+	m.Replaced, m.Level0 = max(0, m.bytes()-used), 0
+	for _, table := range levels[0] {
+		m.Level0 += int64(table.Size)
+	}
 	return nil
 }
 

@@ -14,7 +14,6 @@ const maxRangeDeletions = 4096
 // A stagedTable is complete on the disk, and not yet part of the database.
 type stagedTable struct {
 	name     string
-	size     int64
 	replaces *span // if the table holds every chunk of a span
 }
 
@@ -91,7 +90,7 @@ func (s *staging) finish() error {
 	if err := writer.Close(); err != nil {
 		return err
 	}
-	s.ready = append(s.ready, stagedTable{name: s.name, size: int64(s.size)})
+	s.ready = append(s.ready, stagedTable{name: s.name})
 	s.readyBytes += int64(s.size)
 	return nil
 }
@@ -105,7 +104,6 @@ func (s *staging) ingest(db *database) error {
 	for _, table := range s.ready {
 		if table.replaces == nil {
 			overlays = append(overlays, table.name)
-			s.job.overlaid += table.size
 		} else if err := db.replace(*table.replaces, table.name); err != nil {
 			return err
 		}

@@ -49,7 +49,6 @@ type Store struct {
 
 	mu       sync.Mutex  // held throughout each load and change
 	orphans  []span      // chunks of no known layer, to be dropped before anything is added; guarded by mu
-	overlaid int64       // bytes laid over other tables since level 0 was emptied; guarded by mu
 	doubtful []*manifest // their commit failed, yet a crash may bring them back; guarded by mu
 
 	pinMu  sync.Mutex

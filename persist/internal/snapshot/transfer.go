@@ -56,7 +56,7 @@ func (e *Export) Read(data []byte) (int, error) {
 	for {
 		n, err := e.part.Read(data)
 		switch {
-		case err != io.EOF || len(e.left) == 0:
+		case !errors.Is(err, io.EOF) || len(e.left) == 0:
 			return n, err
 		case n > 0:
 			return n, nil
