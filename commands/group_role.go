@@ -1,0 +1,118 @@
+package commands
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/group"
+)
+
+// groupStatus describes a single node as a leader without followers.
+func (e *Engine) groupStatus() group.Status {
+	if e.options.Group == nil {
+		return group.Status{Self: group.Member{Leader: true}}
+	}
+	return e.options.Group.Status()
+}
+
+// followers returns the other members that answer.
+func followers(status group.Status) []group.Member {
+	return slices.DeleteFunc(status.Members, func(m group.Member) bool { return m.Self || !m.Reachable })
+}
+
+// ROLE
+func (s *Session) role([][]byte) error {
+	status := s.engine.groupStatus()
+	if status.Self.Leader {
+		connected := followers(status)
+		s.reply.Array(3)
+		s.reply.String("master")
+		s.reply.Int(int64(status.Self.Index))
+		s.reply.Array(len(connected))
+		for _, m := range connected {
+			host, port := endpoint(m.ClientAddr)
+			s.reply.Strings([]string{host, strconv.FormatInt(port, 10), strconv.FormatUint(m.Index, 10)})
+		}
+		return nil
+	}
+	leader, known := status.Leader()
+	host, port := endpoint(leader.ClientAddr)
+	state := "connect"
+	if status.Serving {
+		state = "connected"
+	} else if known {
+		state = "sync"
+	}
+	s.reply.Array(5)
+	s.reply.String("slave")
+	s.reply.String(host)
+	s.reply.Int(port)
+	s.reply.String(state)
+	s.reply.Int(int64(status.Self.Index))
+	return nil
+}
+
+// standing returns the mode and the role that HELLO and INFO report.
+func (e *Engine) standing() (mode, role string) {
+	switch {
+	case e.options.Group == nil:
+		return "standalone", "master"
+	case e.groupStatus().Self.Leader:
+		return "cluster", "master"
+	}
+	return "cluster", "replica"
+}
+
+func (r *report) replication() {
+	status := r.engine.groupStatus()
+	leader, known := status.Leader()
+	voters := 0
+	for _, m := range status.Members {
+		if m.Voter {
+			voters++
+		}
+	}
+	members := len(status.Members)
+	if status.Self.Leader {
+		r.leading(followers(status))
+	} else {
+		host, port := endpoint(leader.ClientAddr)
+		link := "down"
+		if status.Serving {
+			link = "up"
+		}
+		r.field("role", "slave")
+		r.field("master_host", host)
+		r.field("master_port", port)
+		r.field("master_link_status", link)
+		r.flag("master_sync_in_progress", known && !status.Serving)
+		r.field("slave_repl_offset", status.Self.Index)
+		r.field("slave_read_only", 0) // it passes writes on
+		r.field("connected_slaves", 0)
+	}
+	if r.engine.options.Group != nil {
+		r.field("master_replid", status.Group)
+		r.field("master_repl_offset", max(leader.Index, status.Self.Index))
+		r.field("raft_term", status.Term)
+		r.field("raft_members", members)
+		r.field("raft_voters", voters)
+		r.flag("raft_voter", status.Self.Voter)
+	}
+}
+
+func (r *report) leading(followers []group.Member) {
+	r.field("role", "master")
+	r.field("connected_slaves", len(followers))
+	for i, m := range followers {
+		host, port := endpoint(m.ClientAddr)
+		state := "online"
+		if m.Loading || !m.Voter {
+			state = "send_bulk"
+		}
+		r.field("slave"+strconv.Itoa(i), fmt.Sprintf("ip=%s,port=%d,state=%s,offset=%d,lag=%d", host, port, state, m.Index, time.Since(m.Heard)/time.Second))
+	}
+}
+
+func (r *report) cluster() { r.flag("cluster_enabled", r.engine.options.Group != nil) }

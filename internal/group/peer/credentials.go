@@ -1,0 +1,100 @@
+package peer
+
+import (
+	"crypto/ed25519"
+	"crypto/pbkdf2"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+)
+
+// MinSecret is the length of the shortest shared secret. Whoever reaches the
+// port can test guesses at the secret offline, so it must be beyond guessing.
+const MinSecret = 16
+
+// Credentials prove a node to its peers and check theirs, over TLS 1.3.
+type Credentials struct {
+	certificate tls.Certificate
+	// verify checks the chain of the peer that claims to be at host.
+	verify func(chain []*x509.Certificate, host string) error
+}
+
+// FromSecret derives a key pair from a shared secret. Each side accepts only
+// its own public key, and TLS proves that the other holds the private one, so
+// the secret itself is never sent.
+func FromSecret(secret string) (*Credentials, error) {
+	if len(secret) < MinSecret {
+		return nil, fmt.Errorf("the peer secret must have at least %d characters", MinSecret)
+	}
+	seed, err := pbkdf2.Key(sha256.New, secret, []byte(protocol), 100_000, ed25519.SeedSize)
+	if err != nil {
+		return nil, fmt.Errorf("deriving a key from the peer secret: %w", err)
+	}
+	key := ed25519.NewKeyFromSeed(seed)
+	public := key.Public().(ed25519.PublicKey)
+	var template x509.Certificate
+	der, err := x509.CreateCertificate(rand.Reader, &template, &template, public, key)
+	if err != nil {
+		return nil, fmt.Errorf("making a certificate from the peer secret: %w", err)
+	}
+	verify := func(chain []*x509.Certificate, _ string) error {
+		if !public.Equal(chain[0].PublicKey) {
+			return errors.New("the other side has a different peer secret")
+		}
+		return nil
+	}
+	return &Credentials{tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, verify}, nil
+}
+
+// FromFiles loads a certificate, its key and the authority of all peers'
+// certificates. Dialers too must show a server's certificate for their own
+// host, which a client's certificate from the same authority is not.
+func FromFiles(certFile, keyFile, authorityFile string) (*Credentials, error) {
+	certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
+	if err != nil {
+		return nil, fmt.Errorf("loading the peer certificate: %w", err)
+	}
+	authority, err := os.ReadFile(authorityFile)
+	if err != nil {
+		return nil, fmt.Errorf("loading the peers' authority: %w", err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(authority) {
+		return nil, fmt.Errorf("%s holds no certificate", authorityFile)
+	}
+	verify := func(chain []*x509.Certificate, host string) error {
+		options := x509.VerifyOptions{DNSName: host, Roots: roots, Intermediates: x509.NewCertPool()}
+		for _, intermediate := range chain[1:] {
+			options.Intermediates.AddCert(intermediate)
+		}
+		_, err := chain[0].Verify(options)
+		return err
+	}
+	return &Credentials{certificate, verify}, nil
+}
+
+// mode is the word for these credentials in a greeting.
+func (c *Credentials) mode() string {
+	if c == nil {
+		return "plain"
+	}
+	return "tls"
+}
+
+// config serves either side of a connection with the peer at host.
+func (c *Credentials) config(host string) *tls.Config {
+	return &tls.Config{
+		MinVersion:             tls.VersionTLS13,
+		Certificates:           []tls.Certificate{c.certificate},
+		ClientAuth:             tls.RequireAnyClientCert,
+		SessionTicketsDisabled: true,
+		InsecureSkipVerify:     true, // VerifyConnection does it, alike in both directions
+		VerifyConnection: func(state tls.ConnectionState) error {
+			return c.verify(state.PeerCertificates, host)
+		},
+	}
+}

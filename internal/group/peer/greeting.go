@@ -1,0 +1,93 @@
+// Package peer is the port on which the nodes of a group talk to each other.
+// One listener carries several services. A connection opens like this:
+//
+//	dialer:   BLOOMD-PEER/1 <its own address> <tls|plain>\n
+//	listener: OK\n, or the reason for a refusal
+//	          (the TLS handshake, in which both sides prove themselves)
+//	dialer:   <service> <the id it expects, or -> <its group, or ->\n
+//	listener: OK\n, or the reason for a refusal
+//
+// No service reads a byte before all of that has passed.
+package peer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+)
+
+const (
+	protocol = "BLOOMD-PEER/1"
+	accepted = "OK"
+	absent   = "-"
+	maxLine  = 512
+)
+
+// A Service names what a connection is for.
+type Service string
+
+// A Request is what a dialer asks for once it has proved itself.
+type Request struct {
+	Service Service
+	Node    string // the id that the dialer expects here; empty for any
+	Group   string // the dialer's group; empty if it has none
+}
+
+func (r Request) line() string {
+	return strings.Join([]string{string(r.Service), cmp.Or(r.Node, absent), cmp.Or(r.Group, absent)}, " ")
+}
+
+func parseRequest(line string) (Request, error) {
+	fields := strings.Fields(line)
+	if len(fields) != 3 {
+		return Request{}, errors.New("malformed request")
+	}
+	return Request{Service(fields[0]), strings.TrimPrefix(fields[1], absent), strings.TrimPrefix(fields[2], absent)}, nil
+}
+
+// readLine reads byte by byte, so that it takes nothing of what follows the line.
+func readLine(r io.Reader) (string, error) {
+	var line []byte
+	for next := make([]byte, 1); len(line) < maxLine; line = append(line, next[0]) {
+		if _, err := io.ReadFull(r, next); err != nil {
+			return "", err
+		}
+		if next[0] == '\n' {
+			return string(line), nil
+		}
+		if next[0] < ' ' || next[0] > '~' {
+			break
+		}
+	}
+	return "", errStranger
+}
+
+var errStranger = errors.New("the other side is not a bloomd peer port")
+
+func writeLine(w io.Writer, line string) error {
+	_, err := io.WriteString(w, line+"\n")
+	return err
+}
+
+// ask sends a line and reads the verdict on it.
+func ask(conn io.ReadWriter, line string) error {
+	if err := writeLine(conn, line); err != nil {
+		return err
+	}
+	verdict, err := readLine(conn)
+	if err == nil && verdict != accepted {
+		return fmt.Errorf("refused: %s", verdict)
+	}
+	return err
+}
+
+// answer sends the verdict on a line, and returns the refusal if there is one.
+func answer(conn io.Writer, refusal error) error {
+	if refusal == nil {
+		return writeLine(conn, accepted)
+	}
+	_ = writeLine(conn, refusal.Error()) // a courtesy: the connection ends either way
+	return refusal
+}
