@@ -9,7 +9,7 @@ import (
 )
 
 func (s *server) configureGroup() error {
-	if len(s.nodes) == 1 {
+	if !s.isGroup() {
 		return nil
 	}
 	var peers []string

@@ -67,7 +67,7 @@ func (p *report) add(r row, o outcome, err error) {
 			p.misses = append(p.misses, r.name)
 		}
 	}
-	if o.ours.loadCPU > 0 {
+	if o.ours.serverCPU > 0 {
 		cells[7], cells[8] = fmt.Sprintf("%.0f%%", 100*o.ours.loadCPU), fmt.Sprintf("%.0f%%", 100*o.ours.serverCPU)
 	}
 	fmt.Fprintf(p.out, "| %s |\n", strings.Join(cells, " | "))

@@ -30,9 +30,13 @@ type server struct {
 
 func (s *server) isPeer() bool { return s.peerCommand != nil }
 
+func (s *server) isGroup() bool { return s.lab.setup.group && !s.isPeer() }
+
+func (s *server) sharesLoadCore() bool { return s.lab.setup.bothCores || s.isGroup() }
+
 func (s *server) start() error {
 	count := 1
-	if s.lab.setup.group && !s.isPeer() {
+	if s.isGroup() {
 		count = 3
 	}
 	for range count {
@@ -68,7 +72,7 @@ func (s *server) start() error {
 func (s *server) newNode() (*harness.Process, error) {
 	options, setup := s.lab.options, s.lab.setup
 	cpus := options.ServerCPU
-	if setup.bothCores || setup.group && !s.isPeer() {
+	if s.sharesLoadCore() {
 		cpus += "," + options.LoadCPU
 	}
 	node := &harness.Process{Command: []string{"taskset", "-c", cpus}, Flags: []string{"--bind", "127.0.0.1", "--appendfsync", "always"}}
@@ -97,7 +101,7 @@ func (s *server) connect() (err error) {
 			return err
 		}
 	}
-	if len(s.nodes) > 1 {
+	if s.isGroup() {
 		if err := s.findLeader(); err != nil {
 			return err
 		}

@@ -24,10 +24,15 @@ func throughput(workloads ...load.Workload) trial {
 			return sample{}, err
 		}
 		defer generator.Close()
-		return s.warmThenMeter(func(ctx context.Context) (float64, error) {
+		generator.Spin = !s.sharesLoadCore()
+		var idle float64
+		measured, err := s.warmThenMeter(func(ctx context.Context) (float64, error) {
 			result, err := generator.Run(ctx)
+			idle = result.Spun.Seconds() / result.Elapsed.Seconds()
 			return float64(result.Items) / result.Elapsed.Seconds(), cmp.Or(err, s.checkAnswers(result))
 		})
+		measured.loadCPU = max(0, measured.loadCPU-idle)
+		return measured, err
 	}
 }
 

@@ -72,13 +72,18 @@ func (w Workload) Writes() bool { return w.Op == Adds || w.Op == Mixed }
 type Result struct {
 	Items          int
 	Elapsed        time.Duration
-	Strangers      int // lookups and adds of items that were not held
-	FalsePositives int // those of them that the server took as held
+	Spun           time.Duration // of Elapsed, spent polling with nothing to do
+	Strangers      int           // lookups and adds of items that were not held
+	FalsePositives int           // those of them that the server took as held
 	Latencies      []time.Duration
 }
 
 // A Generator holds the connections of some workloads open between runs.
 type Generator struct {
+	// Spin has the generator poll for replies where it would sleep, for when it has a core
+	// to itself. Waking it would cost the server up to a fifth of a small request.
+	Spin bool
+
 	streams []*stream
 	poller  *poller // nil if each stream has a goroutine
 }
@@ -127,13 +132,16 @@ func (g *Generator) Run(ctx context.Context) (Result, error) {
 		return s.pending
 	}
 	start := time.Now()
+	var total Result
 	var err error
 	if g.poller != nil {
+		g.poller.spin, g.poller.spun = g.Spin, 0
 		err = g.poller.run(next)
+		total.Spun = g.poller.spun
 	} else {
 		err = g.runGoroutines(next)
 	}
-	total := Result{Elapsed: time.Since(start)}
+	total.Elapsed = time.Since(start)
 	for _, s := range g.streams {
 		total.Items += s.result.Items
 		total.Strangers += s.result.Strangers

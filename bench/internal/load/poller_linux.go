@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,6 +19,8 @@ type poller struct {
 	epoll   int
 	streams []*stream
 	sockets []int
+	spin    bool
+	spun    time.Duration
 }
 
 // newPoller takes the streams' sockets away from Go's own poller.
@@ -72,14 +75,9 @@ func (p *poller) run(next func(*stream) bool) error {
 	}
 	events := make([]unix.EpollEvent, len(p.streams))
 	for active > 0 {
-		ready, err := unix.EpollWait(p.epoll, events, int(harness.Patience.Milliseconds()))
-		switch {
-		case errors.Is(err, unix.EINTR):
-			continue
-		case err != nil:
+		ready, err := p.wait(events)
+		if err != nil {
 			return err
-		case ready == 0:
-			return errors.New("the server has stopped answering")
 		}
 		for _, event := range events[:ready] {
 			s := p.streams[event.Fd]
@@ -100,6 +98,29 @@ func (p *poller) run(next func(*stream) bool) error {
 		}
 	}
 	return nil
+}
+
+// wait returns how many of events it has filled, which is at least one.
+func (p *poller) wait(events []unix.EpollEvent) (int, error) {
+	timeout := int(harness.Patience.Milliseconds())
+	if p.spin {
+		timeout = 0
+	}
+	for start := time.Now(); ; {
+		asked := time.Since(start)
+		ready, err := unix.EpollWait(p.epoll, events, timeout)
+		switch {
+		case ready > 0:
+			if p.spin {
+				p.spun += asked
+			}
+			return ready, nil
+		case err != nil && !errors.Is(err, unix.EINTR):
+			return 0, err
+		case time.Since(start) > harness.Patience:
+			return 0, errors.New("the server has stopped answering")
+		}
+	}
 }
 
 func writeAll(socket int, data []byte) error {
