@@ -86,8 +86,13 @@ func (n *Node) found(reports map[string]report) error {
 	n.config.Logger.Info("founded a group", "peers", n.config.Peers, "seeded", n.seeded)
 	if err := n.enter(first.Group); err != nil {
 		n.fail(err)
+		return nil
 	}
-	return nil
+	// There is no leader to wait for. A timeout that has been shortened, however little, runs out at once.
+	consensus := n.raft.Load()
+	config := consensus.ReloadableConfig()
+	config.HeartbeatTimeout--
+	return consensus.ReloadConfig(config)
 }
 
 // adopt accepts a group that addresses this node by its id, and so has it as a member.

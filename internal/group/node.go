@@ -153,8 +153,8 @@ func (n *Node) enter(group string) error {
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger = n.id, newRaftLogger(n.life, n.config.Logger)
 	config.HeartbeatTimeout, config.ElectionTimeout = n.config.ElectionTimeout, n.config.ElectionTimeout
-	config.LeaderLeaseTimeout = n.config.ElectionTimeout // when to give up leading; no read rests on it
-	config.CommitTimeout = 20 * time.Millisecond         // how late a follower's invalidations are
+	config.LeaderLeaseTimeout = n.config.ElectionTimeout * 9 / 10 // when to give up leading; no read rests on it
+	config.CommitTimeout = 20 * time.Millisecond                  // how late a follower's invalidations are
 	config.MaxAppendEntries = 16
 	config.SnapshotThreshold = math.MaxUint64 // saveDue goes by bytes
 	config.NoSnapshotRestoreOnStart, config.NoLegacyTelemetry, config.ShutdownOnRemove = true, true, false
