@@ -134,6 +134,8 @@ func (s *Session) change(t *tunables, name string, value []byte) (err error) {
 	switch _, known := s.allSettings()[name]; {
 	case name == "appendfsync" && s.engine.options.Storage == nil:
 		err = errors.New("the server was started with --in-memory")
+	case name == "appendfsync" && s.engine.options.Group != nil && !is(value, persist.Always.String()):
+		err = errors.New("a node of a group syncs every write")
 	case changeable:
 		if err = setting.set(t, value); err == nil {
 			err = t.defaults.Validate()

@@ -150,11 +150,11 @@ func (e *Engine) Close() {
 	}
 }
 
-// listSessions returns the sessions, oldest first.
+// listSessions returns the sessions that have not been killed, oldest first.
 func (e *Engine) listSessions() []*Session {
 	e.mu.Lock()
 	sessions := slices.Collect(maps.Values(e.sessions))
 	e.mu.Unlock()
 	slices.SortFunc(sessions, func(a, b *Session) int { return cmp.Compare(a.id, b.id) })
-	return sessions
+	return slices.DeleteFunc(sessions, (*Session).Killed)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/bloomd-io/bloomd/internal/group"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/persist"
@@ -29,6 +30,8 @@ func ErrorReply(err error) resp.Error {
 		code = "MISCONF "
 	} else if errors.Is(err, keyspace.ErrMemory) {
 		code = "OOM "
+	} else if errors.Is(err, group.ErrUnavailable) {
+		code = "CLUSTERDOWN "
 	}
 	return resp.Error(code + err.Error())
 }

@@ -107,8 +107,9 @@ func (r *report) server() {
 }
 
 func (r *report) clients() {
-	tracking := slices.DeleteFunc(r.engine.listSessions(), func(s *Session) bool { return !s.state().tracking })
-	r.field("connected_clients", r.stats.Clients)
+	sessions := r.engine.listSessions()
+	r.field("connected_clients", len(sessions))
+	tracking := slices.DeleteFunc(sessions, func(s *Session) bool { return !s.state().tracking })
 	r.field("maxclients", r.engine.options.MaxClients)
 	r.field("blocked_clients", 0) // no command blocks
 	r.field("tracking_clients", len(tracking))

@@ -42,7 +42,7 @@ func (s *Session) gather(c *command, batch *resp.Batch, i int) run {
 			r.items = append(r.items, next[2])
 		}
 	}
-	if r.to > i+1 {
+	if r.to > i+1 && len(r.items) > len(s.work.items) {
 		s.work.items = r.items
 	}
 	r.answers = s.answers(len(r.items))

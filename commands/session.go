@@ -45,7 +45,8 @@ type Session struct {
 
 // scratch is what a session needs only while it runs a batch.
 type scratch struct {
-	items   [][]byte
+	batch   resp.Batch // kept here, where taking its address allocates nothing
+	items   [][]byte   // as long as the batch's longest run
 	answers []bool
 	writes  []replySpan // the replies that are void unless the log takes the batch
 	tally   tally
@@ -56,12 +57,20 @@ type replySpan struct{ from, to, replies int }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
+func (w *scratch) recycle() {
+	if cap(w.answers) <= maxPooledItems {
+		clear(w.items) // or they would keep a huge read buffer alive
+		w.batch, w.items, w.writes = resp.Batch{}, w.items[:0], w.writes[:0]
+		scratches.Put(w)
+	}
+}
+
 // Execute runs requests in order, waits once for the log, and counts them once.
 func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 	s.reply.Buffer, s.work = out, scratches.Get().(*scratch)
-	s.work.tally.began = s.engine.uptime()
+	s.work.batch, s.work.tally.began = batch, s.engine.uptime()
 	for done < batch.Len() && !s.quitting && len(s.reply.Buffer)-len(out) < enoughReplies {
-		done += s.dispatch(&batch, done)
+		done += s.dispatch(&s.work.batch, done)
 	}
 	if !s.uncommitted {
 		if err := s.keys.Commit(); err != nil {
@@ -71,9 +80,7 @@ func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 	s.work.tally.OutputBytes += uint64(len(s.reply.Buffer) - len(out))
 	s.publish()
 
-	if s.work.writes = s.work.writes[:0]; cap(s.work.answers) <= maxPooledItems {
-		scratches.Put(s.work)
-	}
+	s.work.recycle()
 	out, s.reply.Buffer, s.work = s.reply.Buffer, nil, nil
 	return out, done
 }

@@ -49,6 +49,7 @@ type Config struct {
 	MaxMemory int64
 	Defaults  Defaults
 	Limits    Limits
+	Group     Group
 
 	// Version is what INFO and the metrics report.
 	Version string

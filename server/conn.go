@@ -7,7 +7,6 @@ import (
 	"math"
 	"net"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/bloomd-io/bloomd/commands"
@@ -19,12 +18,7 @@ const (
 	// to give back its buffers and to look for an end of stream.
 	restAfter = 100 * time.Millisecond
 	// limitPatience is how long a client with the most unread replies may read none.
-	limitPatience = 2 * time.Second
-	// closingPatience is the same for a client whose last replies are on their way.
-	closingPatience = 30 * time.Second
-	// linger is how long input is discarded before a close, which would otherwise
-	// reset the connection and could destroy the last reply.
-	linger           = time.Second
+	limitPatience    = 2 * time.Second
 	handshakeTimeout = 10 * time.Second
 )
 
@@ -156,12 +150,12 @@ func (c *conn) received(n int) error {
 	work.input = work.input[:len(work.input)+n]
 	used := 0
 	for used < len(work.input) {
-		limits, most := &c.server.limits, math.MaxInt
+		most := math.MaxInt
 		if !c.session.Authenticated() {
-			limits, most = &strangerLimits, 1 // the next request may be AUTH, and lift the limits
+			most = 1 // it may be AUTH, and lift the limits for the next
 		}
 		work.batch.Reset()
-		size, parseErr := c.parser.Parse(&work.batch, work.input[used:], &limits.request, most)
+		size, parseErr := c.parser.Parse(&work.batch, work.input[used:], &c.limits().request, most)
 		if err := c.execute(work); err != nil {
 			return err
 		}
@@ -182,6 +176,9 @@ func (c *conn) received(n int) error {
 // execute answers a batch with one write, unless its replies are very large.
 func (c *conn) execute(work *workspace) error {
 	for next, end := 0, work.batch.Len(); next < end; {
+		if c.session.Killed() {
+			return errKilled
+		}
 		var done int
 		work.output, done = c.executor.Execute(work.output[:0], work.batch.Slice(next, end))
 		next += done
@@ -205,80 +202,15 @@ func (c *conn) flush(replies []byte) error {
 	if c.session.Killed() {
 		return errKilled
 	}
-	limits := &c.server.limits
-	if !c.session.Authenticated() {
-		limits = &strangerLimits
+	if limit := c.limits().unreadReplies; c.outbox.unsent.Load() > limit {
+		return c.outbox.waitFor(limit, limitPatience, c.session.Killed)
 	}
-	if c.outbox.unsent.Load() <= limits.unreadReplies {
-		return nil
-	}
-	return c.outbox.waitFor(limits.unreadReplies, limitPatience, c.session.Killed)
+	return nil
 }
 
-func (c *conn) sendError(err error) {
-	var reply resp.Writer
-	reply.Error(commands.ErrorReply(err))
-	_, _ = c.stream.Write(reply.Buffer) // the connection ends either way
-}
-
-// finish delivers what is owed to the client, with the reason for the end if that is its fault.
-func (c *conn) finish(reason error) {
-	c.work, c.parked = nil, nil
-	if c.session.Killed() {
-		_ = c.outbox.waitFor(0, restAfter, deadline(restAfter))
-		return
+func (c *conn) limits() *connLimits {
+	if c.session.Authenticated() {
+		return &c.server.limits
 	}
-	if fault, ok := errors.AsType[resp.Error](reason); ok {
-		c.server.warnings.Do(func() {
-			c.server.logger.Warn("closing a connection", "client", c.outbox.RemoteAddr(), "reason", fault)
-		})
-		if fault != resp.ErrHTTP { // a browser is told nothing
-			c.sendError(fault)
-		}
-	}
-	if secure, ok := c.stream.(*tls.Conn); ok {
-		_ = secure.CloseWrite()
-	}
-
-	var delivery sync.WaitGroup
-	delivery.Go(func() {
-		patience := closingPatience
-		if errors.Is(reason, errUnread) {
-			patience = limitPatience
-		}
-		if c.outbox.waitFor(0, patience, c.session.Killed) == nil {
-			c.outbox.closeWrite()
-		}
-	})
-	// A late invalidation interrupts the read as well.
-	for over := deadline(linger); !over() && !c.session.Killed(); {
-		c.setDeadline(restAfter)
-		if _, err := io.Copy(io.Discard, c.outbox); !errors.Is(err, os.ErrDeadlineExceeded) {
-			break
-		}
-	}
-	delivery.Wait()
-}
-
-func (c *conn) shutdown(save bool) {
-	c.stoppedServer = true
-	c.server.beginStop(save)
-}
-
-// close ends the connection that sent SHUTDOWN last, which tells its client that the directory is free.
-func (c *conn) close() {
-	if !c.stoppedServer {
-		_ = c.outbox.Close()
-		return
-	}
-	go func() {
-		<-c.server.done
-		_ = c.outbox.Close()
-	}()
-}
-
-// deadline returns a function that reports whether the time is up.
-func deadline(after time.Duration) func() bool {
-	start := time.Now()
-	return func() bool { return time.Since(start) >= after }
+	return &strangerLimits
 }

@@ -37,19 +37,12 @@ func listen(config Config) (opened listeners, err error) {
 			opened.close()
 		}
 	}()
-	certified := config.TLS != nil && config.TLS.ClientAuth == tls.RequireAndVerifyClientCert
-	mayExpose := config.Password != "" || config.Unprotected
 	for _, kind := range []struct {
 		transport transport
 		addresses string
-		mayExpose bool
-	}{
-		{plainTCP, config.Addr, mayExpose},
-		{secureTCP, config.TLSAddr, mayExpose || certified},
-		{metricsHTTP, config.MetricsAddr, true}, // it shows neither keys nor items
-	} {
+	}{{plainTCP, config.Addr}, {secureTCP, config.TLSAddr}, {metricsHTTP, config.MetricsAddr}} {
 		for address := range strings.FieldsFuncSeq(kind.addresses, func(r rune) bool { return r == ',' || r == ' ' }) {
-			l, err := listenTCP(address, kind.mayExpose)
+			l, err := listenTCP(address, config.mayExpose(kind.transport))
 			if err != nil {
 				return opened, err
 			}
@@ -64,6 +57,12 @@ func listen(config Config) (opened listeners, err error) {
 		opened = append(opened, listener{l, unixSocket})
 	}
 	return opened, nil
+}
+
+// mayExpose reports whether a kind of listener may be reachable from other machines.
+func (c Config) mayExpose(kind transport) bool {
+	certified := kind == secureTCP && c.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+	return c.Password != "" || certified || c.Unprotected || kind == metricsHTTP // which shows neither keys nor items
 }
 
 func listenTCP(address string, mayExpose bool) (net.Listener, error) {

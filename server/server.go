@@ -11,14 +11,20 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/net/netutil"
 	"golang.org/x/time/rate"
 
 	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/internal/group"
 	"github.com/bloomd-io/bloomd/internal/metrics"
 )
 
-// acceptPause follows a failure to accept, which mostly means that the system is out of files.
-const acceptPause = 50 * time.Millisecond
+const (
+	// acceptPause follows a failure to accept, which mostly means that the system is out of files.
+	acceptPause = 50 * time.Millisecond
+	// metricsConnections is a part of reservedFiles.
+	metricsConnections = 64
+)
 
 // A Server serves clients from [Start] until [Server.Close] or a client's SHUTDOWN.
 type Server struct {
@@ -30,6 +36,7 @@ type Server struct {
 	listeners   listeners
 	metrics     *http.Server
 	stopStorage func(save bool) error
+	node        *group.Node // nil on a single node
 
 	running  sync.WaitGroup // the listeners and connections
 	stopping sync.Once
@@ -68,6 +75,7 @@ func Start(config Config) (*Server, error) {
 		s.running.Go(func() { s.accept(l) })
 		s.logger.Info("listening", string(l.transport), l.Addr())
 	}
+	s.startGroup()
 	return s, nil
 }
 
@@ -75,7 +83,7 @@ func (s *Server) accept(l listener) {
 	var security *tls.Config
 	switch l.transport {
 	case metricsHTTP:
-		if err := s.metrics.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+		if err := s.metrics.Serve(netutil.LimitListener(l, metricsConnections)); !errors.Is(err, http.ErrServerClosed) {
 			s.logger.Error("serving metrics", "error", err)
 		}
 		return
@@ -115,7 +123,7 @@ func (s *Server) Close() error {
 	return s.closeErr
 }
 
-// beginStop kills the sessions, and does the rest in the background.
+// beginStop closes the listeners, and does the rest in the background.
 func (s *Server) beginStop(save bool) {
 	s.stopping.Do(func() {
 		s.logger.Info("stopping")
@@ -123,9 +131,10 @@ func (s *Server) beginStop(save bool) {
 			_ = s.metrics.Close() // its error would be the listener's
 		}
 		s.listeners.close()
-		s.engine.Close()
 		go func() {
 			defer close(s.done)
+			s.stepDown()
+			s.engine.Close()
 			s.running.Wait()
 			s.closeErr = s.stopStorage(save)
 		}()

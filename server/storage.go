@@ -10,6 +10,9 @@ import (
 // options. It returns what stops them, with a last snapshot or without.
 func (s *Server) openStorage(options *commands.Options) (stop func(save bool) error, err error) {
 	config := s.config
+	if config.Group.given() {
+		return s.openGroup(options)
+	}
 	keys := keyspace.New(keyspace.Options{MaxMemory: config.MaxMemory, Defaults: config.Defaults.params(), Stored: !config.InMemory})
 	options.Keyspace = keys
 	if config.InMemory {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/alecthomas/kong"
 )
@@ -18,6 +19,8 @@ type commandLine struct {
 	Serve serveCommand `cmd:"" default:"withargs" help:"Run the server. This is the default, so \"serve\" can be left out."`
 	Copy  copyCommand  `cmd:"" help:"Copy filters between servers and files: migration, backup and restore."`
 	Load  loadCommand  `cmd:"" help:"Add one item per line to a filter."`
+
+	Detach detachCommand `cmd:"" help:"Turn the directory of a stopped node of a group into a single node's."`
 }
 
 func newParser(line *commandLine, options ...kong.Option) *kong.Kong {
@@ -50,8 +53,12 @@ func buildVersion() string {
 }
 
 func main() {
+	// Kubernetes describes a service named bloomd in a variable of the same name as ours.
+	if strings.HasPrefix(os.Getenv("BLOOMD_PORT"), "tcp://") {
+		_ = os.Unsetenv("BLOOMD_PORT")
+	}
 	parser := newParser(new(commandLine))
 	context, err := parser.Parse(os.Args[1:])
-	parser.FatalIfErrorf(hideURLs(err, os.Args))
+	parser.FatalIfErrorf(hidePassword(hideURLs(err, os.Args), os.Args))
 	parser.FatalIfErrorf(context.Run())
 }

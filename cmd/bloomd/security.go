@@ -87,3 +87,17 @@ func (f *securityFlags) tlsConfig() (*tls.Config, error) {
 	}
 	return config, nil
 }
+
+// hidePassword replaces an error of the command line that may quote a password, or a part of an unquoted one.
+func hidePassword(err error, args []string) error {
+	for i, arg := range args {
+		if name, _, _ := strings.Cut(arg, "="); err == nil || name != "--requirepass" {
+			continue
+		}
+		stray := strings.HasPrefix(err.Error(), "unexpected argument") && i+1 < len(args)
+		if stray || strings.HasPrefix(err.Error(), "--requirepass:") {
+			return errors.New("there is a stray argument, or the password needs quotes: write --requirepass='PASSWORD'")
+		}
+	}
+	return err
+}

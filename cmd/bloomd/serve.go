@@ -32,6 +32,7 @@ type serveCommand struct {
 	InMemory    bool   `group:"Storage" env:"BLOOMD_IN_MEMORY" help:"Keep nothing on disk."`
 
 	Security securityFlags `embed:"" group:"Security"`
+	Group    groupFlags    `embed:"" group:"Group"`
 
 	ErrorRate   float64 `group:"Filters that an add creates" name:"bf-error-rate" env:"BLOOMD_BF_ERROR_RATE" default:"0.01" help:"Error rate."`
 	InitialSize uint64  `group:"Filters that an add creates" name:"bf-initial-size" env:"BLOOMD_BF_INITIAL_SIZE" default:"100" help:"Capacity."`
@@ -121,7 +122,7 @@ func (c *serveCommand) config() (server.Config, error) {
 	case c.Dir == "" && !c.InMemory:
 		return config, errors.New("--dir is empty")
 	}
-	err := c.Security.apply(&config)
+	err := errors.Join(c.Security.apply(&config), c.Group.apply(&config))
 	return config, err
 }
 

@@ -18,6 +18,7 @@ const (
 // parseInline parses a request typed as one line, and returns 0 until the line is whole.
 func (p *Parser) parseInline(batch *Batch, input []byte, limits *Limits) (size int, err error) {
 	window := input[:min(len(input), limits.Inline)]
+	p.checked = min(p.checked, len(window)) // the limits may have shrunk since the last piece
 	end := bytes.IndexByte(window[p.checked:], '\n')
 	if end < 0 {
 		if p.checked = len(window); p.checked == limits.Inline {
@@ -90,6 +91,7 @@ func isHTTP(line [][]byte) bool {
 	if len(line) == 0 {
 		return false
 	}
+	// No method has a dot, so BF.ADD key HTTP/1.1 stays a command.
 	isRequestLine := len(line) == 3 && bytes.HasPrefix(line[2], []byte("HTTP/")) && !bytes.ContainsRune(line[0], '.')
 	return isRequestLine || bytes.EqualFold(line[0], []byte("post")) || bytes.EqualFold(line[0], []byte("host:"))
 }

@@ -94,7 +94,11 @@ func (w *Writer) Text(lines string) {
 
 // Float writes a finite number, which RESP2 writes as a bulk string.
 func (w *Writer) Float(x float64) {
-	text := strconv.FormatFloat(x, 'g', -1, 64)
+	format := byte('f')
+	if x < 1 {
+		format = 'g' // 1e-09, but not 2.592e+06
+	}
+	text := strconv.FormatFloat(x, format, -1, 64)
 	if !w.RESP3 {
 		w.String(text)
 		return

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/group"
+	"github.com/bloomd-io/bloomd/server"
+)
+
+// groupFlags make the server one node of a replicated group.
+type groupFlags struct {
+	RaftAddr        string        `env:"BLOOMD_RAFT_ADDR" placeholder:"HOST:PORT" help:"Where the other nodes reach this one."`
+	Peers           []string      `env:"BLOOMD_PEERS" placeholder:"HOST:PORT" help:"The --raft-addr of every node, this one's included."`
+	RaftBind        string        `env:"BLOOMD_RAFT_BIND" placeholder:"HOST:PORT" help:"Where to listen for the other nodes, if not on --raft-addr."`
+	AdvertiseAddr   string        `env:"BLOOMD_ADVERTISE_ADDR" placeholder:"HOST:PORT" help:"Where cluster clients reach this node, if not where it listens."`
+	ElectionTimeout time.Duration `env:"BLOOMD_ELECTION_TIMEOUT" placeholder:"500ms" help:"How long a silent leader is waited for."`
+
+	PeerSecret     string `env:"BLOOMD_PEER_SECRET" placeholder:"SECRET" help:"Secret that all nodes share, of 16 characters or more. Prefer the variable or a file."`
+	PeerSecretFile string `env:"BLOOMD_PEER_SECRET_FILE" placeholder:"PATH" help:"File that holds the secret."`
+	PeerCertFile   string `env:"BLOOMD_PEER_CERT_FILE" placeholder:"PATH" help:"In place of a secret: a certificate for the host of --raft-addr, in PEM."`
+	PeerKeyFile    string `env:"BLOOMD_PEER_KEY_FILE" placeholder:"PATH" help:"Its private key."`
+	PeerCACertFile string `name:"peer-ca-cert-file" env:"BLOOMD_PEER_CA_CERT_FILE" placeholder:"PATH" help:"The authority that signs the nodes' certificates."`
+}
+
+func (f *groupFlags) apply(config *server.Config) (err error) {
+	config.Group = server.Group{
+		RaftAddr: f.RaftAddr, RaftBind: f.RaftBind, Peers: f.Peers, AdvertiseAddr: f.AdvertiseAddr, ElectionTimeout: f.ElectionTimeout,
+		Secret: f.PeerSecret, CertFile: f.PeerCertFile, KeyFile: f.PeerKeyFile, CAFile: f.PeerCACertFile,
+	}
+	if f.PeerSecretFile == "" {
+		return nil
+	}
+	if f.PeerSecret != "" {
+		return errors.New("give either --peer-secret or --peer-secret-file")
+	}
+	config.Group.Secret, err = readSecret(f.PeerSecretFile)
+	return err
+}
+
+// detachCommand is the way back from a group to a single node.
+type detachCommand struct {
+	Dir string `arg:"" help:"The data directory of a node that has been stopped."`
+}
+
+func (c *detachCommand) Run() error {
+	if err := group.Detach(c.Dir, slog.Default()); err != nil {
+		return err
+	}
+	fmt.Printf("%s is now a single node's directory. It lacks any write that had not reached this node.\n", c.Dir)
+	return nil
+}

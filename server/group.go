@@ -1,0 +1,155 @@
+package server
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/internal/group"
+	"github.com/bloomd-io/bloomd/internal/group/peer"
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/persist"
+)
+
+// Group makes a server one node of a replicated group. The zero value leaves it a single node.
+type Group struct {
+	// RaftAddr is the host:port at which the other nodes reach this one. It listens there, or on RaftBind.
+	RaftAddr, RaftBind string
+	// Peers are the RaftAddr of every node, this one's included.
+	Peers []string
+	// AdvertiseAddr is the host:port that cluster clients are given for this node, if not the one that it listens on.
+	AdvertiseAddr string
+
+	// Peers prove themselves by Secret, or by certificates from the authority in CAFile.
+	// One of the two is needed beyond loopback, and when clients have to prove themselves.
+	Secret                    string
+	CertFile, KeyFile, CAFile string
+
+	// ElectionTimeout is how long a silent leader is waited for, at least. 0 is 500 ms.
+	ElectionTimeout time.Duration
+}
+
+func (g Group) given() bool {
+	return g.RaftAddr+g.RaftBind+g.AdvertiseAddr+g.Secret+g.CertFile+g.KeyFile+g.CAFile != "" || len(g.Peers) > 0 || g.ElectionTimeout != 0
+}
+
+// openGroup is openStorage for a node of a group.
+func (s *Server) openGroup(options *commands.Options) (stop func(save bool) error, err error) {
+	config, err := s.groupConfig()
+	if err != nil {
+		return nil, err
+	}
+	keys := keyspace.New(keyspace.Options{MaxMemory: s.config.MaxMemory, Defaults: s.config.Defaults.params(), Stored: true, LogDefaults: true})
+	node, err := group.Open(config, keys)
+	if err != nil {
+		return nil, err
+	}
+	s.node = node
+	options.Keyspace, options.Storage, options.Group, options.Wrap = keys, groupStorage{node}, node, commands.InGroup
+	options.Settings["cluster-enabled"], options.Settings["raft-addr"] = "yes", config.Address
+	options.Settings["advertise-addr"] = config.ClientAddr
+	return node.Close, nil
+}
+
+// startGroup lets the node talk to its peers, if there is one, and stops the server if it fails.
+func (s *Server) startGroup() {
+	if s.node == nil {
+		return
+	}
+	s.node.Start(s.engine.NewGuest)
+	go func() {
+		select {
+		case <-s.node.Done():
+			s.beginStop(false)
+		case <-s.done:
+		}
+	}()
+}
+
+// stepDown hands over the leadership, while clients are still served.
+func (s *Server) stepDown() {
+	if s.node != nil {
+		s.node.StepDown()
+	}
+}
+
+func (s *Server) groupConfig() (group.Config, error) {
+	c, g := s.config, s.config.Group
+	switch {
+	case g.RaftAddr == "" || len(g.Peers) == 0:
+		return group.Config{}, errors.New("a node of a group needs both --raft-addr and --peers")
+	case c.InMemory || c.AppendFsync != persist.Always.String():
+		return group.Config{}, errors.New("a node of a group syncs every write, so that its vote is safe: leave out --in-memory and --appendfsync")
+	}
+	clientAddr := cmp.Or(g.AdvertiseAddr, s.reachableAddr(plainTCP), s.reachableAddr(secureTCP))
+	if clientAddr == "" {
+		return group.Config{}, errors.New("a node of a group needs --port, --tls-port or --advertise-addr, for cluster clients")
+	}
+	config, err := group.Config{
+		Dir: c.Dir, Address: g.RaftAddr, Bind: g.RaftBind, Peers: g.Peers, ClientAddr: clientAddr,
+		ElectionTimeout: g.ElectionTimeout, Logger: c.Logger,
+	}.Normalize()
+	if err != nil {
+		return config, err
+	}
+	if config.Credentials, err = g.credentials(); err != nil || config.Credentials != nil {
+		return config, err
+	}
+
+	const advice = ": give every node the same --peer-secret, or a certificate with --peer-cert-file"
+	certified := c.TLS != nil && c.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+	switch {
+	case !isLoopback(config.Bind) || !isLoopback(config.Address):
+		return config, errors.New("refusing to open the peer port beyond loopback, where anyone could connect" + advice)
+	case c.Password != "" || certified || c.Addr == "" && c.TLSAddr == "":
+		return config, errors.New("refusing to open a peer port that would be a way around the checks on clients" + advice)
+	}
+	return config, nil
+}
+
+func (g Group) credentials() (*peer.Credentials, error) {
+	switch certified := g.CertFile+g.KeyFile+g.CAFile != ""; {
+	case certified && g.Secret != "":
+		return nil, errors.New("give peers either a secret or certificates")
+	case certified && (g.CertFile == "" || g.KeyFile == "" || g.CAFile == ""):
+		return nil, errors.New("peer certificates need --peer-cert-file, --peer-key-file and --peer-ca-cert-file")
+	case certified:
+		return peer.FromFiles(g.CertFile, g.KeyFile, g.CAFile)
+	case g.Secret != "":
+		return peer.FromSecret(g.Secret)
+	}
+	return nil, nil
+}
+
+func isLoopback(address string) bool {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	return err == nil && resolved.IP.IsLoopback()
+}
+
+// reachableAddr returns the address of a kind of listener that serves other machines best, or "".
+func (s *Server) reachableAddr(kind transport) string {
+	for _, l := range s.listeners {
+		address, ok := l.Addr().(*net.TCPAddr)
+		switch {
+		case !ok || l.transport != kind || address.IP.IsLoopback():
+		case address.IP.IsUnspecified():
+			host, _, _ := net.SplitHostPort(s.config.Group.RaftAddr)
+			return net.JoinHostPort(host, strconv.Itoa(address.Port))
+		default:
+			return address.String()
+		}
+	}
+	return s.listeners.address(kind)
+}
+
+// groupStorage is a node's snapshots and log, as the commands see them.
+type groupStorage struct{ *group.Node }
+
+func (g groupStorage) Status() persist.Status { return g.StorageStatus() }
+
+// SetFsync is never called: CONFIG SET refuses another mode in a group.
+func (groupStorage) SetFsync(persist.Fsync) {}
