@@ -17,6 +17,7 @@ type Client struct {
 	// Timeout bounds each Send and Receive. It starts as Patience.
 	Timeout time.Duration
 	reader  *bufio.Reader
+	scratch []byte
 }
 
 // Dial connects to a TCP address.
@@ -30,7 +31,7 @@ func Dial(addr string) (*Client, error) {
 
 // NewClient talks over a connection of any kind.
 func NewClient(conn net.Conn) *Client {
-	return &Client{Conn: conn, Timeout: Patience, reader: bufio.NewReader(conn)}
+	return &Client{Conn: conn, Timeout: Patience, reader: bufio.NewReaderSize(conn, 16<<10)}
 }
 
 // AppendCommand appends the encoding of a command to dst.
@@ -60,7 +61,7 @@ func (c *Client) Receive() (Reply, error) {
 	if err := c.SetReadDeadline(time.Now().Add(c.Timeout)); err != nil {
 		return "", err
 	}
-	return readReply(c.reader)
+	return c.readReply()
 }
 
 // Do sends a command and reads its reply. An error reply is a reply like any

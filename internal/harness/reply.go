@@ -1,10 +1,10 @@
 package harness
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -55,16 +55,18 @@ func (r Reply) Elements() []Reply {
 	if r == "" || !strings.ContainsRune("*~>%", rune(r[0])) {
 		return nil
 	}
-	_, body, _ := strings.Cut(string(r), "\r\n")
-	reader := bufio.NewReader(strings.NewReader(body))
+	_, rest, _ := strings.Cut(string(r), "\r\n")
 	var elements []Reply
-	for {
-		element, err := readReply(reader)
-		if err != nil {
-			return elements
+	for rest != "" {
+		end := 0
+		for pending := 1; pending > 0; pending-- {
+			line := rest[end : end+strings.IndexByte(rest[end:], '\n')+1]
+			bytes, members, _ := follows(line) // readReply has accepted it
+			end, pending = end+len(line)+bytes, pending+members
 		}
-		elements = append(elements, element)
+		elements, rest = append(elements, Reply(rest[:end])), rest[end:]
 	}
+	return elements
 }
 
 // Fields returns a map, or an array of names and values in turn, by name.
@@ -76,33 +78,44 @@ func (r Reply) Fields() map[string]Reply {
 	return fields
 }
 
-func readReply(reader *bufio.Reader) (Reply, error) {
-	var raw strings.Builder
+// follows returns the bytes of content, and the number of members, that a line announces.
+func follows(line string) (bytes, members int, err error) {
+	kind := line[0]
+	if strings.IndexByte("+-:#_,(", kind) >= 0 {
+		return 0, 0, nil
+	}
+	size, err := strconv.Atoi(strings.TrimSuffix(line[1:], "\r\n"))
+	switch {
+	case err != nil || strings.IndexByte("$=*~>%", kind) < 0:
+		return 0, 0, fmt.Errorf("not a RESP reply: %.80q", strings.Clone(line))
+	case size < 0: // RESP2's null
+		return 0, 0, nil
+	case kind == '$' || kind == '=':
+		return size + len("\r\n"), 0, nil
+	case kind == '%':
+		return 0, 2 * size, nil
+	}
+	return 0, size, nil
+}
+
+// readReply allocates nothing per member, since the benchmark times SCAN and dumps through it.
+func (c *Client) readReply() (Reply, error) {
+	raw := c.scratch[:0]
 	for pending := 1; pending > 0; pending-- {
-		line, err := reader.ReadBytes('\n')
+		line, err := c.reader.ReadSlice('\n')
 		if err != nil {
 			return "", err
 		}
-		raw.Write(line)
-		kind := line[0]
-		if strings.IndexByte("+-:#_,(", kind) >= 0 {
-			continue
+		bytes, members, err := follows(string(line))
+		if err != nil {
+			return "", err
 		}
-		size, err := strconv.Atoi(strings.TrimSuffix(string(line[1:]), "\r\n"))
-		switch {
-		case err != nil || strings.IndexByte("$=*~>%", kind) < 0:
-			return "", fmt.Errorf("not a RESP reply: %.80q", line)
-		case size < 0: // RESP2's null
-		case kind == '$' || kind == '=':
-			raw.Grow(size + 2)
-			if _, err := io.CopyN(&raw, reader, int64(size)+2); err != nil {
-				return "", err
-			}
-		case kind == '%':
-			pending += 2 * size
-		default:
-			pending += size
+		raw = slices.Grow(append(raw, line...), bytes)
+		if _, err := io.ReadFull(c.reader, raw[len(raw):][:bytes]); err != nil {
+			return "", err
 		}
+		raw, pending = raw[:len(raw)+bytes], pending+members
 	}
-	return Reply(raw.String()), nil
+	c.scratch = raw
+	return Reply(raw), nil
 }
