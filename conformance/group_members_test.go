@@ -1,0 +1,284 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testenv"
+)
+
+func groupWipe(t *testing.T, node *harness.Node) {
+	t.Helper()
+	node.Kill()
+	if err := os.RemoveAll(node.Dir); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func groupAwaitInfo(t *testing.T, node *harness.Node, field, want string) {
+	t.Helper()
+	harness.Eventually(t, func() error {
+		if info, err := node.Info(); err != nil || info[field] != want {
+			return fmt.Errorf("%s is %q on port %d, want %q (%w)", field, info[field], node.Port, want, err)
+		}
+		return nil
+	})
+}
+
+func groupAwaitOutput(t *testing.T, node *harness.Node, text string) {
+	t.Helper()
+	harness.Eventually(t, func() error {
+		if !strings.Contains(node.Output(), text) {
+			return fmt.Errorf("the node has not logged %q", text)
+		}
+		return nil
+	})
+}
+
+// groupWrites adds new items through a node, and looks them up, until stop is called. Any error fails the test.
+func groupWrites(t *testing.T, node *harness.Node, key string, batch int, pause time.Duration) (stop func() (added []string)) {
+	c, result := node.Connect(), make(chan []string)
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		var added []string
+		for first := true; first || ctx.Err() == nil; first = false {
+			items := harness.Items(fmt.Sprint(node.Port, "-", len(added), "-"), batch)
+			_, addErr := c.Call(append([]string{"BF.MADD", key}, items...)...)
+			found, err := c.Call("BF.EXISTS", key, items[0])
+			if err = errors.Join(addErr, err); err != nil || !found.True() {
+				t.Errorf("a client of port %d got %q, %v", node.Port, found, err)
+				break
+			}
+			added = append(added, items...)
+			time.Sleep(pause)
+		}
+		result <- added
+	}()
+	stop = sync.OnceValue(func() []string {
+		cancel()
+		return <-result
+	})
+	t.Cleanup(func() { stop() })
+	return stop
+}
+
+func TestGroupLeaderHandsOverBeforeItStops(t *testing.T) {
+	t.Parallel()
+	g := harness.StartGroup(t, 3, "--election-timeout", "1m") // so only a hand-over brings a new leader
+	leader, follower, other := groupRoles(g)
+	first, second := groupWrites(t, follower, "f", 5, 0), groupWrites(t, other, "f", 5, 0)
+	leader.Stop()
+	heir := g.Settle(follower, other)
+	heir.Connect().Must("BF.ADD", "f", "after")
+	leader.Start()
+	g.Leader()
+	leader.Connect().Must("CLUSTER", "FAILOVER")
+	groupHolds(t, g.Nodes, "f", slices.Concat(first(), second()))
+}
+
+func TestGroupGrowsAndShrinksInService(t *testing.T) {
+	t.Parallel()
+	g := harness.StartGroup(t, 3, groupCalm...)
+	leader, follower, other := groupRoles(g)
+	stop := groupWrites(t, follower, "f", 5, time.Millisecond)
+	c := follower.Connect()
+	g.NewNode()
+	g.NewNode()
+	g.Start()
+	groupAwaitInfo(t, follower, "raft_voters", "5")
+
+	c.Refused("no such member", "CLUSTER", "FORGET", "nobody")
+	c.Must("CLUSTER", "FORGET", other.RaftAddr)
+	c.Must("CLUSTER", "FORGET", leader.Connect().Must("CLUSTER", "MYID").Text())
+	groupAwaitInfo(t, follower, "raft_members", "3")
+	groupAwaitInfo(t, other, "master_link_status", "down")
+
+	host, port, _ := net.SplitHostPort(other.RaftAddr)
+	c.Refused("HOST:PORT", "CLUSTER", "MEET", "a\r\nb", port)
+	c.Must("CLUSTER", "MEET", host, port)
+	g.Settle(g.Without(leader)...)
+	groupHolds(t, g.Without(leader), "f", stop())
+	groupAgrees(t, g.Without(leader), "f")
+}
+
+func TestGroupRefusesARemovalThatWouldStopIt(t *testing.T) {
+	t.Parallel()
+	leader, follower, other := groupRoles(harness.StartGroup(t, 3, groupCalm...))
+	other.Kill()
+	groupAwaitInfo(t, leader, "connected_slaves", "1")
+	c := leader.Connect()
+	c.Refused("without a majority", "CLUSTER", "FORGET", follower.RaftAddr)
+	c.Must("CLUSTER", "FORGET", other.RaftAddr)
+}
+
+func TestGroupReplacesANodeThatLostItsDirectory(t *testing.T) {
+	t.Parallel()
+	g := harness.StartGroup(t, 3)
+	var items []string
+	for i, node := range g.Nodes { // the founder among them
+		items = append(items, fmt.Sprint(i))
+		groupEventually(t, node.Connect(), "BF.ADD", "f", items[i])
+		groupWipe(t, node)
+		g.Start()
+		groupAwaitInfo(t, node, "raft_members", "3")
+	}
+	groupHolds(t, g.Nodes, "f", items)
+}
+
+func TestGroupNodeThatLostItsDirectoryHasNoVote(t *testing.T) {
+	t.Parallel()
+	g := harness.StartGroup(t, 3)
+	leader, follower, behind := groupRoles(g)
+	behind.Kill()
+	groupEventually(t, leader.Connect(), "BF.ADD", "f", "a")
+	leader.Kill()
+	groupWipe(t, follower)
+
+	// These two are a majority of the addresses, and neither has the item.
+	follower.Start()
+	behind.Start()
+	groupAwaitOutput(t, follower, "has no leader")
+	behind.Connect().Refused("CLUSTERDOWN", "BF.EXISTS", "f", "a")
+	leader.Start()
+	groupHolds(t, g.Nodes, "f", []string{"a"})
+}
+
+func TestGroupIsNeverFoundedTwiceAndASurvivorCanStartAnother(t *testing.T) {
+	t.Parallel()
+	g := harness.StartGroup(t, 3)
+	survivor, one, two := groupRoles(g)
+	groupEventually(t, survivor.Connect(), "BF.ADD", "f", "a")
+	survivor.Kill()
+	groupWipe(t, one)
+	groupWipe(t, two)
+	one.Start()
+	two.Start()
+	groupAwaitOutput(t, one, "no answer from "+survivor.RaftAddr)
+	two.Connect().Refused("CLUSTERDOWN", "BF.EXISTS", "f", "a")
+
+	single := harness.New(t)
+	single.Dir = survivor.Dir
+	wantPrinted(t, single.StartFails(), "group")
+	tool(t, "detach", survivor.Dir).succeeds("single node")
+	single.Start()
+	single.Connect().Holds("f", []string{"a"})
+	single.Stop()
+	g.Start()
+	groupHolds(t, g.Nodes, "f", []string{"a"})
+}
+
+// groupSeed leaves a single node's data, some of it only in the journal, in a node's directory.
+func groupSeed(t *testing.T, node *harness.Node, items []string) {
+	single := harness.New(t)
+	single.Dir = node.Dir
+	single.Start()
+	c := single.Connect()
+	c.Add("f", items[:len(items)/2])
+	c.Must("SAVE")
+	c.Add("f", items[len(items)/2:])
+	single.Kill()
+}
+
+func TestGroupStartsFromASingleNodesData(t *testing.T) {
+	t.Parallel()
+	g, items := harness.NewGroup(t, 3, groupCalm...), harness.Items("i", 3000)
+	last := slices.MaxFunc(g.Nodes, func(a, b *harness.Node) int { return strings.Compare(a.RaftAddr, b.RaftAddr) })
+	groupSeed(t, last, items)
+	g.Start()
+	groupHolds(t, g.Nodes, "f", items)
+	groupAgrees(t, g.Nodes, "f")
+
+	late := g.NewNode()
+	groupSeed(t, late, []string{"x", "y"})
+	wantPrinted(t, late.StartFails(), "would erase that data")
+	tool(t, "detach", late.Dir).succeeds()
+	single := harness.New(t)
+	single.Dir = late.Dir
+	single.Start()
+	single.Connect().Holds("f", []string{"x", "y"})
+}
+
+func TestGroupIsNotFoundedOnTwoNodesData(t *testing.T) {
+	t.Parallel()
+	g := harness.NewGroup(t, 3, "--election-timeout", "200ms")
+	groupSeed(t, g.Nodes[0], []string{"a", "b"})
+	groupSeed(t, g.Nodes[1], []string{"c", "d"})
+	for _, node := range g.Nodes {
+		node.Start()
+	}
+	groupAwaitOutput(t, g.Nodes[2], "a group starts from one")
+	g.Nodes[0].Connect().Refused("CLUSTERDOWN", "BF.EXISTS", "f", "c")
+}
+
+func TestGroupFollowsAMemberToANewAddress(t *testing.T) {
+	t.Parallel()
+	g := harness.StartGroup(t, 3, groupCalm...)
+	leader, old, _ := groupRoles(g)
+	old.Stop()
+	leader.Connect().Must("BF.ADD", "f", "a")
+	moved := g.NewNode()
+	moved.Dir, g.Nodes = old.Dir, g.Without(old)
+	g.Start()
+	groupHolds(t, g.Nodes, "f", []string{"a"})
+	groupAwaitInfo(t, leader, "raft_members", "3")
+}
+
+func TestGroupNodeWithDamagedFilesDoesNotStart(t *testing.T) {
+	t.Parallel()
+	_, follower, other := groupRoles(harness.StartGroup(t, 3, groupCalm...))
+	for node, name := range map[*harness.Node]string{follower: "raft", other: filepath.Join("raft", "log.db")} {
+		node.Kill()
+		if err := os.RemoveAll(filepath.Join(node.Dir, name)); err != nil {
+			t.Fatal(err)
+		}
+		wantPrinted(t, node.StartFails(), filepath.Join(node.Dir, name), "fetches everything from the group")
+	}
+}
+
+func TestGroupCompactsItsLogAndSendsASnapshotToWhoNeedsOne(t *testing.T) {
+	t.Parallel()
+	g := harness.StartGroup(t, 3, append([]string{"--loglevel", "debug"}, groupCalm...)...)
+	leader, _, behind := groupRoles(g)
+	behind.Kill()
+	c, items := leader.Connect(), harness.Items("i", 300)
+	for _, item := range items {
+		c.Must("BF.ADD", "f", item)
+	}
+	c.Must("SAVE")
+	c.Must("BF.ADD", "f", "last")
+	c.Must("SAVE")
+	behind.Start()
+	groupAwaitOutput(t, behind, "Installed remote snapshot")
+	groupHolds(t, g.Nodes, "f", append(items, "last"))
+	groupAgrees(t, g.Nodes, "f")
+}
+
+func TestGroupLogStaysBoundedUnderEndlessWrites(t *testing.T) {
+	testenv.Long(t)
+	g := harness.StartGroup(t, 3, groupCalm...)
+	c := g.Leader().Connect()
+	c.Must("BF.RESERVE", "source", "0.01", "4000000")
+	c.Add("source", harness.Items("i", 200_000))
+	chunks := dumpChunks(t, c, "source")
+	for range 300 { // 1.5 GB of log
+		c.Must("DEL", "copy")
+		loadChunks(t, c, "copy", chunks)
+	}
+	for _, node := range g.Nodes {
+		file, err := os.Stat(filepath.Join(node.Dir, "raft", "log.db"))
+		if err != nil || file.Size() > 500<<20 {
+			t.Fatalf("the log is not bounded: %v, %v", file, err)
+		}
+		t.Logf("log.db: %d MB", file.Size()>>20)
+	}
+}
