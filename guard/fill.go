@@ -5,9 +5,9 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/bloomd-io/bloomd/guard/internal/shared"
 	"github.com/bloomd-io/bloomd/guard/internal/task"
@@ -141,6 +141,9 @@ func (g *Guard[K, V]) query(ctx context.Context, flights []*flight[K, V]) int {
 			keys[i] = f.key
 		}
 		rows, err := limited(ctx, g.database, func(ctx context.Context) (map[K]V, error) { return g.options.LoadMany(ctx, keys) })
+		if errors.Is(err, ErrNotFound) {
+			err = nil // the rows say which
+		}
 		for _, f := range flights {
 			if value, found := rows[f.key]; found || err != nil {
 				g.setLoaded(f, start, value, err)
@@ -151,19 +154,27 @@ func (g *Guard[K, V]) query(ctx context.Context, flights []*flight[K, V]) int {
 		return len(flights)
 	}
 
-	var loads errgroup.Group
-	loads.SetLimit(g.database.batchWidth())
-	tried := 0
-	for ; tried < len(flights) && (tried == 0 || g.now()-start < roundLength); tried++ {
-		f := flights[tried]
-		loads.Go(func() error {
+	var taken atomic.Int64
+	work := func() {
+		for first := true; first || g.now()-start < roundLength; first = false {
+			i := int(taken.Add(1)) - 1
+			if i >= len(flights) {
+				return
+			}
+			f := flights[i]
 			value, err := limited(ctx, g.database, func(ctx context.Context) (V, error) { return g.load(ctx, f.key) })
 			g.setLoaded(f, start, value, err)
-			return nil
-		})
+		}
 	}
-	_ = loads.Wait() // each flight holds its own error
-	return tried
+	var helpers sync.WaitGroup
+	if !flights[0].id.refresh { // a refresh worker makes one load at a time
+		for range min(len(flights), g.database.batchWidth()) - 1 {
+			helpers.Go(work)
+		}
+	}
+	work()
+	helpers.Wait()
+	return min(int(taken.Load()), len(flights))
 }
 
 func (g *Guard[K, V]) setLoaded(f *flight[K, V], asOf instant, value V, err error) {
@@ -195,51 +206,6 @@ func (g *Guard[K, V]) newEntry(f *flight[K, V], found bool, asOf, fresh, stale i
 // jittered only ever shortens a time to live, which so stays an upper bound.
 func (g *Guard[K, V]) jittered(ttl time.Duration) time.Duration {
 	return ttl - time.Duration(float64(ttl)*g.options.Jitter*rand.Float64())
-}
-
-// encode returns what Redis is to hold for e, which is nothing if e is nil.
-func (g *Guard[K, V]) encode(e *entry[K, V]) shared.Entry {
-	if e == nil {
-		return shared.Entry{}
-	}
-	payload := shared.Absent
-	if e.found {
-		err := task.Safely(func() error {
-			data, err := g.options.Codec.Marshal(e.value)
-			payload = shared.ValueTag + string(data)
-			return err
-		})
-		if err != nil {
-			g.codecFailed("a value cannot be encoded, and stays out of Redis", err)
-			return shared.Entry{}
-		}
-	}
-	now := g.now()
-	return shared.Entry{Payload: payload, Fresh: e.fresh - now, Stale: e.stale - now}
-}
-
-// decode makes the flight's result from what Redis held. A payload that it
-// cannot read, such as an older program's, is ignored by the next read.
-func (g *Guard[K, V]) decode(f *flight[K, V], asOf instant) bool {
-	e := g.newEntry(f, f.slot.Payload != shared.Absent, asOf, asOf+f.slot.Fresh, asOf+f.slot.Stale)
-	if e.found {
-		err := task.Safely(func() (err error) {
-			e.value, err = g.options.Codec.Unmarshal([]byte(f.slot.Payload[len(shared.ValueTag):]))
-			return err
-		})
-		if err != nil {
-			g.codecFailed("a value in Redis cannot be decoded, and is loaded again", err)
-			f.slot.Reject = f.slot.Payload
-			return false
-		}
-	}
-	f.entry, f.source = e, sharedHit
-	return true
-}
-
-func (g *Guard[K, V]) codecFailed(message string, err error) {
-	g.counters.add(cacheErrors)
-	g.codecLog.Do(func() { g.options.Logger.Error(message, "error", err) })
 }
 
 func slotsOf[K comparable, V any](flights []*flight[K, V]) []*shared.Slot {

@@ -3,42 +3,10 @@ package guard
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"strconv"
 )
-
-// A Codec turns values into bytes for Redis, and back.
-type Codec[V any] interface {
-	Marshal(value V) ([]byte, error)
-	Unmarshal(data []byte) (V, error)
-}
-
-// defaultCodec spares strings from JSON, which would mend invalid UTF-8.
-type defaultCodec[V any] struct{}
-
-func (defaultCodec[V]) Marshal(value V) ([]byte, error) {
-	switch raw := any(&value).(type) {
-	case *string:
-		return []byte(*raw), nil
-	case *[]byte:
-		return *raw, nil
-	}
-	return json.Marshal(&value)
-}
-
-func (defaultCodec[V]) Unmarshal(data []byte) (value V, err error) {
-	switch raw := any(&value).(type) {
-	case *string:
-		*raw = string(data)
-	case *[]byte:
-		*raw = data
-	default:
-		err = json.Unmarshal(data, &value)
-	}
-	return value, err
-}
 
 const maxNameLength = 256
 

@@ -1,0 +1,139 @@
+package guard_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/guard"
+	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testenv"
+)
+
+// shareCache checks what two guards must do on any kind of Redis.
+func shareCache(t *testing.T, connect func() redis.UniversalClient) (db *table, a, b *subject) {
+	t.Helper()
+	db = newTable(200)
+	filter := startFilterServer(t)
+	one := func() *subject {
+		o := onFilter(t, db, filter)
+		o.Cache = connect()
+		return start(t, db, o)
+	}
+	a, b = one(), one()
+	must(t, a.Rebuild(background))
+	settle(t, a, b)
+	settle(t, b, a)
+
+	db.loads.Store(0)
+	wantRows(t, a, span(1, 100))
+	wantRows(t, b, span(1, 100))
+	db.wantLoads(t, 1)
+	must(t, filters(b))
+
+	db.onLoad(takes(20 * time.Millisecond))
+	must(t, errors.Join(together(100, func(i int) error { return serves([]*subject{a, b}[i%2], 100, row(100)) })...))
+	db.wantLoads(t, 2)
+	db.onLoad(nil)
+
+	for key := 1; key < 20; key++ {
+		must(t, a.Write(background, key, db.setting(key, "new")))
+		wantRow(t, a, key, "new")
+		harness.Eventually(t, func() error { return serves(b, key, "new") })
+	}
+	db.loads.Store(0)
+	raceSlowLoad(t, db, 101, a, b)
+	must(t, unless(a.Stats().CacheErrors+b.Stats().CacheErrors == 0, "got %+v and %+v", a.Stats(), b.Stats()))
+	return db, a, b
+}
+
+func TestSingleRedis(t *testing.T) {
+	t.Parallel()
+	server := startRedis(t)
+	for _, protocol := range []int{2, 3} {
+		server.Connect().Must("FLUSHALL")
+		shareCache(t, func() redis.UniversalClient {
+			return closing(t, redis.NewClient(&redis.Options{Addr: server.Addr(), Protocol: protocol}))
+		})
+	}
+}
+
+func TestRing(t *testing.T) {
+	t.Parallel()
+	nodes := []*harness.Server{startRedis(t), startRedis(t), startRedis(t)}
+	shareCache(t, func() redis.UniversalClient {
+		return connectRing(t, time.Hour, nodes[0].Addr(), nodes[1].Addr(), nodes[2].Addr())
+	})
+	wantSpread(t, nodes)
+}
+
+func wantSpread(t *testing.T, nodes []*harness.Server) {
+	t.Helper()
+	for _, node := range nodes {
+		must(t, unless(node.Connect().Must("DBSIZE").Int() > 5, "a node holds few keys"))
+	}
+}
+
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	var nodes []*harness.Server
+	var buses []string
+	for i := range 3 {
+		bus := strconv.Itoa(harness.Port(t))
+		node := startRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus)
+		admin := node.Connect()
+		admin.Must("CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*16384/3), strconv.Itoa((i+1)*16384/3-1))
+		for j, other := range nodes {
+			admin.Must("CLUSTER", "MEET", "127.0.0.1", strconv.Itoa(other.Port), buses[j])
+		}
+		nodes, buses = append(nodes, node), append(buses, bus)
+	}
+	for _, node := range nodes {
+		admin := node.Connect()
+		harness.Eventually(t, func() error {
+			return unless(strings.Contains(admin.Must("CLUSTER", "INFO").Text(), "cluster_state:ok"), "the cluster has not formed")
+		})
+	}
+	shareCache(t, func() redis.UniversalClient {
+		return closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].Addr()}}))
+	})
+	wantSpread(t, nodes)
+}
+
+func TestSentinelThroughAFailover(t *testing.T) {
+	t.Parallel()
+	primary := startRedis(t, "--repl-diskless-sync-delay", "0")
+	replica := startRedis(t, "--replicaof", "127.0.0.1", strconv.Itoa(primary.Port))
+	admin := replica.Connect()
+	harness.Eventually(t, func() error {
+		return unless(strings.Contains(admin.Must("INFO", "replication").Text(), "master_link_status:up"), "the replica is not in step")
+	})
+	sentinel := harness.NewProgram(t, testenv.Program(t, "redis-server"), "--bind", "127.0.0.1", "--sentinel")
+	config := filepath.Join(sentinel.Dir, "sentinel.conf")
+	must(t, os.WriteFile(config, fmt.Appendf(nil, "sentinel monitor main 127.0.0.1 %d 1\n", primary.Port), 0o600))
+	sentinel.Command = append(sentinel.Command, config)
+	sentinel.Start()
+
+	db, a, b := shareCache(t, func() redis.UniversalClient {
+		return closing(t, redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.Addr()}}))
+	})
+	wantRow(t, b, 50, row(50))
+	watcher := closing(t, redis.NewSentinelClient(&redis.Options{Addr: sentinel.Addr()}))
+	harness.Eventually(t, func() error { return watcher.Failover(background, "main").Err() })
+	harness.Eventually(t, func() error {
+		addr, err := watcher.GetMasterAddrByName(background, "main").Result()
+		return errors.Join(err, unless(strings.Join(addr, ":") == replica.Addr(), "the primary is %v", addr))
+	})
+	primary.Kill()
+	if err := a.Write(background, 50, db.setting(50, "new")); err != nil {
+		wantIs(t, err, guard.ErrInvalidation)
+	}
+	harness.Eventually(t, func() error { return serves(b, 50, "new") })
+}
