@@ -219,3 +219,23 @@ func TestCopyExchangesFilesWithPackageScalable(t *testing.T) {
 		t.Errorf("the backup holds %s", got)
 	}
 }
+
+func TestCopyAndLoadWorkThroughAnyNodeOfAGroup(t *testing.T) {
+	t.Parallel()
+	group := harness.StartGroup(t, 3)
+	url := func(node int) string { return "redis://" + group.Nodes[node].Addr() }
+	for node := range 3 {
+		tool(t, "load", "--url", url(node), fmt.Sprint("f", node)).reading(loadText(copyItems)).succeeds()
+	}
+	first := group.Nodes[0].Connect()
+	copyLarge(first, "large", copyItems)
+	tool(t, "copy", url(0), url(1), "--replace").fails("same as the source")
+	toURL, to := toolServer(t)
+	for node := range 2 {
+		tool(t, "copy", url(node), toURL, "--replace").succeeds("copied 4 filters")
+		first.Must("FLUSHALL")
+		tool(t, "copy", toURL, url(node+1)).succeeds("copied 4 filters")
+	}
+	copyMatches(t, to, first)
+	first.Holds("large", copyItems)
+}

@@ -54,7 +54,9 @@ func TestLoadSizesANewFilterFromItsInput(t *testing.T) {
 	}
 
 	c.Must("CONFIG", "SET", "bf-error-rate", "0.002")
-	tool(t, "load", "--url", url, "empty").succeeds("error rate 0.002", "loaded 0 items")
+	tool(t, "load", "--url", url, "empty").succeeds("loaded 0 items")
+	c.Want(":0\r\n", "EXISTS", "empty")
+	tool(t, "load", "--url", url, "--capacity=5", "empty").succeeds("error rate 0.002", "loaded 0 items")
 	c.Want(":1\r\n", "EXISTS", "empty")
 }
 

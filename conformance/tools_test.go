@@ -8,12 +8,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/tidwall/redcon"
 
 	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testenv"
 )
 
 // A toolRun is one run of bloomd copy or bloomd load.
@@ -149,9 +151,10 @@ func toolRelay(conn net.Conn, addr string, intercept func([]string) harness.Repl
 			args = append(args, string(arg))
 		}
 		reply := intercept(args)
-		if reply == toolHangUp {
+		switch reply {
+		case toolHangUp:
 			return
-		} else if reply == "" {
+		case "":
 			reply, err = server.Do(args...)
 		}
 		_, writeErr := io.WriteString(conn, string(reply))
@@ -177,10 +180,34 @@ func TestToolsNeverPrintAPassword(t *testing.T) {
 	}
 	tool(t, "load", "--url", "redis://"+addr, "redis://:hunter2@"+addr).fails("goes after --url")
 
-	tool(t, "load", "--url", "redis://:right%2F%23@"+addr, "a").succeeds()
-	tool(t, "load", "b").withEnv("BLOOMD_URL=redis://"+addr, "BLOOMD_PASSWORD=right/#").succeeds()
+	tool(t, "load", "--url", "redis://:right%2F%23@"+addr, "a").reading(strings.NewReader("x")).succeeds()
+	tool(t, "load", "b").reading(strings.NewReader("x")).withEnv("BLOOMD_URL=redis://"+addr, "BLOOMD_PASSWORD=right/#").succeeds()
 	tool(t, "copy", "redis://"+addr, file).withEnv("BLOOMD_SOURCE_PASSWORD=right/#").succeeds("copied 2 filters")
 	tool(t, "copy", file, "redis://"+addr+"/1").withEnv("BLOOMD_DESTINATION_PASSWORD=right/#").succeeds("copied 2 filters")
+}
+
+func TestToolsReachAServerOverTLSAndAUnixSocket(t *testing.T) {
+	t.Parallel()
+	authority, port := testenv.NewAuthority(t), harness.Port(t)
+	certificate, key := authority.Issue("127.0.0.1")
+	clientCertificate, clientKey := authority.Issue()
+	// A test's own directory has too long a name for a socket on macOS.
+	directory, err := os.MkdirTemp("", "bloomd")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { os.RemoveAll(directory) })
+	socket := filepath.Join(directory, "socket")
+	_, c := toolServer(t, "--unixsocket", socket, "--tls-port", strconv.Itoa(port),
+		"--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", authority.File)
+	secure := "rediss://" + harness.Loopback(port)
+	trusting := []string{"--cacert", authority.File, "--client-cert", clientCertificate, "--client-key", clientKey}
+
+	tool(t, "load", "--url", secure+"?dialer_retries=1", "f").fails("certificate")
+	tool(t, append([]string{"load", "--url", secure, "f"}, trusting...)...).reading(strings.NewReader("a")).succeeds()
+	tool(t, append([]string{"copy", secure, "unix://" + socket + "?db=2"}, trusting...)...).succeeds("copied 1 filter ")
+	c.Must("SELECT", "2")
+	c.Holds("f", []string{"a"})
 }
 
 func TestToolsKeepAServersTextFromTheTerminal(t *testing.T) {

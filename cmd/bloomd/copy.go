@@ -39,7 +39,7 @@ func (c *copyCommand) Run() error {
 	return runTool(-1, func(ctx context.Context, display *display) error {
 		options := transfer.Options{
 			Match: string(c.Match), Key: (*string)(c.Key), As: (*string)(c.As), Replace: c.Replace, Note: display.note,
-			Progress: func(r *transfer.Report) { display.progress(int64(r.Bytes), count(int64(r.Copied), "filter")) },
+			Progress: func(r *transfer.Report) { display.progress(int64(r.Bytes), count(int64(r.Copied), "filter")+" done") },
 		}
 		if c.Database != nil {
 			options.Database = new(int(*c.Database))

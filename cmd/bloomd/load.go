@@ -59,7 +59,7 @@ func (c *loadCommand) Run() error {
 		}
 		defer server.Close()
 		options.Note = display.note
-		options.Progress = func(r bulk.Report) { display.progress(r.Bytes, count(r.Items, "item")) }
+		options.Progress = func(r bulk.Report) { display.progress(r.Bytes, count(r.Items, "item")+" loaded") }
 		report, err := bulk.Load(ctx, server.Client(server.Database), string(c.Key), input, options)
 		if err == nil || report.Items > 0 {
 			display.conclude(fmt.Sprintf("loaded %s (%s new)", count(report.Items, "item"), humanize.Comma(report.New)))

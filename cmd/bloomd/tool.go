@@ -99,7 +99,7 @@ func (d *display) progress(bytes int64, done string) {
 		_ = d.bar.Set64(bytes)
 	} else if time.Since(d.logged) >= logInterval {
 		d.logged = time.Now()
-		d.note(fmt.Sprintf("%s so far, %s read", done, humanize.Bytes(uint64(bytes))))
+		d.note(fmt.Sprintf("%s, %s read", done, humanize.Bytes(uint64(bytes))))
 	}
 }
 

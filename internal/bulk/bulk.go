@@ -72,8 +72,8 @@ func (l *loader) run(ctx context.Context, input io.Reader) error {
 	feed := startFeed(ctx, input, l.Trim)
 	for {
 		batches, err := feed.take(ctx)
-		// The filter is made only now, so that input which is refused leaves none behind.
-		if create != nil && (err == nil || errors.Is(err, io.EOF)) {
+		// The filter is made only now, so that a failed export leaves no tiny one for the next load to grow.
+		if create != nil && (err == nil || errors.Is(err, io.EOF) && l.Capacity != 0) {
 			if err := create(); err != nil {
 				return err
 			}

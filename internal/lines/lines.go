@@ -24,8 +24,8 @@ var byteOrderMark = []byte("\uFEFF")
 // A Reader yields the items of a text, in UTF-8 if the text has a UTF-16 mark and otherwise byte for byte.
 //
 // A line ends at a line feed. Carriage returns at either end of it, and the mark
-// that joining files leaves at its start, are not part of the item. Empty lines are
-// skipped. In a text that starts with no line feed in sight, carriage returns end lines too.
+// that joining files leaves at its start, are not part of the item. Lines of nothing but
+// spaces and tabs are skipped. In a text that starts with no line feed in sight, carriage returns end lines too.
 type Reader struct {
 	in   *bufio.Reader
 	trim bool
@@ -88,23 +88,41 @@ func (r *Reader) Next() ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		for len(line) > 0 && r.isMargin(line[len(line)-1]) {
-			line = line[:len(line)-1]
-		}
-		for len(line) > 0 {
-			if r.isMargin(line[0]) {
-				line = line[1:]
-			} else if line[0] == byteOrderMark[0] && bytes.HasPrefix(line, byteOrderMark) {
-				line = line[len(byteOrderMark):]
-			} else {
-				return line, nil
-			}
+		if item := r.strip(line); !isBlank(item) {
+			return item, nil
 		}
 	}
 }
 
+func (r *Reader) strip(line []byte) []byte {
+	for len(line) > 0 && r.isMargin(line[len(line)-1]) {
+		line = line[:len(line)-1]
+	}
+	for len(line) > 0 {
+		if r.isMargin(line[0]) {
+			line = line[1:]
+		} else if line[0] == byteOrderMark[0] && bytes.HasPrefix(line, byteOrderMark) {
+			line = line[len(byteOrderMark):]
+		} else {
+			break
+		}
+	}
+	return line
+}
+
+func isSpace(char byte) bool { return char == ' ' || char == '\t' }
+
+func isBlank(line []byte) bool {
+	for _, char := range line {
+		if !isSpace(char) {
+			return false
+		}
+	}
+	return true
+}
+
 func (r *Reader) isMargin(char byte) bool {
-	return char == '\n' || char == '\r' || r.trim && (char == ' ' || char == '\t')
+	return char == '\n' || char == '\r' || r.trim && isSpace(char)
 }
 
 func (r *Reader) readLine() ([]byte, error) {

@@ -38,7 +38,7 @@ func TestItemsAreNeitherSplitNorTrimmedWrongly(t *testing.T) {
 		"a\rb\rc":                     {"a", "b", "c"},
 		"a\rb\nc\rd":                  {"a\rb", "c\rd"},
 		"\uFEFFa\n\uFEFFb\uFEFF\n":    {"a", "b\uFEFF"},
-		" a \n\t\n#b\n\"c\",d\n":      {" a ", "\t", "#b", `"c",d`},
+		" a \n\t\n#b\n\"c\",d\n":      {" a ", "#b", `"c",d`},
 		"a\x00b\n\xff\xfe\n":          {"a\x00b", "\xff\xfe"},
 		"\uFEFF\xe9\n":                {"\xe9"},
 		"a\u2028b\u0085c\vd\fe\n":     {"a\u2028b\u0085c\vd\fe"},
@@ -56,7 +56,7 @@ func TestItemsAreNeitherSplitNorTrimmedWrongly(t *testing.T) {
 
 func TestEveryWayToSaveATextGivesItsItems(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		items := rapid.SliceOf(rapid.StringMatching(`[a-z ,é世😀\x{0A0D}]{1,9}`)).Draw(t, "items")
+		items := rapid.SliceOf(rapid.StringMatching(` ?[a-z,é世😀\x{0A0D}]{1,9} ?`)).Draw(t, "items")
 		end := rapid.SampledFrom([]string{"\n", "\r\n", "\r", "\n\n", "\r\n\r\n"}).Draw(t, "line end")
 		text := strings.Join(items, end) + strings.Repeat(end, rapid.IntRange(0, 2).Draw(t, "last ends"))
 		encodings := []func(string) (string, error){

@@ -19,7 +19,7 @@ func (t *tally) add(line int64) {
 
 // Inspect looks at an item, which is not empty.
 func (o *Oddities) Inspect(item []byte, line int64) {
-	if first, last := item[0], item[len(item)-1]; first == ' ' || first == '\t' || last == ' ' || last == '\t' {
+	if isSpace(item[0]) || isSpace(item[len(item)-1]) {
 		o.padded.add(line)
 	}
 	if bytes.IndexByte(item, '\r') >= 0 {

@@ -64,7 +64,7 @@ func Connect(ctx context.Context, address string, credentials Credentials) (*Ser
 	if err := credentials.configure(options.TLSConfig); err != nil {
 		return nil, err
 	}
-	if err := s.Client(s.Database).BFExists(ctx, "bloomd-probe", "").Err(); err != nil {
+	if err := s.Client(s.Database).BFExists(ctx, "bloomd-probe", "").Err(); err != nil && !IsAboutKey(err) {
 		s.Close()
 		if redis.HasErrorPrefix(err, "unknown command") {
 			return nil, fmt.Errorf("%s has no BF commands: it is neither bloomd nor a Redis with RedisBloom", s)
@@ -130,6 +130,12 @@ func (s *Server) Close() {
 	for _, client := range s.clients {
 		client.Close()
 	}
+}
+
+// IsAboutKey reports whether err refuses only the key that was asked about: it is
+// on another node of a cluster, outside an ACL, or of another type.
+func IsAboutKey(err error) bool {
+	return redis.HasErrorPrefix(err, "MOVED") || redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "WRONGTYPE")
 }
 
 // IsReply reports whether err is a server's answer, and not a failure to get one.

@@ -33,6 +33,11 @@ func connect(ctx context.Context, endpoint Endpoint) (server, error) {
 
 func (s server) isBloomd() bool { return s.info.Item("Server", "bloomd_version") != "" }
 
+// isRedisCluster is false for a bloomd group, each of whose nodes serves every key.
+func (s server) isRedisCluster() bool {
+	return !s.isBloomd() && s.info.Item("Cluster", "cluster_enabled") == "1"
+}
+
 func (s server) close() { s.Close() }
 
 // send runs a pipeline. Error replies stay with their commands: it fails only if some reply never came.

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/internal/dump"
+	"github.com/bloomd-io/bloomd/internal/remote"
 )
 
 const (
@@ -44,11 +45,14 @@ func openServerDestination(ctx context.Context, endpoint Endpoint, src source, o
 		return nil, err
 	}
 	d := &serverDestination{server: connection, replace: options.Replace, prefix: partialPrefix + rand.Text()[:13] + ":"}
-	if origin, ok := src.(*serverSource); ok {
-		if err := d.checkApart(ctx, origin, options); err != nil {
-			d.close()
-			return nil, err
-		}
+	if d.isRedisCluster() {
+		err = errors.New("it is a node of a Redis cluster, where a partial key cannot be renamed to a key of another slot")
+	} else if origin, ok := src.(*serverSource); ok {
+		err = d.checkApart(ctx, origin, options)
+	}
+	if err != nil {
+		d.close()
+		return nil, err
 	}
 	return d, nil
 }
@@ -74,9 +78,8 @@ func (d *serverDestination) checkApart(ctx context.Context, origin *serverSource
 	if err := firstError(replies); err != nil {
 		return fmt.Errorf("writing to %s: %w", d, err)
 	}
-	// A node of a Redis cluster redirects a key that it does not have.
 	switch seen, err := origin.Client(database).Exists(ctx, marker).Result(); {
-	case err != nil && !redis.HasErrorPrefix(err, "MOVED") && !redis.IsPermissionError(err):
+	case err != nil && !remote.IsAboutKey(err):
 		return fmt.Errorf("comparing it with the source: %w", err)
 	case seen > 0:
 		return errSame

@@ -40,8 +40,8 @@ func openServerSource(ctx context.Context, endpoint Endpoint, options *Options) 
 		s.close()
 		return nil, err
 	}
-	s.relativeExpiry = s.Client(s.Database).PExpireTime(ctx, partialPrefix).Err() != nil
-	if !s.isBloomd() && s.info.Item("Cluster", "cluster_enabled") == "1" {
+	s.relativeExpiry = redis.HasErrorPrefix(s.Client(s.Database).PExpireTime(ctx, partialPrefix).Err(), "unknown command")
+	if s.isRedisCluster() {
 		options.note("%s is one node of a cluster: copy from each master in turn", s)
 	}
 	return s, nil
