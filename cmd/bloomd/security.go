@@ -88,15 +88,15 @@ func (f *securityFlags) tlsConfig() (*tls.Config, error) {
 	return config, nil
 }
 
-// hidePassword replaces an error of the command line that may quote a password, or a part of an unquoted one.
+// hidePassword replaces an error of the command line that may quote a secret, or a part of an unquoted one.
 func hidePassword(err error, args []string) error {
-	for i, arg := range args {
-		if name, _, _ := strings.Cut(arg, "="); err == nil || name != "--requirepass" {
+	for _, arg := range args {
+		flag, _, _ := strings.Cut(arg, "=")
+		if err == nil || flag != "--requirepass" && flag != "--peer-secret" {
 			continue
 		}
-		stray := strings.HasPrefix(err.Error(), "unexpected argument") && i+1 < len(args)
-		if stray || strings.HasPrefix(err.Error(), "--requirepass:") {
-			return errors.New("there is a stray argument, or the password needs quotes: write --requirepass='PASSWORD'")
+		if text := err.Error(); strings.HasPrefix(text, "unexpected argument") || strings.HasPrefix(text, flag+":") {
+			return fmt.Errorf("there is a stray argument, or a secret needs quotes: write %s='SECRET'", flag)
 		}
 	}
 	return err

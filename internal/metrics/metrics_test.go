@@ -1,0 +1,41 @@
+package metrics
+
+import (
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/persist"
+)
+
+func get(stats commands.Stats, path string) *httptest.ResponseRecorder {
+	response := httptest.NewRecorder()
+	server := NewServer(func() commands.Stats { return stats }, "v1", slog.Default())
+	server.Handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
+	return response
+}
+
+func TestRefusedWritesFailTheHealthCheck(t *testing.T) {
+	stats := commands.Stats{Stored: true, Storage: persist.Status{WriteError: errors.New("no space")}}
+	if health := get(stats, "/healthz"); health.Code != http.StatusServiceUnavailable || !strings.Contains(health.Body.String(), "no space") {
+		t.Errorf("got %d %q", health.Code, health.Body)
+	}
+	if page := get(stats, "/metrics").Body.String(); !strings.Contains(page, "\nbloomd_journal_writable 0\n") {
+		t.Errorf("the metrics do not show it:\n%s", page)
+	}
+}
+
+func TestLatencyBucketsAreCumulative(t *testing.T) {
+	ping := commands.CommandStats{Calls: 7}
+	ping.Latencies[0], ping.Latencies[3], ping.Latencies[len(commands.LatencyBounds)] = 1, 2, 4
+	page := get(commands.Stats{Commands: map[string]commands.CommandStats{"ping": ping}}, "/metrics").Body.String()
+	for _, bucket := range []string{`le="0.00025"} 1`, `le="0.001"} 3`, `le="2.5"} 3`, `le="+Inf"} 7`} {
+		if !strings.Contains(page, `{command="ping",`+bucket+"\n") {
+			t.Errorf("%s is missing", bucket)
+		}
+	}
+}
