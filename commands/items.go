@@ -10,8 +10,12 @@ import (
 	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
-// maxRunItems bounds the items that are gathered from several requests, and so how long they hold a lock.
-const maxRunItems = 4096
+const (
+	// maxRunItems bounds the items that are gathered from several requests, and so how long they hold a lock.
+	maxRunItems = 4096
+	// shortRun is the number of items from which a run prefetches well enough by itself.
+	shortRun = 8
+)
 
 // A run is consecutive requests that all look up, or all add, items of one key.
 // They make one call to the keyspace, which hashes and prefetches items in bulk,
@@ -45,9 +49,34 @@ func (s *Session) gather(c *command, batch *resp.Batch, i int) run {
 	if r.to > i+1 && len(r.items) > len(s.work.items) {
 		s.work.items = r.items
 	}
+	if len(r.items) < shortRun && s.work.prefetched <= 0 && r.to < batch.Len() {
+		s.prefetch(batch, i)
+	}
+	s.work.prefetched -= r.to - r.from
 	r.answers = s.answers(len(r.items))
 	s.work.tally.count(c, r.to-r.from)
 	return r
+}
+
+// prefetch serves a pipeline that keeps changing its command or its key, whose
+// runs are too short to hide their own cache misses. It only gives hints, so it
+// does not trouble to tell one BF command from another.
+func (s *Session) prefetch(batch *resp.Batch, from int) {
+	hints := s.work.hints[:0]
+	s.work.prefetched = 0
+	for i := from; i < batch.Len() && len(hints)+shortRun <= keyspace.MaxHints; i++ {
+		request := batch.At(i)
+		if len(request) < 3 || len(request) >= 2+shortRun || len(request[0]) < 3 || request[0][2] != '.' {
+			break
+		}
+		for _, item := range request[2:] {
+			hints = append(hints, keyspace.Hint{Key: request[1], Item: item})
+		}
+		s.work.prefetched++
+	}
+	if s.work.hints = hints; len(hints) > 1 {
+		s.keys.Prefetch(hints)
+	}
 }
 
 func (s *Session) answers(n int) []bool {

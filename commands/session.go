@@ -50,6 +50,9 @@ type scratch struct {
 	answers []bool
 	writes  []replySpan // the replies that are void unless the log takes the batch
 	tally   tally
+
+	hints      []keyspace.Hint
+	prefetched int // requests ahead for which hints have been given
 }
 
 // A replySpan is a run of whole replies in the buffer.
@@ -60,7 +63,10 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 func (w *scratch) recycle() {
 	if cap(w.answers) <= maxPooledItems {
 		clear(w.items) // or they would keep a huge read buffer alive
-		w.batch, w.items, w.writes = resp.Batch{}, w.items[:0], w.writes[:0]
+		if len(w.hints) > 0 {
+			clear(w.hints[:cap(w.hints)])
+		}
+		w.batch, w.items, w.writes, w.hints, w.prefetched = resp.Batch{}, w.items[:0], w.writes[:0], w.hints[:0], 0
 		scratches.Put(w)
 	}
 }

@@ -150,11 +150,21 @@ func (l *Layer) AddRun(run []Hash, wanted uint64) (fresh uint64) {
 // Large reports whether the bitmap is likely to be out of the processor's caches.
 func (l *Layer) Large() bool { return l.mapping != nil }
 
-// Prefetch starts to fetch the cache line of each wanted hash's first probe, or of every probe.
+// Prefetch starts to fetch, in a large layer, the cache line of each wanted hash's first probe, or of every probe.
 func (l *Layer) Prefetch(run []Hash, wanted uint64, everyProbe bool) {
-	if !useAVX2 || !l.Large() {
-		return
+	if useAVX2 && l.Large() {
+		l.prefetch(run, wanted, everyProbe)
 	}
+}
+
+// PrefetchItem starts to fetch an item's cache lines, even in a small layer, since one of many may be out of the caches too.
+func (l *Layer) PrefetchItem(item []byte) {
+	if useAVX2 {
+		l.prefetch([]Hash{Sum(l.layout, item)}, 1, true)
+	}
+}
+
+func (l *Layer) prefetch(run []Hash, wanted uint64, everyProbe bool) {
 	probes := uint64(l.probes)
 	switch {
 	case l.layout == RedisBloom && everyProbe:

@@ -33,21 +33,17 @@ func (b *Batch) Append(request [][]byte) {
 // Reset empties the batch and keeps its storage.
 func (b *Batch) Reset() { b.words, b.requests = b.words[:0], b.requests[:0] }
 
-// spare returns the storage after the last request, with room for at least n words.
+// spare returns room for n words after the last request.
 func (b *Batch) spare(n int) [][]byte {
 	b.words = slices.Grow(b.words, n)
-	return b.words[len(b.words):]
+	return b.words[len(b.words):][:n]
 }
 
-// keep adds a request that was built by appending to spare.
-func (b *Batch) keep(request [][]byte) {
+// keep adds the request whose n words were put into spare.
+func (b *Batch) keep(n int) {
 	from := len(b.words)
-	if to := from + len(request); to <= cap(b.words) {
-		b.words = b.words[:to]
-		b.end(from)
-	} else {
-		b.Append(request)
-	}
+	b.words = b.words[:from+n]
+	b.end(from)
 }
 
 // end closes the request that began at from. Redis skips an empty one.

@@ -32,7 +32,7 @@ func (p *Parser) parseInline(batch *Batch, input []byte, limits *Limits) (size i
 	if bytes.IndexByte(line, 0) >= 0 {
 		return 0, protocolError("zero byte in an inline request")
 	}
-	request := batch.spare(0)
+	var request [][]byte
 	for rest := bytes.TrimLeft(line, blanks); len(rest) > 0; rest = bytes.TrimLeft(rest, blanks) {
 		var word []byte
 		if word, rest, err = cutWord(rest); err != nil {
@@ -46,7 +46,7 @@ func (p *Parser) parseInline(batch *Batch, input []byte, limits *Limits) (size i
 	if isHTTP(request) {
 		return 0, ErrHTTP
 	}
-	batch.keep(request)
+	batch.Append(request)
 	return len(line) + 1, nil
 }
 

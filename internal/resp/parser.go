@@ -2,7 +2,7 @@
 //
 // redcon is the codec. This package adds what a server that faces a network
 // needs around it: limits, Redis's protocol errors and inline syntax, linear
-// time for a request that arrives in pieces, and RESP3.
+// time for a request that arrives in pieces, a faster way through short words, and RESP3.
 package resp
 
 import (
@@ -37,6 +37,7 @@ const maxHeader = 32
 type Parser struct {
 	// These describe the request that has begun to arrive, so that no byte of it is checked twice.
 	checked int // bytes found in order
+	header  int // of those, the line that announces the words
 	words   int // announced
 	missing int // of those, how many lie beyond the checked bytes
 }
@@ -48,16 +49,10 @@ type Parser struct {
 func (p *Parser) Parse(batch *Batch, input []byte, limits *Limits, most int) (used int, err error) {
 	for used < len(input) && batch.Len() < most {
 		var size int
-		switch rest := input[used:]; {
-		case rest[0] != '*':
+		if rest := input[used:]; rest[0] == '*' {
+			size, err = p.parseArray(batch, rest, limits)
+		} else {
 			size, err = p.parseInline(batch, rest, limits)
-		case p.checked == 0:
-			if size = parseWhole(batch, rest, limits, most); size > 0 {
-				break
-			}
-			fallthrough
-		default:
-			size, err = p.parsePieces(batch, rest, limits)
 		}
 		if size == 0 {
 			break
@@ -67,45 +62,9 @@ func (p *Parser) Parse(batch *Batch, input []byte, limits *Limits, most int) (us
 	return used, err
 }
 
-// parseWhole is the fast path. It stops before the first request that is
-// incomplete, large or in any way unusual, and leaves the verdict to parsePieces.
-func parseWhole(batch *Batch, input []byte, limits *Limits, most int) (used int) {
-	// redcon panics on some lengths. Catching that is free, and checking them first is a second pass.
-	defer func() { _ = recover() }()
-	for used < len(input) && input[used] == '*' && batch.Len() < most {
-		whole, request, _, rest, _ := redcon.ReadNextCommand(input[used:], batch.spare(0))
-		size := len(input) - used - len(rest)
-		// redcon takes lengths such as +1 and 01, which Redis refuses, and which show in the size.
-		if !whole || len(request) > limits.Words || size > min(limits.Bulk, limits.Request) || size != encodedSize(request) {
-			break
-		}
-		batch.keep(request)
-		used += size
-	}
-	return used
-}
-
-func encodedSize(request [][]byte) int {
-	size := len("*\r\n") + digits(len(request)) + len(request)*len("$\r\n\r\n")
-	for _, word := range request {
-		size += len(word) + digits(len(word))
-	}
-	return size
-}
-
-func digits(n int) int {
-	count := 1
-	if n >= 10 { // no branch for the lengths that most items have
-		count = 2
-	}
-	for ; n >= 100; n /= 10 {
-		count++
-	}
-	return count
-}
-
-// parsePieces checks the newly arrived part of a request, and parses it once it is whole.
-func (p *Parser) parsePieces(batch *Batch, input []byte, limits *Limits) (size int, err error) {
+// parseArray parses the request that input starts with. Its size is 0 until it is whole.
+func (p *Parser) parseArray(batch *Batch, input []byte, limits *Limits) (size int, err error) {
+	allowed, longest := input[:min(len(input), limits.Request)], min(limits.Bulk, maxShort)
 	if p.checked == 0 {
 		words, header, ok := readLength(input)
 		switch {
@@ -116,21 +75,38 @@ func (p *Parser) parsePieces(batch *Batch, input []byte, limits *Limits) (size i
 		case words > int64(limits.Words):
 			return 0, protocolError("invalid multibulk length (the limit is %d)", limits.Words)
 		}
-		*p = Parser{checked: header, words: int(words), missing: int(words)}
-	}
-	for ; p.missing > 0; p.missing-- {
-		size, err := checkBulk(input[p.checked:], limits.Request-p.checked, limits)
-		if size == 0 {
-			return 0, err
+		*p = Parser{checked: header, header: header, words: int(words), missing: int(words)}
+		// Most requests come whole. Room is made only for words that can have arrived.
+		if header+p.words*shortestBulk <= len(allowed) {
+			size, scanned := scanShort(allowed[header:], p.words, longest, batch.spare(p.words))
+			if scanned == p.words {
+				batch.keep(scanned)
+				*p = Parser{}
+				return header + size, nil
+			}
+			p.checked, p.missing = header+size, p.words-scanned
 		}
-		p.checked += size
 	}
-	size = p.checked
-	_, request, _, _, err := redcon.ReadNextCommand(input[:size], batch.spare(p.words))
-	if err != nil {
-		return 0, protocolError("%v", err)
+
+	// The words of a request that is still arriving are only checked, since its bytes may yet move.
+	for p.missing > 0 {
+		size, scanned := scanShort(allowed[min(p.checked, len(allowed)):], p.missing, longest, nil)
+		if scanned == 0 {
+			if size, err = checkBulk(input[p.checked:], limits.Request-p.checked, limits); size == 0 {
+				return 0, err
+			}
+			scanned = 1
+		}
+		p.checked, p.missing = p.checked+size, p.missing-scanned
 	}
-	batch.keep(request)
+	size, words := p.checked, batch.spare(p.words)
+	if _, scanned := scanShort(input[p.header:size], p.words, maxShort, words); scanned < p.words {
+		// redcon panics on some lengths, but these have been checked.
+		if _, _, _, _, err := redcon.ReadNextCommand(input[:size], words); err != nil {
+			return 0, protocolError("%v", err)
+		}
+	}
+	batch.keep(p.words)
 	*p = Parser{}
 	return size, nil
 }
@@ -164,6 +140,9 @@ func checkBulk(input []byte, room int, limits *Limits) (int, error) {
 
 // readLength reads a line such as "$5\r\n". Its size is 0 while the line is incomplete.
 func readLength(input []byte) (length int64, size int, ok bool) {
+	if len(input) >= 4 && input[1]-'0' <= 9 && string(input[2:4]) == "\r\n" {
+		return int64(input[1] - '0'), 4, true
+	}
 	end := bytes.IndexByte(input[:min(len(input), maxHeader)], '\n')
 	if end < 0 {
 		return 0, 0, len(input) < maxHeader

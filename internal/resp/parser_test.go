@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tidwall/redcon"
 	"pgregory.net/rapid"
 
 	"github.com/bloomd-io/bloomd/internal/harness"
@@ -128,11 +129,17 @@ func TestAnyRequestsSurviveAnySplitting(t *testing.T) {
 	})
 }
 
-func TestTheFastPathTakesEveryOrdinaryRequest(t *testing.T) {
-	for _, size := range []int{0, 9, 10, 99, 100, 999, 1000, 10000} {
-		input := encode(slices.Repeat([]string{strings.Repeat("a", size)}, size%997+1)...)
-		if used := parseWhole(new(Batch), []byte(input), &Limits{1000, 1 << 20, 1, 1 << 20}, 1); used != len(input) {
-			t.Errorf("words of %d bytes were left to the slow path", size)
+func TestWordsOfEveryLengthParse(t *testing.T) {
+	for _, size := range []int{0, 9, 10, 99, 100, 999, 1000, maxShort, maxShort + 1, 100_000} {
+		want := []string{"a", strings.Repeat("1", size), "b"}
+		input := encode(want...)
+		for _, piece := range []int{7, len(input)} {
+			if got, err := parse(input, piece, Limits{3, 1 << 20, 1, 1 << 20}); err != nil || !reflect.DeepEqual(got, [][]string{want}) {
+				t.Errorf("a word of %d bytes in pieces of %d: %v", size, piece, err)
+			}
+		}
+		if _, scanned := scanShort([]byte(input[len("*3\r\n"):]), 3, maxShort, nil); (scanned == 3) != (size <= maxShort) {
+			t.Errorf("with a word of %d bytes, the fast path took %d", size, scanned)
 		}
 	}
 }
@@ -203,7 +210,7 @@ func startRedis(t *testing.T) *harness.Server {
 	return redis
 }
 
-// Byte by byte, nearly everything goes through the framer, and at once, through the fast path.
+// Splitting must not matter, and scanShort must take only what checkBulk and redcon read the same way.
 func FuzzBothPathsAgree(f *testing.F) {
 	for input := range accepted {
 		f.Add(input)
@@ -216,6 +223,15 @@ func FuzzBothPathsAgree(f *testing.F) {
 		fast, fastErr := parse(input, len(input)+1, small)
 		if !reflect.DeepEqual(slow, fast) || !errors.Is(slowErr, fastErr) {
 			t.Fatalf("byte by byte %q, %v; at once %q, %v", slow, slowErr, fast, fastErr)
+		}
+
+		_, bulk, _ := bytes.Cut([]byte(input), []byte("\n"))
+		word := make([][]byte, 1)
+		if size, scanned := scanShort(bulk, 1, small.Bulk, word); scanned == 1 {
+			checked, err := checkBulk(bulk, small.Request, &small)
+			if _, reference := redcon.ReadNextRESP(bulk); checked != size || !bytes.Equal(reference.Data, word[0]) {
+				t.Fatalf("scanned %q in %d bytes; checked %d, %v; redcon has %q", word[0], size, checked, err, reference.Data)
+			}
 		}
 	})
 }

@@ -121,6 +121,9 @@ func (s *Stack) Release(w *Writer) { w.drop(s.newest.Swap(nil), true) }
 // Params returns what was asked of the filter.
 func (s *Stack) Params() Params { return *s.params }
 
+// Newest returns the layer that takes adds.
+func (s *Stack) Newest() *Level { return s.newest.Load() }
+
 // Only returns the filter's layer if it has just one and no window, as most have; otherwise nil.
 func (s *Stack) Only() *Level {
 	if l := s.newest.Load(); l.number == 0 && l.window == nil {
