@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/bloomd-io/bloomd/internal/harness"
 )
@@ -32,7 +34,7 @@ type lab struct {
 }
 
 func newLab(options *compareCommand) (*lab, error) {
-	dir, err := os.MkdirTemp("", "bloomd-bench-")
+	dir, err := scratchDir()
 	if err != nil {
 		return nil, err
 	}
@@ -50,6 +52,20 @@ func newLab(options *compareCommand) (*lab, error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+// scratchDir makes a directory that an interrupt removes, since it comes to hold gigabytes.
+// The servers end with this process.
+func scratchDir() (string, error) {
+	dir, err := os.MkdirTemp("", "bloomd-bench-")
+	interrupted := make(chan os.Signal, 1)
+	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-interrupted
+		os.RemoveAll(dir)
+		os.Exit(1)
+	}()
+	return dir, err
 }
 
 func pinSelf(cpu string) error {

@@ -22,7 +22,8 @@ type soakCommand struct {
 }
 
 // A gauge is something that must not grow. Its peak in the last third of the
-// soak may pass that of the middle third by a fifth plus slack.
+// soak may pass that of the middle third by a fifth plus slack, which is
+// what a snapshot adds when a sample happens to fall inside one.
 type gauge struct {
 	name  string
 	slack float64
@@ -34,9 +35,9 @@ var gauges = []gauge{
 		status, err := inspect(p.PID(), procfs.Proc.NewStatus)
 		return float64(status.VmRSS) / 1e6, err
 	}},
-	{"Disk MB", 8, diskMegabytes},
-	{"Goroutines", 5, infoNumber("goroutines")},
-	{"Open files", 5, func(p *harness.Process) (float64, error) {
+	{"Disk MB", 30, diskMegabytes},
+	{"Goroutines", 15, infoNumber("goroutines")},
+	{"Open files", 20, func(p *harness.Process) (float64, error) {
 		count, err := inspect(p.PID(), procfs.Proc.FileDescriptorsLen)
 		return float64(count), err
 	}},
@@ -48,7 +49,7 @@ const soakPeriods = 12
 func (c *soakCommand) Run() error {
 	binary, buildErr := harness.Binary()
 	port, portErr := harness.FreePort()
-	dir, dirErr := os.MkdirTemp("", "bloomd-soak-")
+	dir, dirErr := scratchDir()
 	defer os.RemoveAll(dir)
 	if err := errors.Join(buildErr, portErr, dirErr); err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 )
 
 // A mix is the soak's load: endless, but with a bounded amount of data alive.
-// It takes 50 steps a second, which costs a few percent of a core.
+// It takes 20 steps a second, which costs it and the server together under a tenth of a core.
 type mix struct {
 	node   *harness.Process
 	client *harness.Client
@@ -31,7 +31,7 @@ func newMix(node *harness.Process) (*mix, error) {
 }
 
 func (m *mix) runFor(duration time.Duration) error {
-	pace := time.NewTicker(20 * time.Millisecond)
+	pace := time.NewTicker(50 * time.Millisecond)
 	defer pace.Stop()
 	for end := time.Now().Add(duration); time.Now().Before(end); <-pace.C {
 		m.steps++
@@ -58,7 +58,7 @@ func (m *mix) step() error {
 	for _, key := range items[:20] {
 		commands = append(commands, []string{"MULTI"}, []string{"BF.ADD", key, "item"}, []string{"EXPIRE", key, "10"}, []string{"EXEC"})
 	}
-	if m.steps%1000 == 0 {
+	if m.steps%500 == 0 {
 		commands = append(commands,
 			strings.Fields("BF.MERGE merged shard"), strings.Fields("RENAME merged previous"), strings.Fields("BF.CLEAR shard"),
 			strings.Fields("BF.CLEAR large"), strings.Fields("DEL growing"), strings.Fields("SCAN 0 COUNT 1000"))
