@@ -58,6 +58,7 @@ type command struct {
 	subcommands []*command
 
 	word  string // the last part of name
+	upper string // word as most clients send it, which compares faster
 	group string
 	index int // in everyCommand
 }
@@ -109,7 +110,7 @@ func init() {
 
 func register(c *command, group string) {
 	c.word, c.group, c.index = c.name[strings.IndexByte(c.name, '|')+1:], group, len(everyCommand)
-	everyCommand = append(everyCommand, c)
+	c.upper, everyCommand = strings.ToUpper(c.word), append(everyCommand, c)
 	if c.is(write) {
 		c.access = Write
 	} else if c.is(readOnly) {
@@ -134,7 +135,7 @@ func lookup(name []byte) *command {
 
 func find(commands []*command, word []byte) *command {
 	for _, c := range commands {
-		if is(word, c.word) {
+		if string(word) == c.upper || is(word, c.word) {
 			return c
 		}
 	}
