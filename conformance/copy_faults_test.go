@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/bloomd-io/bloomd/internal/backup"
 	"github.com/bloomd-io/bloomd/internal/harness"
@@ -49,7 +50,11 @@ func copyInterrupted(t *testing.T, url, name string, signal os.Signal, args func
 		<-signalled
 		return toolHangUp
 	}))...).start()
-	<-reached
+	select {
+	case <-reached:
+	case <-time.After(harness.Patience):
+		t.Fatalf("the copy did not get halfway: %s", run.fails())
+	}
 	err := run.Process.Signal(signal)
 	close(signalled)
 	if err != nil {

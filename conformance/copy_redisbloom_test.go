@@ -108,12 +108,25 @@ func TestCopyRefusesToPutANativeFilterInRedisBloom(t *testing.T) {
 func TestCopyRereadsAKeyThatRedisBloomReplacedDuringItsDump(t *testing.T) {
 	t.Parallel()
 	oldURL, old := copyRedisBloom(t)
-	items := copyRecorded(t, old)
-	url, c := toolServer(t)
-	replace := copyMeanwhile(t, oldURL, []string{"RENAME", "dump1", "dump0"})
-	// The sixth call follows the last chunk, so only the header can show the change.
-	tool(t, "copy", copyAt(t, oldURL, "BF.SCANDUMP", 6, replace), url, "--key=dump0").succeeds("copied 1 filter ")
-	c.Holds("dump0", items[1])
+	for _, replacement := range []string{"dump1", "twin"} {
+		old.Must("FLUSHALL")
+		copyRecorded(t, old)
+		// The twin has the header of dump0, and other bits.
+		if err := old.Dump("dump0", func(chunk harness.Chunk) error {
+			if chunk.Iterator != 1 {
+				chunk.Data = strings.Repeat("\x11", len(chunk.Data))
+			}
+			return old.Load("twin", chunk)
+		}); err != nil {
+			t.Fatal(err)
+		}
+		url, c := toolServer(t)
+		replace := copyMeanwhile(t, oldURL, []string{"RENAME", replacement, "dump0"})
+		tool(t, "copy", copyAt(t, oldURL, "BF.SCANDUMP", 3, replace), url, "--key=dump0").succeeds("copied 1 filter ")
+		if copyContent(t, c, "dump0") != copyContent(t, old, "dump0") {
+			t.Errorf("the copy is not of %s", replacement)
+		}
+	}
 }
 
 func TestCopyKeepsExpiryFromARedisBefore7(t *testing.T) {

@@ -21,6 +21,7 @@ type reading struct {
 	iterator int64
 	position uint64
 	pieces   []dump.Piece // read, and not yet handed on
+	first    []byte       // the first piece, of a dump in RedisBloom's format that has more
 	done     bool
 	err      error
 }
@@ -66,6 +67,9 @@ func (s *serverSource) begin(ctx context.Context, database int, keys []string) (
 
 // interpret says what a failure to dump a filter means for the copy.
 func interpret(err error) error {
+	if err == nil {
+		return nil
+	}
 	switch text := err.Error(); {
 	case strings.HasPrefix(text, "ERR not found"), strings.HasPrefix(text, "WRONGTYPE"):
 		return errGone
@@ -77,62 +81,86 @@ func interpret(err error) error {
 	return refusal{err}
 }
 
-// advance takes every open reading of one database a chunk further, in one round trip.
+// advance takes every open reading of one database a step further, in one round trip.
 func (s *serverSource) advance(ctx context.Context, readings []*reading) error {
 	pipeline := s.Client(readings[0].Database).Pipeline()
-	chunks := make([]*redis.ScanDumpCmd, len(readings))
-	for i, r := range readings {
+	var steps []func()
+	for _, r := range readings {
 		switch {
 		case !r.open():
-		case r.position == r.plan.End() && !s.isBloomd():
-			// RedisBloom does not notice a key that is replaced during its dump. The header may show it.
-			chunks[i] = pipeline.BFScanDump(ctx, r.Key, 0)
+		case r.position < r.plan.End():
+			chunk := pipeline.BFScanDump(ctx, r.Key, r.iterator)
+			steps = append(steps, func() { r.err = r.take(chunk) })
+		case s.isBloomd():
+			// The last call lets bloomd forget the dump.
+			end := pipeline.BFScanDump(ctx, r.Key, r.iterator)
+			steps = append(steps, func() { r.done, r.err = true, interpret(end.Err()) })
 		default:
-			chunks[i] = pipeline.BFScanDump(ctx, r.Key, r.iterator)
+			header, first := pipeline.BFScanDump(ctx, r.Key, 0), new(redis.ScanDumpCmd)
+			if r.first != nil {
+				first = pipeline.BFScanDump(ctx, r.Key, 1)
+			}
+			steps = append(steps, func() { r.done, r.err = true, r.confirm(header, first) })
 		}
 	}
 	if err := s.send(ctx, pipeline); err != nil {
 		return err
 	}
-	for i, r := range readings {
-		if chunks[i] != nil {
-			r.err = r.take(chunks[i], s.isBloomd())
-		}
+	for _, step := range steps {
+		step()
 	}
 	return nil
 }
 
-func (r *reading) take(reply *redis.ScanDumpCmd, fromBloomd bool) error {
+func (r *reading) take(reply *redis.ScanDumpCmd) error {
 	if reply.Err() != nil {
 		return interpret(reply.Err())
 	}
-	iterator, chunk := reply.Val().Iter, []byte(reply.Val().Data)
-	if r.position == r.plan.End() {
-		if r.done = fromBloomd || continues(r.plan.Description, chunk); !r.done {
-			return errChanged
-		}
-		return nil
-	}
-	piece, err := r.plan.Parse(iterator, chunk)
+	piece, err := r.plan.Parse(reply.Val().Iter, []byte(reply.Val().Data))
 	switch {
-	case err != nil && fromBloomd:
+	case err != nil && r.plan.Format == dump.Native:
 		return refusal{err}
 	case err != nil || piece.Position != r.position:
 		return errChanged
+	case piece.Position == 0 && piece.End() < r.plan.End() && r.plan.Format == dump.RedisBloom:
+		r.first = piece.Data
 	}
-	r.iterator, r.position, r.pieces = iterator, piece.End(), append(r.pieces, piece)
+	r.iterator, r.position, r.pieces = reply.Val().Iter, piece.End(), append(r.pieces, piece)
 	return nil
 }
 
-// continues reports whether adds alone can have turned a filter into the one with this header.
-func continues(before stack.Description, header []byte) bool {
-	plan, err := dump.ParseHeader(header)
-	if err != nil || plan.Description.Params != before.Params || len(plan.Description.Layers) < len(before.Layers) {
+// confirm checks that the key still holds the filter whose dump began, since RedisBloom
+// goes on with whatever is under the key, and parts of two filters deny the items of both.
+// Adds only append layers, raise counts and set bits.
+func (r *reading) confirm(header, first *redis.ScanDumpCmd) error {
+	if err := cmp.Or(header.Err(), first.Err()); err != nil {
+		return interpret(err)
+	}
+	plan, err := dump.ParseHeader([]byte(header.Val().Data))
+	if err != nil || !continues(r.plan.Description, plan.Description) || !covers(first.Val().Data, r.first) {
+		return errChanged
+	}
+	return nil
+}
+
+func continues(before, after stack.Description) bool {
+	return after.Params == before.Params && len(after.Layers) >= len(before.Layers) &&
+		slices.EqualFunc(before.Layers, after.Layers[:len(before.Layers)], func(then, now stack.LayerState) bool {
+			return then.Shape == now.Shape && then.Count <= now.Count
+		})
+}
+
+// covers reports whether every bit that was set still is.
+func covers(now string, then []byte) bool {
+	if len(now) != len(then) {
 		return false
 	}
-	return slices.EqualFunc(before.Layers, plan.Description.Layers[:len(before.Layers)], func(then, now stack.LayerState) bool {
-		return then.Shape == now.Shape && then.Count <= now.Count
-	})
+	for i, bits := range then {
+		if bits&^now[i] != 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // collect reads a group of small filters to their ends.
