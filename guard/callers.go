@@ -109,7 +109,7 @@ func (c *callers) strike(ctx context.Context) {
 		return s, otter.WriteOp
 	})
 	if over && !c.isListed(name) && c.block(id, c.policy.BlockFor, maxAutomatic) {
-		c.logger.Warn("blocked a caller that keeps asking for absent keys", "caller", fmt.Sprintf("%.100q", name), "for", c.policy.BlockFor)
+		c.logger.Warn("blocked a caller that keeps asking for absent keys", "caller", fmt.Sprintf("%.100s", name), "for", c.policy.BlockFor)
 	}
 }
 

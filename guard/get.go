@@ -19,8 +19,8 @@ func (g *Guard[K, V]) Get(ctx context.Context, key K) (V, error) {
 		g.noteAbsent(ctx, invalid)
 		return zero, ErrInvalidKey
 	}
-	e, _ := g.local.entries.GetIfPresent(key)
-	if now := g.now(); g.local.serves(e, now) {
+	e := g.local.get(key)
+	if now := g.nowFor(e); g.local.serves(e, now) {
 		return g.answer(ctx, e, localHit, now)
 	}
 	l := &lookup[K, V]{key: key}
@@ -42,7 +42,7 @@ func (g *Guard[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	for _, key := range keys {
 		if !g.isValid(key) {
 			g.noteAbsent(ctx, invalid)
-		} else if e, _ := g.local.entries.GetIfPresent(key); !g.local.serves(e, now) {
+		} else if e := g.local.get(key); !g.local.serves(e, now) {
 			misses = append(misses, &lookup[K, V]{key: key})
 		} else if value, err := g.answer(ctx, e, localHit, now); err == nil {
 			rows[key] = value

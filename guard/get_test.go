@@ -57,6 +57,18 @@ func TestZeroOptionsCacheRowsAndAbsences(t *testing.T) {
 	})
 }
 
+func TestAbsentKeysEvictNoValue(t *testing.T) {
+	bubble(t, 50, options{LocalSize: 100}, func(t *testing.T, db *table, g *subject) {
+		wantRows(t, g, span(0, 50))
+		for i := range 10_000 {
+			wantError(t, g, 100+i/10, guard.ErrNotFound)
+		}
+		loads := db.loads.Load()
+		wantRows(t, g, span(0, 50))
+		db.wantLoads(t, loads)
+	})
+}
+
 func TestInvalidKeysCauseNoIO(t *testing.T) {
 	bubble(t, 0, options{Valid: func(key int) bool { return key > 0 }}, func(t *testing.T, db *table, g *subject) {
 		wantError(t, g, -3872, guard.ErrInvalidKey)

@@ -68,6 +68,7 @@ type Guard[K comparable, V any] struct {
 	load    Loader[K, V]
 	tasks   *task.Group
 	started time.Time
+	horizon atomic.Int64 // an instant that takeStock keeps in the future
 
 	local    *local[K, V]
 	filter   filter.Filter // nil without Scan or Filter.Client
@@ -119,6 +120,7 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 		flights:    map[flightID]*flight[K, V]{},
 	}
 	g.database = newDatabase(options.Limit, policy, g.tasks, &g.counters)
+	g.horizon.Store(int64(horizonAhead))
 	g.close = sync.OnceValue(g.shutDown)
 
 	config := filter.Config{ErrorRate: options.Filter.ErrorRate, Capacity: options.Filter.Capacity, MaxAge: options.Filter.RebuildEvery}
@@ -170,10 +172,22 @@ func (g *Guard[K, V]) shutDown() error {
 // An instant is a reading of the monotonic clock, from the guard's start.
 type instant = time.Duration
 
+const horizonAhead = 2 * time.Second
+
 func (g *Guard[K, V]) now() instant { return time.Since(g.started) }
+
+// nowFor returns the time by which to judge e, which may be nil. Reading the
+// clock is a third of a hit, and needless if e outlasts the horizon.
+func (g *Guard[K, V]) nowFor(e *entry[K, V]) instant {
+	if horizon := instant(g.horizon.Load()); e != nil && horizon < min(e.fresh, e.recheck) {
+		return horizon
+	}
+	return g.now()
+}
 
 // takeStock closes each second's books.
 func (g *Guard[K, V]) takeStock() {
+	g.horizon.Store(int64(g.now() + horizonAhead))
 	g.history.record(g.counters.read())
 	g.callers.sweep()
 	g.keeper.electHot(g.options.HotRate)

@@ -78,6 +78,9 @@ func TestAmbiguousKeyTypesNeedKeyString(t *testing.T) {
 }
 
 func TestBookkeepingIsBounded(t *testing.T) {
+	if testing.Short() {
+		t.Skip("fills every table to its limit")
+	}
 	g, err := New(func(_ context.Context, key int) (int, error) { return key, nil }, Options[int, int]{
 		Valid: func(key int) bool { return key >= 0 }, LocalSize: 100, Limit: Limit{Rate: Off},
 		Callers: Callers{MaxAbsent: 1, BlockFor: time.Hour}, Logger: slog.New(slog.DiscardHandler),
@@ -96,7 +99,7 @@ func TestBookkeepingIsBounded(t *testing.T) {
 		_, _ = g.Get(t.Context(), key)
 	}
 	g.callers.strikes.CleanUp()
-	g.local.entries.CleanUp()
+	g.local.values.CleanUp()
 	watched, blocked, indexed := g.callers.strikes.EstimatedSize(), g.Stats().BlockedCallers, g.local.byName.Size()
 	if watched > maxWatched || blocked != maxAutomatic || indexed != 100 {
 		t.Errorf("%d callers are watched and %d blocked, and %d entries are indexed", watched, blocked, indexed)

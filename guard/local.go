@@ -20,9 +20,11 @@ type entry[K comparable, V any] struct {
 }
 
 // local is the cache in this process. Its entries expire by their own times,
-// which costs a hit one reading of the clock. Guard.mu orders its changes.
+// not otter's, so most hits need no clock. Guard.mu orders its changes.
 type local[K comparable, V any] struct {
-	entries *otter.Cache[K, *entry[K, V]]
+	// Apart, so that a flood of absent keys evicts no value. A key is in at most one.
+	values, absences *otter.Cache[K, *entry[K, V]]
+
 	byName  *xsync.Map[string, *entry[K, V]] // invalidations arrive as names
 	doubted atomic.Int64                     // older entries may have missed an invalidation
 	drops   atomic.Uint64                    // counts invalidations
@@ -30,7 +32,7 @@ type local[K comparable, V any] struct {
 
 func newLocal[K comparable, V any](size int) *local[K, V] {
 	l := &local[K, V]{byName: xsync.NewMap[string, *entry[K, V]]()}
-	l.entries = otter.Must(&otter.Options[K, *entry[K, V]]{
+	options := &otter.Options[K, *entry[K, V]]{
 		MaximumSize: size,
 		OnAtomicDeletion: func(event otter.DeletionEvent[K, *entry[K, V]]) {
 			l.byName.Compute(event.Value.name, func(indexed *entry[K, V], _ bool) (*entry[K, V], xsync.ComputeOp) {
@@ -40,8 +42,18 @@ func newLocal[K comparable, V any](size int) *local[K, V] {
 				return nil, xsync.CancelOp
 			})
 		},
-	})
+	}
+	l.values, l.absences = otter.Must(options), otter.Must(options)
 	return l
+}
+
+// get returns the entry of a key, or nil.
+func (l *local[K, V]) get(key K) *entry[K, V] {
+	e, ok := l.values.GetIfPresent(key)
+	if !ok {
+		e, _ = l.absences.GetIfPresent(key)
+	}
+	return e
 }
 
 // serves reports whether e, which may be nil, can answer a lookup by itself.
@@ -51,32 +63,41 @@ func (l *local[K, V]) serves(e *entry[K, V], now instant) bool {
 
 // peek returns the entry of a key without counting as a use of it.
 func (l *local[K, V]) peek(key K) *entry[K, V] {
-	e, _ := l.entries.GetEntryQuietly(key)
+	e, ok := l.values.GetEntryQuietly(key)
+	if !ok {
+		e, _ = l.absences.GetEntryQuietly(key)
+	}
 	return e.Value
 }
 
 // fallback returns a value that is better than an error, or nil.
 func (l *local[K, V]) fallback(key K, now instant) *entry[K, V] {
-	if e := l.peek(key); e != nil && e.found && now < e.stale {
-		return e
+	if e, ok := l.values.GetEntryQuietly(key); ok && now < e.Value.stale {
+		return e.Value
 	}
 	return nil
 }
 
-// put replaces the key's entry. An absence that could never serve only removes it.
+// put replaces the key's entry. An absence that could never serve only removes its value.
 func (l *local[K, V]) put(e *entry[K, V]) {
-	if !e.found && e.recheck <= e.asOf {
-		l.entries.Invalidate(e.key)
-		return
+	l.home(!e.found).Invalidate(e.key)
+	if e.found || e.recheck > e.asOf {
+		l.byName.Store(e.name, e)
+		l.home(e.found).Set(e.key, e)
 	}
-	l.byName.Store(e.name, e)
-	l.entries.Set(e.key, e)
+}
+
+func (l *local[K, V]) home(found bool) *otter.Cache[K, *entry[K, V]] {
+	if found {
+		return l.values
+	}
+	return l.absences
 }
 
 func (l *local[K, V]) drop(name string) {
 	l.drops.Add(1)
 	if e, ok := l.byName.Load(name); ok {
-		l.entries.Invalidate(e.key)
+		l.home(e.found).Invalidate(e.key)
 	}
 }
 
@@ -84,6 +105,8 @@ func (l *local[K, V]) drop(name string) {
 func (l *local[K, V]) doubt(now instant) { l.doubted.Store(int64(now)) }
 
 func (l *local[K, V]) clear() {
-	l.entries.InvalidateAll()
-	l.entries.CleanUp()
+	for _, found := range []bool{true, false} {
+		l.home(found).InvalidateAll()
+		l.home(found).CleanUp()
+	}
 }

@@ -56,7 +56,8 @@ type Options[K comparable, V any] struct {
 	// Jitter is the largest share by which a TTL is cut at random. Default: 0.1. May be Off.
 	Jitter float64
 
-	// LocalSize is the most entries kept in this process. Default: 100,000.
+	// LocalSize is the most values kept in this process, and apart from them the
+	// most absences. Default: 100,000.
 	LocalSize int
 	// LocalTTL is how long a local copy is served without asking Redis, and so
 	// bounds the harm of a lost invalidation. Default: 10 s. When Off, every

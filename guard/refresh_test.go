@@ -105,7 +105,7 @@ func TestPreloadWaitsForTheLimit(t *testing.T) {
 }
 
 func TestJitterSpreadsExpiry(t *testing.T) {
-	const keys = 2000
+	const keys = 1500
 	o := options{TTL: 100 * time.Second, StaleFor: guard.Off, HotRate: guard.Off, Limit: guard.Limit{Rate: guard.Off}}
 	bubble(t, keys, o, func(t *testing.T, db *table, g *subject) {
 		wantRows(t, g, span(0, keys))

@@ -55,7 +55,7 @@ func (g *Guard[K, V]) Stats() Stats {
 	s := g.counters.read()
 	s.HitRate, s.AbsentRate = g.history.rates(s)
 	s.PendingInvalidations = int(g.backlog.size.Load())
-	s.LocalEntries = g.local.entries.EstimatedSize()
+	s.LocalEntries = g.local.values.EstimatedSize() + g.local.absences.EstimatedSize()
 	s.HotKeys = len(g.keeper.hotKeys())
 	s.BlockedCallers = int(g.callers.count.Load())
 	s.FilterReady = g.filterReady.Load()

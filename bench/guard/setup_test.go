@@ -16,7 +16,7 @@ import (
 
 // The database has the keys 0 to rows-1. It answers in no time, which favours
 // whichever side asks it more often.
-const rows = 50_000
+const rows = 20_000
 
 var (
 	value   = strings.Repeat("v", 100)
@@ -81,6 +81,6 @@ func sharing(b *testing.B) guard.Options[int, string] {
 	}
 	return guard.Options[int, string]{
 		Name: "bench", Scan: scan, Cache: connect(startRedis(b)),
-		Filter: guard.Filter{Client: connect(harness.Start(b).Addr()), Grace: 100 * time.Millisecond},
+		Filter: guard.Filter{Client: connect(harness.Start(b).Addr()), Capacity: rows, Grace: 100 * time.Millisecond},
 	}
 }

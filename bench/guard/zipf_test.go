@@ -20,7 +20,7 @@ import (
 const (
 	clients     = 64
 	absentShare = 0.3
-	warmUp      = 200_000 // lookups, after all rows were read once
+	warmUp      = 100_000 // lookups, after each row and each dead link was read once
 )
 
 type getter func(ctx context.Context, key int) (string, error)
@@ -54,7 +54,7 @@ func BenchmarkZipf(b *testing.B) {
 					}
 					return rows + int(zipf.Uint64())
 				}
-				drive(b, get, rows, func(_ *rand.Rand, _ *rand.Zipf, i int) int { return i })
+				drive(b, get, 2*rows, func(_ *rand.Rand, _ *rand.Zipf, i int) int { return i })
 				drive(b, get, warmUp, mixed)
 				const round = 50_000
 				queries.Store(0)

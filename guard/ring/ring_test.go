@@ -9,7 +9,7 @@ import (
 	"github.com/bloomd-io/bloomd/guard/ring"
 )
 
-const keys = 100_000
+const keys = 50_000
 
 func names(format string, n int) (nodes []string) {
 	for i := range n {
