@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/docker/go-units"
 
@@ -56,8 +57,8 @@ var settings = map[string]setting{
 // ParseSize reads a number of bytes such as 256mb or 4gb.
 func ParseSize(text string) (int64, error) {
 	size, err := units.RAMInBytes(text)
-	// A number too large for an int64 comes out as one of its ends.
-	if err != nil || size < 0 || size == math.MaxInt64 {
+	// A number too large for an int64 comes out as one of its ends, and 0.5 as 0, which would mean no limit.
+	if err != nil || size < 0 || size == math.MaxInt64 || size == 0 && strings.ContainsAny(text, "123456789") {
 		return 0, errors.New("expected a size such as 256mb or 4gb")
 	}
 	return size, nil
@@ -118,20 +119,24 @@ func (s *Session) configSet(args [][]byte) (err error) {
 	}
 	s.atomically(func() {
 		before := s.tunables()
-		after := before
-		for name, value := range pairs(args[2:]) {
-			if err = s.change(&after, string(bytes.ToLower(clip(name))), value); err != nil {
+		after, given := before, map[string]bool{}
+		for word, value := range pairs(args[2:]) {
+			name := string(bytes.ToLower(clip(word)))
+			if err = s.change(&after, name, value, given[name]); err != nil {
 				return
 			}
+			given[name] = true
 		}
 		err = s.apply(before, after)
 	})
 	return s.okUnless(err)
 }
 
-func (s *Session) change(t *tunables, name string, value []byte) (err error) {
+func (s *Session) change(t *tunables, name string, value []byte, again bool) (err error) {
 	setting, changeable := settings[name]
 	switch _, known := s.allSettings()[name]; {
+	case again:
+		err = errors.New("duplicate parameter")
 	case name == "appendfsync" && s.engine.options.Storage == nil:
 		err = errors.New("the server was started with --in-memory")
 	case name == "appendfsync" && s.engine.options.Group != nil && !is(value, persist.Always.String()):

@@ -104,7 +104,8 @@ func (s *Session) scan(args [][]byte) error {
 	}
 	pattern, count, wanted := []byte("*"), int64(10), true
 	for option, value := range pairs(args[2:]) {
-		switch ok := false; {
+		var ok bool
+		switch {
 		case is(option, "match"):
 			pattern = value
 		case is(option, "type"):

@@ -91,9 +91,9 @@ func overEachTransport(t *testing.T, config Config, test func(*testing.T, connec
 	for _, kind := range []transport{plainTCP, secureTCP, unixSocket, "portable"} {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
-			config, client := config, (*tls.Config)(nil)
-			config.TLSAddr, config.UnixSocket = "127.0.0.1:0", socketPath(t)
-			config.TLS, client = testTLS()
+			config := config
+			security, client := testTLS()
+			config.TLSAddr, config.TLS, config.UnixSocket = "127.0.0.1:0", security, socketPath(t)
 			dial := dialer(t, start(t, config), kind, client)
 			test(t, func() caller {
 				conn, err := dial()

@@ -52,11 +52,19 @@ func buildVersion() string {
 	return version
 }
 
-func main() {
-	// Kubernetes describes a service named bloomd in a variable of the same name as ours.
-	if strings.HasPrefix(os.Getenv("BLOOMD_PORT"), "tcp://") {
-		_ = os.Unsetenv("BLOOMD_PORT")
+// dropAccidentalVariables unsets those that a template left empty, and the
+// BLOOMD_PORT with which Kubernetes describes a service named bloomd.
+func dropAccidentalVariables() {
+	for _, variable := range os.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "BLOOMD_") && value == "" || strings.HasPrefix(variable, "BLOOMD_PORT=tcp://") {
+			_ = os.Unsetenv(name) // or the parser complains of it
+		}
 	}
+}
+
+func main() {
+	dropAccidentalVariables()
 	parser := newParser(new(commandLine))
 	context, err := parser.Parse(os.Args[1:])
 	parser.FatalIfErrorf(hidePassword(hideURLs(err, os.Args), os.Args))

@@ -61,6 +61,16 @@ func TestFlagsWinOverVariables(t *testing.T) {
 	}
 }
 
+func TestAccidentalVariablesAreIgnored(t *testing.T) {
+	t.Setenv("BLOOMD_PORT", "tcp://127.0.0.1:7000")
+	t.Setenv("BLOOMD_MAXMEMORY", "")
+	t.Setenv("BLOOMD_DIR", "kept")
+	dropAccidentalVariables()
+	if c := mustServeConfig(t); c.Addr != "127.0.0.1:6379" || c.MaxMemory != 0 || c.Dir != "kept" {
+		t.Errorf("got %+v", c)
+	}
+}
+
 func TestAPasswordFileLosesWhatAnEditorAdds(t *testing.T) {
 	for _, content := range []string{" a b", " a b\n", "\ufeff a b\r\n"} {
 		if c := mustServeConfig(t, "--requirepass-file", fileWith(t, content)); c.Password != " a b" {
