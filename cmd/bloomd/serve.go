@@ -82,6 +82,7 @@ func (c *serveCommand) Run() error {
 	defer restoreSignals()
 	context.AfterFunc(signalled, restoreSignals)
 
+	paceCollector()
 	running, err := server.Start(config)
 	if err != nil {
 		return err
