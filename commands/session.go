@@ -29,7 +29,6 @@ type Session struct {
 
 	authenticated bool
 	quitting      bool
-	uncommitted   bool // whoever calls Execute waits for the log itself
 	killed        atomic.Bool
 
 	transaction *transaction // between MULTI and EXEC
@@ -78,10 +77,8 @@ func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 	for done < batch.Len() && !s.quitting && len(s.reply.Buffer)-len(out) < enoughReplies {
 		done += s.dispatch(&s.work.batch, done)
 	}
-	if !s.uncommitted {
-		if err := s.keys.Commit(); err != nil {
-			s.voidWrites(err)
-		}
+	if err := s.keys.Commit(); err != nil {
+		s.voidWrites(err)
 	}
 	s.work.tally.OutputBytes += uint64(len(s.reply.Buffer) - len(out))
 	s.publish()

@@ -247,7 +247,7 @@ func TestGroupNodeWithDamagedFilesDoesNotStart(t *testing.T) {
 
 func TestGroupCompactsItsLogAndSendsASnapshotToWhoNeedsOne(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, append([]string{"--loglevel", "debug"}, groupCalm...)...)
+	g := harness.StartGroup(t, 3, groupCalm...)
 	leader, _, behind := groupRoles(g)
 	behind.Kill()
 	c, items := leader.Connect(), harness.Items("i", 300)
@@ -258,7 +258,7 @@ func TestGroupCompactsItsLogAndSendsASnapshotToWhoNeedsOne(t *testing.T) {
 	c.Must("BF.ADD", "f", "last")
 	c.Must("SAVE")
 	behind.Start()
-	groupAwaitOutput(t, behind, "Installed remote snapshot")
+	groupAwaitOutput(t, behind, "receiving a snapshot")
 	groupHolds(t, g.Nodes, "f", append(items, "last"))
 	groupAgrees(t, g.Nodes, "f")
 }

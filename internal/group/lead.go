@@ -10,6 +10,9 @@ import (
 	"github.com/bloomd-io/bloomd/persist"
 )
 
+// maxGather is the longest that an entry waits for more records.
+const maxGather = 2 * time.Millisecond
+
 // lead reigns whenever Raft makes this node the leader.
 func (n *Node) lead(consensus *raft.Raft) {
 	for last := uint64(0); n.life.Err() == nil; {
@@ -26,11 +29,12 @@ func (n *Node) lead(consensus *raft.Raft) {
 			continue
 		}
 		last = term
-		if r := n.machine.crown(n.life, term, func(r *reign) { r.proof = newProof(n, r) }); r != nil {
+		if r := n.machine.crown(n.life, term, func(r *reign) { r.proof = &proof{node: n, reign: r} }); r != nil {
 			n.config.Logger.Info("leading the group", "term", term)
 			n.changed.fire()
 			n.replicate(r)
 			r.end()
+			r.proof.close()
 			n.machine.keys.Follow(true)
 			n.changed.fire()
 		}
@@ -41,17 +45,23 @@ func (n *Node) lead(consensus *raft.Raft) {
 // the next gathers records meanwhile, and none can follow one that was dropped.
 func (n *Node) replicate(r *reign) {
 	consensus := n.raft.Load()
-	for {
+	for served := uint64(0); ; {
 		changed := n.changed.next()
 		if consensus.State() != raft.Leader || consensus.CurrentTerm() != r.term {
 			return
 		}
+		waits := r.waits.Load()
 		if entry := r.take(); entry != nil {
-			r.sentAt.Store(new(time.Now()))
+			sentAt := time.Now()
+			r.sentAt.Store(&sentAt)
 			if n.propose(entry) != nil {
 				return
 			}
 			r.sentAt.Store(nil)
+			// The clients just served mostly come straight back. Were the next entry to leave without
+			// them, the clients would form two crowds that take turns, at twice the syncs.
+			r.gather(r.waitsAtCommit.Load()+waits-served, min(time.Since(sentAt)/2, maxGather))
+			served = waits
 			continue
 		}
 		select {

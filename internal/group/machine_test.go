@@ -43,11 +43,11 @@ func newLedger(t fataler, root *testing.T) *ledger {
 }
 
 func (l *ledger) machine() (m *machine, release func()) {
-	dir := l.root.TempDir()
-	store, err := persist.OpenSnapshots(persist.Options{Dir: dir, Logger: slog.New(slog.DiscardHandler)})
+	dir, logger := l.root.TempDir(), slog.New(slog.DiscardHandler)
+	store, err := persist.OpenSnapshots(persist.Options{Dir: dir, Logger: logger})
 	must(l.t, err)
 	keys := keyspace.New(keyspace.Options{Stored: true, LogDefaults: true})
-	m = newMachine(keys, l.log, &snapshots{store: store, group: func() string { return "g" }}, func(err error) { l.t.Fatal(err) })
+	m = newMachine(keys, l.log, &snapshots{store: store, logger: logger, group: func() string { return "g" }}, func(err error) { l.t.Fatal(err) })
 	must(l.t, m.load())
 	return m, func() {
 		keys.Close()

@@ -115,7 +115,7 @@ func (n *Node) load(keys *keyspace.Keyspace) error {
 		return err
 	}
 	cache, _ := raft.NewLogCache(cachedEntries, n.log) // fails only for a size of 0
-	n.machine = newMachine(keys, cache, &snapshots{store: store, group: n.groupID}, n.fail)
+	n.machine = newMachine(keys, cache, &snapshots{store: store, group: n.groupID, logger: n.config.Logger}, n.fail)
 	n.machine.log = watchedLog{cache, &n.machine.progress}
 	id, group, err := n.state.Identity()
 	if err = errors.Join(err, n.machine.load()); err != nil {

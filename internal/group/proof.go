@@ -1,6 +1,7 @@
 package group
 
 import (
+	"context"
 	"encoding/binary"
 	"io"
 	"net"
@@ -10,8 +11,8 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// hedgeAfter is how long the voters that answered last time have before all are asked.
-const hedgeAfter = 5 * time.Millisecond
+// minHedge is the least time that the usual witnesses have before all voters are asked.
+const minHedge = 20 * time.Millisecond
 
 // A proof shows that a reign had no successor when a request arrived: a majority
 // tells its term after that moment, and a successor needs a majority in a later one.
@@ -24,30 +25,9 @@ type proof struct {
 	reign  *reign
 	rounds rounds[struct{}]
 
-	// These belong to the round that is running.
-	round     uint64
-	witnesses map[raft.ServerAddress]*witness
-	answers   chan testimony
-	timer     *time.Timer
-}
-
-// A witness is a voter, with a goroutine that asks it.
-type witness struct {
-	questions chan uint64 // the round
-	answered  uint64      // the last round in which it counted
-}
-
-type testimony struct {
-	witness *witness
-	round   uint64
-	loyal   bool // it answered, and knows no later term
-}
-
-func newProof(n *Node, r *reign) *proof {
-	return &proof{
-		node: n, reign: r, timer: time.NewTimer(0),
-		witnesses: map[raft.ServerAddress]*witness{}, answers: make(chan testimony, maxMembers),
-	}
+	// These are guarded by rounds.turn.
+	witnesses []*witness // just enough for a majority: each more would slow every lookup
+	hedge     time.Duration
 }
 
 // obtain reports whether the reign had no successor at some moment during the call.
@@ -76,128 +56,122 @@ func (p *proof) electorate() (others []raft.Server, needed int) {
 
 func (p *proof) run() error {
 	others, needed := p.electorate()
-	if !p.current() {
+	if !p.current() || !p.reign.leads() {
 		return ErrUnavailable
 	}
-	p.round++
-	// To ask no more voters than are needed halves the cost of a lookup.
-	var reserve []*witness
-	asked := 0
-	for _, server := range others {
-		if w := p.witness(server.Address); w.answered == p.round-1 && asked < needed {
-			w.ask(p.round)
-			asked++
-		} else {
-			reserve = append(reserve, w)
-		}
+	if p.askWitnesses(others, needed) {
+		return nil
 	}
-	callReserve := func() {
-		for _, w := range reserve {
-			w.ask(p.round)
-		}
-		reserve = nil
-	}
-	if asked < needed {
-		callReserve()
-	}
+	p.dismiss()
+	return p.summon(others, needed)
+}
 
-	p.timer.Reset(hedgeAfter)
-	defer p.timer.Stop()
-	for hedged, open := false, len(others); needed > 0; {
+// askWitnesses reports whether those who answered last time still make a majority, and answer again.
+func (p *proof) askWitnesses(others []raft.Server, needed int) bool {
+	for _, w := range p.witnesses {
+		if !slices.Contains(others, w.voter) || w.ask(p.hedge) != nil {
+			return false
+		}
+	}
+	for _, w := range p.witnesses {
+		if !w.loyal(p.reign.term) {
+			return false
+		}
+	}
+	return len(p.witnesses) >= needed
+}
+
+// summon asks all voters on new connections, and keeps the first that make a majority as witnesses.
+func (p *proof) summon(others []raft.Server, needed int) error {
+	began, answers := time.Now(), make(chan *witness)
+	waiting, stop := context.WithTimeout(p.reign.leading, p.node.patience)
+	defer stop()
+	for _, voter := range others {
+		go func() {
+			w := p.call(voter)
+			select {
+			case answers <- w:
+			case <-waiting.Done():
+				w.close()
+			}
+		}()
+	}
+	for open := len(others); len(p.witnesses) < needed; open-- {
+		if len(p.witnesses)+open < needed {
+			return ErrUnavailable
+		}
 		select {
-		case answer := <-p.answers:
-			if answer.round != p.round {
-				continue
+		case w := <-answers:
+			if w != nil {
+				p.witnesses = append(p.witnesses, w)
 			}
-			if open--; answer.loyal {
-				answer.witness.answered = p.round
-				needed--
-			} else if callReserve(); open < needed {
-				return ErrUnavailable
-			}
-		case <-p.timer.C:
-			if hedged {
-				return ErrUnavailable
-			}
-			hedged = true
-			callReserve()
-			p.timer.Reset(p.node.patience)
-		case <-p.reign.leading.Done():
+		case <-waiting.Done():
 			return ErrUnavailable
 		}
 	}
+	p.hedge = min(minHedge+2*time.Since(began), p.node.config.ElectionTimeout)
 	return nil
 }
 
-func (p *proof) witness(address raft.ServerAddress) *witness {
-	w := p.witnesses[address]
-	if w == nil {
-		w = &witness{questions: make(chan uint64, 1)}
-		p.witnesses[address] = w
-		go p.examine(w, address)
+// call returns a voter as a witness, or nil unless it is loyal.
+func (p *proof) call(voter raft.Server) *witness {
+	conn, err := p.node.dial(serviceTerm, voter.Address)
+	if err != nil {
+		return nil
 	}
+	w := &witness{voter: voter, conn: conn}
+	if w.ask(p.node.patience) != nil || !w.loyal(p.reign.term) {
+		w.close()
+		return nil
+	}
+	w.deadline = time.Time{}
 	return w
 }
 
-// ask replaces a question that the witness has not come to yet.
-func (w *witness) ask(round uint64) {
-	select {
-	case <-w.questions:
-	default:
+func (p *proof) dismiss() {
+	for _, w := range p.witnesses {
+		w.close()
 	}
-	w.questions <- round
+	p.witnesses = nil
 }
 
-func (p *proof) examine(w *witness, address raft.ServerAddress) {
-	line := termLine{node: p.node, address: address}
-	defer line.close()
-	for {
-		select {
-		case <-p.reign.leading.Done():
-			return
-		case round := <-w.questions:
-			stale := line.conn != nil
-			term, err := line.ask()
-			if err != nil && stale { // the voter may have restarted since the last question
-				term, err = line.ask()
-			}
-			select {
-			case p.answers <- testimony{w, round, err == nil && term <= p.reign.term}:
-			case <-p.reign.leading.Done():
-			}
+// close follows the end of the reign.
+func (p *proof) close() {
+	p.rounds.turn.Lock()
+	defer p.rounds.turn.Unlock()
+	p.dismiss()
+}
+
+// A witness is a connection on which a voter tells its term: one byte there, and eight
+// back. It is closed if an answer is not read, so each answer is to the latest question.
+type witness struct {
+	voter    raft.Server
+	conn     net.Conn
+	deadline time.Time
+	buffer   [8]byte
+}
+
+// ask allows between one and two timeouts for the answer, which spares most rounds a timer.
+func (w *witness) ask(timeout time.Duration) error {
+	if now := time.Now(); w.deadline.Sub(now) < timeout {
+		w.deadline = now.Add(2 * timeout)
+		if err := w.conn.SetDeadline(w.deadline); err != nil {
+			return err
 		}
 	}
+	_, err := w.conn.Write(w.buffer[:1])
+	return err
 }
 
-// A termLine asks a node for its term: one byte there, and eight back.
-type termLine struct {
-	node    *Node
-	address raft.ServerAddress
-	conn    net.Conn
-	buffer  [8]byte
+// loyal reads the answer, and reports whether the voter knows no later term.
+func (w *witness) loyal(term uint64) bool {
+	_, err := io.ReadFull(w.conn, w.buffer[:])
+	return err == nil && binary.LittleEndian.Uint64(w.buffer[:]) <= term
 }
 
-func (l *termLine) ask() (term uint64, err error) {
-	if l.conn == nil {
-		if l.conn, err = l.node.dial(serviceTerm, l.address); err != nil {
-			return 0, err
-		}
-	}
-	if err = l.conn.SetDeadline(time.Now().Add(l.node.patience)); err == nil {
-		if _, err = l.conn.Write(l.buffer[:1]); err == nil {
-			_, err = io.ReadFull(l.conn, l.buffer[:])
-		}
-	}
-	if err != nil {
-		l.close()
-	}
-	return binary.LittleEndian.Uint64(l.buffer[:]), err
-}
-
-func (l *termLine) close() {
-	if l.conn != nil {
-		l.conn.Close()
-		l.conn = nil
+func (w *witness) close() {
+	if w != nil {
+		w.conn.Close()
 	}
 }
 

@@ -24,10 +24,12 @@ type reign struct {
 	settled   atomic.Bool   // committed is final
 	progress  signal
 
-	refusal    atomic.Pointer[error]     // why changes are refused, if they are
-	sentAt     atomic.Pointer[time.Time] // of the entry in flight
-	handing    atomic.Bool               // a hand-over holds new requests back
-	passengers atomic.Int64              // batches between admission and confirmation
+	refusal       atomic.Pointer[error]     // why changes are refused, if they are
+	sentAt        atomic.Pointer[time.Time] // of the entry in flight
+	handing       atomic.Bool               // a hand-over holds new requests back
+	waits         atomic.Uint64             // calls of wait that had to, ever
+	waitsAtCommit atomic.Uint64             // that count at the last commit, before those whom it served could come back
+	passengers    atomic.Int64              // batches between admission and confirmation
 
 	mu      sync.Mutex
 	sealed  [][]byte // guarded by mu
@@ -86,6 +88,25 @@ func (r *reign) take() (entry []byte) {
 	return entry
 }
 
+// gather waits until the count of waits has reached a goal, unless a full entry is due.
+func (r *reign) gather(goal uint64, most time.Duration) {
+	timer := time.NewTimer(most)
+	defer timer.Stop()
+	for r.waits.Load() < goal && !r.backlogged() {
+		select {
+		case <-r.due:
+		case <-timer.C:
+			return
+		}
+	}
+}
+
+func (r *reign) backlogged() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.sealed) > 0
+}
+
 // flush has the records sent. Append does not, so that a batch's records share an entry.
 func (r *reign) flush() {
 	select {
@@ -96,6 +117,7 @@ func (r *reign) flush() {
 
 // commit notes an entry of this reign that Raft has committed.
 func (r *reign) commit(held uint64) {
+	r.waitsAtCommit.Store(r.waits.Load())
 	r.committed.Store(held)
 	r.entries.Add(1)
 	r.progress.fire()
@@ -111,6 +133,7 @@ func (r *reign) wait(ctx context.Context, record uint64, patience time.Duration)
 	if r.committed.Load() >= record {
 		return true
 	}
+	r.waits.Add(1)
 	r.flush()
 	for {
 		before := r.entries.Load()

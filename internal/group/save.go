@@ -188,7 +188,7 @@ func (n *Node) saveDue() bool {
 	case n.machine.snapshots.sending.Load() > 0:
 		return persist.SnapshotDue(unsaved/maxOverdue, stats)
 	}
-	freed := int64(stats.Freed - n.saves.freed)
+	freed := min(int64(stats.Freed-n.saves.freed), n.store.Bytes())
 	return persist.SnapshotDue(unsaved, stats) || rested && unsaved > 0 && freed >= max(minReclaimBytes, stats.Memory/8)
 }
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 
@@ -56,8 +57,9 @@ const (
 // snapshots is Raft's view of the one snapshot that a node keeps. As a stream it
 // is the label's Records (u64, little-endian) and then the store's export.
 type snapshots struct {
-	store *persist.Snapshots
-	group func() string
+	store  *persist.Snapshots
+	group  func() string
+	logger *slog.Logger
 
 	busy     sync.Mutex                         // held to save, import or load
 	stopSave atomic.Pointer[context.CancelFunc] // of the latest save
@@ -158,6 +160,7 @@ func (s *sink) receive(stream io.Reader) error {
 	if err := binary.Read(stream, binary.LittleEndian, &s.label.Records); err != nil {
 		return err
 	}
+	s.into.logger.Info("receiving a snapshot from the leader", "index", s.label.Index)
 	s.into.seize()
 	defer s.into.busy.Unlock()
 	if err := s.into.store.Import(stream, s.label.encode()); err != nil {

@@ -1,5 +1,5 @@
-// Package raftlog stores a node's Raft log and votes in two bbolt files, and
-// adds what raft-boltdb lacks: checksums, and a check of both files at the start.
+// Package raftlog stores a node's Raft log and its votes in two bbolt files,
+// with a checksum on every value, and checks both files at the start.
 //
 // bbolt is transactional, so a write that meets a full disk fails whole and can
 // be tried again. The votes have a file of their own because that one never
@@ -12,25 +12,24 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"hash/fnv"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime/debug"
-	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
-
-	"github.com/bloomd-io/bloomd/internal/wire"
 )
 
 const (
 	logFile   = "log.db"
 	stateFile = "state.db"
 )
+
+// Each file has this one bucket at its top.
+var root = []byte("raft")
 
 // A DamageError says that a node's files cannot give back what was stored in them.
 type DamageError struct {
@@ -52,15 +51,15 @@ func Open(dir string) (*Log, *State, error) {
 			return nil, nil, fmt.Errorf("creating %s: %w", dir, err)
 		}
 	}
-	logStore, err := open(filepath.Join(dir, logFile), func(store *raftboltdb.BoltStore) error { return (&Log{store: store}).check() })
+	logDB, err := open(filepath.Join(dir, logFile), func(db *bbolt.DB) error { return (&Log{db: db}).check() })
 	if err != nil {
 		return nil, nil, err
 	}
-	stateStore, err := open(filepath.Join(dir, stateFile), func(store *raftboltdb.BoltStore) error { return (&State{store}).check() })
+	stateDB, err := open(filepath.Join(dir, stateFile), func(db *bbolt.DB) error { return (&State{db}).check() })
 	if err != nil {
-		return nil, nil, errors.Join(err, logStore.Close())
+		return nil, nil, errors.Join(err, logDB.Close())
 	}
-	return &Log{store: logStore, path: filepath.Join(dir, logFile)}, &State{stateStore}, nil
+	return &Log{db: logDB, path: logDB.Path()}, &State{stateDB}, nil
 }
 
 // create makes both files appear in one step, so that a missing one is always damage.
@@ -70,14 +69,18 @@ func create(dir string) error {
 		return err
 	}
 	for _, name := range []string{logFile, stateFile} {
-		store, err := raftboltdb.NewBoltStore(filepath.Join(draft, name))
+		db, err := openForWriting(filepath.Join(draft, name))
 		if err != nil {
 			return err
 		}
-		if name == stateFile {
-			err = (&State{store}).initialize()
+		err = db.Update(func(tx *bbolt.Tx) error {
+			_, err := tx.CreateBucket(root)
+			return err
+		})
+		if err == nil && name == stateFile {
+			err = (&State{db}).initialize()
 		}
-		if err = errors.Join(err, store.Close()); err != nil {
+		if err = errors.Join(err, db.Close()); err != nil {
 			return err
 		}
 	}
@@ -98,118 +101,84 @@ func syncDir(path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-func open(path string, check func(*raftboltdb.BoltStore) error) (*raftboltdb.BoltStore, error) {
-	if err := inspect(path, check); err != nil {
-		return nil, &DamageError{path, err}
-	}
-	// A stored list of free pages would be written again with every entry.
-	options := bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType}
-	store, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &options, MsgpackUseNewTimeFormat: true})
-	if err != nil {
-		return nil, fmt.Errorf("opening %s: %w", path, err)
-	}
-	return store, nil
-}
-
-// inspect reads a file without trusting it: bbolt panics or faults on a damaged page.
-func inspect(path string, check func(*raftboltdb.BoltStore) error) (err error) {
-	store, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second, ReadOnly: true}})
-	if err != nil {
-		return err
-	}
-	defer store.Close()
+// open reads a file without trusting it: bbolt panics or faults on a damaged page.
+func open(path string, check func(*bbolt.DB) error) (db *bbolt.DB, err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if recover() != nil {
-			err = errors.New("a page is damaged")
+			db, err = nil, &DamageError{path, errPage}
 		}
 	}()
-	return check(store)
+	if err := inspect(path, check); err != nil {
+		return nil, &DamageError{path, err}
+	}
+	if db, err = openForWriting(path); err != nil {
+		return nil, fmt.Errorf("opening %s: %w", path, err)
+	}
+	return db, nil
+}
+
+func openForWriting(path string) (*bbolt.DB, error) {
+	// A stored list of free pages would be written again with every entry.
+	return bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType})
+}
+
+// inspect comes first, since opening for writing walks the pages in a goroutine whose faults cannot be caught.
+func inspect(path string, check func(*bbolt.DB) error) error {
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if err := checkHeads(path, db.Info().PageSize); err != nil {
+		return err
+	}
+	return check(db)
+}
+
+// checkHeads checks the two pages that name the last two transactions. bbolt takes a damaged
+// one for an unfinished write and silently goes back by a transaction, which may be a vote.
+// What matters in them lies within a sector, so no crash can tear it.
+func checkHeads(path string, pageSize int) error {
+	const pageHeader, fields = 16, 56 // an FNV-1a sum of the fields follows them
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for page := range 2 {
+		head, sum := make([]byte, fields+8), fnv.New64a()
+		if _, err := file.ReadAt(head, int64(page*pageSize+pageHeader)); err != nil {
+			return err
+		}
+		if sum.Write(head[:fields]); sum.Sum64() != binary.NativeEndian.Uint64(head[fields:]) {
+			return errPage
+		}
+	}
+	return nil
 }
 
 var (
 	castagnoli  = crc32.MakeTable(crc32.Castagnoli)
 	errChecksum = errors.New("wrong checksum")
+	errPage     = errors.New("a page is damaged")
 )
 
-func checksum(head, body []byte) []byte {
-	return binary.LittleEndian.AppendUint32(nil, crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, body))
+const sumSize = 4
+
+// seal appends to a value the CRC-32C of its key and itself.
+func seal(key, value []byte) []byte {
+	return binary.LittleEndian.AppendUint32(value, crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value))
 }
 
-// Log is a [raft.LogStore] that keeps each entry's checksum in its Extensions.
-type Log struct {
-	store          *raftboltdb.BoltStore
-	path           string
-	written, syncs atomic.Uint64
-}
-
-// Usage returns the size of the file, and the bytes of entries and the transactions written since it was opened.
-func (l *Log) Usage() (size int64, written, syncs uint64) {
-	if info, err := os.Stat(l.path); err == nil {
-		size = info.Size()
+// unseal returns a copy of a value, since bbolt's own lasts only for the transaction.
+func unseal(key, sealed []byte) ([]byte, error) {
+	if len(sealed) < sumSize {
+		return nil, errChecksum
 	}
-	return size, l.written.Load(), l.syncs.Load()
-}
-
-func entrySum(index uint64, entry *raft.Log) []byte {
-	return checksum(wire.AppendUints(nil, index, entry.Index, entry.Term, uint64(entry.Type)), entry.Data)
-}
-
-// FirstIndex returns the index of the oldest entry, or 0.
-func (l *Log) FirstIndex() (uint64, error) { return l.store.FirstIndex() }
-
-// LastIndex returns the index of the newest entry, or 0.
-func (l *Log) LastIndex() (uint64, error) { return l.store.LastIndex() }
-
-// GetLog reads and checks an entry.
-func (l *Log) GetLog(index uint64, entry *raft.Log) error {
-	if err := l.store.GetLog(index, entry); err != nil {
-		return err
+	value := append(make([]byte, 0, len(sealed)), sealed[:len(sealed)-sumSize]...)
+	if !bytes.Equal(seal(key, value)[len(value):], sealed[len(value):]) {
+		return nil, errChecksum
 	}
-	if !bytes.Equal(entry.Extensions, entrySum(index, entry)) {
-		return errChecksum
-	}
-	entry.Extensions = nil
-	return nil
-}
-
-// StoreLog makes an entry durable.
-func (l *Log) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }
-
-// StoreLogs makes all of the entries durable, or none.
-func (l *Log) StoreLogs(entries []*raft.Log) error {
-	summed := make([]*raft.Log, len(entries))
-	for i, entry := range entries {
-		summed[i] = new(*entry)
-		summed[i].Extensions = entrySum(entry.Index, entry)
-		l.written.Add(uint64(len(entry.Data)))
-	}
-	l.syncs.Add(1)
-	return l.store.StoreLogs(summed)
-}
-
-// DeleteRange removes the entries from first to last, both included.
-func (l *Log) DeleteRange(first, last uint64) error { return l.store.DeleteRange(first, last) }
-
-// IsMonotonic makes Raft empty the log when it installs a snapshot, and so leave no gap.
-func (l *Log) IsMonotonic() bool { return true }
-
-// Close closes the file.
-func (l *Log) Close() error { return l.store.Close() }
-
-func (l *Log) check() error {
-	first, firstErr := l.FirstIndex()
-	last, lastErr := l.LastIndex()
-	if err := errors.Join(firstErr, lastErr); err != nil || first == 0 && last == 0 {
-		return err
-	}
-	if first == 0 || first > last {
-		return errors.New("its entries are out of order")
-	}
-	for index := first; index <= last; index++ {
-		if err := l.GetLog(index, new(raft.Log)); err != nil {
-			return fmt.Errorf("entry %d: %w", index, err)
-		}
-	}
-	return nil
+	return value, nil
 }

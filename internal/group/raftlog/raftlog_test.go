@@ -16,7 +16,7 @@ import (
 const entryCount = 40
 
 func entry(index uint64) *raft.Log {
-	return &raft.Log{Index: index, Term: 2, Data: fmt.Appendf(nil, "%0300d", index)}
+	return &raft.Log{Index: index, Term: 2, Data: bytes.Repeat([]byte{byte(index)}, int(index*index))}
 }
 
 func must(t *testing.T, err error) {
@@ -49,7 +49,7 @@ func verify(dir, node string) error {
 	defer state.Close()
 	for index := uint64(1); index <= entryCount; index++ {
 		var got raft.Log
-		if err := log.GetLog(index, &got); err != nil || !bytes.Equal(got.Data, entry(index).Data) || got.Extensions != nil {
+		if err := log.GetLog(index, &got); err != nil || !bytes.Equal(got.Data, entry(index).Data) || got.Term != 2 {
 			return fmt.Errorf("entry %d is %+v (%w)", index, got, err)
 		}
 	}
@@ -62,6 +62,28 @@ func verify(dir, node string) error {
 
 func TestEverythingOutlastsARestart(t *testing.T) {
 	must(t, verify(filled(t)))
+}
+
+func TestEitherEndOfTheLogCanBeRemoved(t *testing.T) {
+	log, state, err := Open(filepath.Join(t.TempDir(), "raft"))
+	must(t, err)
+	defer log.Close()
+	defer state.Close()
+	var entries []*raft.Log
+	for index := range uint64(5 * compactionStep) {
+		entries = append(entries, &raft.Log{Index: index + 1})
+	}
+	must(t, log.StoreLogs(entries))
+	for _, step := range []struct{ from, to, first, last uint64 }{
+		{1, 2500, 2501, 5 * compactionStep}, {3000, 5 * compactionStep, 2501, 2999}, {2501, 2999, 0, 0}, {0, 0, 0, 0},
+	} {
+		must(t, log.DeleteRange(step.from, step.to))
+		first, _ := log.FirstIndex()
+		last, _ := log.LastIndex()
+		if err := log.GetLog(step.to, new(raft.Log)); first != step.first || last != step.last || !errors.Is(err, raft.ErrLogNotFound) {
+			t.Fatalf("%+v: the log runs from %d to %d (%v)", step, first, last, err)
+		}
+	}
 }
 
 func TestANewDirectoryIsANewNode(t *testing.T) {
@@ -95,7 +117,7 @@ func TestAFlippedBitCostsNothingOrStopsTheStart(t *testing.T) {
 			}
 			damaged := bytes.Clone(original)
 			damaged[at] ^= 1 << random.IntN(8)
-			must(t, os.WriteFile(path, damaged, 0o600))
+			must(t, errors.Join(os.Remove(path), os.WriteFile(path, damaged, 0o600))) // a refused file may stay locked
 			err := verify(dir, node)
 			if _, refused := errors.AsType[*DamageError](err); refused {
 				noticed++
@@ -103,7 +125,7 @@ func TestAFlippedBitCostsNothingOrStopsTheStart(t *testing.T) {
 				t.Errorf("%s, byte %d: %v", name, at, err)
 			}
 		}
-		must(t, os.WriteFile(path, original, 0o600))
+		must(t, errors.Join(os.Remove(path), os.WriteFile(path, original, 0o600)))
 	}
 	if noticed == 0 {
 		t.Fatal("no damage was noticed")

@@ -8,7 +8,7 @@ import (
 	"errors"
 	"fmt"
 
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 var stateKeys = []string{nodeKey, groupKey, "CurrentTerm", "LastVoteTerm", "LastVoteCand"}
 
 // State is a [raft.StableStore] with a checksum after each value. It also holds the node's identity.
-type State struct{ store *raftboltdb.BoltStore }
+type State struct{ db *bbolt.DB }
 
 // NewID returns a new id for a node or a group: 40 hexadecimal digits, like a node's id in Redis.
 func NewID() string {
@@ -42,23 +42,19 @@ func (s *State) SetGroup(group string) error { return s.Set([]byte(groupKey), []
 
 // Set makes a value durable.
 func (s *State) Set(key, value []byte) error {
-	return s.store.Set(key, append(bytes.Clone(value), checksum(key, value)...))
+	return s.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(root).Put(key, seal(key, bytes.Clone(value))) })
 }
 
 // Get returns a value, or nil if it is empty.
-func (s *State) Get(key []byte) ([]byte, error) {
-	stored, err := s.store.Get(key)
-	if err != nil {
+func (s *State) Get(key []byte) (value []byte, err error) {
+	err = s.db.View(func(tx *bbolt.Tx) (err error) {
+		value, err = unseal(key, tx.Bucket(root).Get(key))
+		return err
+	})
+	if len(value) == 0 {
 		return nil, err
 	}
-	end := len(stored) - 4
-	if end < 0 || !bytes.Equal(stored[end:], checksum(key, stored[:end])) {
-		return nil, errChecksum
-	}
-	if end == 0 {
-		return nil, nil
-	}
-	return stored[:end], nil
+	return value, err
 }
 
 // SetUint64 makes a number durable.
@@ -74,7 +70,7 @@ func (s *State) GetUint64(key []byte) (uint64, error) {
 }
 
 // Close closes the file.
-func (s *State) Close() error { return s.store.Close() }
+func (s *State) Close() error { return s.db.Close() }
 
 func (s *State) initialize() error {
 	for _, key := range stateKeys {
