@@ -41,6 +41,11 @@ func (r *Remote) Rebuild(ctx context.Context, scan Scan, force bool) error {
 		taken := errors.Is(err, errTaken) || errors.Is(err, redis.TxFailedErr)
 		switch {
 		case err == nil:
+			// Another builder may have finished between begin's check and its transaction.
+			if state, _ := b.State(ctx); state == Current && !force {
+				b.abandon(ctx)
+				return nil
+			}
 			if err = b.fill(ctx, scan); err == nil {
 				err = b.step(ctx, b.publish)
 			}
