@@ -30,7 +30,7 @@ func TestGroupDescribesItselfAsOneShard(t *testing.T) {
 	for _, protocol := range []int{2, 3} {
 		client := redis.NewClient(&redis.Options{Addr: follower.Addr(), Protocol: protocol})
 		defer client.Close()
-		slots, err := client.ClusterSlots(t.Context()).Result()
+		slots, err := client.ClusterSlots(t.Context()).Result() //nolint:staticcheck // cluster clients still send it
 		if err != nil || len(slots) != 1 || slots[0].Start != 0 || slots[0].End != 16383 || len(slots[0].Nodes) != 3 {
 			t.Fatalf("CLUSTER SLOTS: %+v, %v", slots, err)
 		}

@@ -191,4 +191,7 @@ func TestGroupOutlastsFullDisks(t *testing.T) {
 	harness.Eventually(t, addMore)
 	groupHolds(t, g.Nodes, "f", held)
 	groupAgrees(t, g.Nodes, "f")
+	if strings.Count(leader.Output(), "receiving a snapshot") > 1 {
+		t.Fatal("a full disk was taken for a log that differs")
+	}
 }

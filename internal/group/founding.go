@@ -48,6 +48,9 @@ func (n *Node) seek() error {
 	return n.found(reports)
 }
 
+// foundingIndex is not 1, which needs no entry before it and so could be sent as a stand-in: see [entryLog.GetLog].
+const foundingIndex = 2
+
 var errSilent = errors.New("it is silent")
 
 // chooseFounder returns the node that has data, or else the first.
@@ -74,7 +77,7 @@ func (n *Node) found(reports map[string]report) error {
 	if n.groupID() != "" {
 		return nil
 	}
-	first := label{Group: raftlog.NewID(), Index: 1, Term: 1, ConfigurationIndex: 1}
+	first := label{Group: raftlog.NewID(), Index: foundingIndex, Term: 1, ConfigurationIndex: foundingIndex}
 	for _, host := range n.config.Peers {
 		id := reports[host].ID
 		first.Configuration.Servers = append(first.Configuration.Servers, raft.Server{ID: id, Address: addressOf(id, host)})

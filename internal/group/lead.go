@@ -119,14 +119,19 @@ func (n *Node) handOver(r *reign, to raft.ServerID) error {
 	defer n.changed.fire()
 	defer r.handing.Store(false)
 
-	heir, err := n.heir(to)
+	heir, err := n.heir(r, to)
 	if err != nil {
 		return err
 	}
 	r.progress.await(r.leading, n.patience, func() bool { return r.passengers.Load() == 0 })
 	r.wait(r.leading, r.tail.Load(), n.config.ElectionTimeout)
+	// Raft would wait for the heir too, but can hang if it has to do so twice, and then never takes an entry again.
+	consensus := n.raft.Load()
+	if !r.progress.await(r.leading, n.config.ElectionTimeout, func() bool { return r.matchOf(heir.ID) >= consensus.LastIndex() }) {
+		return fmt.Errorf("%s has not caught up", hostOf(heir.Address))
+	}
 	n.config.Logger.Info("handing over the leadership", "to", hostOf(heir.Address))
-	if err := n.outcome(n.raft.Load().LeadershipTransferToServer(heir.ID, heir.Address)); err != nil {
+	if err := n.outcome(consensus.LeadershipTransferToServer(heir.ID, heir.Address)); err != nil {
 		return fmt.Errorf("handing over to %s: %w", hostOf(heir.Address), err)
 	}
 	// The heir may need this node's vote, and its copy of the opening entry.
@@ -135,19 +140,18 @@ func (n *Node) handOver(r *reign, to raft.ServerID) error {
 }
 
 // heir returns the voter that is furthest along, among those fit to lead.
-func (n *Node) heir(only raft.ServerID) (heir raft.Server, err error) {
+func (n *Node) heir(r *reign, only raft.ServerID) (heir raft.Server, err error) {
 	err = errors.New("no other voter is fit to lead")
 	furthest := uint64(0)
 	for _, voter := range n.voters() {
 		if voter.ID == n.id || only != "" && voter.ID != only {
 			continue
 		}
-		report, ok := n.roster.report(voter)
-		if ok && only != "" { // one that has just caught up may not have said so yet
-			report, _ = n.roster.poll(hostOf(voter.Address))
+		if only != "" { // it has just asked, so its last report may be out of date
+			_, _ = n.roster.poll(hostOf(voter.Address))
 		}
-		if ok && report.fit() && report.Index > furthest {
-			heir, furthest, err = voter, report.Index, nil
+		if s, recent := n.roster.report(voter); recent && s.fit() && r.matchOf(voter.ID) >= furthest {
+			heir, furthest, err = voter, r.matchOf(voter.ID), nil
 		}
 	}
 	return heir, err

@@ -44,7 +44,9 @@ type machine struct {
 
 // newMachine starts the keyspace, which stays empty until load.
 func newMachine(keys *keyspace.Keyspace, log raft.LogStore, snapshots *snapshots, fail func(error)) *machine {
-	m := &machine{keys: keys, log: log, snapshots: snapshots, fail: fail}
+	m := &machine{keys: keys, snapshots: snapshots, fail: fail}
+	m.log = newEntryLog(log, m)
+	snapshots.log = m.log
 	keys.Follow(true)
 	keys.Start(recordLog{m})
 	return m
@@ -262,15 +264,4 @@ func (m *machine) reach(commit commitPoint) bool {
 		m.unlock()
 	}
 	return m.index.Load() >= commit.Index && m.whole.Load()
-}
-
-// watchedLog fires a signal when entries have been stored.
-type watchedLog struct {
-	*raft.LogCache
-	stored *signal
-}
-
-func (l watchedLog) StoreLogs(logs []*raft.Log) error {
-	defer l.stored.fire()
-	return l.LogCache.StoreLogs(logs)
 }

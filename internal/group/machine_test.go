@@ -2,6 +2,7 @@ package group
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -241,7 +242,10 @@ func TestAllMachinesEndWithTheSameFilters(t *testing.T) {
 				}
 			case "install":
 				if m != leader {
-					transferSnapshot(rt, other, m)
+					m.snapshots.log = raft.NewInmemStore() // the ledger would make every snapshot a stale one
+					if stored, _ := m.snapshots.label(); !isBehind(other, stored) {
+						must(rt, transferSnapshot(rt, other, m))
+					}
 				}
 			}
 		}
@@ -258,20 +262,49 @@ func TestAllMachinesEndWithTheSameFilters(t *testing.T) {
 	})
 }
 
-func transferSnapshot(t fataler, from, to *machine) {
-	if listed, _ := from.snapshots.List(); len(listed) == 0 {
-		return
+func isBehind(m *machine, other label) bool {
+	stored, _ := m.snapshots.label()
+	return stored.Index == 0 || stored.Index < other.Index
+}
+
+func TestASnapshotThatComesLateIsRefused(t *testing.T) {
+	l := newLedger(t, t)
+	leader, release := l.machine()
+	defer release()
+	follower, release := l.machine()
+	defer release()
+	r := l.elect(leader)
+	must(t, l.save(leader, l.last))
+	must(t, transferSnapshot(t, leader, follower))
+
+	// The follower's log begins after the snapshot, and yet it must know the term there.
+	must(t, follower.log.DeleteRange(1, l.last))
+	var end raft.Log
+	if err := follower.log.GetLog(l.last, &end); err != nil || end.Term != l.term {
+		t.Fatalf("at the snapshot's end: %+v, %v", end, err)
 	}
+	must(t, transferSnapshot(t, leader, follower)) // the leader may not have heard of the first
+
+	add(t, leader, "f", items("a", 5))
+	l.drain(leader, r)
+	if transferSnapshot(t, leader, follower) == nil {
+		t.Fatal("a snapshot took the place of later entries")
+	}
+}
+
+func transferSnapshot(t fataler, from, to *machine) error {
 	meta, stream, err := from.snapshots.Open(sendID)
 	must(t, err)
 	defer stream.Close()
 	into, err := to.snapshots.Create(meta.Version, meta.Index, meta.Term, meta.Configuration, meta.ConfigurationIndex, nil)
 	must(t, err)
-	if size, err := io.Copy(into, stream); err != nil || size != meta.Size {
-		t.Fatal("sent", size, "of", meta.Size, "bytes:", err)
+	if size, err := io.Copy(into, stream); err != nil {
+		return errors.Join(err, into.Cancel())
+	} else if size != meta.Size {
+		t.Fatal("sent", size, "of", meta.Size, "bytes")
 	}
 	must(t, into.Close())
-	must(t, to.Restore(nil))
+	return to.Restore(nil)
 }
 
 func FuzzParseEntry(f *testing.F) {

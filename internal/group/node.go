@@ -35,9 +35,6 @@ import (
 	"github.com/bloomd-io/bloomd/persist"
 )
 
-// cachedEntries are the newest entries, kept in memory for followers.
-const cachedEntries = 32
-
 // A Node is one member of a group, or one that is to become a member.
 type Node struct {
 	config Config
@@ -114,9 +111,7 @@ func (n *Node) load(keys *keyspace.Keyspace) error {
 	if n.directory, err = openDirectory(store, n.config.Dir); err != nil {
 		return err
 	}
-	cache, _ := raft.NewLogCache(cachedEntries, n.log) // fails only for a size of 0
-	n.machine = newMachine(keys, cache, &snapshots{store: store, group: n.groupID, logger: n.config.Logger}, n.fail)
-	n.machine.log = watchedLog{cache, &n.machine.progress}
+	n.machine = newMachine(keys, n.log, &snapshots{store: store, group: n.groupID, logger: n.config.Logger}, n.fail)
 	id, group, err := n.state.Identity()
 	if err = errors.Join(err, n.machine.load()); err != nil {
 		keys.Close()

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/raft"
+
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 )
 
@@ -32,16 +34,17 @@ type reign struct {
 	passengers    atomic.Int64              // batches between admission and confirmation
 
 	mu      sync.Mutex
-	sealed  [][]byte // guarded by mu
-	filling []byte   // guarded by mu
-	lastLen int      // guarded by mu; of the entry before filling
+	sealed  [][]byte                 // guarded by mu
+	filling []byte                   // guarded by mu
+	lastLen int                      // guarded by mu; of the entry before filling
+	matched map[raft.ServerID]uint64 // guarded by mu; how far each member has the log
 	due     chan struct{}
 
 	proof *proof
 }
 
 func newReign(life context.Context, term, held uint64) *reign {
-	r := &reign{term: term, due: make(chan struct{}, 1)}
+	r := &reign{term: term, matched: map[raft.ServerID]uint64{}, due: make(chan struct{}, 1)}
 	r.leading, r.end = context.WithCancel(life)
 	r.tail.Store(held)
 	r.committed.Store(held)
@@ -121,6 +124,21 @@ func (r *reign) commit(held uint64) {
 	r.committed.Store(held)
 	r.entries.Add(1)
 	r.progress.fire()
+}
+
+func (r *reign) match(member raft.ServerID, index uint64) {
+	r.mu.Lock()
+	r.matched[member] = index
+	r.mu.Unlock()
+	if r.handing.Load() {
+		r.progress.fire()
+	}
+}
+
+func (r *reign) matchOf(member raft.ServerID) uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.matched[member]
 }
 
 func (r *reign) settle() {

@@ -72,7 +72,7 @@ type sighting struct {
 	err      error  // of the latest attempt
 }
 
-func (s sighting) fit() bool { return s.err == nil && !s.Loading && !s.DiskFull && !s.Stopping }
+func (s sighting) fit() bool { return !s.Loading && !s.DiskFull && !s.Stopping }
 
 func (r *roster) contact(host string) *contact {
 	r.mu.Lock()

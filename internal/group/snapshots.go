@@ -57,6 +57,7 @@ const (
 // snapshots is Raft's view of the one snapshot that a node keeps. As a stream it
 // is the label's Records (u64, little-endian) and then the store's export.
 type snapshots struct {
+	log    raft.LogStore
 	store  *persist.Snapshots
 	group  func() string
 	logger *slog.Logger
@@ -144,6 +145,9 @@ func (s *sink) ID() string { return restoreID }
 
 func (s *sink) Write(data []byte) (int, error) {
 	if s.stream == nil {
+		if err := s.into.refuseStale(s.label); err != nil {
+			return 0, err
+		}
 		var incoming *io.PipeReader
 		incoming, s.stream = io.Pipe()
 		s.imported = make(chan error, 1)
@@ -154,6 +158,21 @@ func (s *sink) Write(data []byte) (int, error) {
 		}()
 	}
 	return s.stream.Write(data)
+}
+
+// refuseStale refuses a snapshot that this node has gone beyond, as one that the network
+// has delayed. Raft would install it, and drop the later entries that the node has acknowledged.
+func (s *snapshots) refuseStale(offered label) error {
+	stored, labelErr := s.label()
+	last, err := s.log.LastIndex()
+	if err = errors.Join(err, labelErr); err != nil {
+		return err
+	}
+	var end raft.Log
+	if stored.Index > offered.Index || last > offered.Index && s.log.GetLog(offered.Index, &end) == nil && end.Term == offered.Term {
+		return errors.New("this node is ahead of the snapshot")
+	}
+	return nil
 }
 
 func (s *sink) receive(stream io.Reader) error {

@@ -160,13 +160,21 @@ func newTransport(n *Node, logger hclog.Logger) transport {
 	return transport{network, n}
 }
 
-// AppendEntries keeps trying a member that is down. After failures Raft would back off for
-// up to ten seconds, in which the member, though back, could not make up a majority.
+// AppendEntries keeps trying a member that is down or cannot write. Raft would back off for up to ten
+// seconds, in which the member, though back, could not make up a majority. And it would take a full
+// disk for a log that differs, and go back entry by entry until it sent a snapshot.
 func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	isHeartbeat := request.PrevLogEntry == 0 && len(request.Entries) == 0
 	for {
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
-		if err == nil || isHeartbeat || !t.pause(target, request.Term) {
+		if isHeartbeat {
+			return err
+		}
+		if r := t.node.machine.reign.Load(); err == nil && response.Success && r != nil && r.term == request.Term {
+			r.match(id, request.PrevLogEntry+uint64(len(request.Entries)))
+		}
+		answered := err == nil && (response.Success || response.NoRetryBackoff || response.Term > request.Term)
+		if answered || !t.pause(target, request.Term) {
 			return err
 		}
 	}
@@ -190,6 +198,18 @@ func (t transport) RequestVote(id raft.ServerID, target raft.ServerAddress, requ
 
 func (t transport) RequestPreVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
 	return pastStaleConns(func() error { return t.NetworkTransport.RequestPreVote(id, target, request, response) })
+}
+
+// TimeoutNow does not wait long for an heir that has frozen: Raft takes no entries meanwhile.
+func (t transport) TimeoutNow(id raft.ServerID, target raft.ServerAddress, request *raft.TimeoutNowRequest, _ *raft.TimeoutNowResponse) error {
+	sent := make(chan error, 1)
+	go func() { sent <- t.NetworkTransport.TimeoutNow(id, target, request, new(raft.TimeoutNowResponse)) }()
+	select {
+	case err := <-sent:
+		return err
+	case <-time.After(t.node.config.ElectionTimeout):
+		return errSilent
+	}
 }
 
 // pastStaleConns uses up the pooled connections to a node that has restarted. Each would cost an election.
