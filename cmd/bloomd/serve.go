@@ -82,11 +82,11 @@ func (c *serveCommand) Run() error {
 	defer restoreSignals()
 	context.AfterFunc(signalled, restoreSignals)
 
-	paceCollector()
 	running, err := server.Start(config)
 	if err != nil {
 		return err
 	}
+	paceCollector() // only now, since nearly all that a load allocates stays
 	config.Logger.Info("ready to accept connections", "version", config.Version, "pid", os.Getpid())
 	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 		config.Logger.Warn("telling systemd that the server is ready", "error", err)

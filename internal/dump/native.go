@@ -69,7 +69,7 @@ func parseHeader(chunk []byte) (stack.Description, error) {
 	if err != nil {
 		return stack.Description{}, err
 	}
-	description, err := stack.ReadDescription(wire.NewReader(payload))
+	description, err := stack.ReadDescription(wire.NewReader(payload), nil)
 	if err != nil {
 		return stack.Description{}, badData("%w", err)
 	}

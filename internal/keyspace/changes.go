@@ -27,7 +27,7 @@ func (c *changes) list(e *entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if snapshot := c.current; snapshot != nil && e.epoch == snapshot.epoch {
-		snapshot.atCut[e] = e.capture(nil)
+		snapshot.atCut[e] = e.capture(capture{})
 	}
 	e.epoch = c.epoch
 	c.entries = append(c.entries, e)

@@ -153,7 +153,9 @@ func (s *Session) newEntry(key []byte, expireAt int64, budget stack.Budget, buil
 	if err := budget.Take(e.overhead()); err != nil {
 		return nil, err
 	}
-	if err := build(e, &stack.Writer{Budget: budget}); err != nil {
+	s.writer.Budget = budget
+	err := build(e, &s.writer)
+	if s.writer.Budget = &s.k.budget; err != nil {
 		budget.Give(e.overhead())
 		return nil, err
 	}

@@ -123,11 +123,12 @@ func (m *memoryStore) recover(t rapid.TB, log *memoryLog) *Keyspace {
 
 // contents returns every entry's state and bits, by id, and the keyspace's totals.
 func contents(k *Keyspace) map[uint64]string {
-	defer k.lockAll()()
+	k.lockAll()
+	defer k.unlockAll()
 	stats := k.stats()
 	all := map[uint64]string{0: fmt.Sprint(stats.Keys, stats.Expiring, stats.Memory, k.nextID, k.timers.expiries.Len(), k.timers.windows.Len())}
 	for i := range k.databases {
-		for _, e := range k.databases[i].byKey {
+		for _, e := range k.databases[i].entries {
 			state, plan := e.appendState(nil), dump.NewPlan(e.stack.Describe(), dump.Native)
 			for piece := (dump.Piece{}); piece.End() < plan.Size(); {
 				piece = plan.Take(&e.stack, piece.End(), nil)

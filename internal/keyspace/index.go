@@ -17,8 +17,7 @@ type entry struct {
 
 	// Guarded by Keyspace.index.
 	key      string
-	expireAt int64  // Unix milliseconds, or 0
-	slot     uint32 // in database.entries
+	expireAt int64 // Unix milliseconds, or 0
 	db       uint8
 	dead     bool
 
@@ -28,7 +27,7 @@ type entry struct {
 }
 
 // overhead is what an entry takes beside its layers: itself, its key and its share of the index.
-func (e *entry) overhead() int64 { return int64(unsafe.Sizeof(*e)) + int64(len(e.key)) + 56 }
+func (e *entry) overhead() int64 { return int64(unsafe.Sizeof(*e)) + int64(len(e.key)) + 40 }
 
 // due returns when the entry's window next moves, or 0.
 func (e *entry) due() int64 {
@@ -36,14 +35,6 @@ func (e *entry) due() int64 {
 		return 0
 	}
 	return e.stack.Due()
-}
-
-type database struct {
-	byKey map[string]*entry
-	// entries has no holes: the last one fills a freed slot. Entries only ever
-	// move down, so a scan that goes down misses none.
-	entries  []*entry
-	expiring int
 }
 
 // allDatabases stands for a database number in a flush of everything.
@@ -54,20 +45,11 @@ const allDatabases = Databases
 
 // bind publishes a new entry, in place of any that has its name.
 func (k *Keyspace) bind(e *entry) {
-	db := &k.databases[e.db]
-	if db.byKey == nil {
-		db.byKey = map[string]*entry{}
-	}
-	if old := db.byKey[e.key]; old != nil {
-		e.slot = old.slot
+	if old := k.databases[e.db].put(e); old != nil {
 		k.destroy(old)
-	} else {
-		e.slot = uint32(len(db.entries))
-		db.entries = append(db.entries, nil)
 	}
-	db.byKey[e.key], db.entries[e.slot] = e, e
 	if k.byID != nil {
-		k.byID[e.id] = e
+		k.byID.Load(e.id, e)
 	}
 	k.nextID = max(k.nextID, e.id+1)
 	k.trackExpiry(e, 0, e.expireAt)
@@ -81,27 +63,19 @@ func (k *Keyspace) remove(e *entry) {
 	k.unlist(e)
 }
 
-// unlist frees an entry's name and slot.
 func (k *Keyspace) unlist(e *entry) {
-	db := &k.databases[e.db]
-	delete(db.byKey, e.key)
-	last := len(db.entries) - 1
-	db.entries[e.slot], db.entries[last].slot = db.entries[last], e.slot
-	db.entries[last] = nil
-	db.entries = db.entries[:last]
-	if last == 0 {
-		// A map never shrinks.
-		db.byKey, db.entries = nil, nil
-	}
+	k.databases[e.db].delete(e.key)
 	k.watchers.changed(e.db, e.key, k.actor)
 }
 
-// destroy frees all of an entry but its name and slot.
+// destroy frees all of an entry but its name.
 func (k *Keyspace) destroy(e *entry) {
 	k.changes.touch(e)
 	k.trackExpiry(e, e.expireAt, 0)
 	k.timers.move(k.timers.windows, e, e.due(), 0)
-	delete(k.byID, e.id)
+	if k.byID != nil {
+		k.byID.Delete(e.id)
+	}
 	k.discard(e)
 }
 
@@ -115,18 +89,12 @@ func (k *Keyspace) discard(e *entry) {
 // rename gives an entry a new name, in place of any entry that has it.
 func (k *Keyspace) rename(e *entry, key string) {
 	k.changes.touch(e)
-	db := &k.databases[e.db]
-	if old := db.byKey[key]; old != nil {
-		k.destroy(old)
-		// The name keeps its slot, so that a scan under way still meets it.
-		db.entries[e.slot], db.entries[old.slot] = old, e
-		e.slot, old.slot = old.slot, e.slot
-		k.unlist(old)
-	}
-	delete(db.byKey, e.key)
-	k.watchers.changed(e.db, e.key, k.actor)
+	k.unlist(e)
 	k.budget.used.Add(int64(len(key) - len(e.key)))
-	e.key, db.byKey[key] = key, e
+	e.key = key
+	if old := k.databases[e.db].put(e); old != nil {
+		k.destroy(old)
+	}
 	k.watchers.changed(e.db, key, k.actor)
 }
 

@@ -23,6 +23,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/tidwall/btree"
+
 	"github.com/bloomd-io/bloomd/internal/dump"
 	"github.com/bloomd-io/bloomd/internal/stack"
 )
@@ -77,14 +79,15 @@ type Keyspace struct {
 	writers sync.RWMutex
 	index   sync.RWMutex
 
-	databases [Databases]database // guarded by index
-	byID      map[uint64]*entry   // guarded by writers; nil unless records are being applied
-	nextID    uint64              // guarded by writers; an id is never used twice
-	actor     *Session            // guarded by index; who is changing it, for the watchers
-	log       Log                 // set by Start
-	recording bool                // set by Start
+	databases [Databases]database        // guarded by index
+	byID      *btree.Map[uint64, *entry] // guarded by writers; nil unless records are being applied
+	nextID    uint64                     // guarded by writers; an id is never used twice
+	actor     *Session                   // guarded by index; who is changing it, for the watchers
+	log       Log                        // set by Start
+	recording bool                       // set by Start
 
 	following atomic.Bool
+	active    atomic.Bool
 	expired   atomic.Uint64
 
 	defaults defaults
@@ -135,21 +138,26 @@ func (k *Keyspace) Follow(following bool) {
 // Reset forgets everything, including what is not yet in a snapshot, so that a
 // stored state can be restored. A snapshot under way fails.
 func (k *Keyspace) Reset() {
-	defer k.lockAll()()
+	k.lockAll()
+	defer k.unlockAll()
 	k.changes.abandon()
 	k.flush(allDatabases)
 	k.defaults.changed.Store(nil)
 	k.changes.abandon()
 }
 
-func (k *Keyspace) lockAll() (unlock func()) {
+func (k *Keyspace) lockAll() {
 	k.writers.Lock()
 	k.index.Lock()
-	return func() {
-		k.index.Unlock()
-		k.writers.Unlock()
-	}
 }
+
+func (k *Keyspace) unlockAll() {
+	k.index.Unlock()
+	k.writers.Unlock()
+}
+
+// TakeActivity reports whether a session has ended a batch since the last call. A snapshot paces itself by it.
+func (k *Keyspace) TakeActivity() bool { return k.active.Swap(false) }
 
 // SetMaxMemory changes the limit. Filters already past it stay.
 func (k *Keyspace) SetMaxMemory(bytes int64) { k.budget.limit.Store(bytes) }

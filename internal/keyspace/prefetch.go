@@ -1,6 +1,9 @@
 package keyspace
 
-import "github.com/bloomd-io/bloomd/internal/stack"
+import (
+	"github.com/bloomd-io/bloomd/internal/layer"
+	"github.com/bloomd-io/bloomd/internal/stack"
+)
 
 // MaxHints is how many hints [Session.Prefetch] heeds.
 const MaxHints = 72
@@ -10,34 +13,48 @@ type Hint struct{ Key, Item []byte }
 
 // Prefetch brings into the processor's caches what the hinted calls will read.
 //
-// Each call alone would wait for its entry, then its layer, then its bits. Taking
-// each of those steps for all hints before the next lets the waits overlap.
+// Each call alone would wait for its cell, then its entry, its layer and its bits.
+// Taking each of those steps for all hints before the next lets the waits overlap.
 func (s *Session) Prefetch(hints []Hint) {
 	s.beginRead()
 	defer s.endRead()
-	hints = hints[:min(len(hints), MaxHints)]
-	var entries [MaxHints]*entry
-	var levels [MaxHints]*stack.Level
-	byKey := s.k.databases[s.db].byKey
-	for i, hint := range hints {
-		if i > 0 && string(hint.Key) == string(hints[i-1].Key) {
-			entries[i] = entries[i-1]
-		} else {
-			entries[i] = byKey[string(hint.Key)]
+	db, n := &s.k.databases[s.db], min(len(hints), MaxHints)
+	if len(db.entries) == 0 {
+		return
+	}
+	var (
+		hashes, slots [MaxHints]uint32
+		entries       [MaxHints]*entry
+		levels        [MaxHints]*stack.Level
+	)
+	for i := range n {
+		hashes[i] = hashKey(layer.Text(hints[i].Key))
+	}
+	for i := range n {
+		slots[i] = db.cells[db.home(hashes[i])].next
+	}
+	for i := range n {
+		if slots[i] != 0 {
+			slots[i] = db.guess(hashes[i])
 		}
 	}
-	for i, e := range entries[:len(hints)] {
-		if e != nil {
+	for i := range n {
+		if slots[i] != 0 {
+			entries[i] = db.entries[slots[i]-1]
+		}
+	}
+	for i, e := range entries[:n] {
+		if e != nil && e.key == string(hints[i].Key) {
 			levels[i] = e.stack.Newest()
 		}
 	}
-	for i, level := range levels[:len(hints)] {
+	for i, level := range levels[:n] {
 		// A small filter that is asked again and again is in the caches already.
 		if level != nil && !level.Large() && i > 0 && entries[i] == entries[i-1] {
 			levels[i] = nil
 		}
 	}
-	for i, level := range levels[:len(hints)] {
+	for i, level := range levels[:n] {
 		if level != nil {
 			level.PrefetchItem(hints[i].Item)
 		}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/tidwall/btree"
+
 	"github.com/bloomd-io/bloomd/internal/stack"
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
@@ -24,7 +26,8 @@ const (
 // Apply repeats the change in a record, at recovery or on a follower. It decides
 // nothing: no clock, default or memory limit has a say.
 func (k *Keyspace) Apply(record []byte) error {
-	defer k.lockAll()()
+	k.lockAll()
+	defer k.unlockAll()
 	k.indexByID()
 	for r := wire.NewReader(record); r.More(); {
 		code, subject := r.Uint(), r.Uint()
@@ -44,10 +47,10 @@ func (k *Keyspace) indexByID() {
 	if k.byID != nil {
 		return
 	}
-	k.byID = map[uint64]*entry{}
+	k.byID = new(btree.Map[uint64, *entry])
 	for i := range k.databases {
 		for _, e := range k.databases[i].entries {
-			k.byID[e.id] = e
+			k.byID.Set(e.id, e)
 		}
 	}
 }
@@ -71,8 +74,8 @@ func (k *Keyspace) apply(code, subject uint64, r *wire.Reader) error {
 		return err
 	}
 
-	e := k.byID[subject]
-	if e == nil {
+	e, ok := k.byID.Get(subject)
+	if !ok {
 		return errors.New("there is no such filter")
 	}
 	switch code {
@@ -110,17 +113,17 @@ func (k *Keyspace) applyAlteration(code uint64, e *entry, r *wire.Reader) (err e
 //	database, key length, key, expiry time, progress, stack.Description
 func (e *entry) appendState(buffer []byte) []byte {
 	buffer = wire.AppendText(wire.AppendUints(buffer, uint64(e.db)), e.key)
-	return e.stack.Describe().Append(wire.AppendUints(buffer, uint64(e.expireAt), e.progress()))
+	return e.stack.AppendDescription(wire.AppendUints(buffer, uint64(e.expireAt), e.progress()))
 }
 
 // readEntry makes an entry, with every bit clear, from what appendState wrote.
 func (k *Keyspace) readEntry(id uint64, r *wire.Reader) (*entry, error) {
-	if k.byID[id] != nil {
+	if _, taken := k.byID.Get(id); taken {
 		return nil, errors.New("the filter exists already")
 	}
 	e := &entry{id: id, db: uint8(r.UintTo(Databases - 1)), key: r.Text(), expireAt: r.Time()}
 	progress := r.Uint()
-	description, err := stack.ReadDescription(r)
+	description, err := stack.ReadDescription(r, make([]stack.LayerState, 0, 1))
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,9 @@ var ErrOrphan = errors.New("the chunk belongs to no filter")
 
 // Restore begins to load a snapshot into an empty keyspace, with its Header.
 func (k *Keyspace) Restore(header []byte) error {
-	defer k.lockAll()()
+	k.lockAll()
+	defer k.unlockAll()
+	k.indexByID()
 	r := wire.NewReader(header)
 	k.nextID = max(r.Uint(), 1)
 	var err error
@@ -28,7 +30,8 @@ func (k *Keyspace) Restore(header []byte) error {
 
 // RestoreFilter loads what [Sink.Filter] was given.
 func (k *Keyspace) RestoreFilter(id uint64, description []byte) error {
-	defer k.lockAll()()
+	k.lockAll()
+	defer k.unlockAll()
 	k.indexByID()
 	r := wire.NewReader(description)
 	e, err := k.readEntry(id, r)
@@ -48,8 +51,8 @@ func (k *Keyspace) RestoreFilter(id uint64, description []byte) error {
 func (k *Keyspace) RestoreChunk(id, layer, index uint64, data []byte) error {
 	k.writers.RLock()
 	defer k.writers.RUnlock()
-	e := k.byID[id]
-	if e == nil {
+	e, ok := k.byID.Get(id)
+	if !ok {
 		return ErrOrphan
 	}
 	level := e.stack.Level(layer)

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/layer"
 	"github.com/bloomd-io/bloomd/internal/stack"
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
@@ -51,7 +52,8 @@ func (s *Session) Stats() Stats {
 // Atomically runs do apart from all other sessions, and logs its changes as one
 // record. Of the keyspace, do may call only this session's methods.
 func (s *Session) Atomically(do func()) {
-	defer s.k.lockAll()()
+	s.k.lockAll()
+	defer s.k.unlockAll()
 	s.atomic, s.refusal, s.frozen = true, s.k.log.Writable(), 0
 	defer func() {
 		s.atomic = false
@@ -63,6 +65,9 @@ func (s *Session) Atomically(do func()) {
 // Commit waits until all that the session's writes changed or reported is
 // durable. Their replies must not leave before, and are void on an error.
 func (s *Session) Commit() error {
+	if !s.k.active.Load() { // mostly a read, so that cores do not fight over it
+		s.k.active.Store(true)
+	}
 	if s.buffer != nil {
 		if cap(s.writer.Effects) <= maxPooledRecord {
 			*s.buffer = s.writer.Effects
@@ -210,7 +215,7 @@ func (s *Session) settle(a alteration) {
 func (s *Session) find(key []byte) *entry {
 	e := s.recent
 	if e == nil || e.dead || e.key != string(key) {
-		if e = s.k.databases[s.db].byKey[string(key)]; e == nil {
+		if e = s.k.databases[s.db].get(layer.Text(key)); e == nil {
 			return nil
 		}
 		s.recent = e

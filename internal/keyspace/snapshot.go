@@ -41,7 +41,7 @@ type Snapshot struct {
 	epoch   uint32
 	entries []*entry
 	atCut   map[*entry]capture // guarded by changes.mu
-	taken   []takenChunk
+	taken   []takenChunk       // of layers that have several
 }
 
 // A capture is an entry as it stood. That of a deleted entry is empty.
@@ -55,11 +55,11 @@ type takenChunk struct {
 	index uint64
 }
 
-func (e *entry) capture(buffer []byte) capture {
+func (e *entry) capture(buffers capture) capture {
 	if e.dead {
 		return capture{}
 	}
-	return capture{e.appendState(buffer), e.stack.Levels()}
+	return capture{e.appendState(buffers.description), e.stack.AppendLevels(buffers.levels)}
 }
 
 // Snapshot begins a snapshot, in constant time. Finish it before the next.
@@ -74,9 +74,9 @@ func (k *Keyspace) Snapshot() *Snapshot {
 // Walk passes the changes to a sink. It locks a filter only to copy one chunk.
 func (s *Snapshot) Walk(sink Sink) error {
 	slices.SortFunc(s.entries, func(a, b *entry) int { return cmp.Compare(a.id, b.id) })
-	description, chunk := make([]byte, 0, 256), make([]byte, ChunkSize)
+	buffers, chunk := capture{make([]byte, 0, 1024), make([]*stack.Level, 0, 32)}, make([]byte, ChunkSize)
 	for _, e := range s.entries {
-		state, stored, err := s.read(e, description)
+		state, stored, err := s.read(e, buffers)
 		switch {
 		case err != nil:
 		case state.description != nil:
@@ -102,13 +102,13 @@ func (s *Snapshot) check() error {
 }
 
 // read returns an entry as it was at the cut, and whether the store may hold it.
-func (s *Snapshot) read(e *entry, buffer []byte) (state capture, stored bool, err error) {
+func (s *Snapshot) read(e *entry, buffers capture) (state capture, stored bool, err error) {
 	s.k.index.RLock()
 	defer s.k.index.RUnlock()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.epoch == s.epoch {
-		state, e.epoch = e.capture(buffer), 0
+		state, e.epoch = e.capture(buffers), 0
 	} else {
 		s.k.changes.mu.Lock()
 		state = s.atCut[e]
@@ -153,7 +153,9 @@ func (s *Snapshot) takeChunk(e *entry, level *stack.Level, from uint64, buffer [
 	if !ok {
 		return 0, 0
 	}
-	s.taken = append(s.taken, takenChunk{level, index})
+	if level.Shape().Bytes > ChunkSize {
+		s.taken = append(s.taken, takenChunk{level, index})
+	}
 	return index, level.Read(buffer, index*ChunkSize)
 }
 
@@ -170,6 +172,11 @@ func (s *Snapshot) Finish(committed bool) {
 	}
 	for _, e := range s.entries {
 		s.k.changes.touch(e)
+		for _, level := range e.stack.Levels() {
+			if level.Shape().Bytes <= ChunkSize {
+				level.MarkChunk(0)
+			}
+		}
 	}
 	for _, chunk := range s.taken {
 		if !chunk.level.Released() {

@@ -45,8 +45,15 @@ func (l LayerState) held() uint64     { return l.Count - l.Carried }
 func (l LayerState) footprint() int64 { return int64(l.Bytes) + levelOverhead }
 
 // Describe returns the filter's description as it stands.
-func (s *Stack) Describe() Description {
-	description := Description{Params: s.Params()}
+func (s *Stack) Describe() Description { return s.describe(nil) }
+
+// AppendDescription appends its encoding. For most filters it allocates nothing, which tells when there are millions.
+func (s *Stack) AppendDescription(buffer []byte) []byte {
+	return s.describe(make([]LayerState, 0, 4)).Append(buffer)
+}
+
+func (s *Stack) describe(room []LayerState) Description {
+	description := Description{s.Params(), room}
 	for l := s.newest.Load(); l != nil; l = l.older.Load() {
 		description.Layers = append(description.Layers, l.state())
 	}
@@ -106,8 +113,9 @@ func (l LayerState) append(buffer []byte, params Params) []byte {
 }
 
 // ReadDescription decodes a description and checks that it is one of a filter.
-func ReadDescription(r *wire.Reader) (Description, error) {
-	d := Description{Params: Params{
+// Its layers go into the room of an empty slice, which may be nil.
+func ReadDescription(r *wire.Reader, room []LayerState) (Description, error) {
+	d := Description{Layers: room, Params: Params{
 		Layout:    layer.Layout(r.UintTo(math.MaxUint8)),
 		ErrorRate: r.Float(),
 		Capacity:  r.Uint(),

@@ -40,7 +40,7 @@ func (s *Stack) Merge(sources []*Stack, w *Writer) error {
 		}
 		defer w.give(2 * bytes)
 	}
-	levels, err := s.newLevels(missing, w)
+	levels, err := s.newLevels(nil, missing, w)
 	if err != nil {
 		return err
 	}

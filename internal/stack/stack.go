@@ -59,7 +59,7 @@ func (s *Stack) InitLike(other *Stack, w *Writer) error {
 // Restore makes s the filter of a valid description, with every bit clear.
 func (s *Stack) Restore(description Description, w *Writer) error {
 	s.params = sharedParams.Get(description.Params, func(p Params) Params { return p })
-	levels, err := s.newLevels(description.Layers, w)
+	levels, err := s.newLevels(make([]*Level, 0, 1), description.Layers, w)
 	for _, level := range levels {
 		s.push(level)
 	}
@@ -93,9 +93,8 @@ func (s *Stack) newLevel(state LayerState, w *Writer) (*Level, error) {
 	return level, nil
 }
 
-// newLevels makes all of the layers or none.
-func (s *Stack) newLevels(states []LayerState, w *Writer) ([]*Level, error) {
-	levels := make([]*Level, 0, len(states))
+// newLevels makes all of the layers or none, in the room of an empty slice.
+func (s *Stack) newLevels(levels []*Level, states []LayerState, w *Writer) ([]*Level, error) {
 	for _, state := range states {
 		level, err := s.newLevel(state, w)
 		if err != nil {
@@ -133,12 +132,15 @@ func (s *Stack) Only() *Level {
 }
 
 // Levels returns the layers, oldest first.
-func (s *Stack) Levels() []*Level {
-	var levels []*Level
+func (s *Stack) Levels() []*Level { return s.AppendLevels(nil) }
+
+// AppendLevels appends the layers, oldest first.
+func (s *Stack) AppendLevels(levels []*Level) []*Level {
+	start := len(levels)
 	for l := s.newest.Load(); l != nil; l = l.older.Load() {
 		levels = append(levels, l)
 	}
-	slices.Reverse(levels)
+	slices.Reverse(levels[start:])
 	return levels
 }
 

@@ -1,0 +1,41 @@
+package keyspace
+
+import (
+	"testing"
+
+	"github.com/bloomd-io/bloomd/internal/stack"
+)
+
+// BenchmarkSmallFilters reports what each of many default filters costs to create and to restore.
+func BenchmarkSmallFilters(b *testing.B) {
+	b.Run("create", func(b *testing.B) {
+		k := New(Options{Stored: true})
+		k.Start(nil)
+		defer k.Close()
+		s, keys := k.NewSession(), items("key:%d", 0, b.N)
+		b.ReportAllocs()
+		b.ResetTimer()
+		for i, key := range keys {
+			_, err := s.Add(key, keys[i:i+1], nil, WithDefaults)
+			must(b, err)
+			must(b, s.Commit())
+		}
+	})
+	b.Run("restore", func(b *testing.B) {
+		s, _ := start(b, Options{})
+		must(b, s.Reserve([]byte("f"), stack.Defaults))
+		e, k := s.find([]byte("f")), New(Options{Stored: true})
+		var states [][]byte
+		for _, key := range items("key:%d", 0, b.N) {
+			e.key = string(key)
+			states = append(states, e.appendState(nil))
+		}
+		chunk := make([]byte, e.stack.Describe().Bytes())
+		b.ReportAllocs()
+		b.ResetTimer()
+		for id, state := range states {
+			must(b, k.RestoreFilter(uint64(id), state))
+			must(b, k.RestoreChunk(uint64(id), 0, 0, chunk))
+		}
+	})
+}
