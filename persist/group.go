@@ -114,10 +114,10 @@ func (s *Snapshots) Load(ks *keyspace.Keyspace) error { return s.store.Load(ks) 
 // It gives way to other work. Before anything that it has copied can reach the
 // disk it calls durable, which must make the keyspace's log durable up to its present tail.
 func (s *Snapshots) Save(ctx context.Context, snap *keyspace.Snapshot, meta []byte, durable func() error) error {
-	if err := s.store.Save(ctx, snap, groupLog{meta, durable}); err != nil {
+	if err := s.store.Save(ctx, snap, groupLog{meta, durable}, nil); err != nil {
 		return fmt.Errorf("writing a snapshot: %w", err)
 	}
-	s.store.Compact(ctx)
+	s.store.Compact(ctx, nil)
 	return nil
 }
 
@@ -146,6 +146,6 @@ func (s *Snapshots) Import(stream io.Reader, meta []byte) error {
 
 // Close waits for a save or an import that is under way, and unlocks the directory.
 func (s *Snapshots) Close() error {
-	s.store.Close()
+	s.store.Tidy()
 	return s.lock.Close()
 }

@@ -21,6 +21,8 @@ type history struct {
 
 // Save writes a snapshot of all changes so far, after any that is under way. Other work goes on meanwhile.
 func (s *Store) Save() error {
+	s.awaited.Add(1)
+	defer s.awaited.Add(-1)
 	select {
 	case s.turn <- struct{}{}:
 		defer func() { <-s.turn }()
@@ -58,8 +60,9 @@ func (s *Store) past() history { return s.record(func(*history) {}) }
 func (s *Store) saveAndCompact() error {
 	began, freed := time.Now(), s.keyspace.Stats().Freed
 	failing := s.record(func(h *history) { h.running = true }).err != nil
-	err := s.save()
-	s.snapshots.Compact(s.compacting) // after a failure too, since it may make the room that was lacking
+	shouldRest := s.leisure()
+	err := s.save(shouldRest)
+	s.snapshots.Compact(s.compacting, shouldRest) // after a failure too, since it may make the room that was lacking
 	if err == nil {
 		s.options.Logger.Debug("snapshot written", "took", time.Since(began).Round(time.Millisecond))
 	} else if !failing && s.saving.Err() == nil {
@@ -77,10 +80,20 @@ func (s *Store) saveAndCompact() error {
 	return err
 }
 
-func (s *Store) save() error {
+// leisure tells a snapshot that begins now when to rest: while clients are
+// active, nobody waits for it, and the journal neither grows much nor is short of room.
+func (s *Store) leisure() func() bool {
+	limit := s.journal.Tail() + minLogBytes/4
+	roomy := !s.cramped()
+	return func() bool {
+		return s.keyspace.TakeActivity() && roomy && s.awaited.Load() == 0 && s.journal.Tail() < limit && s.journal.Writable() == nil
+	}
+}
+
+func (s *Store) save(shouldRest func() bool) error {
 	snap := s.keyspace.Snapshot()
 	log := &journalLog{Journal: s.journal, position: uint64(snap.Position)}
-	if err := s.snapshots.Save(s.saving, snap, log); err != nil {
+	if err := s.snapshots.Save(s.saving, snap, log, shouldRest); err != nil {
 		return fmt.Errorf("writing a snapshot: %w", err)
 	}
 	s.journal.Release(log.start)

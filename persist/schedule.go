@@ -45,6 +45,11 @@ func (s *Store) schedule() {
 	}
 }
 
+// cramped reports whether the journal will soon leave no room for the snapshot that replaces it.
+func (s *Store) cramped() bool {
+	return s.journal.DiskBytes() > disk.Available(s.options.fs, s.options.Dir)/4
+}
+
 func (s *Store) due() bool {
 	past := s.past()
 	rested := time.Since(past.ended) >= max(minRest, restFactor*past.took)
@@ -52,15 +57,11 @@ func (s *Store) due() bool {
 		return false
 	}
 	stats, unsaved := s.keyspace.Stats(), s.unsaved()
-	if SnapshotDue(unsaved, stats) {
+	if SnapshotDue(unsaved, stats) || unsaved >= minReclaimBytes && s.cramped() {
 		return true
 	}
-	journalBytes := s.journal.DiskBytes()
-	if unsaved >= minReclaimBytes && journalBytes > disk.Available(s.options.fs, s.options.Dir)/4 {
-		return true // while there is room to write it
-	}
 	// Replacing the journal frees its space, and is the only cure for a failed sync.
-	refusing := s.journal.Writable() != nil && (journalBytes > 0 || unsaved > 0)
+	refusing := s.journal.Writable() != nil && (s.journal.DiskBytes() > 0 || unsaved > 0)
 	freed := int64(stats.Freed - past.freed)
 	return rested && (refusing || freed >= max(minReclaimBytes, stats.Memory/8))
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
@@ -39,6 +40,7 @@ type Store struct {
 	closing                    chan struct{}
 	saving, compacting         context.Context
 	stopSaving, stopCompacting context.CancelFunc
+	awaited                    atomic.Int32 // callers who wait for a snapshot
 	scheduler                  sync.WaitGroup
 	closeOnce                  sync.Once
 	closeErr                   error
@@ -99,6 +101,7 @@ func (s *Store) recover() (err error) {
 	if err != nil {
 		return err
 	}
+	s.snapshots.Tidy()
 	s.opened = uint64(s.journal.Tail())
 	s.history.lastSave = time.Now()
 	s.options.Logger.Info("data loaded", "dir", s.options.Dir, "snapshot_bytes", s.snapshots.Bytes(),
@@ -137,6 +140,7 @@ func (s *Store) CloseWithoutSave() error {
 
 // stopScheduling waits for a snapshot that is under way, and keeps the turn.
 func (s *Store) stopScheduling() {
+	s.awaited.Add(1)
 	close(s.closing)
 	s.scheduler.Wait()
 	s.turn <- struct{}{}

@@ -3,6 +3,7 @@
 package disk
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -58,7 +59,7 @@ func Write(fs vfs.FS, path string, fill func(vfs.File) error) error {
 // Bytes returns a fill function that writes data.
 func Bytes(data []byte) func(vfs.File) error {
 	return func(file vfs.File) error {
-		_, err := file.Write(data)
+		_, err := file.Write(bytes.Clone(data)) // a vfs.File may alter what it is given
 		return err
 	}
 }

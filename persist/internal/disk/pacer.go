@@ -5,10 +5,19 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// Background work gets a turn of at least 1/workShare of the time that it stood aside.
-const workShare = 4
+const (
+	// Work gets a turn of at least 1/workShare of the time that it stood aside.
+	workShare = 4
+	// Work that may rest does so for restTime after each shiftTime.
+	shiftTime = 250 * time.Microsecond
+	restTime  = time.Millisecond
+
+	uncacheStep = 512 << 10
+)
 
 // A Pacer lets background work give way to connections, even on one core.
 //
@@ -18,20 +27,27 @@ const workShare = 4
 // line with every connection that has a request: an idle server loses a few
 // microseconds, and a request waits for one step of the work at most.
 //
+// Work also delays requests in ways that no step can bound: by collections, page
+// faults and a busy disk. Work that is in no hurry rests between its steps, so
+// that few requests meet one of those.
+//
 // A nil Pacer does not pace.
 type Pacer struct {
-	mu             sync.Mutex
-	reader, writer *os.File // nil where there is no pipe to wait for
-	turnEnds       time.Time
+	shouldRest func() bool // may be nil
+
+	mu                  sync.Mutex
+	reader, writer      *os.File // nil where there is no pipe to wait for
+	turnEnds, shiftEnds time.Time
+	rested              bool
 }
 
-// NewPacer returns a Pacer, which must be closed.
-func NewPacer() *Pacer {
+// NewPacer returns a Pacer, which must be closed. Steps ask shouldRest, unless that is nil.
+func NewPacer(shouldRest func() bool) *Pacer {
 	reader, writer, err := os.Pipe()
 	if err != nil {
-		return &Pacer{}
+		return &Pacer{shouldRest: shouldRest}
 	}
-	return &Pacer{reader: reader, writer: writer}
+	return &Pacer{shouldRest: shouldRest, reader: reader, writer: writer}
 }
 
 // Step is called between small steps of work.
@@ -42,14 +58,35 @@ func (p *Pacer) Step() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	began := time.Now()
+	if p.shouldRest != nil && began.After(p.shiftEnds) && p.shouldRest() {
+		time.Sleep(restTime)
+		p.shiftEnds, p.rested = time.Now().Add(shiftTime), true
+		return
+	}
 	if began.Before(p.turnEnds) {
 		return
 	}
+	p.Yield()
+	now := time.Now()
+	p.turnEnds = now.Add(now.Sub(began) / workShare)
+}
+
+// Rested reports whether a step has rested since the last call.
+func (p *Pacer) Rested() (rested bool) {
+	if p == nil {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	rested, p.rested = p.rested, false
+	return rested
+}
+
+// Yield lets every connection that has a request go first. It is for one goroutine at a time.
+func (p *Pacer) Yield() {
 	if !p.waitInLine() {
 		runtime.Gosched()
 	}
-	now := time.Now()
-	p.turnEnds = now.Add(now.Sub(began) / workShare)
 }
 
 func (p *Pacer) waitInLine() bool {
@@ -71,6 +108,20 @@ func (p *Pacer) waitInLine() bool {
 		_, _ = p.reader.Read(token[:])
 	}
 	return sent && err == nil
+}
+
+// Remove removes a file. Freeing the cached pages of a large one takes milliseconds, so that is done in steps.
+func (p *Pacer) Remove(fs vfs.FS, path string) error {
+	if file, err := fs.Open(path); err == nil {
+		if info, err := file.Stat(); err == nil {
+			for offset := int64(0); offset < info.Size(); offset += uncacheStep {
+				Uncache(file, offset, uncacheStep)
+				p.Step()
+			}
+		}
+		file.Close()
+	}
+	return fs.Remove(path)
 }
 
 // Close releases the Pacer.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -56,9 +55,7 @@ type Journal struct {
 	mu      sync.Mutex
 	pending []byte // room for a header, then the records up to tail; guarded by mu
 
-	turnMu   sync.Mutex
-	leading  bool // a waiter is writing for all; guarded by turnMu
-	turnOver sync.Cond
+	group group
 
 	syncMu  sync.Mutex // a failed fsync is reported to one caller only, so there is one at a time
 	writeMu sync.Mutex
@@ -102,44 +99,6 @@ func (j *Journal) Append(record []byte) keyspace.Position {
 	tail := j.tail.Add(uint64(len(j.pending) - before))
 	j.mu.Unlock()
 	return keyspace.Position(tail)
-}
-
-// Wait implements [keyspace.Log]. One waiter at a time writes for all of them.
-func (j *Journal) Wait(position keyspace.Position) error {
-	reached, flush := &j.synced, j.Sync
-	if j.lazy.Load() {
-		reached, flush = &j.written, j.write
-	}
-	if reached.Load() >= uint64(position) || !j.lead(reached, uint64(position)) {
-		return nil
-	}
-	defer j.endTurn()
-	runtime.Gosched() // connections that can run now add their records to this write
-	if err := flush(); err != nil && reached.Load() < uint64(position) {
-		return err
-	}
-	return nil
-}
-
-// lead waits for the caller's turn to write, and reports false if another's write was enough.
-func (j *Journal) lead(reached *atomic.Uint64, position uint64) bool {
-	j.turnMu.Lock()
-	defer j.turnMu.Unlock()
-	for reached.Load() < position {
-		if !j.leading {
-			j.leading = true
-			return true
-		}
-		j.turnOver.Wait()
-	}
-	return false
-}
-
-func (j *Journal) endTurn() {
-	j.turnMu.Lock()
-	j.leading = false
-	j.turnMu.Unlock()
-	j.turnOver.Broadcast()
 }
 
 // refuse stops further changes, and returns the error that they get.
@@ -191,6 +150,7 @@ func (j *Journal) Close() error {
 	if err == nil && j.current != nil {
 		err = j.current.file.SyncData() // the mark that says so
 	}
+	j.group.pacer.Close()
 	j.abandonSegments()
 	for _, segment := range j.segments {
 		segment.close()

@@ -42,7 +42,6 @@ func Open(options Options, start Start, apply func(record []byte) error) (*Journ
 	}
 
 	j := &Journal{Options: options, pending: make([]byte, headerSize), stop: make(chan struct{})}
-	j.turnOver.L = &j.turnMu
 	j.tail.Store(replay.position)
 	j.written.Store(replay.position)
 	j.synced.Store(replay.position)
@@ -51,6 +50,7 @@ func Open(options Options, start Start, apply func(record []byte) error) (*Journ
 	if err := j.adopt(names); err != nil {
 		return nil, fmt.Errorf("reopening the journal: %w", err)
 	}
+	j.group.turnOver.L, j.group.pacer = &j.group.mu, disk.NewPacer(nil)
 	j.background.Go(j.run)
 	return j, nil
 }

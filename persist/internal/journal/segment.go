@@ -149,7 +149,7 @@ func (j *Journal) allocate(file vfs.File, size int64) error {
 		_, err := file.WriteAt(make([]byte, 1), size-1)
 		return err
 	}
-	pacer := disk.NewPacer()
+	pacer := disk.NewPacer(nil)
 	defer pacer.Close()
 	for offset := int64(0); offset < size; offset += int64(len(zeros)) {
 		if _, err := file.WriteAt(zeros[:min(int64(len(zeros)), size-offset)], offset); err != nil {

@@ -172,9 +172,11 @@ func (j *Journal) Checkpoint(position uint64) (Start, error) {
 
 // Release removes the segments before start, whose snapshot has been committed.
 func (j *Journal) Release(start Start) {
+	pacer := disk.NewPacer(nil)
+	defer pacer.Close()
 	for _, segment := range j.detach(start) {
 		segment.close()
-		if err := j.FS.Remove(j.segmentPath(segment.end.segment)); err != nil {
+		if err := pacer.Remove(j.FS, j.segmentPath(segment.end.segment)); err != nil {
 			j.Logger.Warn("an old journal segment stays until the next start", "error", err)
 		}
 		j.diskBytes.Add(-segment.size)

@@ -22,8 +22,8 @@ var beforeKeys, afterKeys = []byte{0}, []byte{0xff}
 
 // Compact gives back the space of what was deleted or rewritten. A failure
 // costs only that space, until the next call, so it is logged.
-func (s *Store) Compact(ctx context.Context) {
-	j := s.begin(ctx, disk.NewPacer())
+func (s *Store) Compact(ctx context.Context, shouldRest func() bool) {
+	j := s.begin(ctx, disk.NewPacer(shouldRest))
 	defer j.end()
 	m := j.current.Load()
 	fragmented := int64(len(m.Tables)) > maxSmallTables+2*m.bytes()/j.TableSize || m.Replaced > m.bytes()/replacedShare

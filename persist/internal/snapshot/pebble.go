@@ -36,7 +36,6 @@ func (s *Store) pebbleOptions() *pebble.Options {
 		FormatMajorVersion:          pebbleFormat,
 		CacheSize:                   1 << 20, // nothing is read twice
 		MaxOpenFiles:                128,
-		BytesPerSync:                writebackSize,
 		DisableWAL:                  true,
 		DisableTableStats:           true,
 		DisableAutomaticCompactions: true,

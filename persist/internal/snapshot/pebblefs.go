@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"context"
 	"strings"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
@@ -14,54 +13,6 @@ const (
 	// A table that is written but not yet ingested.
 	stagedSuffix = tableSuffix + disk.TemporarySuffix
 )
-
-// A job is one piece of work on a store: it gives way to connections, and stops with its context.
-type job struct {
-	*Store
-	ctx   context.Context
-	pacer *disk.Pacer
-}
-
-// begin starts a job, which holds the store until it ends.
-func (s *Store) begin(ctx context.Context, pacer *disk.Pacer) job {
-	s.mu.Lock()
-	return job{s, ctx, pacer}
-}
-
-func (j job) end() {
-	j.tidy()
-	j.pacer.Close()
-	j.mu.Unlock()
-}
-
-func (j job) step() error {
-	j.pacer.Step()
-	return j.ctx.Err()
-}
-
-// A tableFile takes a step of its job at each read and write.
-type tableFile struct {
-	vfs.File
-	job job
-}
-
-func (f tableFile) ReadAt(data []byte, offset int64) (int, error) {
-	if err := f.job.step(); err != nil {
-		return 0, err
-	}
-	return f.File.ReadAt(data, offset)
-}
-
-func (f tableFile) Write(data []byte) (int, error) {
-	if err := f.job.step(); err != nil {
-		return 0, err
-	}
-	return f.File.Write(data)
-}
-
-// The kernel is asked to write a table in pieces of this size. Left to the
-// final sync, it would keep the core and the disk from everyone else for milliseconds.
-const writebackSize = 256 << 10
 
 // pebbleFS is the file system that Pebble sees: tables on the disk, all else in memory.
 type pebbleFS struct {
@@ -109,23 +60,16 @@ func (fs *pebbleFS) locate(name string) (path string, isTable bool) {
 	return fs.job.path(fs.prefix + fs.PathBase(name)), strings.HasSuffix(name, tableSuffix)
 }
 
-func (fs *pebbleFS) paced(file vfs.File, err error) (vfs.File, error) {
-	if err != nil {
-		return nil, err
-	}
-	return tableFile{file, fs.job}, nil
-}
-
 func (fs *pebbleFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	if path, isTable := fs.locate(name); isTable {
-		return fs.paced(fs.job.FS.Create(path, category))
+		return fs.job.createTable(path)
 	}
 	return fs.MemFS.Create(name, category)
 }
 
 func (fs *pebbleFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	if path, isTable := fs.locate(name); isTable {
-		return fs.paced(fs.job.FS.Open(path, options...))
+		return fs.job.openTable(path, options...)
 	}
 	return fs.MemFS.Open(name, options...)
 }
@@ -153,7 +97,7 @@ func (fs *pebbleFS) Remove(name string) error {
 	case strings.HasSuffix(name, stagedSuffix) || fs.needed[fs.job.FS.PathBase(path)]:
 		return nil
 	}
-	return fs.job.FS.Remove(path)
+	return fs.job.pacer.Remove(fs.job.FS, path)
 }
 
 // List is called only while Pebble opens, which it does not undo well when it fails halfway.

@@ -26,9 +26,10 @@ type Log interface {
 }
 
 // Save writes what has changed in a keyspace since its last snapshot, and finishes snap.
-func (s *Store) Save(ctx context.Context, snap *keyspace.Snapshot, log Log) (err error) {
+// See [disk.NewPacer] for shouldRest.
+func (s *Store) Save(ctx context.Context, snap *keyspace.Snapshot, log Log, shouldRest func() bool) (err error) {
 	defer func() { snap.Finish(err == nil) }()
-	j := s.begin(ctx, disk.NewPacer())
+	j := s.begin(ctx, disk.NewPacer(shouldRest))
 	defer j.end()
 	j.tidy() // after a crash, that is room
 	if err := j.dropOrphans(); err != nil {

@@ -5,7 +5,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
 	"github.com/cockroachdb/pebble/v2/sstable"
-	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 // A table keeps its range deletions in memory, both when written and when read.
@@ -39,11 +38,10 @@ func (s *staging) table() (*sstable.Writer, error) {
 	}
 	s.count++
 	s.name, s.size, s.deletions = fmt.Sprintf("%s-%d%s", s.series, s.count, stagedSuffix), 0, 0
-	file, err := s.job.FS.Create(s.job.path(s.name), vfs.WriteCategoryUnspecified)
+	file, err := s.job.createTable(s.job.path(s.name))
 	if err != nil {
 		return nil, err
 	}
-	file = vfs.NewSyncingFile(tableFile{file, s.job}, vfs.SyncingFileOptions{BytesPerSync: writebackSize})
 	options := s.job.pebbleOptions()
 	options.EnsureDefaults()
 	s.writer = sstable.NewWriter(objstorageprovider.NewFileWritable(file), options.MakeWriterOptions(0, pebbleFormat.MaxTableFormat()))

@@ -19,6 +19,7 @@ package snapshot
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -110,19 +111,15 @@ func (s *Store) Bytes() int64 { return s.current.Load().bytes() }
 
 // Relabel gives the snapshot another label.
 func (s *Store) Relabel(label Label) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	j := s.begin(context.Background(), nil)
+	defer j.end()
 	next := *s.current.Load()
 	next.Label = label
-	return s.commit(&next)
+	return j.commit(&next)
 }
 
-// Close waits for a change that is under way.
-func (s *Store) Close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.sweep(tableSuffix)
-}
+// Tidy waits for a change that is under way, and removes the files that are no longer needed.
+func (s *Store) Tidy() { s.begin(context.Background(), nil).end() }
 
 func (s *Store) writeManifest(m *manifest) error {
 	data, err := m.encode()
@@ -132,19 +129,19 @@ func (s *Store) writeManifest(m *manifest) error {
 	return disk.Replace(s.FS, s.path(manifestFile), disk.Bytes(data))
 }
 
-func (s *Store) commit(next *manifest) error {
-	if err := disk.Sync(s.FS, s.Dir); err != nil { // the names of its tables
+func (j job) commit(next *manifest) error {
+	if err := disk.Sync(j.FS, j.Dir); err != nil { // the names of its tables
 		return err
 	}
-	if err := s.writeManifest(next); err != nil {
+	if err := j.writeManifest(next); err != nil {
 		if errors.Is(err, disk.ErrUncertain) {
-			s.doubtful = append(s.doubtful, next)
+			j.doubtful = append(j.doubtful, next)
 		}
 		return err
 	}
-	s.current.Store(next)
-	s.doubtful = nil
-	s.sweep(tableSuffix)
+	j.current.Store(next)
+	j.doubtful = nil
+	j.sweep(tableSuffix)
 	return nil
 }
 
@@ -166,21 +163,21 @@ func (s *Store) needed() map[string]bool {
 }
 
 // sweep removes the files with a suffix that are not needed.
-func (s *Store) sweep(suffix string) {
-	names, err := s.FS.List(s.Dir)
-	needed := s.needed()
+func (j job) sweep(suffix string) {
+	names, err := j.FS.List(j.Dir)
+	needed := j.needed()
 	for _, name := range names {
 		if strings.HasSuffix(name, suffix) && !needed[name] {
-			err = errors.Join(err, s.FS.Remove(s.path(name)))
+			err = errors.Join(err, j.pacer.Remove(j.FS, j.path(name)))
 		}
 	}
 	if err != nil {
-		s.Logger.Warn("old snapshot files stay for now", "error", err)
+		j.Logger.Warn("old snapshot files stay for now", "error", err)
 	}
 }
 
 // tidy removes what an operation has left, whether it failed or not.
-func (s *Store) tidy() {
-	s.sweep(tableSuffix)
-	s.sweep(disk.TemporarySuffix)
+func (j job) tidy() {
+	j.sweep(tableSuffix)
+	j.sweep(disk.TemporarySuffix)
 }

@@ -86,7 +86,7 @@ func (e *Export) Close() error {
 
 // Import replaces the snapshot with an exported one, or changes nothing.
 func (s *Store) Import(stream io.Reader, label Label) error {
-	j := s.begin(context.Background(), disk.NewPacer())
+	j := s.begin(context.Background(), disk.NewPacer(nil))
 	defer j.end()
 	j.tidy()
 	next, err := readManifest(stream)
@@ -99,8 +99,11 @@ func (s *Store) Import(stream io.Reader, label Label) error {
 	}
 	for _, number := range slices.Sorted(maps.Keys(next.Tables)) {
 		err := disk.Write(j.FS, j.path(next.tableName(number)), func(file vfs.File) error {
-			_, err := io.CopyN(tableFile{file, j}, stream, next.Tables[number])
-			return err
+			table := j.writeTable(file)
+			if _, err := io.CopyN(table, stream, next.Tables[number]); err != nil {
+				return err
+			}
+			return table.pieces.Flush()
 		})
 		if err != nil {
 			return fmt.Errorf("receiving table %d: %w", number, err)

@@ -1,0 +1,89 @@
+package journal
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
+)
+
+// A sync waits for company for less time than it takes, and less still if nobody comes.
+const (
+	maxGatherTime   = 200 * time.Microsecond
+	maxGatherRounds = 32
+)
+
+// A group is the callers of Wait. One of them at a time leads, and writes for all.
+type group struct {
+	waiting atomic.Int32 // whose records no write has taken yet, roughly
+
+	mu       sync.Mutex
+	leading  bool // guarded by mu
+	turnOver sync.Cond
+
+	// These belong to the leader.
+	expected int32 // the writers that the last sync met
+	pacer    *disk.Pacer
+}
+
+// Wait implements [keyspace.Log].
+func (j *Journal) Wait(position keyspace.Position) error {
+	lazy, reached := j.lazy.Load(), &j.synced
+	if lazy {
+		reached = &j.written
+	}
+	if reached.Load() >= uint64(position) || !j.group.lead(reached, uint64(position)) {
+		return nil
+	}
+	defer j.group.endTurn()
+	runtime.Gosched() // connections that can run now add their records to this write
+
+	var err error
+	if lazy {
+		j.group.waiting.Store(0)
+		err = j.write()
+	} else {
+		served := j.group.gather()
+		err = j.Sync()
+		j.group.expected = served + j.group.waiting.Load()
+	}
+	if reached.Load() >= uint64(position) {
+		return nil
+	}
+	return err
+}
+
+// lead waits for the caller's turn to write, and reports false if another's write was enough.
+func (g *group) lead(reached *atomic.Uint64, position uint64) bool {
+	g.waiting.Add(1)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for reached.Load() < position {
+		if !g.leading {
+			g.leading = true
+			return true
+		}
+		g.turnOver.Wait()
+	}
+	return false
+}
+
+// gather gives the clients of the last sync a moment to come back, and returns how many wait.
+// Otherwise they split into groups that take turns, and each write waits for two syncs.
+func (g *group) gather() int32 {
+	deadline := time.Now().Add(maxGatherTime)
+	for round := 0; g.waiting.Load() < g.expected && round < maxGatherRounds && time.Now().Before(deadline); round++ {
+		g.pacer.Yield()
+	}
+	return g.waiting.Swap(0)
+}
+
+func (g *group) endTurn() {
+	g.mu.Lock()
+	g.leading = false
+	g.mu.Unlock()
+	g.turnOver.Broadcast()
+}
