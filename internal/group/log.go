@@ -15,7 +15,8 @@ const cachedEntries = 32
 type entryLog struct {
 	*raft.LogCache
 	m         *machine
-	truncated atomic.Bool // the end of the log has been removed, and nothing stored since
+	sendEarly func(*reign, *raft.Log) // set before Raft starts
+	truncated atomic.Bool             // the end of the log has been removed, and nothing stored since
 }
 
 func newEntryLog(store raft.LogStore, m *machine) *entryLog {
@@ -55,6 +56,9 @@ func (l *entryLog) DeleteRange(first, last uint64) error {
 
 func (l *entryLog) StoreLogs(logs []*raft.Log) error {
 	defer l.m.progress.fire()
+	if r := l.m.reign.Load(); r.leads() && len(logs) == 1 && logs[0].Term == r.term {
+		l.sendEarly(r, logs[0])
+	}
 	err := l.LogCache.StoreLogs(logs)
 	if l.truncated.Swap(false) && err != nil {
 		// Until a restart, Raft would believe that it still has the entries that it removed.

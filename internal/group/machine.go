@@ -20,7 +20,7 @@ const entryOverhead = 256
 // exactly the records up to held, and during a reign those up to its tail too.
 type machine struct {
 	keys      *keyspace.Keyspace
-	log       raft.LogStore
+	log       *entryLog
 	snapshots *snapshots
 	fail      func(error)
 

@@ -155,6 +155,7 @@ func (n *Node) enter(group string) error {
 	config.NoSnapshotRestoreOnStart, config.NoLegacyTelemetry, config.ShutdownOnRemove = true, true, false
 
 	transport := newTransport(n, config.Logger)
+	n.machine.log.sendEarly = transport.sendEarly
 	consensus, err := raft.NewRaft(config, saver{n.machine, n}, n.machine.log, votes{n.state, n}, n.machine.snapshots, transport)
 	if err != nil {
 		return errors.Join(fmt.Errorf("starting Raft: %w", err), transport.Close())

@@ -23,7 +23,7 @@ const (
 )
 
 const (
-	pooledConns = 2 // for entries and for heartbeats
+	pooledConns = 3 // for entries, head starts and heartbeats
 	// messageTimeout bounds a Raft message, and each megabyte of a snapshot.
 	messageTimeout = 10 * time.Second
 )
@@ -148,7 +148,8 @@ func (c outbound) Write(data []byte) (int, error) {
 // transport repeats messages, which is safe in Raft, where the library would wait for too long.
 type transport struct {
 	*raft.NetworkTransport
-	node *Node
+	node  *Node
+	early *headStarts
 }
 
 func newTransport(n *Node, logger hclog.Logger) transport {
@@ -157,7 +158,7 @@ func newTransport(n *Node, logger hclog.Logger) transport {
 		MaxRPCsInFlight: 1, // like entries; inbound depends on it
 	})
 	network.TimeoutScale = 1 << 20
-	return transport{network, n}
+	return transport{network, n, new(headStarts)}
 }
 
 // AppendEntries keeps trying a member that is down or cannot write. Raft would back off for up to ten
@@ -166,7 +167,7 @@ func newTransport(n *Node, logger hclog.Logger) transport {
 func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	isHeartbeat := request.PrevLogEntry == 0 && len(request.Entries) == 0
 	for {
-		err := t.NetworkTransport.AppendEntries(id, target, request, response)
+		err := t.send(id, target, request, response)
 		if isHeartbeat {
 			return err
 		}
