@@ -76,6 +76,9 @@ func parseHeader(chunk []byte) (stack.Description, error) {
 	if !bytes.Equal(encodeHeader(description), chunk) {
 		return stack.Description{}, badData("the header is malformed")
 	}
+	if err := description.ValidateImport(); err != nil {
+		return stack.Description{}, badData("%w", err)
+	}
 	return description, nil
 }
 

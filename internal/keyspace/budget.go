@@ -8,10 +8,15 @@ type budget struct {
 	freed       atomic.Uint64
 }
 
+func (b *budget) allows(total int64) bool {
+	limit := b.limit.Load()
+	return limit <= 0 || total <= limit
+}
+
 func (b *budget) Take(bytes int64) error {
 	for {
 		used := b.used.Load()
-		if limit := b.limit.Load(); limit > 0 && used+bytes > limit {
+		if !b.allows(used + bytes) {
 			return ErrMemory
 		}
 		if b.used.CompareAndSwap(used, used+bytes) {

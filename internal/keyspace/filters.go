@@ -101,6 +101,15 @@ func (s *Session) Clear(key []byte) error {
 // Merge makes destination the union of itself, if it exists, and the sources.
 // Other writes wait meanwhile, and lookups do not.
 func (s *Session) Merge(destination []byte, sources [][]byte) error {
+	err := s.merge(destination, sources)
+	if err == nil && !s.atomic {
+		// A few bytes of request make a record of any size, so a pipeline of merges must not outrun the log.
+		_ = s.k.log.Wait(s.pending) // Commit waits again, and reports a failure
+	}
+	return err
+}
+
+func (s *Session) merge(destination []byte, sources [][]byte) error {
 	defer s.endWrite(exclusive)
 	if err := s.beginWrite(exclusive); err != nil {
 		return err

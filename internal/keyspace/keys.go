@@ -76,6 +76,9 @@ func (s *Session) remove(entries ...*entry) {
 	})
 }
 
+// maxFreeName is the longest name that a rename may give whatever the budget, so that a full server can still swap filters.
+const maxFreeName = 1 << 10
+
 // Rename moves a filter, with its expiry time, to another key. If that key is
 // taken and replace is false, it does nothing and returns false.
 func (s *Session) Rename(from, to []byte, replace bool) (bool, error) {
@@ -91,6 +94,8 @@ func (s *Session) Rename(from, to []byte, replace bool) (bool, error) {
 		return false, nil
 	case e.key == string(to):
 		return true, nil
+	case taken == nil && len(to) > max(maxFreeName, len(from)) && !s.k.budget.allows(s.k.budget.used.Load()+int64(len(to)-len(from))):
+		return false, ErrMemory
 	}
 	key := string(to)
 	if s.record(effectRename, e.id); s.writer.Recording {

@@ -115,5 +115,6 @@ func (s *Session) loadPiece(key []byte, iterator int64, chunk []byte) error {
 	e.setProgress(progress)
 	s.writer.Changed = true
 	s.settle(a)
+	s.announce(e)
 	return nil
 }

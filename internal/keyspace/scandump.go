@@ -10,8 +10,13 @@ import (
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
 
-// maxDumps is how many unfinished dumps are remembered. The one left longest goes first.
-const maxDumps = 1024
+// These bound the unfinished dumps that are remembered. The one left longest goes first.
+const (
+	maxDumps     = 1024
+	maxDumpBytes = 64 << 20
+	// plannedLayerBytes is about what a plan takes for each layer.
+	plannedLayerBytes = 160
+)
 
 var (
 	errReplaced    = errors.New("the key was replaced during the dump: start again from 0")
@@ -29,6 +34,10 @@ type dumpState struct {
 	base           int64
 	next, previous int64 // the iterator expected, and the one that a retry would bring
 	session        *Session
+}
+
+func (d *dumpState) cost() int {
+	return len(d.name.key) + plannedLayerBytes*len(d.plan.Description.Layers)
 }
 
 type dumps struct {
@@ -86,10 +95,13 @@ func newDump(e *entry) *dumpState {
 func (d *dumps) put(state *dumpState) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.states) == maxDumps {
-		d.states = slices.Delete(d.states, 0, 1)
+	from, bytes := len(d.states), state.cost()
+	for ; from > 0 && len(d.states)-from < maxDumps-1; from-- {
+		if bytes += d.states[from-1].cost(); bytes > maxDumpBytes {
+			break
+		}
 	}
-	d.states = append(d.states, state)
+	d.states = append(slices.Delete(d.states, 0, from), state)
 }
 
 // take removes and returns the dump that an iterator continues, if it is still of the key's filter e.

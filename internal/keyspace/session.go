@@ -190,6 +190,9 @@ func (s *Session) finish(a alteration) {
 	s.endEffects(a)
 	s.settle(a)
 	a.entry.mu.Unlock()
+	// The unlock orders the kernel's plain stores before the look at the watchers. Otherwise
+	// a client that has just begun to watch could miss both the bits and the invalidation.
+	s.announce(a.entry)
 }
 
 func (s *Session) endEffects(a alteration) {
@@ -200,13 +203,17 @@ func (s *Session) endEffects(a alteration) {
 	}
 }
 
-// settle logs an alteration, and tells the timers and the watchers.
+// settle logs an alteration, and tells the timers.
 func (s *Session) settle(a alteration) {
 	s.log()
-	if e := a.entry; s.writer.Changed {
-		if e.stack.Windowed() {
-			s.k.timers.move(s.k.timers.windows, e, a.due, e.due())
-		}
+	if e := a.entry; s.writer.Changed && e.stack.Windowed() {
+		s.k.timers.move(s.k.timers.windows, e, a.due, e.due())
+	}
+}
+
+// announce tells the watchers of an alteration that changed something.
+func (s *Session) announce(e *entry) {
+	if s.writer.Changed {
 		s.k.watchers.changed(e.db, e.key, s)
 	}
 }

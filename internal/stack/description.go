@@ -170,3 +170,17 @@ func (d Description) Validate() error {
 	}
 	return nil
 }
+
+// ValidateImport checks of a valid description from outside what a filter made here has by construction.
+func (d Description) ValidateImport() error {
+	oldest := d.Layers[0]
+	switch {
+	// A window goes on adding layers, and what it stores then must be readable.
+	case len(d.Layers) > MaxLayers+MaxLayers/2 || oldest.Number > math.MaxInt64/2:
+		return errors.New("the filter has had too many layers")
+	// A clear or a window replaces this layer by one sized from the parameters, whatever the budget.
+	case oldest.Capacity != d.Capacity || oldest.ErrorRate > d.ErrorRate:
+		return errors.New("the first layer does not fit the filter's capacity and error rate")
+	}
+	return nil
+}

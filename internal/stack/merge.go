@@ -35,10 +35,12 @@ func (s *Stack) Merge(sources []*Stack, w *Writer) error {
 
 	if w.Recording {
 		// The effects hold the merged bits, and the log holds a copy until it has written them.
-		if err := w.take(2 * bytes); err != nil {
+		// In a transaction they still hold those of its earlier merges.
+		held := 2 * (bytes + int64(len(w.Effects)))
+		if err := w.take(held); err != nil {
 			return err
 		}
-		defer w.give(2 * bytes)
+		defer w.give(held)
 	}
 	levels, err := s.newLevels(nil, missing, w)
 	if err != nil {
