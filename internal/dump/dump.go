@@ -24,8 +24,8 @@ import (
 )
 
 const (
-	// PieceSize is the most bitmap that bloomd puts in a chunk.
-	PieceSize = 4 << 20
+	// PieceSize is the most bitmap that bloomd puts in a chunk. More would not stay in the caches on its way.
+	PieceSize = 1 << 20
 	// MaxPieceSize is the most that it accepts in one, which is what RedisBloom sends.
 	MaxPieceSize = 16 << 20
 )

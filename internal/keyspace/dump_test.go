@@ -101,14 +101,21 @@ func TestADumpOfAReplacedKeyEndsInAnError(t *testing.T) {
 		must(t, s.Clear(key))
 		otherIterator, _, err := other.ScanDump(key, 0)
 		must(t, err)
-		for _, session := range []*Session{s, s.k.NewSession()} {
-			if _, _, err := session.ScanDump(key, iterator); !errors.Is(err, errReplaced) {
-				t.Errorf("going on: %v", err)
-			}
+		if _, _, err := s.ScanDump(key, iterator); !errors.Is(err, errReplaced) {
+			t.Errorf("going on: %v", err)
 		}
 		if _, _, err := other.ScanDump(key, otherIterator); err != nil {
 			t.Errorf("the new filter's dump: %v", err)
 		}
+
+		// Each call on another connection, as from a pool.
+		if _, _, err := s.k.NewSession().ScanDump(key, iterator); !errors.Is(err, errReplaced) {
+			t.Errorf("going on from a pool: %v", err)
+		}
+		for iterator, _, err = s.ScanDump(key, 0); iterator != 0; {
+			iterator, _, err = s.k.NewSession().ScanDump(key, iterator)
+		}
+		must(t, err)
 	})
 }
 

@@ -40,6 +40,8 @@ func (d *dumpState) cost() int {
 	return len(d.name.key) + plannedLayerBytes*len(d.plan.Description.Layers)
 }
 
+var pieceBuffers = sync.Pool{New: func() any { return new([dump.PieceSize]byte) }}
+
 type dumps struct {
 	mu     sync.Mutex
 	states []*dumpState // guarded by mu; the one used last is last
@@ -69,7 +71,9 @@ func (s *Session) ScanDump(key []byte, iterator int64) (next int64, chunk []byte
 		if position == state.plan.End() {
 			return 0, []byte{}, nil
 		}
-		piece := state.plan.Take(&e.stack, position, nil)
+		buffer := pieceBuffers.Get().(*[dump.PieceSize]byte)
+		defer pieceBuffers.Put(buffer)
+		piece := state.plan.Take(&e.stack, position, buffer[:])
 		state.next, chunk = state.base+int64(piece.End()), state.plan.Append(nil, piece)
 	}
 	state.previous, state.session = iterator, s
@@ -134,6 +138,10 @@ func (d *dumps) take(s *Session, e *entry, iterator int64) (*dumpState, error) {
 	}
 	state := d.states[best]
 	if state.entry != e {
+		if state.session != s {
+			// Whose call this was is unknown, so all that fit end here, and the next dump meets none of them.
+			d.states = slices.DeleteFunc(d.states, func(other *dumpState) bool { return other.name == state.name && other.next == iterator })
+		}
 		return nil, errReplaced
 	}
 	d.states = slices.Delete(d.states, best, best+1)
