@@ -48,6 +48,9 @@ func crashAtEveryWrite(t *testing.T, mode Fsync, check func(crash)) {
 		mu.Lock()
 		defer mu.Unlock()
 		for _, survival := range []int{0, 30 + random.IntN(60), 100} {
+			if testing.Short() && random.IntN(24) != 0 {
+				continue
+			}
 			c := crash{before: op, survival: survival, least: int(acknowledged.Load())}
 			if mode == EverySec && survival < 100 {
 				c.least = int(saved.Load())
@@ -81,7 +84,7 @@ func TestCrashAtEveryWriteLosesNothingAcknowledged(t *testing.T) {
 			t.Parallel()
 			crashes := 0
 			crashAtEveryWrite(t, mode, func(c crash) {
-				if crashes++; t.Failed() || testing.Short() && crashes%16 != 0 {
+				if crashes++; t.Failed() {
 					return
 				}
 				if err := checkRecovery(t, c, states, crashes%8 == 0); err != nil {

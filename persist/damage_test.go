@@ -3,6 +3,7 @@ package persist
 import (
 	"bytes"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"math/rand/v2"
 	"path"
@@ -29,16 +30,12 @@ func harms(file string, content []byte, random *rand.Rand) map[string][]byte {
 	if used == 0 {
 		return harms
 	}
-	samples := 12
-	if testing.Short() {
-		samples = 1
-	}
 	offsets := []int{0, used - 1, len(content) - 1}
 	reach := used
 	if strings.HasSuffix(file, ".sst") {
 		reach = 300 // Pebble looks for the flipped bit, which takes long deep inside a block
 	}
-	for range samples {
+	for range 12 {
 		offsets = append(offsets, random.IntN(min(used, reach)), used-1-random.IntN(min(used, 100)), used-1-random.IntN(min(used, 500)))
 	}
 	for i, offset := range offsets {
@@ -75,6 +72,9 @@ func TestDamageCostsNothingOrStopsTheStart(t *testing.T) {
 				content, err := disk.Read(whole, file)
 				must(t, err)
 				for name, harmed := range harms(file, content, random) {
+					if testing.Short() && crc32.ChecksumIEEE([]byte(file+name))%32 != 0 {
+						continue
+					}
 					damaged := cloneDirectory(t, whole)
 					if must(t, damaged.Remove(file)); harmed != nil {
 						must(t, disk.Write(damaged, file, disk.Bytes(harmed)))
