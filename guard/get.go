@@ -33,7 +33,7 @@ func (g *Guard[K, V]) Get(ctx context.Context, key K) (V, error) {
 // lookups fail, it returns the other rows with the first error.
 func (g *Guard[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	if g.callers.isBlocked(ctx) {
-		g.counters[blocked].Add(int64(len(keys)))
+		g.counters.addMany(blocked, len(keys))
 		return nil, ErrBlocked
 	}
 	rows := make(map[K]V, len(keys))
@@ -130,7 +130,7 @@ func (g *Guard[K, V]) screen(ctx context.Context, lookups []*lookup[K, V]) (pass
 	}
 	found, err := g.filter.MayContain(ctx, names)
 	if err != nil {
-		g.counters[unfiltered].Add(int64(len(asked)))
+		g.counters.addMany(unfiltered, len(asked))
 		if errors.Is(err, filter.ErrIncomplete) {
 			g.missFilter()
 		}
@@ -188,8 +188,9 @@ func (g *Guard[K, V]) answer(ctx context.Context, e *entry[K, V], source counter
 		source = staleHit
 		g.keeper.request(e.key)
 	}
-	g.counters.add(source)
-	g.keeper.sample(e.key)
+	if scatter(g.counters.add(source), sampleBits) == 0 {
+		g.keeper.sample(e.key)
+	}
 	return e.value, nil
 }
 

@@ -299,3 +299,23 @@ func TestStatsCountEachLookupOnce(t *testing.T) {
 		must(t, unless(g.Stats().HitRate == 1 && g.Stats().AbsentRate == 0, "the rates are not recent: %+v", g.Stats()))
 	})
 }
+
+func TestInvalidationReachesEveryKeyWithTheSameString(t *testing.T) {
+	value := "old"
+	g, err := guard.New(func(context.Context, time.Time) (string, error) { return value, nil }, guard.Options[time.Time, string]{
+		KeyString: func(key time.Time) string { return key.UTC().Format(time.RFC3339) },
+	})
+	must(t, err)
+	defer g.Close()
+	noon := time.Date(2020, 1, 1, 12, 0, 0, 0, time.UTC)
+	spellings := []time.Time{noon, noon.In(time.FixedZone("east", 3600))}
+	for _, want := range []string{"old", "new"} {
+		value = want
+		must(t, g.Invalidate(background, noon))
+		for _, key := range spellings {
+			if got, err := g.Get(background, key); got != want || err != nil {
+				t.Errorf("Get(%v) = %q, %v; want %q", key, got, err, want)
+			}
+		}
+	}
+}

@@ -77,7 +77,7 @@ type Guard[K comparable, V any] struct {
 	callers  *callers
 	backlog  backlog
 	keeper   *keeper[K]
-	counters counters
+	counters *counters
 	history  history
 
 	codecLog, refreshLog rate.Sometimes
@@ -112,14 +112,14 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 		local:      newLocal[K, V](options.LocalSize),
 		callers:    newCallers(options.Callers, options.Logger),
 		keeper:     newKeeper[K](),
-		counters:   newCounters(),
+		counters:   new(counters),
 		codecLog:   rate.Sometimes{Interval: time.Minute},
 		refreshLog: rate.Sometimes{Interval: time.Minute},
 		rebuilding: semaphore.NewWeighted(1),
 		wantFilter: make(chan struct{}, 1),
 		flights:    map[flightID]*flight[K, V]{},
 	}
-	g.database = newDatabase(options.Limit, policy, g.tasks, &g.counters)
+	g.database = newDatabase(options.Limit, policy, g.tasks, g.counters)
 	g.horizon.Store(int64(horizonAhead))
 	g.close = sync.OnceValue(g.shutDown)
 

@@ -3,13 +3,13 @@ package guard
 import (
 	"cmp"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"sync"
 )
 
 const (
-	sampleOneIn  = 16
+	sampleBits   = 4
+	sampleOneIn  = 1 << sampleBits
 	maxSampled   = 4096 // distinct keys per second; the hottest are likely among the first
 	refreshQueue = 4096
 )
@@ -31,9 +31,9 @@ func newKeeper[K comparable]() *keeper[K] {
 	return &keeper[K]{queue: make(chan K, refreshQueue), samples: map[K]int{}, pinned: map[K]struct{}{}, requested: map[K]struct{}{}}
 }
 
-// sample counts a few of the lookups, and never makes one wait.
+// sample is told of one lookup in sampleOneIn, and never makes it wait.
 func (k *keeper[K]) sample(key K) {
-	if rand.Uint32()%sampleOneIn != 0 || !k.samplesMu.TryLock() {
+	if !k.samplesMu.TryLock() {
 		return
 	}
 	if len(k.samples) < maxSampled {

@@ -80,6 +80,10 @@ func (l *local[K, V]) fallback(key K, now instant) *entry[K, V] {
 
 // put replaces the key's entry. An absence that could never serve only removes its value.
 func (l *local[K, V]) put(e *entry[K, V]) {
+	// Unequal keys may share a name, as one time in two zones, and drop finds only one of them.
+	if old, ok := l.byName.Load(e.name); ok && old.key != e.key {
+		l.home(old.found).Invalidate(old.key)
+	}
 	l.home(!e.found).Invalidate(e.key)
 	if e.found || e.recheck > e.asOf {
 		l.byName.Store(e.name, e)

@@ -39,7 +39,7 @@ type Options[K comparable, V any] struct {
 	// Codec encodes values for Redis. By default strings and byte slices are
 	// stored as they are, and all else as JSON.
 	Codec Codec[V]
-	// KeyString gives each key a distinct string. The default handles strings,
+	// KeyString gives each row a distinct string. The default handles strings,
 	// integers and booleans, and arrays and structs of them.
 	KeyString func(key K) string
 	// Timeout bounds a round trip to Redis or the filter. Default: 500 ms.

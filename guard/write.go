@@ -81,7 +81,7 @@ func (g *Guard[K, V]) invalidate(ctx context.Context, names []string) error {
 	if err == nil {
 		return nil
 	}
-	g.counters[invalidationErrors].Add(int64(len(names)))
+	g.counters.addMany(invalidationErrors, len(names))
 	if !g.backlog.add(names) {
 		return fmt.Errorf("%w, and will not be retried, as %d keys are waiting already: %w", ErrInvalidation, maxBacklog, err)
 	}
