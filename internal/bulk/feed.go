@@ -1,6 +1,7 @@
 package bulk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -90,10 +91,8 @@ func (f *feed) take(ctx context.Context) (batches []*batch, err error) {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case b, open := <-f.batches:
-			if !open && f.err != nil {
-				return nil, f.err
-			} else if !open {
-				return nil, io.EOF
+			if !open {
+				return nil, cmp.Or(ctx.Err(), f.err, io.EOF)
 			}
 			batches, items, bytes = append(batches, b), items+len(b.items), bytes+b.bytes
 		}
