@@ -166,24 +166,41 @@ func TestToolsNeverPrintAPassword(t *testing.T) {
 	t.Parallel()
 	server := harness.Start(t, "--requirepass", "right/#")
 	addr, file := server.Addr(), filepath.Join(t.TempDir(), "b")
+	hides := func(args ...string) {
+		if output := tool(t, args...).fails(); strings.Contains(output, "hunter2") {
+			t.Errorf("%q printed the password: %s", args, output)
+		}
+	}
 	for _, url := range []string{
 		"redis://:hunter2@" + addr, "redis://hunter2@" + addr, "redis://me:hunter2@" + addr + "/x", "redis://:hunter2@" + addr + "?nope=1",
 		"redis://:hunter2/x@" + addr, "redis://:1/hunter2@" + addr, "redis://:1?hunter2@" + addr, "redis://:1#hunter2@" + addr,
 		"redis://:hunter2%@" + addr, "redis://:hunter2", "redis:/:hunter2@" + addr, "reddis://:hunter2@" + addr, ":hunter2@" + addr,
+		`redis://:hunter2"@` + addr, "unix://:1/hunter2@" + file,
 		"redis://:hunter2@" + harness.Loopback(harness.Port(t)) + "?dialer_retries=1",
 	} {
 		for _, args := range [][]string{{"copy", url, file}, {"load", "--url", url, "key"}, {"copy", file, file, url}} {
-			if output := tool(t, args...).fails(); strings.Contains(output, "hunter2") {
-				t.Errorf("%q printed the password: %s", args, output)
-			}
+			hides(args...)
 		}
 	}
+	hides("load", "key", `--capacity=redis://:hunter2"@`+addr)
+	hides("load", "key", "--password", "-hunter2")
+	hides("copy", file, file, "--source-password", "-hunter2")
+	hides("copy", file, file, "--destination-password", "unquoted", "hunter2")
 	tool(t, "load", "--url", "redis://"+addr, "redis://:hunter2@"+addr).fails("goes after --url")
 
 	tool(t, "load", "--url", "redis://:right%2F%23@"+addr, "a").reading(strings.NewReader("x")).succeeds()
 	tool(t, "load", "b").reading(strings.NewReader("x")).withEnv("BLOOMD_URL=redis://"+addr, "BLOOMD_PASSWORD=right/#").succeeds()
 	tool(t, "copy", "redis://"+addr, file).withEnv("BLOOMD_SOURCE_PASSWORD=right/#").succeeds("copied 2 filters")
 	tool(t, "copy", file, "redis://"+addr+"/1").withEnv("BLOOMD_DESTINATION_PASSWORD=right/#").succeeds("copied 2 filters")
+}
+
+func TestToolsRefuseFlagsThatWouldBeIgnored(t *testing.T) {
+	t.Parallel()
+	url, _ := toolServer(t)
+	file := filepath.Join(t.TempDir(), "b")
+	tool(t, "load", "--url", url, "--cacert", "ca.pem", "f").fails("need a rediss:// URL")
+	tool(t, "copy", url, file, "--cacert", "ca.pem").fails("need a rediss:// URL")
+	tool(t, "copy", url, file, "--match", "").fails("--match is empty")
 }
 
 func TestToolsReachAServerOverTLSAndAUnixSocket(t *testing.T) {

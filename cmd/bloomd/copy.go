@@ -18,7 +18,7 @@ type copyCommand struct {
 	Source      verbatim `arg:"" help:"A redis://, rediss:// or unix:// URL, a file, or - for standard input."`
 	Destination verbatim `arg:"" help:"A URL or a file."`
 
-	Match        verbatim  `xor:"selection" placeholder:"PATTERN" help:"Copy only the keys that match this glob."`
+	Match        *verbatim `xor:"selection" placeholder:"PATTERN" help:"Copy only the keys that match this glob."`
 	Key          *verbatim `xor:"selection" placeholder:"KEY" help:"Copy only this key."`
 	As           *verbatim `placeholder:"KEY" help:"The key at the destination of the one filter copied."`
 	Database     *uint16   `placeholder:"N" help:"Copy only this database of the source."`
@@ -36,10 +36,19 @@ func (*copyCommand) Help() string {
 }
 
 func (c *copyCommand) Run() error {
+	if c.Match != nil && *c.Match == "" {
+		return errors.New("--match is empty: leave it out to copy every key")
+	}
+	if err := c.checkUsed(string(c.Source), string(c.Destination)); err != nil {
+		return err
+	}
 	return runTool(-1, func(ctx context.Context, display *display) error {
 		options := transfer.Options{
-			Match: string(c.Match), Key: (*string)(c.Key), As: (*string)(c.As), Replace: c.Replace, Note: display.note,
+			Key: (*string)(c.Key), As: (*string)(c.As), Replace: c.Replace, Note: display.note,
 			Progress: func(r *transfer.Report) { display.progress(int64(r.Bytes), count(int64(r.Copied), "filter")+" done") },
+		}
+		if c.Match != nil {
+			options.Match = string(*c.Match)
 		}
 		if c.Database != nil {
 			options.Database = new(int(*c.Database))

@@ -37,7 +37,7 @@ func (c *loadCommand) options() (bulk.Options, error) {
 	if remote.HasScheme(string(c.Key)) || remote.IsURL(string(c.File)) {
 		return options, errors.New("a server's URL goes after --url, and the items come from a file or standard input")
 	}
-	return options, params.Validate()
+	return options, errors.Join(c.checkUsed(c.URL), params.Validate())
 }
 
 func (c *loadCommand) Run() error {

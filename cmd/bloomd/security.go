@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/bloomd-io/bloomd/server"
@@ -88,11 +89,13 @@ func (f *securityFlags) tlsConfig() (*tls.Config, error) {
 	return config, nil
 }
 
+var secretFlags = []string{"--requirepass", "--peer-secret", "--password", "--source-password", "--destination-password"}
+
 // hidePassword replaces an error of the command line that may quote a secret, or a part of an unquoted one.
 func hidePassword(err error, args []string) error {
 	for _, arg := range args {
 		flag, _, _ := strings.Cut(arg, "=")
-		if err == nil || flag != "--requirepass" && flag != "--peer-secret" {
+		if err == nil || !slices.Contains(secretFlags, flag) {
 			continue
 		}
 		if text := err.Error(); strings.HasPrefix(text, "unexpected argument") || strings.HasPrefix(text, flag+":") {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -35,8 +37,11 @@ func (v *verbatim) Decode(ctx *kong.DecodeContext) error {
 // hideURLs takes URLs out of a parse error, which may quote any argument: they may hold passwords.
 func hideURLs(err error, args []string) error {
 	for _, arg := range args {
-		if err != nil && (remote.IsURL(arg) || strings.Contains(arg, "@")) && strings.Contains(err.Error(), arg) {
-			err = errors.New(strings.ReplaceAll(err.Error(), arg, "(a URL)"))
+		if flag, value, joined := strings.Cut(arg, "="); joined && strings.HasPrefix(flag, "--") {
+			arg = value
+		}
+		if err != nil && (remote.IsURL(arg) || strings.Contains(arg, "@")) {
+			err = errors.New(strings.NewReplacer(strconv.Quote(arg), "(a URL)", arg, "(a URL)").Replace(err.Error()))
 		}
 	}
 	return err
@@ -51,6 +56,14 @@ type clientTLS struct {
 
 func (c clientTLS) credentials(password string) remote.Credentials {
 	return remote.Credentials{Password: password, CAFile: c.CACert, CertFile: c.ClientCert, KeyFile: c.ClientKey}
+}
+
+// checkUsed keeps a forgotten s from sending in the clear what the user meant to encrypt.
+func (c clientTLS) checkUsed(addresses ...string) error {
+	if c != (clientTLS{}) && !slices.ContainsFunc(addresses, remote.IsTLS) {
+		return errors.New("--cacert and --client-cert need a rediss:// URL: no other is encrypted")
+	}
+	return nil
 }
 
 // runTool runs copy or load over total bytes, or -1 if that is unknown.

@@ -46,6 +46,9 @@ var (
 // HasScheme reports whether text starts as a server's URL does.
 func HasScheme(text string) bool { return serverScheme.MatchString(text) }
 
+// IsTLS reports whether text is the URL of an encrypted connection.
+func IsTLS(text string) bool { return strings.HasPrefix(strings.ToLower(text), "rediss:") }
+
 // IsURL reports whether text is meant as a URL, even a wrong one, and so must not be printed.
 func IsURL(text string) bool { return HasScheme(text) || anyScheme.MatchString(text) }
 
@@ -78,7 +81,7 @@ func parse(address string) (*Server, error) {
 	// A password with a bare / ? or # spills into parts that errors quote.
 	u, err := url.Parse(address)
 	if err != nil || u.Opaque != "" || u.Scheme == "" || u.Scheme != "unix" && u.Host == "" ||
-		u.Scheme != "unix" && strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@") {
+		u.Host != "" && strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@") {
 		return nil, errors.New("the URL is not of the form redis://[[user]:password@]host[:port][/database], with any / ? # or % in the password percent-encoded")
 	}
 	options, err := redis.ParseURL(address)
