@@ -65,7 +65,7 @@ func TestGroupDescribesItselfAsOneShard(t *testing.T) {
 
 // groupRide has a client add items before and after the leader's death. The client may report errors meanwhile, but is told of nothing.
 func groupRide(t *testing.T, connect func(seed *harness.Node) (add func(item string) error)) {
-	t.Parallel()
+	groupPatient(t)
 	g := harness.StartGroup(t, 3)
 	leader := g.Leader()
 	add, items, failures := connect(leader), harness.Items("i", 20), 0

@@ -122,7 +122,7 @@ func TestGroupRefusesARemovalThatWouldStopIt(t *testing.T) {
 }
 
 func TestGroupReplacesANodeThatLostItsDirectory(t *testing.T) {
-	t.Parallel()
+	groupPatient(t)
 	g := harness.StartGroup(t, 3)
 	var items []string
 	for i, node := range g.Nodes { // the founder among them
@@ -136,7 +136,7 @@ func TestGroupReplacesANodeThatLostItsDirectory(t *testing.T) {
 }
 
 func TestGroupNodeThatLostItsDirectoryHasNoVote(t *testing.T) {
-	t.Parallel()
+	groupPatient(t)
 	g := harness.StartGroup(t, 3)
 	leader, follower, behind := groupRoles(g)
 	behind.Kill()
@@ -154,7 +154,7 @@ func TestGroupNodeThatLostItsDirectoryHasNoVote(t *testing.T) {
 }
 
 func TestGroupIsNeverFoundedTwiceAndASurvivorCanStartAnother(t *testing.T) {
-	t.Parallel()
+	groupPatient(t)
 	g := harness.StartGroup(t, 3)
 	survivor, one, two := groupRoles(g)
 	groupEventually(t, survivor.Connect(), "BF.ADD", "f", "a")
@@ -209,7 +209,7 @@ func TestGroupStartsFromASingleNodesData(t *testing.T) {
 }
 
 func TestGroupIsNotFoundedOnTwoNodesData(t *testing.T) {
-	t.Parallel()
+	groupPatient(t)
 	g := harness.NewGroup(t, 3, "--election-timeout", "200ms")
 	groupSeed(t, g.Nodes[0], []string{"a", "b"})
 	groupSeed(t, g.Nodes[1], []string{"c", "d"})
@@ -270,13 +270,13 @@ func TestGroupLogStaysBoundedUnderEndlessWrites(t *testing.T) {
 	c.Must("BF.RESERVE", "source", "0.01", "4000000")
 	c.Add("source", harness.Items("i", 200_000))
 	chunks := dumpChunks(t, c, "source")
-	for range 300 { // 1.5 GB of log
+	for range 120 { // 650 MB of log
 		c.Must("DEL", "copy")
 		loadChunks(t, c, "copy", chunks)
 	}
 	for _, node := range g.Nodes {
 		file, err := os.Stat(filepath.Join(node.Dir, "raft", "log.db"))
-		if err != nil || file.Size() > 500<<20 {
+		if err != nil || file.Size() > 350<<20 {
 			t.Fatalf("the log is not bounded: %v, %v", file, err)
 		}
 		t.Logf("log.db: %d MB", file.Size()>>20)

@@ -17,7 +17,7 @@ import (
 const groupSecret = "a secret that the nodes share"
 
 func TestGroupFlagsAreChecked(t *testing.T) {
-	t.Parallel()
+	groupPatient(t)
 	a, b, c := harness.Loopback(harness.Port(t)), harness.Loopback(harness.Port(t)), harness.Loopback(harness.Port(t))
 	member := "--raft-addr " + a + " --peers " + strings.Join([]string{a, b, c}, ",")
 	for flags, want := range map[string]string{
@@ -83,7 +83,7 @@ func TestGroupPeersProveASecretOrACertificate(t *testing.T) {
 }
 
 func TestGroupPeerPortSurvivesJunk(t *testing.T) {
-	t.Parallel()
+	groupPatient(t)
 	g := harness.StartGroup(t, 3, groupCalm...)
 	leader, follower, _ := groupRoles(g)
 	c := leader.Connect()

@@ -16,6 +16,14 @@ import (
 // groupCalm keeps a loaded machine from causing elections, in tests that expect no error.
 var groupCalm = []string{"--election-timeout", "4s"}
 
+// groupPatient is t.Parallel for a test that mostly waits for timeouts, which a short run leaves out.
+func groupPatient(t *testing.T) {
+	if testing.Short() {
+		t.Skip("this test waits for timeouts")
+	}
+	t.Parallel()
+}
+
 func groupRoles(g *harness.Group) (leader, follower, other *harness.Node) {
 	leader = g.Leader()
 	rest := g.Without(leader)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
 	"golang.org/x/time/rate"
 )
 
@@ -31,7 +32,8 @@ func newRaftLogger(life context.Context, logger *slog.Logger) hclog.Logger {
 
 func (l *raftLogs) Accept(_ string, from hclog.Level, message string, pairs ...any) {
 	level := slog.LevelDebug
-	if from >= hclog.Error && l.life.Err() == nil {
+	routine := len(pairs) > 0 && pairs[len(pairs)-1] == any(raft.ErrLogNotFound) // a member needs the snapshot
+	if from >= hclog.Error && !routine && l.life.Err() == nil {
 		limit, _ := l.seen.LoadOrStore(message, &rate.Sometimes{Interval: repeatAfter})
 		limit.(*rate.Sometimes).Do(func() { level = slog.LevelWarn })
 	}

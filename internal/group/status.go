@@ -69,7 +69,7 @@ func (n *Node) Status() Status {
 		}
 	}
 	first, known := status.Leader()
-	status.Serving = known && first.ClientAddr != "" && m.term.Load() == status.Term && !n.cutOff()
+	status.Serving = known && status.IsMember && first.ClientAddr != "" && m.term.Load() == status.Term && !n.cutOff()
 	return status
 }
 

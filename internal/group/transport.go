@@ -186,7 +186,7 @@ func (t transport) pause(target raft.ServerAddress, term uint64) bool {
 	select {
 	case <-t.node.life.Done():
 		return false
-	case <-time.After(t.node.config.ElectionTimeout / 10):
+	case <-time.After(t.node.tick / 2):
 	}
 	consensus := t.node.raft.Load()
 	isMember := slices.ContainsFunc(t.node.servers(), func(s raft.Server) bool { return s.Address == target })
