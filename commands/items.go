@@ -34,7 +34,7 @@ func (s *Session) gather(c *command, batch *resp.Batch, i int) run {
 	r := run{from: i, to: i + 1, key: first[1], items: first[2:], array: c.arity < 0}
 	for ; r.to < batch.Len(); r.to++ {
 		next := batch.At(r.to)
-		if !c.takes(len(next)) || !bytes.Equal(next[1], r.key) || !bytes.Equal(next[0], first[0]) || len(r.items)+len(next) > maxRunItems {
+		if !bytes.Equal(next[0], first[0]) || !c.takes(len(next)) || !bytes.Equal(next[1], r.key) || len(r.items)+len(next) > maxRunItems {
 			break
 		}
 		if r.to == i+1 {
