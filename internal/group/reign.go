@@ -194,11 +194,18 @@ func (l recordLog) Tail() keyspace.Position {
 	return keyspace.Position(l.m.held.Load())
 }
 
-// Wait only sends the records on their way. A later leader may give their numbers
-// to others, so the waiting is done by [Client.Confirm], which knows the reign.
-func (l recordLog) Wait(keyspace.Position) error {
+// backlogPatience is how long a backlog may make no progress before its maker goes on.
+const backlogPatience = 2 * time.Second
+
+// Wait sends the records on their way, and promises nothing: a later leader may give
+// their numbers to others, so [Client.Confirm], which knows the reign, has the last word.
+// It waits only behind a backlog, so that a pipeline of merges cannot pile them up in memory.
+func (l recordLog) Wait(position keyspace.Position) error {
 	if r := l.m.reign.Load(); r != nil {
 		r.flush()
+		if r.backlogged() {
+			r.wait(r.leading, uint64(position), backlogPatience)
+		}
 	}
 	return nil
 }
