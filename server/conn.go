@@ -17,6 +17,8 @@ const (
 	// restAfter is how long after input a connection's read is interrupted, once,
 	// to give back its buffers and to look for an end of stream.
 	restAfter = 100 * time.Millisecond
+	// hugePatience is how much longer the buffers of a huge request wait for another, since making them takes longer than using them.
+	hugePatience = time.Second
 	// limitPatience is how long a client with the most unread replies may read none.
 	limitPatience    = 2 * time.Second
 	handshakeTimeout = 10 * time.Second
@@ -38,9 +40,10 @@ type conn struct {
 	executor commands.Executor
 	parser   resp.Parser
 
-	work   *workspace // nil while idle
-	parked []byte     // the start of a request, while there is no workspace
-	active bool       // input came since the last rest, and a read deadline will bring the next
+	work      *workspace // nil while idle
+	parked    []byte     // the start of a request, while there is no workspace
+	active    bool       // input came since the last rest, and a read deadline will bring the next
+	expecting bool       // the last rest kept a huge workspace, and a read deadline will bring the next
 
 	stoppedServer bool
 }
@@ -127,8 +130,12 @@ func (c *conn) setDeadline(after time.Duration) {
 
 // rest runs whenever a read was interrupted.
 func (c *conn) rest() error {
-	c.active = false
-	_ = c.outbox.SetReadDeadline(time.Time{})
+	c.expecting, c.active = c.active && c.work != nil && c.work.huge(), false
+	if c.expecting {
+		c.setDeadline(hugePatience)
+	} else {
+		_ = c.outbox.SetReadDeadline(time.Time{})
+	}
 	c.release(maxParked)
 	return c.flush(nil)
 }

@@ -24,6 +24,8 @@ type workspace struct {
 	output []byte
 }
 
+func (w *workspace) huge() bool { return max(cap(w.input), cap(w.output)) > maxPooled }
+
 var workspaces = sync.Pool{New: func() any { return &workspace{input: make([]byte, 0, inputSize)} }}
 
 // space returns room for the next read. It grows with what has arrived, never with what a request announces.
@@ -49,9 +51,9 @@ func (c *conn) release(most int) {
 	if len(work.input) > 0 {
 		c.parked = bytes.Clone(work.input)
 	}
-	if max(cap(work.input), cap(work.output)) <= maxPooled {
+	if !work.huge() {
 		workspaces.Put(work)
-	} else if c.active {
+	} else if c.active || c.expecting {
 		return // more of the same may follow
 	}
 	c.work = nil
