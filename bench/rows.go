@@ -110,6 +110,7 @@ func groupRows() []row {
 		traffic("group/mexists-1000", 2, group(standard), batches(load.Lookups, 1000, 1)),
 		traffic("group/mexists-100", 2, group(standard), batches(load.Lookups, 100, 1)),
 		traffic("group/madd-100", 1, group(empty), batches(load.Adds, 100, 4)),
+		traffic("group/madd-1000", 1, group(empty), batches(load.Adds, 1000, 1)),
 		{name: "group/failover", unit: seconds, target: 1, job: kill},
 	}
 }

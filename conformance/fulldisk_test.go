@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testenv"
 )
 
 // smallDisk returns the root of a real file system of a few megabytes. It is
@@ -29,11 +30,11 @@ func smallDisk(t *testing.T, megabytes int) string {
 	hold, _ := holder.StdinPipe()
 	said, _ := holder.StdoutPipe()
 	if err := holder.Start(); err != nil {
-		t.Skipf("this test needs unshare: %v", err)
+		testenv.Missing(t, fmt.Sprintf("unshare (%v)", err))
 	}
 	if !bufio.NewScanner(said).Scan() {
 		err := holder.Wait()
-		t.Skipf("this test needs a user namespace that may mount a tmpfs: %v: %s", err, complaint.String())
+		testenv.Missing(t, fmt.Sprintf("a user namespace that may mount a tmpfs (%v: %s)", err, complaint.String()))
 	}
 	t.Cleanup(func() {
 		hold.Close()

@@ -23,9 +23,9 @@ func Program(t testing.TB, name string) string {
 func Missing(t testing.TB, what string) {
 	t.Helper()
 	if os.Getenv("CI") != "" {
-		t.Fatalf("this test needs %s, which is not installed", what)
+		t.Fatalf("this test needs %s, which is missing", what)
 	}
-	t.Skipf("this test needs %s, which is not installed", what)
+	t.Skipf("this test needs %s, which is missing", what)
 }
 
 // Long skips a test that is too slow or too large for CI, unless BLOOMD_LONG is set.
