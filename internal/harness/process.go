@@ -5,8 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -38,28 +36,6 @@ type Process struct {
 	exited  chan struct{}
 	exitErr error // valid once exited is closed
 }
-
-var portsGiven sync.Map
-
-// FreePort returns an unused loopback port. It lies below the range of
-// outgoing connections, one of which could otherwise take it during a restart.
-func FreePort() (int, error) {
-	var err error
-	for range 100 {
-		port := 12000 + rand.IntN(20000)
-		if _, given := portsGiven.LoadOrStore(port, true); given {
-			continue
-		}
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", Loopback(port)); err == nil {
-			return port, listener.Close()
-		}
-	}
-	return 0, errors.Join(errors.New("found no free port"), err)
-}
-
-// Loopback returns the address of a local port.
-func Loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
 
 // Addr returns the address that clients connect to.
 func (p *Process) Addr() string { return Loopback(p.Port) }

@@ -2,7 +2,6 @@
 package testenv
 
 import (
-	"net"
 	"os"
 	"os/exec"
 	"testing"
@@ -34,18 +33,4 @@ func Long(t testing.TB) {
 	if os.Getenv("BLOOMD_LONG") == "" {
 		t.Skip("a long test: set BLOOMD_LONG=1 to run it")
 	}
-}
-
-// FreePort returns a loopback TCP port that was free a moment ago.
-func FreePort(t testing.TB) int {
-	t.Helper()
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		t.Fatal(err)
-	}
-	port := listener.Addr().(*net.TCPAddr).Port
-	if err := listener.Close(); err != nil {
-		t.Fatal(err)
-	}
-	return port
 }
