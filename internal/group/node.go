@@ -161,7 +161,7 @@ func (n *Node) enter(group string) error {
 		return errors.Join(fmt.Errorf("starting Raft: %w", err), transport.Close())
 	}
 	n.raft.Store(consensus)
-	var observing sync.Mutex // heartbeats are handled beside Raft's main loop
+	var observing sync.Mutex // Raft observes from several goroutines
 	consensus.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
 		if _, ok := o.Data.(raft.LeaderObservation); ok {
 			observing.Lock()

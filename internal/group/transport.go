@@ -161,6 +161,10 @@ func newTransport(n *Node, logger hclog.Logger) transport {
 	return transport{network, n, new(headStarts)}
 }
 
+// SetHeartbeatHandler leaves heartbeats to Raft's main loop. Handled beside it, one can raise the term of a
+// candidate, which then counts its old votes and leads in the new term as well (hashicorp/raft#695).
+func (transport) SetHeartbeatHandler(func(raft.RPC)) {}
+
 // AppendEntries keeps trying a member that is down or cannot write. Raft would back off for up to ten
 // seconds, in which the member, though back, could not make up a majority. And it would take a full
 // disk for a log that differs, and go back entry by entry until it sent a snapshot.
