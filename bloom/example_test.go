@@ -2,6 +2,7 @@ package bloom_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"log"
 
@@ -49,4 +50,24 @@ func ExampleFilter_WriteTo() {
 	}
 	fmt.Println(restored.ContainsString("ada"), restored.Count())
 	// Output: true 1
+}
+
+func ExampleFilter_MarshalText() {
+	type state struct{ Users *bloom.Filter }
+	users, err := bloom.New(1000, 0.001)
+	if err != nil {
+		log.Fatal(err)
+	}
+	users.AddString("ada")
+
+	data, err := json.Marshal(state{users})
+	if err != nil {
+		log.Fatal(err)
+	}
+	var restored state
+	if err := json.Unmarshal(data, &restored); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(restored.Users.ContainsString("ada"))
+	// Output: true
 }

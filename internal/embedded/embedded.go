@@ -15,7 +15,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
-// A Filter is safe for concurrent use. Its zero value has the default parameters.
+// A Filter is safe for concurrent use. A [Handle] makes one.
 type Filter struct {
 	mu      sync.Mutex // held by all but lookups
 	current atomic.Pointer[stack.Stack]
@@ -37,21 +37,7 @@ func (f *Filter) replace(s *stack.Stack) {
 	f.current.Store(s)
 }
 
-func (f *Filter) stack() *stack.Stack {
-	if s := f.current.Load(); s != nil {
-		return s
-	}
-	return f.defaultStack()
-}
-
-func (f *Filter) defaultStack() *stack.Stack {
-	s := new(stack.Stack)
-	if err := s.Init(stack.Defaults, &stack.Writer{}); err != nil {
-		panic(err) // The defaults are valid, and too small to be refused memory.
-	}
-	f.current.CompareAndSwap(nil, s)
-	return f.current.Load()
-}
+func (f *Filter) stack() *stack.Stack { return f.current.Load() }
 
 func now(s *stack.Stack) int64 {
 	if s.Windowed() {
@@ -70,15 +56,6 @@ func (f *Filter) lock(w *stack.Writer) *stack.Stack {
 		_ = s.Retire(w)
 	}
 	return s
-}
-
-// Contains reports whether the filter may hold item.
-func (f *Filter) Contains(item string) bool {
-	s := f.stack()
-	if only := s.Only(); only != nil {
-		return only.ContainsItem(item)
-	}
-	return s.ContainsOne(item, now(s))
 }
 
 // ContainsBatch sets found[i] to whether the filter may hold items[i].
