@@ -101,6 +101,9 @@ type Client struct {
 	Wake func()
 	// Shutdown is called when the client tells the server to stop. It must not wait for that.
 	Shutdown func(save bool)
+	// MoreInput, unless nil, reports whether bytes of requests have arrived beyond the batch that Execute
+	// was given. Only the connection's goroutine may call it, during Execute. It may take milliseconds.
+	MoreInput func() bool
 }
 
 // Connect starts a client's session, which must be closed.

@@ -22,6 +22,8 @@ const (
 	// limitPatience is how long a client with the most unread replies may read none.
 	limitPatience    = 2 * time.Second
 	handshakeTimeout = 10 * time.Second
+	// peekPatience is how long a read waits that only asks whether there is input.
+	peekPatience = 5 * time.Millisecond
 )
 
 var (
@@ -42,26 +44,32 @@ type conn struct {
 
 	work      *workspace // nil while idle
 	parked    []byte     // the start of a request, while there is no workspace
+	parsed    int        // how much of the workspace's input the batches so far were parsed from
 	active    bool       // input came since the last rest, and a read deadline will bring the next
 	expecting bool       // the last rest kept a huge workspace, and a read deadline will bring the next
 
 	stoppedServer bool
 }
 
-// serveConn runs a session on any connection until it ends, over TLS unless security is nil.
-func (s *Server) serveConn(socket net.Conn, security *tls.Config) {
+// newConn takes any connection, which speaks TLS unless security is nil.
+func (s *Server) newConn(socket net.Conn, security *tls.Config) *conn {
 	c := &conn{server: s, outbox: newOutbox(socket)}
-	defer c.close()
 	c.stream = c.outbox
 	if security != nil {
 		c.stream = tls.Server(c.outbox, security)
 	}
+	return c
+}
 
+// run serves a session until the connection ends.
+func (c *conn) run() {
+	defer c.close()
+	s, socket := c.server, c.outbox.Conn
 	// Set before the session exists, so that it cannot undo a wake.
 	c.setDeadline(handshakeTimeout)
 	var err error
 	c.session, err = s.engine.Connect(commands.Client{
-		Addr: socket.RemoteAddr(), LocalAddr: socket.LocalAddr(), Wake: c.wake, Shutdown: c.shutdown,
+		Addr: socket.RemoteAddr(), LocalAddr: socket.LocalAddr(), Wake: c.wake, Shutdown: c.shutdown, MoreInput: c.moreInput,
 	})
 	if err != nil {
 		c.setDeadline(linger)
@@ -117,6 +125,27 @@ func (c *conn) pumpPortable() error {
 	}
 }
 
+// moreInput is [commands.Client.MoreInput].
+func (c *conn) moreInput() bool {
+	if len(c.work.input) > c.parsed || c.outbox.raw.readable() {
+		return true
+	}
+	if c.direct() {
+		return false
+	}
+	// Only a read shows what TLS holds. The flush after Execute makes up for a wake that these deadlines undo.
+	c.setDeadline(peekPatience)
+	defer c.setDeadline(restAfter)
+	var next [1]byte
+	n, _ := c.stream.Read(next[:]) // the next read meets a lasting error again
+	c.work.input = append(c.work.input, next[:n]...)
+	c.session.CountInput(n)
+	return n > 0
+}
+
+// direct reports whether requests are read straight from the socket.
+func (c *conn) direct() bool { return c.outbox.raw != nil && c.stream == net.Conn(c.outbox) }
+
 // wake makes the connection's goroutine look at its session. It never blocks.
 func (c *conn) wake() {
 	_ = c.outbox.SetReadDeadline(time.Unix(1, 0))
@@ -163,6 +192,7 @@ func (c *conn) received(n int) error {
 		}
 		work.batch.Reset()
 		size, parseErr := c.parser.Parse(&work.batch, work.input[used:], &c.limits().request, most)
+		c.parsed = used + size
 		if err := c.execute(work); err != nil {
 			return err
 		}

@@ -79,7 +79,7 @@ func dialer(t *testing.T, s *Server, kind transport, security *tls.Config) func(
 	t.Cleanup(func() { l.Close() })
 	s.running.Go(func() {
 		for socket, err := l.Accept(); err == nil; socket, err = l.Accept() {
-			s.running.Go(func() { s.serveConn(disguised{socket}, nil) })
+			s.running.Go(s.newConn(disguised{socket}, nil).run)
 		}
 	})
 	return func() (net.Conn, error) { return net.Dial("tcp", l.Addr().String()) }

@@ -99,7 +99,7 @@ func (s *Server) accept(l listener) {
 			time.Sleep(acceptPause)
 			continue
 		}
-		s.running.Go(func() { s.serveConn(socket, security) })
+		s.running.Go(s.newConn(socket, security).run)
 	}
 }
 

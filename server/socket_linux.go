@@ -66,13 +66,22 @@ func (r *rawSocket) tryWrite(data []byte) (int, error) {
 	return r.written, err
 }
 
+// readable reports whether the kernel is known to hold input. r may be nil.
+func (r *rawSocket) readable() bool {
+	var waiting int
+	if r != nil {
+		_ = r.Control(func(fd uintptr) { waiting, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) }) // a closed socket has none
+	}
+	return waiting > 0
+}
+
 // pump reads and handles input until an error, which a deadline is too.
 //
 // net.Conn.Read learns that a socket is drained from a read that fails. This
 // takes a short read as the sign, which saves a system call per request. An end
 // of stream that came with the data raises no second event: the next rest finds it.
 func (c *conn) pump() error {
-	if c.outbox.raw == nil || c.stream != net.Conn(c.outbox) {
+	if !c.direct() {
 		return c.pumpPortable()
 	}
 	var failure error

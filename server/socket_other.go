@@ -14,6 +14,8 @@ func newRawSocket(net.Conn) *rawSocket { return nil }
 
 func (*rawSocket) tryWrite([]byte) (int, error) { return 0, nil }
 
+func (*rawSocket) readable() bool { return false }
+
 func (c *conn) pump() error { return c.pumpPortable() }
 
 func fileLimit() int { return math.MaxInt32 }
