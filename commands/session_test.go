@@ -23,12 +23,13 @@ import (
 
 // A testLog takes every record, and fails Wait on demand.
 type testLog struct {
+	keyspace.Unlimited
 	records keyspace.Position
 	waits   int
 	failure error
 }
 
-func (l *testLog) Writable() error                 { return nil }
+func (l *testLog) Writable(keyspace.Purpose) error { return nil }
 func (l *testLog) Append([]byte) keyspace.Position { l.records++; return l.records }
 func (l *testLog) Tail() keyspace.Position         { return l.records }
 func (l *testLog) Wait(keyspace.Position) error    { l.waits++; return l.failure }

@@ -29,6 +29,8 @@ type transaction struct {
 	block   []byte // holds the latest words, which must outlive the read buffer
 	bytes   int
 	access  Access // the most that a queued command needs
+	adds    bool   // whether one is an add, and
+	merges  bool   // whether one is a merge, for transactionClaim
 	aborted bool
 }
 
@@ -69,6 +71,7 @@ func (s *Session) enqueue(c *command, args [][]byte) {
 		}
 		t.append(args)
 		t.access = max(t.access, c.accessFor(args))
+		t.adds, t.merges = t.adds || c.isAdd(), t.merges || c.name == "bf.merge"
 	}
 	s.reply.Status("QUEUED")
 }
@@ -105,7 +108,7 @@ func (s *Session) exec([][]byte) error {
 		return errAborted
 	}
 	start := len(s.reply.Buffer)
-	s.atomically(func() {
+	s.transact(s.transactionClaim(t), func() {
 		if s.watch.broken() {
 			s.reply.NullArray()
 		} else {
@@ -137,13 +140,16 @@ func (s *Session) runQueue(queue *resp.Batch) {
 }
 
 // atomically runs do apart from all other sessions.
-func (s *Session) atomically(do func()) {
+func (s *Session) atomically(do func()) { s.transact(keyspace.Claim{}, do) }
+
+// transact is atomically for writes that claim covers.
+func (s *Session) transact(claim keyspace.Claim, do func()) {
 	if s.isolated {
 		do()
 		return
 	}
 	s.isolated = true
-	s.keys.Atomically(do)
+	s.keys.Transact(claim, do)
 	s.isolated = false
 }
 

@@ -16,8 +16,14 @@ import (
 // ErrSingleNode is returned by [OpenSnapshots] for a directory that [ConvertToGroup] has to convert first.
 var ErrSingleNode = errors.New("the data directory holds a single node's data")
 
-// A member that has less free space than this could soon neither log nor snapshot.
-const minFreeBytes = 16 << 20
+const (
+	// A member that has less free space than this could soon neither log nor snapshot.
+	minFreeBytes = 16 << 20
+	// Writes that free space may use that reserve, down to this.
+	lastFreeBytes = 256 << 10
+	// The reserve has room for the records up to this size that are under way.
+	smallRecord = 256 << 10
+)
 
 var (
 	errNearlyFull = fmt.Errorf("%w: no space left on device, but for a reserve of %d MiB", ErrUnwritable, minFreeBytes>>20)
@@ -31,8 +37,8 @@ type Snapshots struct {
 	lock    io.Closer
 	store   *snapshot.Store
 
-	nextCheck atomic.Int64 // when Writable looks at the disk again, in time since started
-	full      atomic.Bool
+	nextCheck atomic.Int64 // when available looks at the disk again, in time since started
+	free      atomic.Int64
 }
 
 // An Export is a snapshot as a stream of known size, for [Snapshots.Import].
@@ -54,7 +60,9 @@ func OpenSnapshots(options Options) (*Snapshots, error) {
 		lock.Close()
 		return nil, fmt.Errorf("removing a single node's journal: %w", err)
 	}
-	return &Snapshots{options: options, lock: lock, store: store}, nil
+	s := &Snapshots{options: options, lock: lock, store: store}
+	s.free.Store(disk.Available(options.fs, options.Dir))
+	return s, nil
 }
 
 // ConvertToGroup turns a single node's directory, in one step and for good,
@@ -86,16 +94,43 @@ func ConvertToSingle(options Options) error {
 	return errors.Join(err, s.Close())
 }
 
-// Writable returns an error that wraps [ErrUnwritable] while the disk is nearly full. It is cheap.
-func (s *Snapshots) Writable() error {
+// available returns the disk's free bytes, as they were a moment ago.
+func (s *Snapshots) available() int64 {
 	now, next := time.Since(started), s.nextCheck.Load()
 	if int64(now) >= next && s.nextCheck.CompareAndSwap(next, int64(now+scheduleInterval)) {
-		s.full.Store(disk.Available(s.options.fs, s.options.Dir) < minFreeBytes)
+		s.free.Store(disk.Available(s.options.fs, s.options.Dir))
 	}
-	if s.full.Load() {
+	return s.free.Load()
+}
+
+// Writable returns an error that wraps [ErrUnwritable] while the disk is nearly full. It is cheap.
+func (s *Snapshots) Writable() error {
+	if s.available() < minFreeBytes {
 		return errNearlyFull
 	}
 	return nil
+}
+
+// Exhausted reports whether the disk lacks the room even for writes that free space. It is cheap.
+func (s *Snapshots) Exhausted() bool { return s.available() < lastFreeBytes }
+
+// Fits refuses a large write unless there is room for it in the log and again in the next snapshot.
+func (s *Snapshots) Fits(claim keyspace.Claim) error {
+	if claim.Bytes <= smallRecord {
+		return nil
+	}
+	need := 2*claim.Bytes + minFreeBytes
+	if claim.Purpose != keyspace.Keep {
+		need = claim.Bytes + lastFreeBytes
+	}
+	if free := disk.Available(s.options.fs, s.options.Dir); free < need {
+		return errNoRoom(need, free)
+	}
+	return nil
+}
+
+func errNoRoom(need, free int64) error {
+	return fmt.Errorf("%w: no space left on device for this write, which needs %d bytes and finds %d", ErrUnwritable, need, free)
 }
 
 // SetMeta replaces the metadata of the snapshot, atomically.

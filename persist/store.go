@@ -66,7 +66,7 @@ func Open(options Options, ks *keyspace.Keyspace) (*Store, error) {
 		return nil, err
 	}
 	s.SetFsync(options.Fsync)
-	ks.Start(s.journal)
+	ks.Start(storeLog{Journal: s.journal})
 	s.saving, s.stopSaving = context.WithCancel(context.Background())
 	s.compacting, s.stopCompacting = context.WithCancel(s.saving)
 	s.scheduler.Go(s.schedule)
@@ -77,6 +77,13 @@ func (o Options) createJournal() (snapshot.Label, error) {
 	start, err := journal.Create(o.fs, o.path(journalDir))
 	return label(start), err
 }
+
+type storeLog struct {
+	keyspace.Unlimited
+	*journal.Journal
+}
+
+func (l storeLog) Writable(keyspace.Purpose) error { return l.Journal.Writable() }
 
 func label(start journal.Start) snapshot.Label {
 	return snapshot.Label{Journal: (*snapshot.JournalStart)(&start)}

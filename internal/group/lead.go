@@ -161,12 +161,17 @@ func (n *Node) heir(r *reign, only raft.ServerID) (heir raft.Server, err error) 
 // go on, and leaves the leadership to another if only this node is short of space.
 func (n *Node) guardDisks(r *reign) {
 	refusal := n.store.Writable()
-	voters, full := n.voters(), 0
+	voters, full, exhausted := n.voters(), 0, 0
 	for _, voter := range voters {
-		if report, ok := n.roster.report(voter); voter.ID == n.id && refusal != nil || ok && report.DiskFull {
+		report, ok := n.roster.report(voter)
+		if voter.ID == n.id && refusal != nil || ok && report.DiskFull {
 			full++
 		}
+		if ok && report.Exhausted {
+			exhausted++
+		}
 	}
+	r.exhausted.Store(n.store.Exhausted() || len(voters)-exhausted <= len(voters)/2)
 	if len(voters)-full <= len(voters)/2 && refusal == nil {
 		refusal = fmt.Errorf("%w: most nodes of the group are short of disk space", persist.ErrUnwritable)
 	}

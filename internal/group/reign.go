@@ -27,6 +27,7 @@ type reign struct {
 	progress  signal
 
 	refusal       atomic.Pointer[error]     // why changes are refused, if they are
+	exhausted     atomic.Bool               // even those that free space are
 	sentAt        atomic.Pointer[time.Time] // of the entry in flight
 	handing       atomic.Bool               // a hand-over holds new requests back
 	waits         atomic.Uint64             // calls of wait that had to, ever
@@ -171,12 +172,17 @@ func (r *reign) stalled(patience time.Duration) bool {
 // recordLog is the keyspace's log in a group.
 type recordLog struct{ m *machine }
 
-func (l recordLog) Writable() error {
+func (l recordLog) Claim(c keyspace.Claim) error    { return l.m.snapshots.store.Fits(c) }
+func (l recordLog) ClaimNow(c keyspace.Claim) error { return l.Claim(c) }
+func (l recordLog) Unclaim(int64)                   {}
+func (l recordLog) Room(bytes int64) error          { return l.Claim(keyspace.Claim{Bytes: bytes}) }
+
+func (l recordLog) Writable(purpose keyspace.Purpose) error {
 	r := l.m.reign.Load()
 	if !r.leads() {
 		return ErrUnavailable
 	}
-	if refusal := r.refusal.Load(); refusal != nil {
+	if refusal := r.refusal.Load(); refusal != nil && (purpose == keyspace.Keep || r.exhausted.Load()) {
 		return *refusal
 	}
 	return nil

@@ -25,6 +25,7 @@ type report = struct {
 	Index      uint64 // applied
 	Loading    bool
 	DiskFull   bool
+	Exhausted  bool // its disk has no room even for a deletion
 	Stopping   bool
 }
 
@@ -42,7 +43,7 @@ func (n *Node) report() report {
 	return report{
 		ID: n.id, Address: n.config.Address, Group: group, Peers: n.config.Peers, Seed: n.seeded && group == "",
 		Leader: hostOf(n.leaderAddress()), ClientAddr: n.config.ClientAddr, Index: m.index.Load(),
-		Loading: !m.whole.Load(), DiskFull: n.store.Writable() != nil, Stopping: n.stopping.Load(),
+		Loading: !m.whole.Load(), DiskFull: n.store.Writable() != nil, Exhausted: n.store.Exhausted(), Stopping: n.stopping.Load(),
 	}
 }
 

@@ -32,7 +32,7 @@ func (s *Session) SetDefaults(params stack.Params) error {
 		return nil
 	}
 	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive); err != nil {
+	if err := s.beginWrite(exclusive, Claim{Bytes: 2 * effectBytes}); err != nil {
 		return err
 	}
 	s.k.defaults.changed.Store(&params)

@@ -41,7 +41,7 @@ func (s *Session) Add(key []byte, items [][]byte, added []bool, create *stack.Pa
 
 func (s *Session) add(how access, key []byte, items [][]byte, added []bool, create *stack.Params) (int, error) {
 	defer s.endWrite(how)
-	if err := s.beginWrite(how); err != nil {
+	if err := s.beginWrite(how, s.AddClaim(key, len(items), 1)); err != nil {
 		return 0, err
 	}
 	e, err := s.findWhole(key)
@@ -51,7 +51,12 @@ func (s *Session) add(how access, key []byte, items [][]byte, added []bool, crea
 		if create == WithDefaults {
 			params = s.k.Defaults()
 		}
-		e, err = s.newFilter(key, params, 0, &s.k.budget)
+		if err = s.cover(addClaim(&params, len(items), 1).Plus(KeyClaim(key, 1))); err == nil {
+			e, err = s.newFilter(key, params, 0, &s.k.budget)
+		}
+	} else if err == nil && len(items) > fewItems {
+		params := e.stack.Params() // the key may have another filter by now
+		err = s.cover(addClaim(&params, len(items), 1))
 	}
 	if err != nil {
 		return 0, err
@@ -68,7 +73,7 @@ func (s *Session) add(how access, key []byte, items [][]byte, added []bool, crea
 // Reserve creates an empty filter.
 func (s *Session) Reserve(key []byte, params stack.Params) error {
 	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive); err != nil {
+	if err := s.beginWrite(exclusive, KeyClaim(key, 1)); err != nil {
 		return err
 	}
 	if s.find(key) != nil {
@@ -84,7 +89,7 @@ func (s *Session) Reserve(key []byte, params stack.Params) error {
 // Clear empties a filter, and keeps its parameters and expiry time.
 func (s *Session) Clear(key []byte) error {
 	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive); err != nil {
+	if err := s.beginWrite(exclusive, ClearClaim(key)); err != nil {
 		return err
 	}
 	old, err := s.findWhole(key)
@@ -111,7 +116,7 @@ func (s *Session) Merge(destination []byte, sources [][]byte) error {
 
 func (s *Session) merge(destination []byte, sources [][]byte) error {
 	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive); err != nil {
+	if err := s.beginWrite(exclusive, s.MergeClaim(destination, sources)); err != nil {
 		return err
 	}
 	stacks := make([]*stack.Stack, len(sources))
@@ -121,6 +126,10 @@ func (s *Session) merge(destination []byte, sources [][]byte) error {
 			return err
 		}
 		stacks[i] = &source.stack
+	}
+
+	if err := s.cover(mergeClaim(destination, stacks)); err != nil {
+		return err
 	}
 
 	start := len(s.writer.Effects)

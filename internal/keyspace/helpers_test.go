@@ -28,13 +28,27 @@ type memoryLog struct {
 	records [][]byte
 	refusal error
 	waited  Position
+	claimed int64
 }
 
-func (l *memoryLog) Writable() error { return l.refusal }
+func (l *memoryLog) Writable(Purpose) error { return l.refusal }
+func (l *memoryLog) Room(int64) error       { return nil }
+func (l *memoryLog) ClaimNow(c Claim) error { return l.Claim(c) }
+func (l *memoryLog) Unclaim(bytes int64)    { _ = l.Claim(Claim{Bytes: -bytes}) }
+
+func (l *memoryLog) Claim(c Claim) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.claimed += c.Bytes
+	return nil
+}
 
 func (l *memoryLog) Append(record []byte) Position {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if int64(len(record))+FramingBytes > l.claimed {
+		panic(fmt.Sprintf("a record of %d bytes, with %d claimed", len(record), l.claimed))
+	}
 	l.records = append(l.records, bytes.Clone(record))
 	return Position(len(l.records))
 }

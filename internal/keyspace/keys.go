@@ -51,7 +51,7 @@ func (s *Session) MemoryUsage(key []byte) (bytes int64, ok bool) {
 // Delete deletes keys in one step, and returns how many there were.
 func (s *Session) Delete(keys [][]byte) (int, error) {
 	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive); err != nil {
+	if err := s.beginWrite(exclusive, DeleteClaim(len(keys))); err != nil {
 		return 0, err
 	}
 	var entries []*entry
@@ -83,7 +83,7 @@ const maxFreeName = 1 << 10
 // taken and replace is false, it does nothing and returns false.
 func (s *Session) Rename(from, to []byte, replace bool) (bool, error) {
 	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive); err != nil {
+	if err := s.beginWrite(exclusive, KeyClaim(to, 0)); err != nil {
 		return false, err
 	}
 	e, taken := s.find(from), s.find(to)
@@ -108,7 +108,7 @@ func (s *Session) Rename(from, to []byte, replace bool) (bool, error) {
 // Flush deletes the keys of the database, or of all databases.
 func (s *Session) Flush(all bool) error {
 	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive); err != nil {
+	if err := s.beginWrite(exclusive, FlushClaim(all)); err != nil {
 		return err
 	}
 	which := s.db
@@ -134,8 +134,12 @@ func (s *Session) Expiry(key []byte) (at int64, ok bool) {
 // SetExpiry sets when a key expires: 0 is never, and any other past time deletes it.
 // It returns false if the key is missing, or if allow, unless nil, refuses its present expiry time.
 func (s *Session) SetExpiry(key []byte, at int64, allow func(current int64) bool) (bool, error) {
+	claim := Claim{Bytes: effectBytes}
+	if at != 0 && at <= s.now() {
+		claim = DeleteClaim(1)
+	}
 	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive); err != nil {
+	if err := s.beginWrite(exclusive, claim); err != nil {
 		return false, err
 	}
 	e := s.find(key)

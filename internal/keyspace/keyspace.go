@@ -46,8 +46,17 @@ type Position uint64
 
 // A Log makes records durable.
 type Log interface {
-	// Writable is asked before every change. An error refuses the change.
-	Writable() error
+	// Claim sets room aside for a record, or refuses its write. No lock is held,
+	// so this is where writers wait for a disk that has fallen behind.
+	Claim(Claim) error
+	// ClaimNow is Claim under locks. It may make room, but waits for no snapshot or other write.
+	ClaimNow(Claim) error
+	// Unclaim ends claims of so many bytes, once their record is appended or given up.
+	Unclaim(bytes int64)
+	// Room returns an error unless so many more bytes of bitmap could be stored.
+	Room(bytes int64) error
+	// Writable is asked before every change, under its locks. An error refuses the change.
+	Writable(Purpose) error
 	// Append takes a copy of a record, which must survive whole or not at all.
 	// It is called under locks, and must not wait for I/O.
 	Append(record []byte) Position
@@ -57,9 +66,17 @@ type Log interface {
 	Wait(Position) error
 }
 
-type noLog struct{}
+// Unlimited gives a [Log] that embeds it room for everything.
+type Unlimited struct{}
 
-func (noLog) Writable() error        { return nil }
+func (Unlimited) Claim(Claim) error    { return nil }
+func (Unlimited) ClaimNow(Claim) error { return nil }
+func (Unlimited) Unclaim(int64)        {}
+func (Unlimited) Room(int64) error     { return nil }
+
+type noLog struct{ Unlimited }
+
+func (noLog) Writable(Purpose) error { return nil }
 func (noLog) Append([]byte) Position { return 0 }
 func (noLog) Tail() Position         { return 0 }
 func (noLog) Wait(Position) error    { return nil }

@@ -57,7 +57,7 @@ func (s *Session) loadHeader(key, chunk []byte) error {
 		return fmt.Errorf("%w: this is a file of an imported filter, which bloomd copy loads", ErrBadData)
 	}
 	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive); err != nil {
+	if err := s.beginWrite(exclusive, KeyClaim(key, len(plan.Description.Layers))); err != nil {
 		return err
 	}
 	if old := s.find(key); old != nil && old.loading.Load() == nil {
@@ -75,7 +75,7 @@ func (s *Session) loadHeader(key, chunk []byte) error {
 
 func (s *Session) loadPiece(key []byte, iterator int64, chunk []byte) error {
 	defer s.endWrite(shared)
-	if err := s.beginWrite(shared); err != nil {
+	if err := s.beginWrite(shared, BitsClaim(int64(len(chunk)), 1)); err != nil {
 		return err
 	}
 	e := s.find(key)
@@ -103,6 +103,9 @@ func (s *Session) loadPiece(key []byte, iterator int64, chunk []byte) error {
 	}
 	if piece.Position > state.position {
 		return fmt.Errorf("%w: an earlier chunk is missing", ErrBadData)
+	}
+	if err := s.cover(BitsClaim(int64(len(piece.Data)), len(piece.Counts))); err != nil {
+		return err
 	}
 	a := s.alterLocked(e)
 	state.plan.Put(&e.stack, piece, &s.writer)

@@ -19,6 +19,7 @@ type Session struct {
 	writer  stack.Writer // its Effects are the record being made
 	buffer  *[]byte      // where those go back to the pool
 	pending Position     // what Commit waits for
+	claimed int64        // of the log, for the record being made
 
 	// Inside Atomically every lock is held already, and these stand still.
 	atomic  bool
@@ -51,10 +52,17 @@ func (s *Session) Stats() Stats {
 
 // Atomically runs do apart from all other sessions, and logs its changes as one
 // record. Of the keyspace, do may call only this session's methods.
-func (s *Session) Atomically(do func()) {
+func (s *Session) Atomically(do func()) { s.Transact(Claim{}, do) }
+
+// Transact is Atomically for writes that claim covers. If the log refuses it, each of them fails.
+func (s *Session) Transact(claim Claim, do func()) {
+	s.refusal = s.claim(claim)
+	defer s.unclaim()
 	s.k.lockAll()
 	defer s.k.unlockAll()
-	s.atomic, s.refusal, s.frozen = true, s.k.log.Writable(), 0
+	if s.atomic, s.frozen = true, 0; s.refusal == nil {
+		s.refusal = s.k.log.Writable(claim.Purpose)
+	}
 	defer func() {
 		s.atomic = false
 		s.log()
@@ -104,15 +112,19 @@ const (
 )
 
 // beginWrite must be followed by endWrite, whether it fails or not.
-func (s *Session) beginWrite(how access) error {
-	err := s.refusal
+func (s *Session) beginWrite(how access, claim Claim) (err error) {
 	if !s.atomic {
+		err = s.claim(claim)
 		if how == exclusive {
 			s.k.writers.Lock()
 		} else {
 			s.k.writers.RLock()
 		}
-		err = s.k.log.Writable()
+		if err == nil {
+			err = s.k.log.Writable(claim.Purpose)
+		}
+	} else if err = s.refusal; err == nil {
+		err = s.cover(claim)
 	}
 	if s.writer.Recording = s.k.recording; s.writer.Recording && s.buffer == nil {
 		s.buffer = recordBuffers.Get().(*[]byte)
@@ -126,11 +138,13 @@ func (s *Session) endWrite(how access) {
 	s.pending = s.k.log.Tail()
 	switch {
 	case s.atomic:
+		return
 	case how == exclusive:
 		s.k.writers.Unlock()
 	default:
 		s.k.writers.RUnlock()
 	}
+	s.unclaim()
 }
 
 // record begins an effect of the record being made.

@@ -73,15 +73,16 @@ func (t *timers) wake() {
 	}
 }
 
-// due returns a batch of the entries whose time has come.
-func (t *timers) due(in schedule, now int64) (entries []*entry) {
+// due returns at most so many of the entries whose time has come.
+func (t *timers) due(in schedule, now int64, most int) (entries []*entry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	in.Scan(func(next timer) bool {
-		if next.at <= now {
-			entries = append(entries, next.entry)
+		if next.at > now || len(entries) == most {
+			return false
 		}
-		return next.at <= now && len(entries) < sweepBatch
+		entries = append(entries, next.entry)
+		return true
 	})
 	return entries
 }
@@ -135,18 +136,21 @@ func (s *Session) sweep() bool {
 }
 
 func (s *Session) sweepBatch() (err error) {
-	s.Atomically(func() {
+	// What falls due after this count is left to the next batch.
+	keys, windows := len(s.k.timers.due(s.k.timers.expiries, s.now(), sweepBatch)), len(s.k.timers.due(s.k.timers.windows, stack.Now(), sweepBatch))
+	claim := Claim{int64(keys)*deleteBytes + int64(windows)*(layerBytes+2*effectBytes), Free}
+	s.Transact(claim, func() {
 		defer s.endWrite(exclusive)
-		if err = s.beginWrite(exclusive); err != nil || s.k.following.Load() {
+		if err = s.beginWrite(exclusive, claim); err != nil || s.k.following.Load() {
 			return
 		}
-		expired := s.k.timers.due(s.k.timers.expiries, s.now())
+		expired := s.k.timers.due(s.k.timers.expiries, s.now(), keys)
 		s.remove(expired...)
 		s.k.expired.Add(uint64(len(expired)))
 
 		// Moving a window gives back at least the memory that it takes.
 		s.writer.Sole, s.writer.Budget = true, overdraft{&s.k.budget}
-		for _, e := range s.k.timers.due(s.k.timers.windows, stack.Now()) {
+		for _, e := range s.k.timers.due(s.k.timers.windows, stack.Now(), windows) {
 			a := s.alter(e)
 			err = cmp.Or(e.stack.Retire(&s.writer), err)
 			s.finish(a)

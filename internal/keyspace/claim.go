@@ -1,0 +1,170 @@
+package keyspace
+
+import (
+	"math/bits"
+
+	"github.com/bloomd-io/bloomd/internal/layer"
+	"github.com/bloomd-io/bloomd/internal/stack"
+)
+
+// A Claim is what a write asks of the [Log] before it changes anything.
+type Claim struct {
+	Bytes   int64 // its record is no larger
+	Purpose Purpose
+}
+
+// A Purpose says how far into its reserve a log may go for a write.
+type Purpose uint8
+
+const (
+	// Keep is the purpose of every write that leaves more to be stored.
+	Keep Purpose = iota
+	// Free is that of a write that only removes data. It is the way out of a full disk.
+	Free
+	// FreeAll is that of a write that removes all data, for which a log keeps its very last room.
+	FreeAll
+)
+
+// FramingBytes is added to every claim, for what a log puts around a record.
+const FramingBytes = 96
+
+// Upper bounds of the encodings in records.go and in package stack.
+const (
+	effectBytes = 32  // an effect of up to three numbers, without its text, hashes or bits
+	layerBytes  = 80  // a layer's state
+	createBytes = 128 // a new entry, without its key and its layers
+	deleteBytes = 11
+	hashBytes   = 16
+)
+
+// KeyClaim covers a write that creates a filter of so many layers, or renames one or sets its expiry time.
+func KeyClaim(key []byte, layers int) Claim {
+	return Claim{Bytes: int64(len(key)) + createBytes + int64(layers)*layerBytes}
+}
+
+// DeleteClaim covers the deletion of so many keys.
+func DeleteClaim(keys int) Claim { return Claim{int64(keys) * deleteBytes, Free} }
+
+// FlushClaim covers the deletion of a database's keys, or of all.
+func FlushClaim(all bool) Claim {
+	if all {
+		return Claim{deleteBytes, FreeAll}
+	}
+	return DeleteClaim(1)
+}
+
+// ClearClaim covers [Session.Clear].
+func ClearClaim(key []byte) Claim { return Claim{KeyClaim(key, 1).Bytes, Free} }
+
+// BitsClaim covers a write that sets so many bytes of bitmap, and makes or counts so many layers.
+func BitsClaim(bytes int64, layers int) Claim {
+	return Claim{Bytes: bytes + (bytes/ChunkSize+4)*effectBytes + int64(layers)*(layerBytes+2*effectBytes)}
+}
+
+// Plus returns the claim of a record that holds both writes.
+func (c Claim) Plus(other Claim) Claim {
+	if c.Bytes == 0 {
+		return other
+	} else if other.Bytes == 0 {
+		return c
+	}
+	return Claim{c.Bytes + other.Bytes, min(c.Purpose, other.Purpose)}
+}
+
+// An add of up to fewItems claims for the costliest filter, which saves a look at its own.
+const fewItems = 64
+
+// costliest are the parameters under which an add makes the largest record.
+var costliest = stack.Params{Expansion: 1, Window: stack.MinWindow}
+
+// addClaim covers so many calls that add so many items in all.
+func addClaim(params *stack.Params, items, calls int) Claim {
+	layers := min(items, stack.MaxLayers)
+	if params.Expansion != 1 {
+		layers = min(layers, bits.Len(uint(items))+1) // each holds at least twice as many as the last
+	}
+	bytes := items*hashBytes + (items/layer.RunLength+2*calls)*effectBytes + (layers+1)*(layerBytes+effectBytes)
+	if params.Window != 0 {
+		bytes += items * effectBytes // each may change the count of another layer
+	}
+	return Claim{Bytes: int64(bytes)}
+}
+
+// AddClaim covers so many calls of [Session.Add] with so many items in all, on the key as it is now.
+func (s *Session) AddClaim(key []byte, items, calls int) Claim {
+	if items <= fewItems {
+		return addClaim(&costliest, items, calls).Plus(KeyClaim(key, 1))
+	}
+	params := s.k.Defaults()
+	s.beginRead()
+	defer s.endRead()
+	if e := s.find(key); e != nil {
+		params = e.stack.Params()
+	}
+	return addClaim(&params, items, calls).Plus(KeyClaim(key, 1))
+}
+
+// MergeClaim covers a merge, in one record, of the keys as they are now.
+func (s *Session) MergeClaim(destination []byte, sources [][]byte) Claim {
+	s.beginRead()
+	defer s.endRead()
+	var stacks []*stack.Stack
+	for _, key := range sources {
+		if e := s.find(key); e != nil {
+			stacks = append(stacks, &e.stack)
+		}
+	}
+	return mergeClaim(destination, stacks)
+}
+
+// mergeClaim takes it that a merge unites the layers at each depth.
+func mergeClaim(destination []byte, sources []*stack.Stack) Claim {
+	var bytes int64
+	layers := 0
+	for _, source := range sources {
+		levels, size := source.Levels(), int64(0)
+		for _, level := range levels {
+			size += int64(level.Shape().Bytes)
+		}
+		bytes, layers = max(bytes, size), max(layers, len(levels))
+	}
+	return BitsClaim(bytes, layers).Plus(KeyClaim(destination, 1))
+}
+
+// Room returns an error unless the disk has room for so many more bytes of
+// bitmap that arrive in many records. It sets nothing aside.
+func (s *Session) Room(bytes int64) error { return s.k.log.Room(bytes) }
+
+// claim waits until the log has set room aside. No lock may be held.
+func (s *Session) claim(c Claim) error {
+	if !s.k.recording || c.Bytes == 0 {
+		return nil
+	}
+	c.Bytes += FramingBytes
+	err := s.k.log.Claim(c)
+	if err == nil {
+		s.claimed = c.Bytes
+	}
+	return err
+}
+
+// cover sees to it that the session's claim covers c beside the record so far. It is
+// for what shows only under the locks, and must come before the write changes anything.
+func (s *Session) cover(c Claim) error {
+	c.Bytes += int64(len(s.writer.Effects)) + FramingBytes - s.claimed
+	if !s.k.recording || c.Bytes <= 0 {
+		return nil
+	}
+	err := s.k.log.ClaimNow(c)
+	if err == nil {
+		s.claimed += c.Bytes
+	}
+	return err
+}
+
+func (s *Session) unclaim() {
+	if s.claimed != 0 {
+		s.k.log.Unclaim(s.claimed)
+		s.claimed = 0
+	}
+}
