@@ -52,6 +52,8 @@ func (c *command) isAdd() bool {
 	return c.name == "bf.add" || c.name == "bf.madd" || c.name == "bf.insert"
 }
 
+func (c *command) isMerge() bool { return c.name == "bf.merge" || c.name == "bf.forcemerge" }
+
 // writeClaim returns the claim of a write that is not an add.
 func (s *Session) writeClaim(c *command, args [][]byte) keyspace.Claim {
 	switch c.name {
@@ -61,7 +63,7 @@ func (s *Session) writeClaim(c *command, args [][]byte) keyspace.Claim {
 		return keyspace.FlushClaim(c.name == "flushall")
 	case "bf.clear":
 		return keyspace.ClearClaim(args[1])
-	case "bf.merge":
+	case "bf.merge", "bf.forcemerge":
 		return s.keys.MergeClaim(args[1], args[2:])
 	case "bf.loadchunk":
 		return keyspace.BitsClaim(int64(len(args[3])), 1).Plus(keyspace.KeyClaim(args[1], 1))

@@ -56,6 +56,7 @@ type command struct {
 	// runMany answers and counts request i and those after it that it can take along, and returns how many.
 	runMany     func(s *Session, c *command, batch *resp.Batch, i int) int
 	subcommands []*command
+	forecast    forecaster // for a command that can make, delete or name another filter
 
 	word  string // the last part of name
 	upper string // word as most clients send it, which compares faster
@@ -80,7 +81,10 @@ func (c *command) keysOf(args [][]byte) [][]byte {
 }
 
 func (c *command) accessFor(args [][]byte) Access {
-	if (c.name == "config|get" || c.name == "config|set") && slices.ContainsFunc(args[2:], isFilterSetting) {
+	if c.name == "config|get" && slices.ContainsFunc(args[2:], isFilterSetting) {
+		return Read
+	}
+	if c.name == "config|set" && slices.ContainsFunc(args[2:], isFilterSetting) {
 		return Leader
 	}
 	return c.access

@@ -22,17 +22,24 @@ func expire(unit time.Duration, from origin) func(*Session, [][]byte) error {
 		if err != nil {
 			return err
 		}
-		n, ok := resp.ParseInt(args[2])
-		if !ok {
-			return errNotInteger
+		at, err := parseExpiry(args, unit, from)
+		if err != nil {
+			return err
 		}
-		scale, start := unit.Milliseconds(), from()
-		if n > (math.MaxInt64-start)/scale || n < math.MinInt64/scale {
-			return fmt.Errorf("invalid expire time in '%s' command", bytes.ToLower(args[0]))
-		}
-		at := max(start+n*scale, 1) // as long past as any time before it, while 0 means never
 		return s.flagUnless(s.keys.SetExpiry(args[1], at, func(current int64) bool { return condition.allows(current, at) }))
 	}
+}
+
+func parseExpiry(args [][]byte, unit time.Duration, from origin) (at int64, err error) {
+	n, ok := resp.ParseInt(args[2])
+	if !ok {
+		return 0, errNotInteger
+	}
+	scale, start := unit.Milliseconds(), from()
+	if n > (math.MaxInt64-start)/scale || n < math.MinInt64/scale {
+		return 0, fmt.Errorf("invalid expire time in '%s' command", bytes.ToLower(args[0]))
+	}
+	return max(start+n*scale, 1), nil // as long past as any time before it, while 0 means never
 }
 
 type expiryCondition struct{ nx, xx, gt, lt bool }

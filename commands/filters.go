@@ -22,7 +22,7 @@ var infoFields = []struct {
 	value         func(stack.Description) int64
 }{
 	{"capacity", "Capacity", func(d stack.Description) int64 { return int64(d.TotalCapacity()) }},
-	{"size", "Size", stack.Description.Footprint},
+	{"size", "Size", stack.Description.Size},
 	{"filters", "Number of filters", func(d stack.Description) int64 { return int64(len(d.Layers)) }},
 	{"items", "Number of items inserted", func(d stack.Description) int64 { return int64(d.Count()) }},
 	{"expansion", "Expansion rate", func(d stack.Description) int64 { return int64(d.Expansion) }},
@@ -113,7 +113,14 @@ func (s *Session) filterDebug(args [][]byte) error {
 }
 
 // BF.MERGE destination source [source ...]
-func (s *Session) merge(args [][]byte) error { return s.okUnless(s.keys.Merge(args[1], args[2:])) }
+func (s *Session) merge(args [][]byte) error {
+	return s.okUnless(s.keys.Merge(args[1], args[2:], false))
+}
+
+// BF.FORCEMERGE destination source [source ...]
+func (s *Session) forceMerge(args [][]byte) error {
+	return s.okUnless(s.keys.Merge(args[1], args[2:], true))
+}
 
 // BF.CLEAR key
 func (s *Session) clearFilter(args [][]byte) error { return s.okUnless(s.keys.Clear(args[1])) }

@@ -169,10 +169,17 @@ func (s *Session) dbSize([][]byte) error {
 // FLUSHDB [ASYNC|SYNC]
 // FLUSHALL [ASYNC|SYNC]
 func (s *Session) flush(args [][]byte) error {
+	if err := checkFlush(args); err != nil {
+		return err
+	}
+	return s.okUnless(s.keys.Flush(is(args[0], "flushall")))
+}
+
+func checkFlush(args [][]byte) error {
 	if len(args) > 2 || len(args) == 2 && !is(args[1], "async") && !is(args[1], "sync") {
 		return errSyntax
 	}
-	return s.okUnless(s.keys.Flush(is(args[0], "flushall")))
+	return nil
 }
 
 // MEMORY USAGE key [SAMPLES count]

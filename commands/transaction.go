@@ -32,6 +32,8 @@ type transaction struct {
 	adds    bool   // whether one is an add, and
 	merges  bool   // whether one is a merge, for transactionClaim
 	aborted bool
+	// sizesFilters says that it has a write other than an add, which makes at most a filter with the defaults.
+	sizesFilters bool
 }
 
 var transactions = sync.Pool{New: func() any { return new(transaction) }}
@@ -71,7 +73,8 @@ func (s *Session) enqueue(c *command, args [][]byte) {
 		}
 		t.append(args)
 		t.access = max(t.access, c.accessFor(args))
-		t.adds, t.merges = t.adds || c.isAdd(), t.merges || c.name == "bf.merge"
+		t.adds, t.merges = t.adds || c.isAdd(), t.merges || c.isMerge()
+		t.sizesFilters = t.sizesFilters || c.is(write) && c.runMany == nil
 	}
 	s.reply.Status("QUEUED")
 }
@@ -108,17 +111,39 @@ func (s *Session) exec([][]byte) error {
 		return errAborted
 	}
 	start := len(s.reply.Buffer)
-	s.transact(s.transactionClaim(t), func() {
-		if s.watch.broken() {
-			s.reply.NullArray()
-		} else {
-			s.runQueue(&t.queue)
+	for {
+		var merging <-chan struct{}
+		var err error
+		s.transact(s.transactionClaim(t), func() { merging, err = s.tryExec(t) })
+		if err != nil {
+			return err
+		} else if merging == nil {
+			break
 		}
-	})
+		<-merging
+	}
 	if t.access >= Write {
 		s.wrote(start, 1)
 	}
 	return nil
+}
+
+// tryExec runs a transaction, unless it has to wait for a merge into one of its keys.
+func (s *Session) tryExec(t *transaction) (merging <-chan struct{}, _ error) {
+	if s.watch.broken() {
+		s.reply.NullArray()
+		return nil, nil
+	}
+	if t.access >= Write {
+		if merging = s.keys.Merging(t.writesTo); merging != nil {
+			return merging, nil
+		}
+		if err := s.checkRoom(t); err != nil {
+			return nil, fmt.Errorf("the transaction was discarded: %w", err)
+		}
+	}
+	s.runQueue(&t.queue)
+	return nil, nil
 }
 
 func (s *Session) runQueue(queue *resp.Batch) {

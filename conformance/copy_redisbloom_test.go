@@ -107,9 +107,8 @@ func TestCopyRefusesToPutANativeFilterInRedisBloom(t *testing.T) {
 
 func TestCopyRereadsAKeyThatRedisBloomReplacedDuringItsDump(t *testing.T) {
 	t.Parallel()
-	oldURL, old := copyRedisBloom(t)
 	for _, replacement := range []string{"dump1", "twin"} {
-		old.Must("FLUSHALL")
+		oldURL, old := copyRedisBloom(t)
 		copyRecorded(t, old)
 		// The twin has the header of dump0, and other bits.
 		if err := old.Dump("dump0", func(chunk harness.Chunk) error {

@@ -34,7 +34,7 @@ func TestWriteFixture(t *testing.T) {
 	n.do(t, remove("deleted"), reserve("part", 100), add("part", 0, 30))
 	must(t, n.Save())
 	n.do(t, add("grown", 250, 400), add("imported", 50, 150), add("window", 20, 40), remove("deleted later"),
-		func(s *keyspace.Session) error { return s.Merge([]byte("merged"), [][]byte{[]byte("part")}) },
+		func(s *keyspace.Session) error { return s.Merge([]byte("merged"), [][]byte{[]byte("part")}, false) },
 		func(s *keyspace.Session) error {
 			_, err := s.Rename([]byte("old name"), []byte("new name"), false)
 			return err

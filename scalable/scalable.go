@@ -149,8 +149,9 @@ func (f *Filter) Fill() float64 { return f.core().Measure().Fill }
 func (f *Filter) EstimatedErrorRate() float64 { return f.core().Measure().ErrorRate }
 
 // Merge adds all that the sources hold. They must have f's options and no window,
-// and the union must keep the error rate, as it does when each was given the
-// capacity of the whole. Otherwise Merge changes nothing and returns an [ErrMerge].
+// and the union must keep the error rate, as it does when each was given the capacity
+// of the whole. Otherwise Merge changes nothing and returns an [ErrMerge].
+// Layers that would overfill each other are kept apart.
 func (f *Filter) Merge(sources ...*Filter) error {
 	cores := make([]*embedded.Filter, len(sources))
 	for i, source := range sources {

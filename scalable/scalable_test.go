@@ -149,7 +149,7 @@ func TestRefusedMergeChangesNothing(t *testing.T) {
 	full := mustNew(t, scalable.Options{Capacity: 1000})
 	mustAdd(t, full, ids(1000, 4000))
 	f := mustNew(t, scalable.Options{Capacity: 1000})
-	mustAdd(t, f, ids(0, 500))
+	mustAdd(t, f, ids(0, 1000))
 	before := encoded(t, f)
 	for reason, source := range map[string]*scalable.Filter{
 		"error rate would be broken": full,

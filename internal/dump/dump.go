@@ -197,3 +197,24 @@ func (p *Plan) Parse(iterator int64, chunk []byte) (piece Piece, err error) {
 	}
 	return piece, nil
 }
+
+// IsHeld reports whether a chunk brings nothing to a whole filter, as the last one of its dump does when it is repeated.
+//
+// So does one past the end of a filter in RedisBloom's format. It is of a layer that
+// grew after the header was taken, and holds only items that the dump does not promise.
+func IsHeld(s *stack.Stack, iterator int64, chunk []byte) bool {
+	description := s.Describe()
+	if WireFormat(description.Layout) == Native {
+		return countsAreHeld(description, chunk)
+	}
+	plan := NewPlan(description, RedisBloom)
+	if start := iterator - 1 - int64(len(chunk)); iterator > 0 && len(chunk) > 0 && start >= int64(plan.Size()) {
+		return true
+	}
+	piece, err := plan.Parse(iterator, chunk)
+	if err != nil {
+		return false
+	}
+	index, offset := plan.Locate(piece.Position)
+	return s.Level(description.Layers[index].Number).CoversBytes(piece.Data, offset)
+}

@@ -36,9 +36,14 @@ func frame(buffer []byte, kind byte, seed uint32, fill func([]byte) []byte) []by
 	return binary.LittleEndian.AppendUint32(buffer, crc32.Update(seed, castagnoli, buffer[start:]))
 }
 
+func isFrame(chunk []byte) bool {
+	length := len(chunk) - frameHeadBytes - checksumBytes
+	return length >= 0 && int(binary.LittleEndian.Uint32(chunk[1:])) == length
+}
+
 func unframe(chunk []byte, seed uint32) (kind byte, payload []byte, err error) {
 	end := len(chunk) - checksumBytes
-	if end < frameHeadBytes || int(binary.LittleEndian.Uint32(chunk[1:])) != end-frameHeadBytes {
+	if !isFrame(chunk) {
 		return 0, nil, badData("the chunk is cut short, or is not of a bloomd dump")
 	}
 	if crc32.Update(seed, castagnoli, chunk[:end]) != binary.LittleEndian.Uint32(chunk[end:]) {
@@ -112,4 +117,20 @@ func (p *Plan) parseFrame(chunk []byte) (Piece, error) {
 		}
 	}
 	return Piece{}, badData("the chunk is malformed")
+}
+
+// countsAreHeld reports whether a chunk is a frame of counts that a filter has reached.
+// Its checksum is of no use, since that continues from a header that is gone.
+func countsAreHeld(description stack.Description, chunk []byte) bool {
+	if !isFrame(chunk) || chunk[0] != frameCounts {
+		return false
+	}
+	r := wire.NewReader(chunk[frameHeadBytes : len(chunk)-checksumBytes])
+	for i := 0; r.More(); i++ {
+		// A window may have dropped the layers since.
+		if count := r.Uint(); description.Window == 0 && (i == len(description.Layers) || count > description.Layers[i].Count) {
+			return false
+		}
+	}
+	return r.Err() == nil
 }

@@ -135,7 +135,7 @@ func (f *Filter) Merge(sources []*Filter) error {
 // WriteTo writes the filter, and holds its lock only to copy a piece at a time.
 func (f *Filter) WriteTo(out io.Writer) (written int64, err error) {
 	s := f.lock(&stack.Writer{})
-	plan := dump.NewPlan(s.Describe(), dump.Native)
+	plan := dump.NewPlan(s.Export(now(s)), dump.Native)
 	f.mu.Unlock()
 
 	chunk := bytes.Clone(plan.Header())
@@ -153,7 +153,7 @@ func (f *Filter) WriteTo(out io.Writer) (written int64, err error) {
 // MarshalBinary returns what WriteTo writes.
 func (f *Filter) MarshalBinary() ([]byte, error) {
 	var buffer bytes.Buffer
-	size := f.Describe().Footprint()
+	size := f.Describe().Size()
 	buffer.Grow(int(size + size/1024 + bytes.MinRead))
 	_, err := f.WriteTo(&buffer)
 	return buffer.Bytes(), err
@@ -193,6 +193,9 @@ func read(in io.Reader, accept Accept) (s *stack.Stack, consumed int64, err erro
 	}
 	if err == nil {
 		s, err = reader.Load()
+	}
+	if err == nil {
+		s.Import(&stack.Writer{Now: now(s)})
 	}
 	return s, reader.Consumed(), err
 }

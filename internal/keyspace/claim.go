@@ -108,25 +108,17 @@ func (s *Session) AddClaim(key []byte, items, calls int) Claim {
 func (s *Session) MergeClaim(destination []byte, sources [][]byte) Claim {
 	s.beginRead()
 	defer s.endRead()
-	var stacks []*stack.Stack
-	for _, key := range sources {
-		if e := s.find(key); e != nil {
-			stacks = append(stacks, &e.stack)
-		}
-	}
-	return mergeClaim(destination, stacks)
-}
-
-// mergeClaim takes it that a merge unites the layers at each depth.
-func mergeClaim(destination []byte, sources []*stack.Stack) Claim {
+	// It takes it that the layers at each depth are united.
 	var bytes int64
 	layers := 0
-	for _, source := range sources {
-		levels, size := source.Levels(), int64(0)
-		for _, level := range levels {
-			size += int64(level.Shape().Bytes)
+	for _, key := range append([][]byte{destination}, sources...) {
+		if e := s.find(key); e != nil {
+			levels, size := e.stack.Levels(), int64(0)
+			for _, level := range levels {
+				size += int64(level.Shape().Bytes)
+			}
+			bytes, layers = max(bytes, size), max(layers, len(levels))
 		}
-		bytes, layers = max(bytes, size), max(layers, len(levels))
 	}
 	return BitsClaim(bytes, layers).Plus(KeyClaim(destination, 1))
 }

@@ -11,9 +11,9 @@ var keySeed = maphash.MakeSeed()
 // filters it takes three times the memory, the collector spends most of its
 // time chasing the map's pointers, and a lookup in it cannot be prefetched.
 type database struct {
-	// entries has no holes: the last one fills a freed slot. Entries only ever
-	// move down, so a scan that goes down misses none.
+	// entries has no holes: the last one fills a freed slot.
 	entries []*entry
+	order   scanOrder
 	// cells is a hash table with linear probing, at most three quarters full.
 	cells    []cell
 	expiring int
@@ -25,7 +25,10 @@ type cell struct {
 	next uint32 // the slot plus 1, or 0 in an empty cell
 }
 
-const minCells = 8
+const (
+	minCells       = 8
+	cellsPerBucket = 4
+)
 
 func hashKey(key string) uint32 { return uint32(maphash.String(keySeed, key)) }
 
@@ -60,6 +63,7 @@ func (db *database) put(e *entry) (replaced *entry) {
 	c := &db.cells[db.seek(e.key, hash)]
 	if c.next == 0 {
 		db.entries = append(db.entries, nil)
+		db.order.add(e.key)
 		*c = cell{hash, uint32(len(db.entries))}
 	}
 	replaced, db.entries[c.next-1] = db.entries[c.next-1], e
@@ -72,6 +76,7 @@ func (db *database) delete(key string) {
 	next, last := db.cells[hole].next, db.entries[len(db.entries)-1]
 	db.cells[db.seek(last.key, hashKey(last.key))].next = next
 	db.entries[next-1] = last
+	db.order.remove(next)
 	db.entries = slices.Delete(db.entries, len(db.entries)-1, len(db.entries))
 
 	// A later cell moves into the hole if its probes pass there, so that no probe ends early.
@@ -88,6 +93,7 @@ func (db *database) delete(key string) {
 }
 
 func (db *database) resize(size int) {
+	db.order.resize(size / cellsPerBucket)
 	old := db.cells
 	db.cells = make([]cell, size)
 	for _, c := range old {

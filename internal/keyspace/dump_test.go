@@ -7,9 +7,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
+
+	"pgregory.net/rapid"
 
 	"github.com/bloomd-io/bloomd/internal/layer"
 	"github.com/bloomd-io/bloomd/internal/stack"
@@ -95,27 +100,111 @@ func TestADumpUnderGrowthHoldsWhatCameBefore(t *testing.T) {
 
 func TestADumpOfAReplacedKeyEndsInAnError(t *testing.T) {
 	eachLayout(t, func(t *testing.T, s *Session) {
-		key, other := []byte("f"), s.k.NewSession()
+		key := []byte("f")
 		iterator, _, err := s.ScanDump(key, 0)
 		must(t, err)
 		must(t, s.Clear(key))
-		otherIterator, _, err := other.ScanDump(key, 0)
-		must(t, err)
 		if _, _, err := s.ScanDump(key, iterator); !errors.Is(err, errReplaced) {
 			t.Errorf("going on: %v", err)
 		}
-		if _, _, err := other.ScanDump(key, otherIterator); err != nil {
-			t.Errorf("the new filter's dump: %v", err)
-		}
-
 		// Each call on another connection, as from a pool.
-		if _, _, err := s.k.NewSession().ScanDump(key, iterator); !errors.Is(err, errReplaced) {
-			t.Errorf("going on from a pool: %v", err)
-		}
 		for iterator, _, err = s.ScanDump(key, 0); iterator != 0; {
 			iterator, _, err = s.k.NewSession().ScanDump(key, iterator)
 		}
 		must(t, err)
+	})
+}
+
+func TestAnAbandonedDumpOfAReplacedKeyStopsOthersOnlyForAWhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := start(t, Options{})
+		key := []byte("f")
+		must(t, s.Reserve(key, stack.Params{ErrorRate: 0.001, Capacity: 100, Layout: layer.RedisBloom}))
+		_, _, err := s.ScanDump(key, 0)
+		must(t, errors.Join(err, s.Clear(key)))
+		if _, err := scanDump(s, "f", func() {}); !errors.Is(err, errReplaced) {
+			t.Errorf("while the old dump may still go on: %v", err)
+		}
+		time.Sleep(dumpPatience)
+		_, err = scanDump(s, "f", func() {})
+		must(t, err)
+	})
+}
+
+// A pooledDump is a client's dump, and what the filter held when it began.
+type pooledDump struct {
+	chunks   []chunk
+	promised [][]byte
+}
+
+func TestAnyDumpThroughAnyPoolIsWholeOrAnError(t *testing.T) {
+	whole := 0
+	rapid.Check(t, func(t *rapid.T) {
+		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
+		s, _ := start(t, Options{})
+		pool, key := []*Session{s, s.k.NewSession(), s.k.NewSession()}[:1+random.IntN(3)], []byte("f")
+		must(t, s.Reserve(key, stack.Params{ErrorRate: 1e-6, Capacity: 20, Expansion: 1, Layout: layer.Layout(random.IntN(2))}))
+		var held [][]byte
+		var clients [3]pooledDump
+		for step := range 150 {
+			client := &clients[random.IntN(len(clients))]
+			switch choice := random.IntN(40); {
+			case choice == 0:
+				must(t, s.Clear(key))
+				held = nil
+				fallthrough
+			case choice < 4:
+				more := items(fmt.Sprint(step, " %d"), 0, 30)
+				add(t, s, "f", more)
+				held = slices.Concat(held, more)
+				continue
+			case choice < 6:
+				*client = pooledDump{} // abandoned
+			case choice < 10 && client.chunks != nil:
+				client.chunks = client.chunks[:len(client.chunks)-1] // the reply was lost
+			}
+			var c chunk
+			if n := len(client.chunks); n > 0 {
+				c = client.chunks[n-1]
+			} else {
+				client.promised = held
+			}
+			var err error
+			if c.iterator, c.data, err = pool[random.IntN(len(pool))].ScanDump(key, c.iterator); err == nil && c.iterator != 0 {
+				client.chunks = append(client.chunks, c)
+				continue
+			}
+			if err == nil {
+				if loadDump(t, s, fmt.Sprint(step), client.chunks); !holds(t, s, fmt.Sprint(step), client.promised) {
+					t.Fatal("a dump that ended well denies an item")
+				}
+				whole++
+			}
+			*client = pooledDump{}
+		}
+	})
+	if whole == 0 {
+		t.Error("no dump ended well")
+	}
+}
+
+func TestTheLastCallsOfADumpAndALoadMayBeRepeated(t *testing.T) {
+	eachLayout(t, func(t *testing.T, s *Session) {
+		chunks, err := scanDump(s, "f", func() {})
+		must(t, err)
+		last := chunks[len(chunks)-1]
+		if next, data, err := s.ScanDump([]byte("f"), last.iterator); next != 0 || len(data) != 0 || err != nil {
+			t.Errorf("the end again: %d, %q, %v", next, data, err)
+		}
+		loadDump(t, s, "copy", chunks)
+		add(t, s, "copy", items("later %d", 0, 2000))
+		loadDump(t, s, "copy", []chunk{last})
+
+		must(t, s.Clear([]byte("copy")))
+		add(t, s, "copy", items("other %d", 0, 400))
+		if err := s.LoadChunk([]byte("copy"), last.iterator, last.data); !errors.Is(err, ErrBadData) {
+			t.Errorf("a filter that lacks the dump's items: %v", err)
+		}
 	})
 }
 

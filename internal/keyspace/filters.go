@@ -23,7 +23,7 @@ func (s *Session) Contains(key []byte, items [][]byte, found []bool) error {
 	}
 	var now int64
 	if e.stack.Windowed() && !s.k.following.Load() {
-		now = stack.Now()
+		now = s.k.clock.now()
 	}
 	stack.Contains(&e.stack, items, found, now)
 	return nil
@@ -32,16 +32,29 @@ func (s *Session) Contains(key []byte, items [][]byte, found []bool) error {
 // Add adds items in order, sets added[i] to whether items[i] was new, and returns
 // how many it dealt with. A missing filter is created with create, unless that is nil.
 func (s *Session) Add(key []byte, items [][]byte, added []bool, create *stack.Params) (int, error) {
-	n, err := s.add(shared, key, items, added, nil)
-	if create != nil && err != nil && errors.Is(err, ErrNotFound) {
-		return s.add(exclusive, key, items, added, create)
+	for how, params := shared, (*stack.Params)(nil); ; {
+		n, err := s.add(how, key, items, added, params)
+		switch {
+		case err == nil:
+			return n, nil
+		case errors.Is(err, ErrNotFound) && params != create:
+			how, params = exclusive, create
+		case errors.Is(err, stack.ErrRetireFirst):
+			if err := s.sweepBatch(); err != nil {
+				return 0, err
+			}
+		case !s.awaitMerge(err):
+			return n, err
+		}
 	}
-	return n, err
 }
 
 func (s *Session) add(how access, key []byte, items [][]byte, added []bool, create *stack.Params) (int, error) {
 	defer s.endWrite(how)
 	if err := s.beginWrite(how, s.AddClaim(key, len(items), 1)); err != nil {
+		return 0, err
+	}
+	if err := s.checkMerging(key); err != nil {
 		return 0, err
 	}
 	e, err := s.findWhole(key)
@@ -62,7 +75,11 @@ func (s *Session) add(how access, key []byte, items [][]byte, added []bool, crea
 		return 0, err
 	}
 	a := s.alter(e)
+	if s.growth != nil {
+		s.writer.Budget = s.growth
+	}
 	n, err := stack.Add(&e.stack, items, added, &s.writer)
+	s.writer.Budget = &s.k.budget
 	s.finish(a)
 	if missing {
 		s.bind(e)
@@ -103,78 +120,25 @@ func (s *Session) Clear(key []byte) error {
 	return err
 }
 
-// Merge makes destination the union of itself, if it exists, and the sources.
-// Other writes wait meanwhile, and lookups do not.
-func (s *Session) Merge(destination []byte, sources [][]byte) error {
-	err := s.merge(destination, sources)
-	if err == nil && !s.atomic {
-		// A few bytes of request make a record of any size, so a pipeline of merges must not outrun the log.
-		_ = s.k.log.Wait(s.pending) // Commit waits again, and reports a failure
-	}
-	return err
-}
-
-func (s *Session) merge(destination []byte, sources [][]byte) error {
-	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive, s.MergeClaim(destination, sources)); err != nil {
-		return err
-	}
-	stacks := make([]*stack.Stack, len(sources))
-	for i, key := range sources {
-		source, err := s.findWhole(key)
-		if err != nil {
-			return err
-		}
-		stacks[i] = &source.stack
-	}
-
-	if err := s.cover(mergeClaim(destination, stacks)); err != nil {
-		return err
-	}
-
-	start := len(s.writer.Effects)
-	e, err := s.findWhole(destination)
-	missing := errors.Is(err, ErrNotFound) && len(stacks) > 0
-	if missing {
-		e, err = s.newEntry(destination, 0, &s.k.budget, func(e *entry, w *stack.Writer) error {
-			return e.stack.InitLike(stacks[0], w)
-		})
-	}
-	if err != nil {
-		return err
-	}
-	a := s.alter(e)
-	if err = e.stack.Merge(stacks, &s.writer); err != nil {
-		a.start = start // which takes back the creation too
-	}
-	s.finish(a)
-	if missing && err != nil {
-		s.k.discard(e)
-	} else if missing {
-		s.bind(e)
-	}
-	return err
-}
-
 func (s *Session) newFilter(key []byte, params stack.Params, expireAt int64, budget stack.Budget) (*entry, error) {
-	return s.newEntry(key, expireAt, budget, func(e *entry, w *stack.Writer) error {
+	return s.newEntry(s.db, key, expireAt, budget, func(e *entry, w *stack.Writer) error {
 		if params.Window != 0 {
-			w.Now = stack.Now()
+			w.Now = s.k.clock.now()
 		}
 		return e.stack.Init(params, w)
 	})
 }
 
 // newEntry makes an entry that nobody else sees until bind, and records its creation.
-func (s *Session) newEntry(key []byte, expireAt int64, budget stack.Budget, build func(*entry, *stack.Writer) error) (*entry, error) {
-	e := &entry{id: s.k.nextID, db: s.db, key: string(key), expireAt: expireAt}
+func (s *Session) newEntry(db uint8, key []byte, expireAt int64, budget stack.Budget, build func(*entry, *stack.Writer) error) (*entry, error) {
+	e := &entry{id: s.k.nextID, db: db, key: string(key), expireAt: expireAt}
 	if err := budget.Take(e.overhead()); err != nil {
 		return nil, err
 	}
 	s.writer.Budget = budget
 	err := build(e, &s.writer)
 	if s.writer.Budget = &s.k.budget; err != nil {
-		budget.Give(e.overhead())
+		budget.Hold(-e.overhead())
 		return nil, err
 	}
 	s.k.changes.touch(e)

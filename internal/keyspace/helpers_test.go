@@ -29,6 +29,7 @@ type memoryLog struct {
 	refusal error
 	waited  Position
 	claimed int64
+	onWait  func() // unless nil, called by each Wait
 }
 
 func (l *memoryLog) Writable(Purpose) error { return l.refusal }
@@ -60,6 +61,9 @@ func (l *memoryLog) Tail() Position {
 }
 
 func (l *memoryLog) Wait(position Position) error {
+	if l.onWait != nil {
+		l.onWait()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.waited = position

@@ -1,10 +1,13 @@
 package keyspace
 
 import (
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/bloomd-io/bloomd/internal/layer"
 	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
@@ -26,8 +29,25 @@ type entry struct {
 	epoch  uint32 // of the last list of changes that it joined
 }
 
-// overhead is what an entry takes beside its layers: itself, its key and its share of the index.
-func (e *entry) overhead() int64 { return int64(unsafe.Sizeof(*e)) + int64(len(e.key)) + 40 }
+// What a key takes at most beside its entry, with tables and trees that are part empty.
+const (
+	// indexBytes is for its cell, slot and place in the order of scans and in the list of changes.
+	indexBytes = 56
+	// timerBytes is for a timer. Each key pays for that of its expiry beforehand, so that setting one is never refused.
+	timerBytes = 32
+)
+
+var entryBytes = layer.HeapFootprint(int64(unsafe.Sizeof(entry{})))
+
+// keyOverhead is what a filter with a name takes beside its layers.
+func keyOverhead(keyLength int) int64 {
+	return entryBytes + layer.HeapFootprint(int64(keyLength)) + indexBytes + timerBytes
+}
+
+func (e *entry) overhead() int64 { return keyOverhead(len(e.key)) }
+
+// footprint is what an entry takes of the budget.
+func (e *entry) footprint() int64 { return e.overhead() + e.stack.Describe().Footprint() }
 
 // due returns when the entry's window next moves, or 0.
 func (e *entry) due() int64 {
@@ -54,7 +74,14 @@ func (k *Keyspace) bind(e *entry) {
 	k.nextID = max(k.nextID, e.id+1)
 	k.trackExpiry(e, 0, e.expireAt)
 	k.timers.move(k.timers.windows, e, 0, e.due())
-	k.watchers.changed(e.db, e.key, k.actor)
+	k.notify(e, k.actor)
+}
+
+// notify tells the watchers of an entry's name that it has changed.
+func (k *Keyspace) notify(e *entry, by *Session) {
+	if e.db != stagingDB {
+		k.watchers.changed(e.db, e.key, by)
+	}
 }
 
 // remove deletes an entry.
@@ -65,7 +92,7 @@ func (k *Keyspace) remove(e *entry) {
 
 func (k *Keyspace) unlist(e *entry) {
 	k.databases[e.db].delete(e.key)
-	k.watchers.changed(e.db, e.key, k.actor)
+	k.notify(e, k.actor)
 }
 
 // destroy frees all of an entry but its name.
@@ -79,30 +106,35 @@ func (k *Keyspace) destroy(e *entry) {
 	k.discard(e)
 }
 
-// discard frees an entry's memory.
+// discard frees an entry's memory, or leaves that to the merge that is reading it.
 func (k *Keyspace) discard(e *entry) {
-	e.dead = true
+	if e.dead = true; !k.merges.reads(e) {
+		k.release(e)
+	}
+}
+
+func (k *Keyspace) release(e *entry) {
 	e.stack.Release(&stack.Writer{Budget: &k.budget})
 	k.budget.Give(e.overhead())
 }
 
-// rename gives an entry a new name, in place of any entry that has it.
-func (k *Keyspace) rename(e *entry, key string) {
+// rename gives an entry a new name, in place of any entry that has it. Only one without an expiry time may change its database.
+func (k *Keyspace) rename(e *entry, db uint8, key string) {
 	k.changes.touch(e)
 	k.unlist(e)
-	k.budget.used.Add(int64(len(key) - len(e.key)))
-	e.key = key
-	if old := k.databases[e.db].put(e); old != nil {
+	k.budget.Hold(keyOverhead(len(key)) - e.overhead())
+	e.db, e.key = db, key
+	if old := k.databases[db].put(e); old != nil {
 		k.destroy(old)
 	}
-	k.watchers.changed(e.db, key, k.actor)
+	k.notify(e, k.actor)
 }
 
 func (k *Keyspace) setExpiry(e *entry, at int64) {
 	k.changes.touch(e)
 	k.trackExpiry(e, e.expireAt, at)
 	e.expireAt = at
-	k.watchers.changed(e.db, e.key, k.actor)
+	k.notify(e, k.actor)
 }
 
 func (k *Keyspace) trackExpiry(e *entry, from, to int64) {
@@ -123,6 +155,11 @@ func (k *Keyspace) flush(which uint8) {
 				k.destroy(e)
 			}
 			k.databases[i] = database{}
+		}
+	}
+	for _, e := range slices.Clone(k.databases[stagingDB].entries) {
+		if which == allDatabases || strings.HasPrefix(e.key, stagingPrefix(which)) {
+			k.remove(e)
 		}
 	}
 	k.watchers.flushed(which)

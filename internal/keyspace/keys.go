@@ -16,23 +16,18 @@ func (s *Session) Len() int {
 	return len(s.k.databases[s.db].entries)
 }
 
-// Scan visits up to count keys, from cursor 0 or from the one that it returned
-// last, and returns 0 at the end. A key that exists throughout is visited at
-// least once. visit must not use the keyspace.
+// Scan visits about count keys, from cursor 0 or from the one that it returned
+// last, and returns 0 at the end. A key that exists throughout is visited once,
+// whichever nodes and processes the calls go to. visit must not use the keyspace.
 func (s *Session) Scan(cursor uint64, count int, visit func(key string)) uint64 {
 	s.beginRead()
 	defer s.endRead()
-	entries := s.k.databases[s.db].entries
-	if cursor == 0 || cursor > uint64(len(entries)) {
-		cursor = uint64(len(entries))
-	}
-	for ; cursor > 0 && count > 0; count-- {
-		cursor--
-		if e := entries[cursor]; !s.expired(e) {
+	db := &s.k.databases[s.db]
+	return db.order.scan(cursor, count, func(slot uint32) {
+		if e := db.entries[slot]; !s.expired(e) {
 			visit(e.key)
 		}
-	}
-	return cursor
+	})
 }
 
 // MemoryUsage returns what a key takes of the memory budget.
@@ -45,7 +40,7 @@ func (s *Session) MemoryUsage(key []byte) (bytes int64, ok bool) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.overhead() + e.stack.Describe().Footprint(), true
+	return e.footprint(), true
 }
 
 // Delete deletes keys in one step, and returns how many there were.
@@ -79,6 +74,10 @@ func (s *Session) remove(entries ...*entry) {
 // maxFreeName is the longest name that a rename may give whatever the budget, so that a full server can still swap filters.
 const maxFreeName = 1 << 10
 
+func (k *Keyspace) mayRename(e *entry, keyLength int) bool {
+	return keyLength <= max(maxFreeName, len(e.key)) || k.budget.hasRoom(keyOverhead(keyLength)-e.overhead())
+}
+
 // Rename moves a filter, with its expiry time, to another key. If that key is
 // taken and replace is false, it does nothing and returns false.
 func (s *Session) Rename(from, to []byte, replace bool) (bool, error) {
@@ -94,14 +93,14 @@ func (s *Session) Rename(from, to []byte, replace bool) (bool, error) {
 		return false, nil
 	case e.key == string(to):
 		return true, nil
-	case taken == nil && len(to) > max(maxFreeName, len(from)) && !s.k.budget.allows(s.k.budget.used.Load()+int64(len(to)-len(from))):
+	case taken == nil && !s.k.mayRename(e, len(to)):
 		return false, ErrMemory
 	}
 	key := string(to)
 	if s.record(effectRename, e.id); s.writer.Recording {
 		s.writer.Effects = wire.AppendText(s.writer.Effects, key)
 	}
-	s.publish(func() { s.k.rename(e, key) })
+	s.publish(func() { s.k.rename(e, e.db, key) })
 	return true, nil
 }
 

@@ -96,7 +96,7 @@ type Keyspace struct {
 	writers sync.RWMutex
 	index   sync.RWMutex
 
-	databases [Databases]database        // guarded by index
+	databases [Databases + 1]database    // guarded by index
 	byID      *btree.Map[uint64, *entry] // guarded by writers; nil unless records are being applied
 	nextID    uint64                     // guarded by writers; an id is never used twice
 	actor     *Session                   // guarded by index; who is changing it, for the watchers
@@ -113,6 +113,8 @@ type Keyspace struct {
 	timers   timers
 	watchers watchers
 	dumps    dumps
+	merges   merges
+	clock    clock
 }
 
 // New returns an empty keyspace. Restore and apply what was stored, then Start it.
@@ -134,6 +136,7 @@ func (k *Keyspace) Start(log Log) {
 	}
 	k.recording = log != nil || k.changes.tracked
 	k.byID = nil
+	k.merges.orphans.Store(true)
 	k.timers.sweeper.Go(k.sweepOnTime)
 }
 
@@ -149,6 +152,10 @@ func (k *Keyspace) Follow(following bool) {
 	k.writers.Lock()
 	defer k.writers.Unlock()
 	k.following.Store(following)
+	// What this node knew as a leader is out of date by the time that it leads again.
+	k.dumps.forget()
+	k.clock.forgetMark()
+	k.merges.orphans.Store(!following)
 	k.timers.wake()
 }
 
@@ -199,7 +206,7 @@ func (k *Keyspace) stats() Stats {
 		Memory: k.budget.used.Load(), MaxMemory: k.budget.limit.Load(),
 		Expired: k.expired.Load(), Freed: k.budget.freed.Load(),
 	}
-	for i := range k.databases {
+	for i := range Databases {
 		stats.Keys[i], stats.Expiring[i] = len(k.databases[i].entries), k.databases[i].expiring
 	}
 	return stats

@@ -54,18 +54,18 @@ func TestATransactionsMergesStayWithinMaxMemory(t *testing.T) {
 		for i := 0; i < 30 && err == nil; i++ {
 			_, err = s.Delete(items("union%d", 0, 1))
 			must(t, err)
-			err = s.Merge([]byte("union0"), [][]byte{[]byte("shard")})
+			err = s.Merge([]byte("union0"), [][]byte{[]byte("shard")}, false)
 		}
 	})
 	if size := len(log.records[len(log.records)-1]); !errors.Is(err, ErrMemory) || size > 8<<20 {
 		t.Errorf("made a record of %d bytes: %v", size, err)
 	}
-	must(t, s.Merge([]byte("union0"), [][]byte{[]byte("shard")}))
+	must(t, s.Merge([]byte("union0"), [][]byte{[]byte("shard")}, false))
 }
 
 func TestPipelinedMergesDoNotPileUpInTheLog(t *testing.T) {
 	s, log := shard(t)
-	must(t, s.Merge([]byte("union"), [][]byte{[]byte("shard")}))
+	must(t, s.Merge([]byte("union"), [][]byte{[]byte("shard")}, false))
 	if log.waited != log.Tail() {
 		t.Errorf("the log has written %d of %d records", log.waited, log.Tail())
 	}

@@ -39,7 +39,8 @@ func (e *entry) setProgress(progress uint64) {
 var errHeader = errors.New("the chunk is a header")
 
 // LoadChunk takes the next chunk of a dump, bloomd's or RedisBloom's. A header
-// creates the filter, or starts a half-loaded one again. A chunk may be repeated, but not skipped.
+// creates the filter, or starts a half-loaded one again. A chunk may be repeated,
+// even the last, but not skipped.
 func (s *Session) LoadChunk(key []byte, iterator int64, chunk []byte) error {
 	err := s.loadPiece(key, iterator, chunk)
 	if errors.Is(err, errHeader) {
@@ -63,7 +64,7 @@ func (s *Session) loadHeader(key, chunk []byte) error {
 	if old := s.find(key); old != nil && old.loading.Load() == nil {
 		return ErrExists
 	}
-	e, err := s.newEntry(key, 0, &s.k.budget, func(e *entry, w *stack.Writer) error {
+	e, err := s.newEntry(s.db, key, 0, &s.k.budget, func(e *entry, w *stack.Writer) error {
 		e.loading.Store(&loading{plan: plan})
 		return e.stack.Restore(plan.Description, w)
 	})
@@ -93,6 +94,8 @@ func (s *Session) loadPiece(key []byte, iterator int64, chunk []byte) error {
 		return errHeader
 	case e == nil:
 		return ErrNotFound
+	case state == nil && dump.IsHeld(&e.stack, iterator, chunk):
+		return nil
 	case state == nil:
 		return fmt.Errorf("%w: the filter is whole, and takes no more chunks", ErrBadData)
 	}
@@ -109,11 +112,12 @@ func (s *Session) loadPiece(key []byte, iterator int64, chunk []byte) error {
 	}
 	a := s.alterLocked(e)
 	state.plan.Put(&e.stack, piece, &s.writer)
-	s.endEffects(a)
 	progress := max(state.position, piece.End()) + 1
 	if piece.End() == state.plan.End() {
 		progress = 0
+		e.stack.Import(&s.writer)
 	}
+	s.endEffects(a)
 	s.record(effectLoaded, e.id, progress)
 	e.setProgress(progress)
 	s.writer.Changed = true

@@ -21,6 +21,8 @@ const (
 	effectExpire              // id, Unix milliseconds or 0
 	effectFlush               // database, or 16 for all
 	effectDefaults            // 0, the defaults (see defaults.append)
+	effectPlace               // id of a merge's result, database, key length, key: it replaces any filter of that name
+	effectClock               // 0, a reading of the clocks (see clockMark.append)
 )
 
 // Apply repeats the change in a record, at recovery or on a follower. It decides
@@ -65,6 +67,9 @@ func (k *Keyspace) apply(code, subject uint64, r *wire.Reader) error {
 		return nil
 	case effectDefaults:
 		return k.defaults.read(r)
+	case effectClock:
+		k.clock.read(r, k.following.Load())
+		return nil
 	case effectCreate:
 		e, err := k.readEntry(subject, r)
 		if err == nil {
@@ -85,8 +90,14 @@ func (k *Keyspace) apply(code, subject uint64, r *wire.Reader) error {
 		k.remove(e)
 	case effectRename:
 		if key := r.Text(); r.Err() == nil && key != e.key {
-			k.rename(e, key)
+			k.rename(e, e.db, key)
 		}
+	case effectPlace:
+		db, key := uint8(r.UintTo(Databases-1)), r.Text()
+		if r.Err() != nil || e.db != stagingDB || e.expireAt != 0 {
+			return errors.New("the filter is not a merge's result")
+		}
+		k.rename(e, db, key)
 	case effectExpire:
 		k.setExpiry(e, r.Time())
 	default:
@@ -104,7 +115,7 @@ func (k *Keyspace) applyAlteration(code uint64, e *entry, r *wire.Reader) (err e
 		err = e.stack.Apply(r, &stack.Writer{Sole: true, Budget: overdraft{&k.budget}})
 	}
 	k.timers.move(k.timers.windows, e, due, e.due())
-	k.watchers.changed(e.db, e.key, k.actor)
+	k.notify(e, k.actor)
 	return err
 }
 
@@ -121,7 +132,7 @@ func (k *Keyspace) readEntry(id uint64, r *wire.Reader) (*entry, error) {
 	if _, taken := k.byID.Get(id); taken {
 		return nil, errors.New("the filter exists already")
 	}
-	e := &entry{id: id, db: uint8(r.UintTo(Databases - 1)), key: r.Text(), expireAt: r.Time()}
+	e := &entry{id: id, db: uint8(r.UintTo(stagingDB)), key: r.Text(), expireAt: r.Time()}
 	progress := r.Uint()
 	description, err := stack.ReadDescription(r, make([]stack.LayerState, 0, 1))
 	if err != nil {
@@ -130,7 +141,7 @@ func (k *Keyspace) readEntry(id uint64, r *wire.Reader) (*entry, error) {
 	if err := e.stack.Restore(description, &stack.Writer{Budget: overdraft{&k.budget}}); err != nil {
 		return nil, err
 	}
-	k.budget.used.Add(e.overhead())
+	k.budget.Hold(e.overhead())
 	e.setProgress(progress)
 	return e, nil
 }

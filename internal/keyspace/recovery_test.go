@@ -38,7 +38,7 @@ func act(s *Session, random *rand.Rand) {
 	case 4:
 		_ = s.Clear(key())
 	case 5, 6:
-		_ = s.Merge(key(), [][]byte{key(), key()}[random.IntN(2):])
+		_ = s.Merge(key(), [][]byte{key(), key()}[random.IntN(2):], random.IntN(2) == 0)
 	case 7:
 		if random.IntN(5) == 0 {
 			_ = s.Flush(random.IntN(2) == 0)

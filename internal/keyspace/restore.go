@@ -17,7 +17,10 @@ func (k *Keyspace) Restore(header []byte) error {
 	defer k.unlockAll()
 	k.indexByID()
 	r := wire.NewReader(header)
-	k.nextID = max(r.Uint(), 1)
+	if k.nextID = r.Uint(); k.nextID == 0 {
+		k.clock.read(r, k.following.Load())
+		k.nextID = max(r.Uint(), 1)
+	}
 	var err error
 	if r.More() {
 		err = k.defaults.read(r)

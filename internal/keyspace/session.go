@@ -25,6 +25,8 @@ type Session struct {
 	atomic  bool
 	refusal error
 	frozen  int64
+
+	growth *allowance // inside Atomically, after a Forecast
 }
 
 // Record buffers are pooled so that an idle session holds none.
@@ -64,7 +66,7 @@ func (s *Session) Transact(claim Claim, do func()) {
 		s.refusal = s.k.log.Writable(claim.Purpose)
 	}
 	defer func() {
-		s.atomic = false
+		s.atomic, s.growth = false, nil
 		s.log()
 	}()
 	do()
@@ -190,10 +192,12 @@ func (s *Session) alter(e *entry) alteration {
 
 func (s *Session) alterLocked(e *entry) alteration {
 	s.k.changes.touch(e)
-	a := alteration{entry: e, start: len(s.writer.Effects)}
+	a := alteration{entry: e}
 	if e.stack.Windowed() {
-		a.due, s.writer.Now = e.due(), stack.Now()
+		a.due, s.writer.Now, s.writer.Sole = e.due(), s.k.clock.now(), s.atomic
+		_ = s.markClock(s.writer.Now) // or the sweeper logs it once the disk has room
 	}
+	a.start = len(s.writer.Effects)
 	s.writer.Changed = false
 	s.record(effectAlter, e.id)
 	return a
@@ -228,7 +232,7 @@ func (s *Session) settle(a alteration) {
 // announce tells the watchers of an alteration that changed something.
 func (s *Session) announce(e *entry) {
 	if s.writer.Changed {
-		s.k.watchers.changed(e.db, e.key, s)
+		s.k.notify(e, s)
 	}
 }
 

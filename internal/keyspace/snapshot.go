@@ -35,7 +35,7 @@ type Sink interface {
 // must be durable up to its present tail before anything copied becomes durable.
 type Snapshot struct {
 	Position Position
-	Header   []byte // the next filter id, and then the defaults if they were logged (see defaults.append)
+	Header   []byte // see Keyspace.header
 
 	k       *Keyspace
 	epoch   uint32
@@ -66,9 +66,21 @@ func (e *entry) capture(buffers capture) capture {
 func (k *Keyspace) Snapshot() *Snapshot {
 	k.writers.Lock()
 	defer k.writers.Unlock()
-	snapshot := &Snapshot{k: k, Position: k.log.Tail(), Header: k.defaults.append(wire.AppendUints(nil, k.nextID))}
+	snapshot := &Snapshot{k: k, Position: k.log.Tail(), Header: k.header()}
 	k.changes.cut(snapshot)
 	return snapshot
+}
+
+// header returns what a snapshot holds beside its filters:
+//
+//	0 and a clockMark, once there has been one
+//	the next filter id
+//	the defaults, if they were logged (see defaults.append)
+func (k *Keyspace) header() (header []byte) {
+	if k.clock.used.Load() {
+		header = newMark(k.clock.now()).append([]byte{0})
+	}
+	return k.defaults.append(wire.AppendUints(header, k.nextID))
 }
 
 // Walk passes the changes to a sink. It locks a filter only to copy one chunk.

@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/tidwall/btree"
-
-	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
 const (
@@ -28,7 +26,7 @@ type timer struct {
 
 type schedule = *btree.BTreeG[timer]
 
-// timers say when keys expire, by the wall clock, and when windows move, by stack.Now.
+// timers say when keys expire, by the wall clock, and when windows move, by the keyspace's.
 // Sessions heed both by themselves; the sweeper frees the memory and logs the fact.
 type timers struct {
 	mu                sync.Mutex
@@ -87,8 +85,12 @@ func (t *timers) due(in schedule, now int64, most int) (entries []*entry) {
 	return entries
 }
 
-// untilNext returns the milliseconds until the next timer.
-func (t *timers) untilNext() int64 {
+// untilDue returns the milliseconds until the sweeper has work.
+func (k *Keyspace) untilDue() int64 {
+	if k.merges.orphans.Load() {
+		return 0
+	}
+	t := &k.timers
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	wait := int64(math.MaxInt64)
@@ -96,7 +98,10 @@ func (t *timers) untilNext() int64 {
 		wait = next.at - time.Now().UnixMilli()
 	}
 	if next, ok := t.windows.Min(); ok {
-		wait = min(wait, next.at-stack.Now())
+		now := k.clock.now()
+		if wait = min(wait, next.at-now); k.clock.stepped(now) {
+			return 0
+		}
 	}
 	return wait
 }
@@ -118,7 +123,7 @@ func (k *Keyspace) sweepOnTime() {
 			continue
 		}
 		woken = k.timers.woken
-		alarm.Reset(time.Duration(min(k.timers.untilNext(), longestSleep.Milliseconds())) * time.Millisecond)
+		alarm.Reset(time.Duration(min(k.untilDue(), longestSleep.Milliseconds())) * time.Millisecond)
 	}
 }
 
@@ -127,7 +132,7 @@ func (k *Keyspace) Sweep() { k.NewSession().sweep() }
 
 // sweep reports whether it left nothing that is due.
 func (s *Session) sweep() bool {
-	for s.k.timers.untilNext() <= 0 {
+	for s.k.untilDue() <= 0 {
 		if s.k.following.Load() || s.sweepBatch() != nil {
 			return false
 		}
@@ -137,8 +142,8 @@ func (s *Session) sweep() bool {
 
 func (s *Session) sweepBatch() (err error) {
 	// What falls due after this count is left to the next batch.
-	keys, windows := len(s.k.timers.due(s.k.timers.expiries, s.now(), sweepBatch)), len(s.k.timers.due(s.k.timers.windows, stack.Now(), sweepBatch))
-	claim := Claim{int64(keys)*deleteBytes + int64(windows)*(layerBytes+2*effectBytes), Free}
+	keys, windows := len(s.k.timers.due(s.k.timers.expiries, s.now(), sweepBatch)), len(s.k.timers.due(s.k.timers.windows, s.k.clock.now(), sweepBatch))
+	claim := Claim{int64(keys)*deleteBytes + int64(windows)*(layerBytes+4*effectBytes), Free}
 	s.Transact(claim, func() {
 		defer s.endWrite(exclusive)
 		if err = s.beginWrite(exclusive, claim); err != nil || s.k.following.Load() {
@@ -148,9 +153,12 @@ func (s *Session) sweepBatch() (err error) {
 		s.remove(expired...)
 		s.k.expired.Add(uint64(len(expired)))
 
-		// Moving a window gives back at least the memory that it takes.
-		s.writer.Sole, s.writer.Budget = true, overdraft{&s.k.budget}
-		for _, e := range s.k.timers.due(s.k.timers.windows, stack.Now(), windows) {
+		err = s.removeOrphans()
+		now := s.k.clock.now()
+		if s.k.timers.windows.Len() > 0 {
+			err = cmp.Or(s.markClock(now), err)
+		}
+		for _, e := range s.k.timers.due(s.k.timers.windows, now, windows) {
 			a := s.alter(e)
 			err = cmp.Or(e.stack.Retire(&s.writer), err)
 			s.finish(a)

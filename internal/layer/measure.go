@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/bits"
 	"runtime"
+	"sync/atomic"
 )
 
 // A Measure is what a bitmap's bits tell.
@@ -20,7 +21,34 @@ const sampleBlocks = 1 << 16
 // Sample measures the layer in bounded time: exactly up to 4 MiB, and from a part of it beyond.
 func (l *Layer) Sample() Measure { return measure([]*Layer{l}, sampleBlocks) }
 
-// MeasureUnion measures the union of layers of one shape, without making it.
+// SampleUnion is Sample for the union of layers of one shape.
+func SampleUnion(layers []*Layer) Measure { return measure(layers, sampleBlocks) }
+
+// Covers reports whether l has every bit of another layer of its shape. Adds to either may go on.
+func (l *Layer) Covers(other *Layer) bool {
+	defer runtime.KeepAlive(l)
+	defer runtime.KeepAlive(other)
+	own, others := l.words(), other.words()
+	for i := range own {
+		if atomic.LoadUint64(&others[i])&^atomic.LoadUint64(&own[i]) != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// CoversBytes reports whether l has the bits of data at offset.
+func (l *Layer) CoversBytes(data []byte, offset uint64) bool {
+	defer runtime.KeepAlive(l)
+	for i, own := range l.bytes()[offset:][:len(data)] {
+		if data[i]&^own != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// MeasureUnion measures the union of layers of one shape, without making it. Adds may go on.
 func MeasureUnion(layers []*Layer) Measure { return measure(layers, math.MaxUint64) }
 
 func measure(layers []*Layer, maxBlocks uint64) Measure {
@@ -32,7 +60,7 @@ func measure(layers []*Layer, maxBlocks uint64) Measure {
 	ones := func(word uint64) int {
 		var union uint64
 		for _, bitmap := range bitmaps {
-			union |= bitmap[word]
+			union |= atomic.LoadUint64(&bitmap[word])
 		}
 		return bits.OnesCount64(union)
 	}

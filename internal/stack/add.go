@@ -1,7 +1,6 @@
 package stack
 
 import (
-	"fmt"
 	"math/bits"
 
 	"github.com/bloomd-io/bloomd/internal/layer"
@@ -40,7 +39,7 @@ func Add[T layer.Item](s *Stack, items []T, added []bool, w *Writer) (done int, 
 func (s *Stack) addRun(run []layer.Hash, w *Writer) (fresh uint64, done int, err error) {
 	top := s.newest.Load()
 	if top.window != nil && w.Now >= top.window.opened+s.generationSpan() {
-		if top, err = s.openGeneration(w); err != nil {
+		if top, err = s.slide(w); err != nil {
 			return 0, 0, err
 		}
 	}
@@ -84,30 +83,4 @@ func lowest(subset, n uint64) uint64 {
 		rest &= rest - 1
 	}
 	return subset &^ rest
-}
-
-// grow adds a layer to the newest generation.
-func (s *Stack) grow(w *Writer) (*Level, error) {
-	params, top := s.Params(), s.newest.Load()
-	if params.Expansion == 0 {
-		return nil, ErrFull
-	}
-	depth, layers := 0, 0
-	for l := top; l != nil; l = l.older.Load() {
-		layers++
-		if l.sameGeneration(top) {
-			depth++
-		}
-	}
-	// RedisBloom's halving error rate reaches 0 after some thousand layers.
-	if layers >= MaxLayers || top.Shape().ErrorRate/2 == 0 {
-		return nil, ErrTooDeep
-	}
-	next := LayerState{Shape: params.shape(depth, top.Shape()), Number: top.number + 1, Opened: top.state().Opened}
-	// What could not be read back must not be stored.
-	if err := next.Validate(); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrTooDeep, err)
-	}
-	err := s.Extend(next, w)
-	return s.newest.Load(), err
 }

@@ -41,8 +41,7 @@ func (l *Level) state() LayerState {
 	return state
 }
 
-func (l LayerState) held() uint64     { return l.Count - l.Carried }
-func (l LayerState) footprint() int64 { return int64(l.Bytes) + levelOverhead }
+func (l LayerState) held() uint64 { return l.Count - l.Carried }
 
 // Describe returns the filter's description as it stands.
 func (s *Stack) Describe() Description { return s.describe(nil) }
@@ -74,9 +73,33 @@ func (d Description) Count() uint64 { return d.sum(LayerState.held) }
 // Bytes returns the size of the bitmaps.
 func (d Description) Bytes() uint64 { return d.sum(func(l LayerState) uint64 { return l.Bytes }) }
 
+// Size returns what BF.INFO reports: the bitmaps, and what describes them.
+func (d Description) Size() int64 { return int64(d.Bytes()) + levelOverhead*int64(len(d.Layers)) }
+
 // Footprint returns the memory that the filter takes, as a Budget is charged.
-func (d Description) Footprint() int64 {
-	return int64(d.sum(func(l LayerState) uint64 { return uint64(l.footprint()) }))
+func (d Description) Footprint() (bytes int64) {
+	generations := 0
+	for i, state := range d.Layers {
+		bytes += d.footprint(state.Shape)
+		if i == 0 || state.Opened != d.Layers[i-1].Opened {
+			generations++
+		}
+	}
+	return bytes + d.standby(generations)
+}
+
+// Footprint returns that of an empty filter with valid parameters.
+func (p Params) Footprint() int64 {
+	p = p.normalized()
+	return p.footprint(p.shape(0, layer.Shape{})) + p.standby(1)
+}
+
+// footprint returns the memory of a layer.
+func (p Params) footprint(shape layer.Shape) int64 {
+	if p.Window > 0 {
+		return shape.Footprint() + levelOverhead + windowOverhead
+	}
+	return shape.Footprint() + levelOverhead
 }
 
 // TotalCapacity returns how many items the newest generation holds before it must grow.
@@ -147,7 +170,7 @@ func readLayerState(r *wire.Reader, params Params) (LayerState, error) {
 		state.BitsPerItem = r.Float()
 	}
 	if params.Window > 0 {
-		state.Opened, state.Carried = int64(r.UintTo(math.MaxInt64/2)), r.UintTo(state.Count)
+		state.Opened, state.Carried = int64(r.UintTo(maxOpened)), r.UintTo(state.Count)
 	}
 	if r.Err() != nil {
 		return state, r.Err()

@@ -22,6 +22,7 @@ const (
 	effectBits   // layer number, offset, length, bytes within one chunk: set these bits
 	effectCounts // layer number, count, carried
 	effectRetire // layer number: drop the layers below it
+	effectOpened // layer number, when its generation opened
 )
 
 const hashBytes = 16
@@ -75,6 +76,12 @@ func (w *Writer) recordRetire(kept *Level) {
 	}
 }
 
+func (w *Writer) recordOpened(l *Level) {
+	if w.note() {
+		w.Effects = wire.AppendUints(w.Effects, effectOpened, l.number, uint64(l.window.opened))
+	}
+}
+
 // Apply repeats recorded effects, up to EndOfEffects. It records nothing, but marks changed chunks.
 func (s *Stack) Apply(r *wire.Reader, w *Writer) error {
 	for {
@@ -117,7 +124,11 @@ func (s *Stack) apply(code uint64, r *wire.Reader, w *Writer) error {
 			l.window.carried = carried
 		}
 	case effectRetire:
-		w.drop(l.older.Swap(nil), w.Sole)
+		s.retireBelow(l, w)
+	case effectOpened:
+		if opened := r.UintTo(maxOpened); l.window != nil {
+			l.window.opened = int64(opened)
+		}
 	default:
 		return errEffect
 	}

@@ -1,137 +1,119 @@
 package stack
 
 import (
-	"errors"
-	"fmt"
 	"math"
 	"slices"
 
 	"github.com/bloomd-io/bloomd/internal/layer"
 )
 
-// ErrMerge is wrapped by every refusal of a merge, with its reason.
-var ErrMerge = errors.New("cannot merge")
+const (
+	// StepBytes is the most bitmap that one [Union.Fill] writes.
+	StepBytes = 15 * layer.ChunkSize
+	// StepLayers is the most layers that it writes to, and about how many chunks it reads.
+	StepLayers = 128
+)
 
-// Merge makes s the union of itself and the sources, layer by layer. Its count
-// becomes an estimate. On an error nothing has changed. The sources must not change meanwhile.
+// Merge makes s the union of itself and the sources, which must not change meanwhile.
+// Its count becomes an estimate. On an error nothing has changed.
 func (s *Stack) Merge(sources []*Stack, w *Writer) error {
-	columns, err := s.align(sources)
+	views := []View{s.View()}
+	for _, source := range sources {
+		views = append(views, source.View())
+	}
+	u, err := PlanUnion(views, false)
 	if err != nil {
 		return err
 	}
-	own := s.Levels()
-	counts := make([]uint64, len(columns))
-	var missing []LayerState
-	var bytes int64
-	for i, column := range columns {
-		if counts[i], err = unionCount(column); err != nil {
-			return err
-		}
-		if i >= len(own) {
-			missing = append(missing, LayerState{Shape: column[0].Shape(), Number: uint64(i)})
-		}
-		bytes += int64(column[0].Shape().Bytes)
-	}
+	return u.Apply(s, w)
+}
 
+// Apply turns a filter that has the first layers of the result, such as the destination, into the result.
+// On an error nothing has changed.
+func (u *Union) Apply(s *Stack, w *Writer) error {
 	if w.Recording {
 		// The effects hold the merged bits, and the log holds a copy until it has written them.
 		// In a transaction they still hold those of its earlier merges.
-		held := 2 * (bytes + int64(len(w.Effects)))
+		bytes := int(u.Description().Bytes())
+		held := 2 * int64(bytes+len(w.Effects))
 		if err := w.take(held); err != nil {
 			return err
 		}
-		defer w.give(held)
+		defer w.hold(-held)
+		w.Effects = slices.Grow(w.Effects, bytes+bytes/1024+128*len(u.columns))
 	}
-	levels, err := s.newLevels(nil, missing, w)
-	if err != nil {
+	if err := u.extend(s, w); err != nil {
 		return err
 	}
-	if w.Recording {
-		w.Effects = slices.Grow(w.Effects, int(bytes+bytes/1024)+128*len(columns))
-	}
-	for _, level := range levels {
-		s.push(level)
-		w.recordLayer(level.state(), s.Params())
-	}
-	for i, level := range append(own, levels...) {
-		level.absorb(columns[i], w)
-		level.RaiseCount(counts[i], w)
+	for !u.Fill(s, w) {
 	}
 	return nil
 }
 
-// align returns, for each depth, the distinct layers that s and the sources have there.
-func (s *Stack) align(sources []*Stack) (columns [][]*Level, err error) {
-	seen := map[*Stack]bool{}
-	for _, other := range append([]*Stack{s}, sources...) {
-		if err := mergeable(s.Params(), other.Params()); err != nil {
-			return nil, err
-		}
-		if seen[other] {
-			continue
-		}
-		seen[other] = true
-		for i, level := range other.Levels() {
-			if i == len(columns) {
-				columns = append(columns, nil)
-			} else if first, shape := columns[i][0].Shape(), level.Shape(); first.Bytes != shape.Bytes || first.Probes != shape.Probes {
-				return nil, fmt.Errorf("%w: the filters' layers differ in size", ErrMerge)
-			}
-			columns[i] = append(columns[i], level)
-		}
+// extend gives a filter the layers and the counts of the result.
+func (u *Union) extend(s *Stack, w *Writer) error {
+	states, own := u.Description().Layers, s.Levels()
+	added := Description{u.params, states[len(own):]}
+	if err := s.extend(added.Layers, added.Footprint(), w); err != nil {
+		return err
 	}
-	return columns, nil
-}
-
-func mergeable(a, b Params) error {
-	switch {
-	case a.Window > 0 || b.Window > 0:
-		return fmt.Errorf("%w: a filter has a window, and its items' ages would be lost", ErrMerge)
-	case a.Layout != b.Layout:
-		return fmt.Errorf("%w: the layouts differ (%v and %v)", ErrMerge, a.Layout, b.Layout)
-	case a.ErrorRate != b.ErrorRate:
-		return fmt.Errorf("%w: the error rates differ (%g and %g)", ErrMerge, a.ErrorRate, b.ErrorRate)
-	case a.Capacity != b.Capacity:
-		return fmt.Errorf("%w: the capacities differ (%d and %d)", ErrMerge, a.Capacity, b.Capacity)
-	case a.Expansion != b.Expansion:
-		return fmt.Errorf("%w: the expansions differ (%d and %d)", ErrMerge, a.Expansion, b.Expansion)
+	for i, level := range own {
+		level.RaiseCount(states[i].Count, w)
 	}
 	return nil
 }
 
-// unionCount estimates the items in the union of layers, and refuses a union that is too full.
-func unionCount(column []*Level) (uint64, error) {
-	var least, most uint64
-	bitmaps := make([]*layer.Layer, len(column))
-	for i, level := range column {
-		least, most = max(least, level.count), most+level.count
-		bitmaps[i] = &level.Layer
+// Fill copies the next few chunks of the result into a filter that has its layers, and reports whether that was all.
+func (u *Union) Fill(s *Stack, w *Writer) (done bool) {
+	if u.buffer == nil {
+		u.buffer = make([]byte, min(u.Description().Bytes(), layer.ChunkSize))
 	}
-	if least == most {
-		return most, nil
-	}
-	union, shape := layer.MeasureUnion(bitmaps), column[0].Shape()
-	count := max(least, uint64(math.Round(min(union.Items, float64(most)))))
-	if count > shape.Capacity && union.ErrorRate > shape.ErrorRate {
-		return 0, fmt.Errorf("%w: the error rate would be broken by about %d items in a layer sized for %d; reserve each filter with the capacity of the whole",
-			ErrMerge, count, shape.Capacity)
-	}
-	return count, nil
-}
-
-func (l *Level) absorb(column []*Level, w *Writer) {
-	size := l.Shape().Bytes
-	buffer := make([]byte, min(size, layer.ChunkSize))
-	for offset := uint64(0); offset < size; offset += layer.ChunkSize {
-		chunk, changed := buffer[:min(size-offset, layer.ChunkSize)], false
-		for _, source := range column {
-			if source != l {
-				source.Read(chunk, offset)
-				changed = l.Or(chunk, offset) || changed
+	for written, reads := 0, 0; u.index < len(u.columns) && written+layer.ChunkSize <= StepBytes && reads < StepLayers; {
+		c, level := u.columns[u.index], s.Level(uint64(u.index))
+		chunk, changed := u.buffer[:min(c.shape.Bytes-u.offset, layer.ChunkSize)], false
+		for _, p := range c.parts {
+			if p.Level != level {
+				p.Read(chunk, u.offset)
+				changed = level.Or(chunk, u.offset) || changed
 			}
 		}
 		if changed {
-			w.recordBits(l, offset, len(chunk))
+			w.recordBits(level, u.offset, len(chunk))
+			written += len(chunk)
+		}
+		reads += max(len(c.parts), 1)
+		if u.offset += layer.ChunkSize; u.offset >= c.shape.Bytes {
+			u.index, u.offset = u.index+1, 0
 		}
 	}
+	return u.index == len(u.columns)
+}
+
+// Recount allows for the adds that the sources took while a filter was filled from
+// them, given new views of them. It refuses the union if they break the error rate.
+func (u *Union) Recount(filled *Stack, views []View, w *Writer) error {
+	counts := map[*Level]uint64{}
+	for _, view := range views {
+		for _, p := range view.parts {
+			counts[p.Level] = p.count
+		}
+	}
+	drifted := false
+	for i, level := range filled.Levels() {
+		c, count := u.columns[i], level.count
+		for _, p := range c.parts {
+			count = min(count+counts[p.Level]-p.count, MaxCount)
+		}
+		if count > level.count {
+			drifted, c.count, c.rate = true, count, math.NaN()
+		}
+		c.parts = []part{{level, count}}
+	}
+	if !drifted {
+		return nil
+	}
+	if err := u.judge(); err != nil {
+		return err
+	}
+	return u.extend(filled, w)
 }

@@ -21,14 +21,6 @@ const (
 	MaxWindow    = 100 * 365 * 24 * time.Hour
 )
 
-// Most filters never grow, so the first layer gets most of the error budget.
-// Layer i after it gets tailSpread/((i+tailSpread-1)(i+tailSpread)) of the rest,
-// which sums to 1 and, unlike halving, costs few bits however deep the stack.
-const (
-	firstShare = 0.8
-	tailSpread = 4
-)
-
 var (
 	// ErrFull refuses a new item in a non-scaling filter at capacity.
 	ErrFull = errors.New("non scaling filter is full")
@@ -74,32 +66,4 @@ func (p Params) normalized() Params {
 	}
 	p.Window = (p.Window + time.Millisecond - 1).Truncate(time.Millisecond)
 	return p
-}
-
-// shape sizes the layer at some depth of a generation, given the layer below it.
-func (p Params) shape(depth int, below layer.Shape) layer.Shape {
-	capacity := p.Capacity
-	if depth > 0 {
-		capacity = min(below.Capacity*uint64(p.Expansion), MaxCapacity)
-	}
-	rate := p.ErrorRate
-	if p.Layout == layer.RedisBloom {
-		if depth > 0 {
-			rate = below.ErrorRate
-		}
-		if p.Expansion > 0 {
-			rate /= 2
-		}
-		return layer.SizeRedisBloom(capacity, rate)
-	}
-
-	if p.Window > 0 {
-		rate /= liveGenerations
-	}
-	if depth > 0 {
-		rate *= (1 - firstShare) * tailSpread / float64((depth+tailSpread-1)*(depth+tailSpread))
-	} else if p.Expansion > 0 {
-		rate *= firstShare
-	}
-	return layer.Size(capacity, rate)
 }

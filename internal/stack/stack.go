@@ -33,7 +33,11 @@ type Level struct {
 
 var sharedParams memo.Table[Params, Params]
 
-const levelOverhead = int64(unsafe.Sizeof(Level{}))
+const (
+	levelOverhead = int64(unsafe.Sizeof(Level{}))
+	// windowOverhead is a layer's times, and its share of the timer that moves its window.
+	windowOverhead = int64(unsafe.Sizeof(windowState{})) + 16
+)
 
 // Number returns the name of the level within its stack.
 func (l *Level) Number() uint64 { return l.number }
@@ -51,71 +55,66 @@ func (s *Stack) Init(params Params, w *Writer) error {
 	return s.Restore(Description{params, []LayerState{first}}, w)
 }
 
-// InitLike makes s an empty filter that other can be merged into.
-func (s *Stack) InitLike(other *Stack, w *Writer) error {
-	return s.Restore(Description{other.Params(), []LayerState{{Shape: other.Levels()[0].Shape()}}}, w)
-}
-
 // Restore makes s the filter of a valid description, with every bit clear.
 func (s *Stack) Restore(description Description, w *Writer) error {
 	s.params = sharedParams.Get(description.Params, func(p Params) Params { return p })
-	levels, err := s.newLevels(make([]*Level, 0, 1), description.Layers, w)
-	for _, level := range levels {
-		s.push(level)
-	}
-	return err
+	return s.extend(description.Layers, description.Footprint(), &Writer{Budget: w.Budget})
 }
 
 // Extend puts an empty layer on top.
 func (s *Stack) Extend(state LayerState, w *Writer) error {
-	level, err := s.newLevel(state, w)
-	if err != nil {
+	cost := s.params.footprint(state.Shape)
+	if top := s.newest.Load(); s.Windowed() && (top == nil || top.window.opened != state.Opened) {
+		generations := s.generations()
+		cost -= s.params.standby(generations) - s.params.standby(generations+1)
+	}
+	return s.extend([]LayerState{state}, cost, w)
+}
+
+// extend puts all of the layers on top, or none.
+func (s *Stack) extend(states []LayerState, cost int64, w *Writer) error {
+	if err := w.take(cost); err != nil {
 		return err
 	}
-	s.push(level)
-	w.recordLayer(state, s.Params())
-	return nil
-}
-
-func (s *Stack) newLevel(state LayerState, w *Writer) (*Level, error) {
-	if err := w.take(state.footprint()); err != nil {
-		return nil, err
-	}
-	bitmap, err := layer.New(state.Shape)
-	if err != nil {
-		w.give(state.footprint())
-		return nil, err
-	}
-	level := &Level{Layer: bitmap, number: state.Number, count: state.Count}
-	if s.Windowed() {
-		level.window = &windowState{opened: state.Opened, carried: state.Carried}
-	}
-	return level, nil
-}
-
-// newLevels makes all of the layers or none, in the room of an empty slice.
-func (s *Stack) newLevels(levels []*Level, states []LayerState, w *Writer) ([]*Level, error) {
+	levels := make([]*Level, 0, 1)
 	for _, state := range states {
-		level, err := s.newLevel(state, w)
+		bitmap, err := layer.New(state.Shape)
 		if err != nil {
+			w.hold(-cost)
 			for _, unused := range levels {
-				w.give(unused.state().footprint())
 				unused.Release()
 			}
-			return nil, err
+			return err
+		}
+		level := &Level{Layer: bitmap, number: state.Number, count: state.Count}
+		if s.Windowed() {
+			level.window = &windowState{opened: state.Opened, carried: state.Carried}
 		}
 		levels = append(levels, level)
 	}
-	return levels, nil
-}
-
-func (s *Stack) push(level *Level) {
-	level.older.Store(s.newest.Load())
-	s.newest.Store(level)
+	for i, level := range levels {
+		level.older.Store(s.newest.Load())
+		s.newest.Store(level)
+		w.recordLayer(states[i], s.Params())
+	}
+	return nil
 }
 
 // Release gives back the filter's memory. Nothing may use the stack, during the call or after it.
-func (s *Stack) Release(w *Writer) { w.drop(s.newest.Swap(nil), true) }
+func (s *Stack) Release(w *Writer) {
+	w.hold(-s.params.standby(s.generations()))
+	s.drop(s.newest.Swap(nil), true, w)
+}
+
+// drop settles the account of a level and of all below it, which have left the stack.
+func (s *Stack) drop(l *Level, release bool, w *Writer) {
+	for ; l != nil; l = l.older.Load() {
+		w.give(s.params.footprint(l.Shape()))
+		if release {
+			l.Release()
+		}
+	}
+}
 
 // Params returns what was asked of the filter.
 func (s *Stack) Params() Params { return *s.params }

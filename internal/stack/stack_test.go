@@ -42,20 +42,6 @@ func TestAnImportedFilterStopsWhereItsRateUnderflows(t *testing.T) {
 	}
 }
 
-func TestClockFollowsTheWallOnlyForwards(t *testing.T) {
-	var c clock
-	for _, step := range []struct{ wall, elapsed, want time.Duration }{
-		{100 * time.Second, 0, 100 * time.Second},
-		{40 * time.Second, time.Second, 101 * time.Second},      // set back
-		{102 * time.Second, 2 * time.Second, 102 * time.Second}, // put right
-		{500 * time.Second, 3 * time.Second, 500 * time.Second}, // resumed from a suspend
-	} {
-		if got := c.read(int64(step.wall), step.elapsed); got != step.want.Milliseconds() {
-			t.Errorf("%+v: read %d", step, got)
-		}
-	}
-}
-
 func TestARestartWithAnEarlierClockForgetsNothing(t *testing.T) {
 	var s Stack
 	w := Writer{Now: 1_000_000}

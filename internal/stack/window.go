@@ -1,6 +1,8 @@
 package stack
 
 import (
+	"errors"
+	"math"
 	"math/bits"
 
 	"github.com/bloomd-io/bloomd/internal/layer"
@@ -15,6 +17,13 @@ import (
 //
 // A filter without a window is a single generation. Times are Unix milliseconds.
 const liveGenerations = 3
+
+// maxOpened leaves room to add a window to a time.
+const maxOpened = math.MaxInt64 / 2
+
+// ErrRetireFirst says that an add did nothing, since a generation has to go before the next opens
+// and the Writer is not Sole. Call Retire as the sole user, and add again.
+var ErrRetireFirst = errors.New("the window has to move first")
 
 type windowState struct {
 	opened  int64  // when the layer's generation opened
@@ -37,6 +46,36 @@ func (s *Stack) live(l *Level, now int64) bool {
 
 func (l *Level) sameGeneration(other *Level) bool {
 	return l.window == nil || l.window.opened == other.window.opened
+}
+
+func (s *Stack) generations() (n int) {
+	var newer *Level
+	for l := s.newest.Load(); l != nil && l.window != nil; newer, l = l, l.older.Load() {
+		if newer == nil || !l.sameGeneration(newer) {
+			n++
+		}
+	}
+	return n
+}
+
+// standby is the memory that a window holds for the generations that it lacks, so that it is never refused one.
+func (p Params) standby(generations int) int64 {
+	if p.Window == 0 || generations >= liveGenerations {
+		return 0
+	}
+	return int64(liveGenerations-generations) * p.footprint(p.shape(0, layer.Shape{}))
+}
+
+// slide returns the first layer of a generation that opens now, in the room of any whose time is over.
+func (s *Stack) slide(w *Writer) (*Level, error) {
+	if due := s.Due(); due != 0 && w.Now >= due && !w.Sole && w.Budget != nil {
+		return nil, ErrRetireFirst
+	}
+	top := s.newest.Load()
+	if err := s.Retire(w); err != nil || s.newest.Load() != top {
+		return s.newest.Load(), err
+	}
+	return s.openGeneration(w)
 }
 
 func (s *Stack) openGeneration(w *Writer) (*Level, error) {
@@ -80,17 +119,26 @@ func (s *Stack) Retire(w *Writer) error {
 		return nil
 	}
 	kept := s.newest.Load()
-	if !s.live(kept, w.Now) {
-		// A stack is never without a layer.
-		var err error
-		if kept, err = s.openGeneration(w); err != nil {
-			return err
-		}
-	}
 	for s.live(kept.older.Load(), w.Now) {
 		kept = kept.older.Load()
 	}
-	w.drop(kept.older.Swap(nil), w.Sole)
+	s.retireBelow(kept, w)
 	w.recordRetire(kept)
-	return nil
+	if s.live(kept, w.Now) {
+		return nil
+	}
+	// A stack is never without a layer, so the last one goes after the next has come.
+	kept, err := s.openGeneration(w)
+	if err == nil {
+		s.retireBelow(kept, w)
+		w.recordRetire(kept)
+	}
+	return err
+}
+
+func (s *Stack) retireBelow(kept *Level, w *Writer) {
+	before := s.params.standby(s.generations())
+	retired := kept.older.Swap(nil)
+	w.hold(s.params.standby(s.generations()) - before) // first, so that nobody else takes it
+	s.drop(retired, w.Sole, w)
 }

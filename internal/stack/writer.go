@@ -20,8 +20,12 @@ type Writer struct {
 
 // A Budget keeps the account of the memory that filters take.
 type Budget interface {
+	// Take charges memory, or refuses it.
 	Take(bytes int64) error
+	// Give takes back the memory of what has been deleted.
 	Give(bytes int64)
+	// Hold changes the account either way, and is never refused.
+	Hold(bytes int64)
 }
 
 // note notes a change, and reports whether to record it.
@@ -31,7 +35,8 @@ func (w *Writer) note() bool {
 }
 
 func (w *Writer) take(bytes int64) error {
-	if w.Budget == nil {
+	if w.Budget == nil || bytes <= 0 {
+		w.hold(bytes)
 		return nil
 	}
 	return w.Budget.Take(bytes)
@@ -43,12 +48,8 @@ func (w *Writer) give(bytes int64) {
 	}
 }
 
-// drop settles the account of a level and of all below it, which have left their stack.
-func (w *Writer) drop(l *Level, release bool) {
-	for ; l != nil; l = l.older.Load() {
-		w.give(l.state().footprint())
-		if release {
-			l.Release()
-		}
+func (w *Writer) hold(bytes int64) {
+	if w.Budget != nil && bytes != 0 {
+		w.Budget.Hold(bytes)
 	}
 }

@@ -1,0 +1,75 @@
+package keyspace
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/stack"
+)
+
+func TestOnlyTimeThatCertainlyPassedCountsBetweenProcesses(t *testing.T) {
+	const hour = 3_600_000
+	steady := clockMark{window: 10 * hour, wall: 10 * hour, boot: "a", uptime: hour}
+	setBack, setForward := steady, steady
+	setBack.wall, setForward.wall = 5*hour, 15*hour
+	for name, c := range map[string]struct {
+		mark, later clockMark
+		inGroup     bool
+		passed      int64
+	}{
+		"a restart, and the clock set forwards": {steady, clockMark{wall: 99 * hour, boot: "a", uptime: hour + 501}, false, 500},
+		"a restart, and the clock set back":     {steady, clockMark{wall: hour, boot: "a", uptime: hour + 501}, false, 500},
+		"a reboot":                              {steady, clockMark{wall: 11 * hour, boot: "b"}, false, hour},
+		"a reboot with the clock set back":      {steady, clockMark{wall: hour, boot: "b"}, false, 0},
+		"a reboot that puts a slow clock right": {setBack, clockMark{wall: 11 * hour, boot: "b"}, false, 0},
+		"a reboot after a step forwards":        {setForward, clockMark{wall: 16 * hour, boot: "b"}, false, hour},
+		"a leader whose clock is ahead":         {steady, clockMark{wall: 11 * hour, boot: "b"}, true, 0},
+	} {
+		if passed := c.mark.resume(c.later, !c.inGroup) - c.mark.window; passed != c.passed {
+			t.Errorf("%s: %d ms count, want %d", name, passed, c.passed)
+		}
+	}
+}
+
+// A keyspace whose clock has an offset is one whose wall clock has stepped the other way.
+func TestAStepOfTheWallClockShortensNoWindow(t *testing.T) {
+	for _, step := range []time.Duration{time.Hour, -time.Hour} {
+		synctest.Test(t, func(t *testing.T) {
+			s, log := start(t, Options{Stored: true})
+			s.k.clock.offset.Store(-step.Milliseconds())
+			must(t, s.Reserve([]byte("f"), stack.Params{ErrorRate: 1e-9, Capacity: 10, Window: time.Minute}))
+			add(t, s, "f", items("%d", 0, 5))
+			store := newStore()
+			store.save(s.k, func() error { return nil })
+			chunks, err := scanDump(s, "f", func() {})
+			must(t, err)
+
+			elsewhere, _ := start(t, Options{})
+			loadDump(t, s, "copy", chunks)
+			if loadDump(t, elsewhere, "f", chunks); !holds(t, elsewhere, "f", items("%d", 0, 5)) {
+				t.Errorf("after a step of %v, a dump has forgotten", step)
+			}
+			sessions := []*Session{s, elsewhere}
+			for _, from := range []*memoryStore{store, newStore()} {
+				k := from.recover(t, log)
+				k.Start(nil)
+				defer k.Close()
+				sessions = append(sessions, k.NewSession())
+			}
+			// The uptime goes on in real time, so the restarts are allowed a while.
+			time.Sleep(time.Minute - time.Second)
+			for i, s := range sessions {
+				if !holds(t, s, "f", items("%d", 0, 5)) || s != elsewhere && !holds(t, s, "copy", items("%d", 0, 5)) {
+					t.Errorf("after a step of %v, keyspace %d forgot early", step, i)
+				}
+			}
+			time.Sleep(time.Minute)
+			for i, s := range sessions {
+				if holds(t, s, "f", items("%d", 0, 5)) || holds(t, s, "copy", items("%d", 0, 5)) {
+					t.Errorf("after a step of %v, keyspace %d does not forget", step, i)
+				}
+			}
+		})
+	}
+}

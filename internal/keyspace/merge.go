@@ -1,0 +1,238 @@
+package keyspace
+
+import (
+	"crypto/rand"
+	"errors"
+	"slices"
+
+	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/wire"
+)
+
+const (
+	// smallMerge is the most bitmap that a merge reads while it holds up other writers.
+	smallMerge    = 1 << 20
+	mergeAttempts = 3
+)
+
+var errUnsteady = errors.New("the destination was replaced again and again during the merge")
+
+// Merge makes destination the union of itself, if it exists, and the sources, or changes nothing.
+// With force it may break the error rate: see [stack.PlanUnion].
+//
+// A large merge builds its result under a name that no client sees, in records of bounded
+// size, and then puts it in the destination's place. Only adds to the destination wait for it.
+// A small one, or one in a transaction, changes the destination with one record.
+func (s *Session) Merge(destination []byte, sources [][]byte, force bool) (err error) {
+	for attempts := 0; attempts < mergeAttempts; {
+		var m *merge
+		if m, err = s.beginMerge(destination, sources, force); m != nil {
+			err = s.mergeInSteps(m, force)
+			s.endMerge(m)
+		}
+		if errors.Is(err, errUnsteady) {
+			attempts++
+		} else if !s.awaitMerge(err) {
+			break
+		}
+	}
+	if err == nil && !s.atomic {
+		// A few bytes of request make a large record, so a pipeline of merges must not outrun the log.
+		_ = s.k.log.Wait(s.pending) // Commit waits again, and reports a failure
+	}
+	return err
+}
+
+// beginMerge returns a merge that has to go in steps, and does any other itself.
+func (s *Session) beginMerge(destination []byte, sources [][]byte, force bool) (*merge, error) {
+	defer s.endWrite(exclusive)
+	if err := s.beginWrite(exclusive, KeyClaim(destination, 1)); err != nil {
+		return nil, err
+	}
+	if err := s.checkMerging(destination); err != nil {
+		return nil, err
+	}
+	m, err := s.findInputs(destination, sources)
+	if err != nil {
+		return nil, err
+	}
+	var total, largest uint64
+	for _, view := range m.views {
+		total, largest = total+view.Bytes(), max(largest, view.Bytes())
+	}
+	all := &s.k.merges
+	// With no record to make, the destination can change in place, which takes no memory.
+	inPlace := !s.writer.Recording && m.destination != nil && !s.k.budget.hasRoom(int64(largest)) && len(all.running) == 0
+	switch {
+	case s.atomic || total <= smallMerge || inPlace:
+		return nil, s.mergeAtOnce(m, force)
+	case all.crowded():
+		return nil, mergeBusy{all.running[0].ended}
+	}
+	m.ended, all.running = make(chan struct{}), append(all.running, m)
+	return m, nil
+}
+
+func (s *Session) findInputs(destination []byte, sources [][]byte) (*merge, error) {
+	m, seen := &merge{name: name{s.db, string(destination)}}, map[*entry]bool{}
+	for i, key := range slices.Concat([][]byte{destination}, sources) {
+		e, err := s.findWhole(key)
+		switch {
+		case i == 0 && errors.Is(err, ErrNotFound) && len(sources) > 0:
+		case err != nil:
+			return nil, err
+		case !seen[e]:
+			m.inputs, m.views, seen[e] = append(m.inputs, e), append(m.views, e.stack.View()), true
+		}
+		if i == 0 {
+			m.destination = e
+		}
+	}
+	return m, nil
+}
+
+// newResult makes the filter that a union is to fill.
+func (s *Session) newResult(db uint8, key []byte, result stack.Description) (*entry, error) {
+	return s.newEntry(db, key, 0, &s.k.budget, func(e *entry, w *stack.Writer) error {
+		return e.stack.Restore(result, w)
+	})
+}
+
+func (s *Session) mergeAtOnce(m *merge, force bool) error {
+	union, err := stack.PlanUnion(m.views, force)
+	if err != nil || m.destination != nil && !union.Changes() {
+		return err
+	}
+	result, key := union.Description(), []byte(m.name.key)
+	if err := s.cover(BitsClaim(int64(result.Bytes()), len(result.Layers)).Plus(KeyClaim(key, 1))); err != nil {
+		return err
+	}
+	start, e := len(s.writer.Effects), m.destination
+	if m.destination == nil {
+		if e, err = s.newResult(m.name.db, key, result); err != nil {
+			return err
+		}
+	}
+	a := s.alter(e)
+	if err = union.Apply(&e.stack, &s.writer); err != nil {
+		a.start = start // which takes back the creation too
+	}
+	s.finish(a)
+	if m.destination == nil && err != nil {
+		s.k.discard(e)
+	} else if m.destination == nil {
+		s.bind(e)
+	}
+	return err
+}
+
+func (s *Session) mergeInSteps(m *merge, force bool) error {
+	union, err := stack.PlanUnion(m.views, force)
+	if err != nil || m.destination != nil && !union.Changes() {
+		return err
+	}
+	if err := s.build(m, union); err != nil {
+		return err
+	}
+	return s.place(m)
+}
+
+// build makes a merge's result.
+func (s *Session) build(m *merge, union *stack.Union) error {
+	if err := s.stage(m, union); err != nil {
+		return err
+	}
+	for done := false; !done; {
+		err := s.changeResult(m, BitsClaim(stack.StepBytes, stack.StepLayers), func() error {
+			done = union.Fill(&m.result.stack, &s.writer)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	views := make([]stack.View, len(m.inputs))
+	for i, e := range m.inputs {
+		e.mu.Lock()
+		views[i] = e.stack.View()
+		e.mu.Unlock()
+	}
+	counts := BitsClaim(0, len(m.result.stack.Levels())+1)
+	return s.changeResult(m, counts, func() error { return union.Recount(&m.result.stack, views, &s.writer) })
+}
+
+// stage makes a merge's result, with no bits yet.
+func (s *Session) stage(m *merge, union *stack.Union) (err error) {
+	result, key := union.Description(), []byte(stagingPrefix(m.name.db)+rand.Text())
+	if err := s.Room(storedBytes(result)); err != nil {
+		return err
+	}
+	defer s.endWrite(exclusive)
+	if err := s.beginWrite(exclusive, KeyClaim(key, len(result.Layers))); err != nil {
+		return err
+	}
+	m.result, err = s.newResult(stagingDB, key, result)
+	if err == nil {
+		s.bind(m.result)
+	}
+	// The room that another merge has taken may come back.
+	for _, other := range s.k.merges.running {
+		if errors.Is(err, ErrMemory) && other.result != nil {
+			return mergeBusy{other.ended}
+		}
+	}
+	return err
+}
+
+// storedBytes is about what a filter takes on the disk, where a chunk that no item has touched takes nothing.
+func storedBytes(d stack.Description) (bytes int64) {
+	for _, l := range d.Layers {
+		bytes += int64(min(float64(l.Bytes), float64(l.Count)*float64(l.Probes)*ChunkSize))
+	}
+	return bytes
+}
+
+// changeResult logs one step of a merge, and waits for the log.
+func (s *Session) changeResult(m *merge, claim Claim, change func() error) error {
+	err := s.beginWrite(shared, claim)
+	if err == nil && m.result.dead {
+		err = errUnsteady // by a flush
+	} else if err == nil {
+		a := s.alter(m.result)
+		err = change()
+		s.finish(a)
+	}
+	if s.endWrite(shared); err != nil {
+		return err
+	}
+	return s.k.log.Wait(s.pending)
+}
+
+// place gives a merge's result the destination's name and expiry time, unless the destination has changed.
+func (s *Session) place(m *merge) error {
+	defer s.endWrite(exclusive)
+	if err := s.beginWrite(exclusive, KeyClaim([]byte(m.name.key), 0)); err != nil {
+		return err
+	}
+	e, old := m.result, s.find([]byte(m.name.key))
+	if e.dead || old != m.destination || old != nil && !old.stack.View().Equal(m.views[0]) {
+		return errUnsteady
+	}
+	if old == nil && !s.k.mayRename(e, len(m.name.key)) {
+		return ErrMemory
+	}
+	var expireAt int64
+	if old != nil {
+		expireAt = old.expireAt
+	}
+	if s.record(effectPlace, e.id, uint64(m.name.db)); s.writer.Recording {
+		s.writer.Effects = wire.AppendText(s.writer.Effects, m.name.key)
+	}
+	s.record(effectExpire, e.id, uint64(expireAt))
+	s.publish(func() {
+		s.k.rename(e, m.name.db, m.name.key)
+		s.k.setExpiry(e, expireAt)
+		s.k.dumps.pass(old, e)
+	})
+	return nil
+}
