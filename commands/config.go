@@ -112,24 +112,46 @@ func (s *Session) configGet(args [][]byte) error {
 	return nil
 }
 
+// A scope says whose settings change. In a group, those of filters are the group's and the others each node's own.
+type scope uint8
+
+const (
+	filterSettings scope = 1 << iota
+	nodeSettings
+)
+
 // CONFIG SET parameter value [parameter value ...]
-func (s *Session) configSet(args [][]byte) (err error) {
+func (s *Session) configSet(args [][]byte) error {
 	if len(args)%2 != 0 {
 		return errSyntax
 	}
+	if s.client.Addr == nil { // a client of another node, which sets its own
+		return s.okUnless(s.setSettings(args[2:], filterSettings))
+	}
+	return s.okUnless(s.setSettings(args[2:], filterSettings|nodeSettings))
+}
+
+// setSettings checks all of the settings, and changes those in a scope.
+func (s *Session) setSettings(words [][]byte, which scope) (err error) {
 	s.atomically(func() {
 		before := s.tunables()
 		after, given := before, map[string]bool{}
-		for word, value := range pairs(args[2:]) {
+		for word, value := range pairs(words) {
 			name := string(bytes.ToLower(clip(word)))
 			if err = s.change(&after, name, value, given[name]); err != nil {
 				return
 			}
 			given[name] = true
 		}
+		if which&filterSettings == 0 {
+			after.defaults = before.defaults
+		}
+		if which&nodeSettings == 0 {
+			after.maxMemory, after.fsync = before.maxMemory, before.fsync
+		}
 		err = s.apply(before, after)
 	})
-	return s.okUnless(err)
+	return err
 }
 
 func (s *Session) change(t *tunables, name string, value []byte, again bool) (err error) {

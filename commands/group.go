@@ -1,16 +1,20 @@
 package commands
 
 import (
+	"bytes"
 	"errors"
+	"slices"
 
 	"github.com/bloomd-io/bloomd/internal/group"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
-// Clients retry after CLUSTERDOWN, so it is only for requests that changed nothing. None retries after UNCERTAIN.
+// Clients retry after CLUSTERDOWN, some with their whole pipeline, so it is only for
+// pipelines that changed nothing. None retries after UNCERTAIN.
 var (
 	errClusterDown = resp.Error("CLUSTERDOWN " + group.ErrUnavailable.Error())
 	errUncertain   = resp.Error("UNCERTAIN " + group.ErrUncertain.Error())
+	errSkipped     = resp.Error("UNCERTAIN this command did not run for lack of a majority, but a write in the same pipeline may have")
 )
 
 // A member answers one connection's requests on a node of a group. It cuts each
@@ -24,6 +28,8 @@ type member struct {
 	out         []byte
 	stretch     stretch   // the one being run
 	unconfirmed []stretch // those that ran here
+	wrote       bool      // a write of the batch has run, or may have
+	refused     bool      // a request of the batch has been refused
 }
 
 // A stretch is consecutive requests that need the keyspace.
@@ -66,10 +72,34 @@ func (m *member) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 	if !m.client.Confirm() {
 		m.void()
 	}
+	// The rest of the pipeline may yet find a leader.
+	more := m.session.client.MoreInput
+	if m.wrote || m.refused && (done < batch.Len() || more != nil && more()) {
+		m.forbidRetry(len(out))
+	}
 	clear(m.unconfirmed)
 	out = m.out
-	m.out, m.stretch, m.unconfirmed = nil, stretch{}, m.unconfirmed[:0]
+	m.out, m.stretch, m.unconfirmed, m.wrote, m.refused = nil, stretch{}, m.unconfirmed[:0], false, false
 	return out, done
+}
+
+// forbidRetry replaces each CLUSTERDOWN among the replies from start on.
+func (m *member) forbidRetry(start int) {
+	retried, replies := []byte("-CLUSTERDOWN "), m.out[start:]
+	if !bytes.Contains(replies, retried) {
+		return
+	}
+	out := resp.Writer{Buffer: slices.Clone(m.out[:start])}
+	for len(replies) > 0 {
+		length := replyLength(replies)
+		if bytes.HasPrefix(replies, retried) {
+			out.Error(errSkipped)
+		} else {
+			out.Buffer = append(out.Buffer, replies[:length]...)
+		}
+		replies = replies[length:]
+	}
+	m.out = out.Buffer
 }
 
 // step answers the first requests, and returns how many: none if the batch so far must be confirmed first.
@@ -86,6 +116,7 @@ func (m *member) step(rest resp.Batch) (done int) {
 
 	m.gather(c, rest)
 	reply, err := m.client.Do(m.stretch.need, m)
+	m.wrote = m.wrote || m.stretch.need == group.LeaderToEdit && (err == nil || errors.Is(err, group.ErrUncertain))
 	switch {
 	case errors.Is(err, group.ErrConfirmFirst):
 		return 0
@@ -143,10 +174,11 @@ func (m *member) gather(c *command, rest resp.Batch) {
 		for i := range s.transaction.queue.Len() {
 			m.stretch.need = max(m.stretch.need, needOf(s.transaction.queue.At(i)))
 		}
-	case !s.caching: // which would speak of the first request only
+	case c.name == "config": // alone, so that relay finds its reply
+	case !s.caching: // CLIENT CACHING applies to one command, so do not batch
 		n := 1
 		for ; n < rest.Len(); n++ {
-			if c, local := m.classify(rest.At(n)); local || c.is(immediate) {
+			if c, local := m.classify(rest.At(n)); local || c.is(immediate) || c.name == "config" {
 				break
 			}
 			m.stretch.need = max(m.stretch.need, needOf(rest.At(n)))
@@ -202,6 +234,7 @@ func (m *member) ranElsewhere() {
 
 // refuse answers a stretch with errors.
 func (m *member) refuse(refused stretch, mayHaveRun bool) {
+	m.refused = true
 	reply := resp.Writer{Buffer: m.out}
 	for i := range refused.done {
 		need := refused.need

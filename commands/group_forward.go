@@ -90,6 +90,7 @@ func (m *member) relay(reply []byte) {
 	m.stretch.done, reply = int(binary.LittleEndian.Uint32(reply)), reply[countSize:]
 	if m.stretch.kind != execStretch || reply[0] != '*' || reply[1] == '-' {
 		m.out = append(m.out, reply...)
+		m.session.setOwnSettings(m.stretch.requests.At(0), reply)
 		return
 	}
 
@@ -108,10 +109,18 @@ func (m *member) relay(reply []byte) {
 			out.Buffer, _ = s.Execute(out.Buffer, queue.Slice(i, i+1))
 		} else {
 			out.Buffer = append(out.Buffer, reply[:length]...)
+			s.setOwnSettings(queue.At(i), reply[:length])
 		}
 		reply = reply[length:]
 	}
 	m.out = out.Buffer
+}
+
+// setOwnSettings does this node's part of a request that the leader has answered, if it is a CONFIG SET.
+func (s *Session) setOwnSettings(args [][]byte, reply []byte) {
+	if c, _ := resolve(args); c.name == "config|set" && string(reply) == "+OK\r\n" {
+		_ = s.setSettings(args[2:], nodeSettings) // the leader has checked the values
+	}
 }
 
 // replyLength returns the length of the first of the replies that a session has written.
@@ -159,7 +168,7 @@ func (g guest) Run(request []byte) []byte {
 		s.reply.RESP3 = protocol == 3
 		g.setWatch(watchState)
 		if kind == execStretch {
-			s.transaction = &transaction{queue: requests, bytes: len(request), access: Write}
+			s.transaction = &transaction{queue: requests, bytes: len(request), access: Write, sizesFilters: true}
 			requests = resp.Batch{}
 			requests.Append([][]byte{[]byte("EXEC")})
 		}

@@ -69,7 +69,7 @@ func TestGroupUndoesWhatACutOffLeaderCouldNotCommit(t *testing.T) {
 
 	// The others hear nothing more of it, and it takes a while to notice.
 	g.Isolate(leader)
-	groupWantErrors(t, groupPipeline(t, c, "DEL f", "PING", "BF.EXISTS f kept1", "BF.ADD f lost"), "UNCERTAIN", "PONG", "CLUSTERDOWN", "UNCERTAIN")
+	groupWantErrors(t, groupPipeline(t, c, "DEL f", "PING", "BF.EXISTS f kept1", "BF.ADD f lost"), "UNCERTAIN", "PONG", "UNCERTAIN", "UNCERTAIN")
 	groupWantInvalidation(t, tracker)
 	g.Settle(follower, other)
 	groupEventually(t, follower.Connect(), "BF.ADD", "f", "later")

@@ -26,7 +26,7 @@ type machine struct {
 
 	mu      sync.Mutex    // held to apply
 	index   atomic.Uint64 // of the last entry applied
-	term    atomic.Uint64 // of the last entry applied that was not void
+	term    atomic.Uint64 // of the last entry applied that was not void, or of the snapshot
 	held    atomic.Uint64 // the last committed record; after a load it may be ahead of index
 	unsaved atomic.Int64  // bytes of log since the last snapshot
 	split   atomic.Bool   // the last entry ended inside a record
@@ -220,7 +220,7 @@ func (m *machine) reload(index uint64) error {
 	}
 	m.index.Store(label.Index)
 	m.held.Store(label.Records)
-	m.term.Store(0)
+	m.term.Store(label.Term)
 	m.unsaved.Store(0)
 	m.split.Store(false)
 	m.pieces = nil
