@@ -34,7 +34,7 @@ func workload() []step {
 		reserve("part", 1000),
 		add("part", 0, 50),
 		save,
-		func(s *keyspace.Session) error { return s.Merge([]byte("union"), [][]byte{[]byte("part")}) },
+		func(s *keyspace.Session) error { return s.Merge([]byte("union"), [][]byte{[]byte("part")}, false) },
 		add("large", 301, 600),
 		func(s *keyspace.Session) error {
 			_, err := s.SetExpiry([]byte("union"), 4_000_000_000_000, func(int64) bool { return true })
