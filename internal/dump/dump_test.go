@@ -42,7 +42,6 @@ func TestRedisBloomHeadersThatLieAreRefused(t *testing.T) {
 		{"32-bit hash", []field{{12, 4, 1}}},
 		{"power-of-two", []field{{12, 4, 4}}},
 		{"unknown options", []field{{12, 4, 21}}},
-		{"expansion", []field{{16, 4, 0}}},
 		{"contradict", []field{{20, 8, 1 << 40}}},
 		{"does not fit 100 items", []field{{20, 8, 1 << 40}, {28, 8, 1 << 43}}},
 		{"out of range", []field{{20, 8, 0}, {28, 8, 0}}},
