@@ -67,6 +67,8 @@ func (s *Session) writeClaim(c *command, args [][]byte) keyspace.Claim {
 		return s.keys.MergeClaim(args[1], args[2:])
 	case "bf.loadchunk":
 		return keyspace.BitsClaim(int64(len(args[3])), 1).Plus(keyspace.KeyClaim(args[1], 1))
+	case "restore":
+		return restoreClaim(args)
 	case "rename", "renamenx":
 		return keyspace.KeyClaim(args[2], 0)
 	case "expire", "pexpire", "expireat", "pexpireat":

@@ -41,6 +41,8 @@ func table() []family {
 		{name: "get", syntax: "key", arity: 2, flags: readOnly | fast, keys: oneKey, run: (*Session).get, summary: "Returns nil for a missing key, and WRONGTYPE for a filter."},
 		{name: "rename", syntax: "key newkey", arity: 3, flags: write, keys: twoKeys, run: (*Session).rename, forecast: forecastRename, summary: "Renames a filter, replacing any other of that name."},
 		{name: "renamenx", syntax: "key newkey", arity: 3, flags: write | fast, keys: twoKeys, run: (*Session).renameNX, forecast: forecastRename, summary: "Renames a filter if the name is free."},
+		{name: "dump", syntax: "key", arity: 2, flags: readOnly, keys: oneKey, run: (*Session).dump, summary: "Returns a whole filter as one value, for RESTORE."},
+		{name: "restore", syntax: "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", arity: -4, flags: write | denyOOM, keys: oneKey, run: (*Session).restore, forecast: forecastRestore, summary: "Creates a filter from what DUMP returned, here or in RedisBloom."},
 		{name: "scan", syntax: "cursor [MATCH pattern] [COUNT count] [TYPE type]", arity: -2, flags: readOnly, run: (*Session).scan, summary: "Lists keys, a few at a time."},
 		{name: "keys", syntax: "pattern", arity: 2, flags: readOnly, run: (*Session).listKeys, summary: "Lists all keys that match a pattern."},
 		{name: "expire", syntax: "key seconds" + condition, arity: -3, flags: write | fast, keys: oneKey, run: expire(time.Second, fromNow), forecast: forecastExpire(time.Second, fromNow), summary: "Sets a key's time to live."},

@@ -30,7 +30,7 @@ type transaction struct {
 	bytes   int
 	access  Access // the most that a queued command needs
 	adds    bool   // whether one is an add, and
-	merges  bool   // whether one is a merge, for transactionClaim
+	merges  bool   // whether one is a merge or a RESTORE, for transactionClaim
 	aborted bool
 	// sizesFilters says that it has a write other than an add, which makes at most a filter with the defaults.
 	sizesFilters bool
@@ -73,7 +73,7 @@ func (s *Session) enqueue(c *command, args [][]byte) {
 		}
 		t.append(args)
 		t.access = max(t.access, c.accessFor(args))
-		t.adds, t.merges = t.adds || c.isAdd(), t.merges || c.isMerge()
+		t.adds, t.merges = t.adds || c.isAdd(), t.merges || c.isMerge() || c.name == "restore"
 		t.sizesFilters = t.sizesFilters || c.is(write) && c.runMany == nil
 	}
 	s.reply.Status("QUEUED")

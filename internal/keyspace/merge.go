@@ -139,7 +139,7 @@ func (s *Session) mergeInSteps(m *merge, force bool) error {
 
 // build makes a merge's result.
 func (s *Session) build(m *merge, union *stack.Union) error {
-	if err := s.stage(m, union); err != nil {
+	if err := s.stage(m, union.Description()); err != nil {
 		return err
 	}
 	for done := false; !done; {
@@ -162,8 +162,8 @@ func (s *Session) build(m *merge, union *stack.Union) error {
 }
 
 // stage makes a merge's result, with no bits yet.
-func (s *Session) stage(m *merge, union *stack.Union) (err error) {
-	result, key := union.Description(), []byte(stagingPrefix(m.name.db)+rand.Text())
+func (s *Session) stage(m *merge, result stack.Description) (err error) {
+	key := []byte(stagingPrefix(m.name.db) + rand.Text())
 	if err := s.Room(storedBytes(result)); err != nil {
 		return err
 	}
@@ -218,12 +218,18 @@ func (s *Session) place(m *merge) error {
 	if e.dead || old != m.destination || old != nil && !old.stack.View().Equal(m.views[0]) {
 		return errUnsteady
 	}
-	if old == nil && !s.k.mayRename(e, len(m.name.key)) {
-		return ErrMemory
-	}
 	var expireAt int64
 	if old != nil {
 		expireAt = old.expireAt
+	}
+	return s.unstage(m, old, expireAt, func() { s.k.dumps.pass(old, e) })
+}
+
+// unstage puts a result in the place of old, which may be nil, and calls placed before any lookup sees it.
+func (s *Session) unstage(m *merge, old *entry, expireAt int64, placed func()) error {
+	e := m.result
+	if old == nil && !s.k.mayRename(e, len(m.name.key)) {
+		return ErrMemory
 	}
 	if s.record(effectPlace, e.id, uint64(m.name.db)); s.writer.Recording {
 		s.writer.Effects = wire.AppendText(s.writer.Effects, m.name.key)
@@ -232,7 +238,7 @@ func (s *Session) place(m *merge) error {
 	s.publish(func() {
 		s.k.rename(e, m.name.db, m.name.key)
 		s.k.setExpiry(e, expireAt)
-		s.k.dumps.pass(old, e)
+		placed()
 	})
 	return nil
 }
