@@ -4,12 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
-	"strings"
-
-	"github.com/docker/go-units"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/stack"
@@ -52,16 +48,6 @@ var settings = map[string]setting{
 		func(t tunables) string { return t.fsync.String() },
 		func(t *tunables, text []byte) error { return t.fsync.UnmarshalText(clip(text)) },
 	},
-}
-
-// ParseSize reads a number of bytes such as 256mb or 4gb.
-func ParseSize(text string) (int64, error) {
-	size, err := units.RAMInBytes(text)
-	// A number too large for an int64 comes out as one of its ends, and 0.5 as 0, which would mean no limit.
-	if err != nil || size < 0 || size == math.MaxInt64 || size == 0 && strings.ContainsAny(text, "123456789") {
-		return 0, errors.New("expected a size such as 256mb or 4gb")
-	}
-	return size, nil
 }
 
 func isFilterSetting(name []byte) bool { return len(name) >= 3 && is(name[:3], "bf-") }

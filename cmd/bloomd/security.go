@@ -8,6 +8,11 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/bloomd-io/bloomd/server"
 )
@@ -44,15 +49,23 @@ func (f *securityFlags) password() (string, error) {
 	return readSecret(f.RequirepassFile)
 }
 
-// readSecret returns a file's text without what an editor adds around it.
+// readSecret returns a file's one line of text, without what an editor or a shell adds around it.
 func readSecret(path string) (string, error) {
 	content, err := os.ReadFile(path)
+	if err == nil {
+		content, _, err = transform.Bytes(encoding.BOMOverride(transform.Nop), content)
+	}
 	if err != nil {
 		return "", fmt.Errorf("reading a secret: %w", err)
 	}
-	secret := strings.TrimRight(strings.TrimPrefix(string(content), "\ufeff"), "\r\n")
-	if secret == "" {
-		return "", fmt.Errorf("%s should hold a secret, but is empty", path)
+	secret := strings.TrimFunc(string(content), func(char rune) bool { return unicode.IsSpace(char) || unicode.Is(unicode.Cf, char) })
+	switch {
+	case secret == "":
+		return "", fmt.Errorf("%s should hold a secret, but is empty or blank", path)
+	case strings.ContainsRune(secret, 0) || strings.ContainsRune(secret, utf8.RuneError):
+		return "", fmt.Errorf("%s should hold a secret, but is neither UTF-8 nor UTF-16 with a byte-order mark: save it as UTF-8", path)
+	case strings.ContainsFunc(secret, func(char rune) bool { return unicode.IsControl(char) && char != '\t' }):
+		return "", fmt.Errorf("%s should hold only a secret, but has several lines or a control character", path)
 	}
 	return secret, nil
 }

@@ -49,7 +49,7 @@ func TestServeIsTheDefaultCommandAndStaysOnLoopback(t *testing.T) {
 
 func TestFlagsWinOverVariables(t *testing.T) {
 	t.Setenv("BLOOMD_PORT", "7000")
-	t.Setenv("BLOOMD_MAXMEMORY", "256mb")
+	t.Setenv("BLOOMD_MAXMEMORY", "256Mi")
 	t.Setenv("BLOOMD_REQUIREPASS", "from the environment")
 	c := mustServeConfig(t, "--port", "7001", "--bind", "127.0.0.1 ::1,127.0.0.2", "--unixsocketperm", "770", "--bf-expansion-factor", "0")
 	if c.Addr != "127.0.0.1:7001,[::1]:7001,127.0.0.2:7001" || c.MaxMemory != 256<<20 || c.Password != "from the environment" ||
@@ -71,10 +71,27 @@ func TestAccidentalVariablesAreIgnored(t *testing.T) {
 	}
 }
 
-func TestAPasswordFileLosesWhatAnEditorAdds(t *testing.T) {
-	for _, content := range []string{" a b", " a b\n", "\ufeff a b\r\n"} {
-		if c := mustServeConfig(t, "--requirepass-file", fileWith(t, content)); c.Password != " a b" {
-			t.Errorf("%q became %q", content, c.Password)
+func TestASecretFileGivesWhatWasTyped(t *testing.T) {
+	for _, content := range []string{
+		"ä b", "ä b\n", "ä b \r\n", "\ufeffä b\r\n\r\n", "\n\tä b\u00a0\u200b\n",
+		"\xff\xfe\xe4\x00 \x00b\x00 \x00\r\x00\n\x00", "\xfe\xff\x00\xe4\x00 \x00b",
+	} {
+		file := fileWith(t, content)
+		if c := mustServeConfig(t, "--requirepass-file", file, "--peer-secret-file", file); c.Password != "ä b" || c.Group.Secret != "ä b" {
+			t.Errorf("%q became %q and %q", content, c.Password, c.Group.Secret)
+		}
+	}
+}
+
+func TestASecretFileThatIsUnclearIsRefused(t *testing.T) {
+	for content, want := range map[string]string{
+		"": "empty", "   \n": "blank", "\xff\xfe \x00": "blank", "hunter2\nhunter3": "several lines",
+		"h\x00u\x00": "save it as UTF-8", "hunter2\xe4": "save it as UTF-8",
+	} {
+		for _, flag := range []string{"--requirepass-file", "--peer-secret-file"} {
+			if _, err := serveConfig(flag, fileWith(t, content)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter") {
+				t.Errorf("%s with %q: got %v, want %q", flag, content, err, want)
+			}
 		}
 	}
 }
@@ -92,7 +109,6 @@ func TestBadFlagsGetAClearErrorWithoutTheSecret(t *testing.T) {
 		"nothing to listen on":      {"--port", "0"},
 		"must be above 0":           {"--bf-error-rate", "0"},
 		"--dir is empty":            {"--dir", ""},
-		"but is empty":              {"--requirepass-file", fileWith(t, "\n")},
 		"give either":               {"--requirepass", "hunter2", "--requirepass-file", "file"},
 		"needs quotes":              {"--requirepass", "my", "hunter2"},
 		"write --requirepass=":      {"--requirepass", "-hunter2"},
