@@ -164,7 +164,9 @@ func parseClientFilter(option, value []byte) (func(*Session) bool, error) {
 		return nil, errors.New("client-id should be greater than 0")
 	case is(option, "id"):
 		return func(s *Session) bool { return s.id == n }, nil
-	case is(option, "maxage") && (!isNumber || n < 1):
+	case is(option, "maxage") && !isNumber:
+		return nil, errors.New("maxage is not an integer or out of range")
+	case is(option, "maxage") && n < 1:
 		return nil, errors.New("maxage should be greater than 0")
 	case is(option, "maxage"):
 		return func(s *Session) bool { return int64((s.engine.uptime()-s.connected)/time.Second) >= n }, nil

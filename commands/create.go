@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -78,9 +79,10 @@ func parseBetween(name string, text []byte, least, most int64) (int64, error) {
 	return n, nil
 }
 
+// parseFloat refuses the underscores that Go allows between digits.
 func parseFloat(text []byte) (float64, bool) {
 	x, err := strconv.ParseFloat(string(text), 64)
-	return x, err == nil && !math.IsNaN(x)
+	return x, err == nil && !math.IsNaN(x) && !slices.Contains(text, '_')
 }
 
 func findParameter(word []byte, among ...parameter) (parameter, bool) {

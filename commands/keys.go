@@ -184,12 +184,14 @@ func checkFlush(args [][]byte) error {
 
 // MEMORY USAGE key [SAMPLES count]
 func (s *Session) memoryUsage(args [][]byte) error {
-	if len(args) > 3 {
-		if len(args) != 5 || !is(args[3], "samples") {
+	for options := args[3:]; len(options) > 0; options = options[2:] {
+		if len(options) < 2 || !is(options[0], "samples") {
 			return errSyntax
 		}
-		if _, ok := resp.ParseInt(args[4]); !ok {
+		if samples, ok := resp.ParseInt(options[1]); !ok {
 			return errNotInteger
+		} else if samples < 0 {
+			return errSyntax
 		}
 	}
 	if bytes, ok := s.keys.MemoryUsage(args[2]); ok {

@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -112,24 +113,23 @@ func (s *Session) stopTracking() {
 }
 
 type trackingOptions struct {
-	mode     trackingMode
-	prefixes []string
-	noLoop   bool
+	optIn, optOut, broadcast, noLoop bool
+	prefixes                         []string
 }
 
 func parseTracking(args [][]byte) (options trackingOptions, err error) {
-	modes := []trackingMode{optIn, optOut, broadcast}
 	for ; len(args) > 0; args = args[1:] {
-		i := slices.IndexFunc(modes, func(mode trackingMode) bool { return is(args[0], string(mode)) })
 		switch {
-		case i >= 0 && options.mode != trackReads && options.mode != modes[i]:
-			return options, errorf("OPTIN, OPTOUT and BCAST are not compatible with each other")
-		case i >= 0:
-			options.mode = modes[i]
+		case is(args[0], string(optIn)):
+			options.optIn = true
+		case is(args[0], string(optOut)):
+			options.optOut = true
+		case is(args[0], string(broadcast)):
+			options.broadcast = true
 		case is(args[0], "noloop"):
 			options.noLoop = true
-		case is(args[0], "redirect"):
-			return options, errorf("REDIRECT is not supported: use RESP3, which gets invalidations on the same connection")
+		case is(args[0], "redirect") && len(args) > 1:
+			args, err = args[1:], errorf("REDIRECT is not supported: use RESP3, which gets invalidations on the same connection")
 		case is(args[0], "prefix") && len(args) > 1:
 			args = args[1:]
 			options.prefixes = append(options.prefixes, string(args[0]))
@@ -137,24 +137,42 @@ func parseTracking(args [][]byte) (options trackingOptions, err error) {
 			return options, errSyntax
 		}
 	}
-	if options.mode != broadcast && options.prefixes != nil {
-		return options, errorf("PREFIX option requires BCAST mode to be enabled")
+	return options, err
+}
+
+// mode returns the mode that the options give a client, whose tracker may be nil.
+func (o trackingOptions) mode(t *tracker) (trackingMode, error) {
+	const advice = "before disabling tracking for this client, and then re-enabling it with a different mode."
+	switch {
+	case o.prefixes != nil && !o.broadcast:
+		return "", errorf("PREFIX option requires BCAST mode to be enabled")
+	case t != nil && o.broadcast != (t.mode == broadcast):
+		return "", errorf("You can't switch BCAST mode on/off " + advice)
+	case o.broadcast && (o.optIn || o.optOut):
+		return "", errorf("OPTIN and OPTOUT are not compatible with BCAST")
+	case o.optIn && o.optOut:
+		return "", errorf("You can't specify both OPTIN mode and OPTOUT mode")
+	case t != nil && (o.optIn && t.mode == optOut || o.optOut && t.mode == optIn):
+		return "", errorf("You can't switch OPTIN/OPTOUT mode " + advice)
+	case o.broadcast:
+		return broadcast, nil
+	case o.optIn:
+		return optIn, nil
+	case o.optOut:
+		return optOut, nil
 	}
-	if options.mode == broadcast && options.prefixes == nil {
-		options.prefixes = []string{""}
-	}
-	return options, nil
+	return trackReads, nil
 }
 
 // CLIENT TRACKING ON|OFF [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]
 func (s *Session) clientTracking(args [][]byte) error {
 	options, err := parseTracking(args[3:])
 	switch {
-	case err != nil:
-		return err
-	case is(args[2], "off"):
+	case is(args[2], "off") && !errors.Is(err, errSyntax): // the options no longer matter
 		s.stopTracking()
 		return s.okUnless(nil)
+	case err != nil:
+		return err
 	case !is(args[2], "on"):
 		return errSyntax
 	case !s.reply.RESP3:
@@ -165,11 +183,15 @@ func (s *Session) clientTracking(args [][]byte) error {
 
 func (s *Session) startTracking(options trackingOptions) error {
 	t := s.tracker
-	if t == nil {
-		t = &tracker{session: s, mode: options.mode}
+	mode, err := options.mode(t)
+	if err != nil {
+		return err
 	}
-	if t.mode != options.mode {
-		return errorf("You can't switch the tracking mode before disabling tracking for this client")
+	if t == nil {
+		t = &tracker{session: s}
+	}
+	if mode == broadcast && options.prefixes == nil {
+		options.prefixes = []string{""}
 	}
 	if len(t.prefixes)+len(options.prefixes) > maxPrefixes {
 		return fmt.Errorf("a client may track at most %d prefixes", maxPrefixes)
@@ -177,7 +199,8 @@ func (s *Session) startTracking(options trackingOptions) error {
 	if slices.ContainsFunc(options.prefixes, func(prefix string) bool { return len(prefix) > maxPattern }) {
 		return fmt.Errorf("a prefix may have at most %d bytes", maxPattern)
 	}
-	s.tracker = t
+	s.tracker, s.caching, t.mode = t, s.caching && mode == t.mode, mode
+	s.engine.options.Keyspace.WatchFlushes(t)
 	t.noLoop.Store(options.noLoop)
 	for _, prefix := range options.prefixes {
 		if !slices.Contains(t.prefixes, prefix) {
@@ -209,7 +232,7 @@ func (s *Session) clientTrackingInfo([][]byte) error {
 	flags, redirect := []string{"off"}, int64(-1)
 	var prefixes []string
 	if t := s.tracker; t != nil {
-		flags, redirect, prefixes = []string{"on"}, 0, t.prefixes
+		flags, redirect, prefixes = []string{"on"}, 0, slices.Sorted(slices.Values(t.prefixes))
 		if t.mode != trackReads {
 			flags = append(flags, string(t.mode))
 		}

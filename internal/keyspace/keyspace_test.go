@@ -147,6 +147,7 @@ func TestWatchersHearOfChangesOnly(t *testing.T) {
 	add(t, s, "f", items("%d", 0, 1))
 	var once, always heard
 	s.Watch([]byte("f"), &once)
+	add(t, s, "g", nil)
 	s.Watch([]byte("g"), &once)
 	s.k.WatchPrefix("f", &always)
 	add(t, s, "f", items("%d", 0, 1))

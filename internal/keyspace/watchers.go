@@ -1,6 +1,7 @@
 package keyspace
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -60,6 +61,7 @@ type watchers struct {
 	byWatcher relation[Watcher, name]
 	bytes     int
 	prefixes  []prefixWatch
+	ofFlushes map[Watcher]bool
 }
 
 // Watch tells w once of the next change to key, and reports whether it was not watching it already.
@@ -93,6 +95,16 @@ func (k *Keyspace) WatchPrefix(prefix string, w Watcher) {
 	k.watchers.prefixes = append(k.watchers.prefixes, prefixWatch{prefix, w})
 }
 
+// WatchFlushes tells w of every flush, whichever keys it deletes, until Unwatch. A flush ends its watches of keys.
+func (k *Keyspace) WatchFlushes(w Watcher) {
+	k.watchers.mu.Lock()
+	defer k.watchers.unlock()
+	if k.watchers.ofFlushes == nil {
+		k.watchers.ofFlushes = map[Watcher]bool{}
+	}
+	k.watchers.ofFlushes[w] = true
+}
+
 // Unwatch ends all of w's watches.
 func (k *Keyspace) Unwatch(w Watcher) {
 	all := &k.watchers
@@ -101,11 +113,19 @@ func (k *Keyspace) Unwatch(w Watcher) {
 	for watched := range all.byWatcher[w] {
 		all.forget(watched, w)
 	}
+	delete(all.ofFlushes, w)
 	all.prefixes = slices.DeleteFunc(all.prefixes, func(watch prefixWatch) bool { return watch.watcher == w })
 }
 
 // FlushWatchers tells every watcher to assume that everything has changed, as when changes may have been missed.
-func (k *Keyspace) FlushWatchers() { k.watchers.flushed(allDatabases) }
+func (k *Keyspace) FlushWatchers() { k.watchers.flushed(func(name) bool { return true }) }
+
+// announceFlush must come before the flush of a database, or of allDatabases. A key that is missing does not change.
+func (k *Keyspace) announceFlush(which uint8) {
+	k.watchers.flushed(func(watched name) bool {
+		return (watched.db == which || which == allDatabases) && k.databases[watched.db].get(watched.key) != nil
+	})
+}
 
 func (all *watchers) unlock() {
 	all.active.Store(len(all.byName) > 0 || len(all.prefixes) > 0)
@@ -139,14 +159,16 @@ func (all *watchers) changed(db uint8, key string, by *Session) {
 	}
 }
 
-// flushed tells each watcher of a key in a database, or in allDatabases, once.
-func (all *watchers) flushed(which uint8) {
+// flushed tells each watcher of flushes, of a prefix or of an affected key, once.
+func (all *watchers) flushed(affected func(name) bool) {
 	all.mu.Lock()
 	defer all.unlock()
 	concerned := map[Watcher]bool{}
+	maps.Copy(concerned, all.ofFlushes)
 	for watched, ofName := range all.byName {
-		if watched.db == which || which == allDatabases {
-			for w := range ofName {
+		changes := affected(watched)
+		for w := range ofName {
+			if changes || all.ofFlushes[w] {
 				all.forget(watched, w)
 				concerned[w] = true
 			}
