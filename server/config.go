@@ -12,6 +12,7 @@ import (
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
+	"github.com/bloomd-io/bloomd/internal/layer"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/stack"
 	"github.com/bloomd-io/bloomd/persist"
@@ -63,6 +64,9 @@ type Defaults struct {
 	Capacity   uint64  // 100
 	Expansion  uint32  // 2
 	NonScaling bool
+	// RedisBloomLayout makes every new filter, reserved ones too, one that can be copied to
+	// RedisBloom. It is slower, has RedisBloom's real error rate, and cannot have a window.
+	RedisBloomLayout bool
 }
 
 // Limits bound what clients can make the server hold. A field that is 0 has its default.
@@ -155,6 +159,9 @@ func (d Defaults) params() stack.Params {
 	if !d.NonScaling {
 		params.Expansion = cmp.Or(d.Expansion, stack.Defaults.Expansion)
 	}
+	if d.RedisBloomLayout && params.Validate() == nil {
+		params.Layout, params.ErrorRate = layer.RedisBloom, min(params.ErrorRate, stack.MaxErrorRate)
+	}
 	return params
 }
 
@@ -172,6 +179,7 @@ func availableMemory() (bytes uint64) {
 func (s *Server) settings() map[string]string {
 	c := s.config
 	settings := map[string]string{
+		"bf-layout":                  c.Defaults.params().Layout.String(),
 		"bind":                       s.listeners.hosts(),
 		"port":                       strconv.Itoa(s.listeners.port(plainTCP)),
 		"tls-port":                   strconv.Itoa(s.listeners.port(secureTCP)),

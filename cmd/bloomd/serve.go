@@ -37,6 +37,7 @@ type serveCommand struct {
 	ErrorRate   float64 `group:"Filters that an add creates" name:"bf-error-rate" env:"BLOOMD_BF_ERROR_RATE" default:"0.01" help:"Error rate."`
 	InitialSize uint64  `group:"Filters that an add creates" name:"bf-initial-size" env:"BLOOMD_BF_INITIAL_SIZE" default:"100" help:"Capacity."`
 	Expansion   uint32  `group:"Filters that an add creates" name:"bf-expansion-factor" env:"BLOOMD_BF_EXPANSION_FACTOR" default:"2" help:"Growth past the capacity; 0 for none."`
+	Layout      string  `group:"Filters that an add creates" name:"bf-layout" env:"BLOOMD_BF_LAYOUT" default:"blocked" enum:"blocked,redisbloom" help:"Of reserved filters too. redisbloom is slower, and lets them be copied to RedisBloom."`
 
 	Maxmemory               *size `group:"Limits" env:"BLOOMD_MAXMEMORY" placeholder:"SIZE" help:"Memory for all filters, such as 4gb; 0 for no limit. By default 70% of the machine's or the container's."`
 	Maxclients              int   `group:"Limits" env:"BLOOMD_MAXCLIENTS" placeholder:"20000" help:"Connections."`
@@ -117,7 +118,7 @@ func (c *serveCommand) config() (server.Config, error) {
 		Addr: c.addresses(c.Port), TLSAddr: c.addresses(c.Security.TLSPort), MetricsAddr: c.MetricsAddr,
 		UnixSocket: c.Unixsocket, UnixSocketMode: fs.FileMode(c.Unixsocketperm),
 		Dir: c.Dir, InMemory: c.InMemory, AppendFsync: c.Appendfsync, Version: buildVersion(),
-		Defaults: server.Defaults{ErrorRate: c.ErrorRate, Capacity: c.InitialSize, Expansion: c.Expansion, NonScaling: c.Expansion == 0},
+		Defaults: server.Defaults{ErrorRate: c.ErrorRate, Capacity: c.InitialSize, Expansion: c.Expansion, NonScaling: c.Expansion == 0, RedisBloomLayout: c.Layout == "redisbloom"},
 		Limits: server.Limits{
 			Clients: c.Maxclients, Arguments: c.ProtoMaxArguments, Bulk: int(c.ProtoMaxBulkLen),
 			Request: int(c.ClientQueryBufferLimit), UnreadReplies: int(c.ClientOutputBufferLimit),

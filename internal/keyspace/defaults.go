@@ -3,6 +3,7 @@ package keyspace
 import (
 	"sync/atomic"
 
+	"github.com/bloomd-io/bloomd/internal/layer"
 	"github.com/bloomd-io/bloomd/internal/stack"
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
@@ -22,9 +23,10 @@ func (k *Keyspace) Defaults() stack.Params {
 	return k.defaults.initial
 }
 
-// SetDefaults changes the default error rate, capacity and expansion.
+// SetDefaults changes the default error rate, capacity and expansion. The layout stays the keyspace's own.
 func (s *Session) SetDefaults(params stack.Params) error {
-	if err := params.Validate(); err != nil {
+	params, err := s.k.defaults.complete(params)
+	if err != nil {
 		return err
 	}
 	if !s.k.defaults.logged {
@@ -43,6 +45,14 @@ func (s *Session) SetDefaults(params stack.Params) error {
 	return nil
 }
 
+// complete gives defaults this keyspace's layout. They must suit the stricter one, which another node may have.
+func (d *defaults) complete(params stack.Params) (stack.Params, error) {
+	params.Layout = layer.Blocked
+	err := params.Validate()
+	params.Layout = d.initial.Layout
+	return params, err
+}
+
 // append appends logged defaults, if there are any: error rate (f64), capacity, expansion.
 func (d *defaults) append(buffer []byte) []byte {
 	params := d.changed.Load()
@@ -53,8 +63,7 @@ func (d *defaults) append(buffer []byte) []byte {
 }
 
 func (d *defaults) read(r *wire.Reader) error {
-	params := stack.Params{ErrorRate: r.Float(), Capacity: r.Uint(), Expansion: uint32(r.UintTo(stack.MaxExpansion))}
-	err := params.Validate()
+	params, err := d.complete(stack.Params{ErrorRate: r.Float(), Capacity: r.Uint(), Expansion: uint32(r.UintTo(stack.MaxExpansion))})
 	if err == nil && d.logged {
 		d.changed.Store(&params)
 	}

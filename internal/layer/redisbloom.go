@@ -4,6 +4,8 @@ import (
 	"math"
 	"math/big"
 	"sync/atomic"
+
+	"github.com/bloomd-io/bloomd/internal/memo"
 )
 
 // The RedisBloom layout is plain double hashing over one flat bitmap. Its
@@ -17,8 +19,10 @@ const (
 
 // SizeRedisBloom returns the shape that RedisBloom gives a layer.
 func SizeRedisBloom(capacity uint64, errorRate float64) Shape {
-	return sizeRedisBloom(capacity, errorRate, roundedLog)
+	return sizeRedisBloom(capacity, errorRate, func(x float64) float64 { return *roundedLogs.Get(x, roundedLog) })
 }
+
+var roundedLogs memo.Table[float64, float64]
 
 func sizeRedisBloom(capacity uint64, errorRate float64, log func(float64) float64) Shape {
 	bitsPerItem := -log(errorRate) / redisBloomLn2Squared

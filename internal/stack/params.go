@@ -53,7 +53,9 @@ func (p Params) Validate() error {
 		return fmt.Errorf("expansion must be in the range [0, %d]", MaxExpansion)
 	case p.Window != 0 && (p.Window < MinWindow || p.Window > MaxWindow):
 		return fmt.Errorf("window must be between %v and 100 years", MinWindow)
-	case p.Layout > layer.RedisBloom || p.Layout == layer.RedisBloom && p.Window != 0:
+	case p.Layout == layer.RedisBloom && p.Window != 0:
+		return errors.New("a window needs --bf-layout blocked, since RedisBloom has none")
+	case p.Layout > layer.RedisBloom:
 		return errors.New("unknown layout")
 	}
 	return nil

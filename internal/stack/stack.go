@@ -51,6 +51,11 @@ func (s *Stack) Init(params Params, w *Writer) error {
 	first := LayerState{Shape: params.shape(0, layer.Shape{})}
 	if params.Window > 0 {
 		first.Opened = w.Now
+	} else if params.Layout == layer.RedisBloom {
+		// Its error rate has no floor, and what could not be read back must not be stored.
+		if err := first.Validate(); err != nil {
+			return err
+		}
 	}
 	return s.Restore(Description{params, []LayerState{first}}, w)
 }
