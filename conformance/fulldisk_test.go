@@ -68,6 +68,19 @@ func fillDisk(t *testing.T, root string) (free func()) {
 	}
 }
 
+// leaveFree takes all free space but so many bytes.
+func leaveFree(t *testing.T, root string, bytes int) {
+	t.Helper()
+	path := filepath.Join(root, "gap")
+	if err := os.WriteFile(path, make([]byte, bytes), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	fillDisk(t, root)
+	if err := os.Remove(path); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func fullDiskAdd(c *harness.Session, items []string) error {
 	reply, err := c.Call(append([]string{"BF.MADD", "f"}, items...)...)
 	for _, answer := range reply.Elements() {
@@ -107,7 +120,6 @@ func TestFullDiskRefusesWritesUntilSpaceIsBack(t *testing.T) {
 			free := fillDisk(t, root)
 			failed := addUntilRefused("a")
 			c.Holds("f", held)
-			c.Refused("no space left", "SAVE")
 			c.Refused("no space left", "BF.ADD", "f", failed[0])
 
 			free()

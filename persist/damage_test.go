@@ -26,7 +26,10 @@ func cloneDirectory(t testing.TB, fs vfs.FS) *vfs.MemFS {
 // harms returns ways to damage a file, by name. A nil result removes it.
 func harms(file string, content []byte, random *rand.Rand) map[string][]byte {
 	harms := map[string][]byte{"removed": nil, "zeroed": make([]byte, len(content)), "extended": append(bytes.Clone(content), "junk"...)}
-	used := len(bytes.TrimRight(content, "\x00"))
+	used := len(content)
+	for used > 0 && (content[used-1] == 0 || content[used-1] == 0xB5) { // a segment's filler
+		used--
+	}
 	if used == 0 {
 		return harms
 	}

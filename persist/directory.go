@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	formatVersion = 1
+	// Every earlier format is a part of this one, so raising it changes only the format file.
+	formatVersion = 2
 	formatLine    = "bloomd data directory, format %d\n"
 
 	formatFile  = "FORMAT"
@@ -51,6 +52,12 @@ func openDirectory(options Options, initialize func() error) (io.Closer, error) 
 	if err := fsys.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("creating the data directory: %w", err)
 	}
+	// Before the lock, whose file would stay behind.
+	if names, err := fsys.List(dir); err == nil && !slices.Contains(names, formatFile) && !slices.Contains(names, snapshotDir) {
+		if err := refuseRedisFiles(fsys, dir, names); err != nil {
+			return nil, err
+		}
+	}
 	lock, err := fsys.Lock(fsys.PathJoin(dir, lockFile))
 	if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) {
 		return nil, fmt.Errorf("locking the data directory: %w", err)
@@ -66,6 +73,9 @@ func openDirectory(options Options, initialize func() error) (io.Closer, error) 
 
 func checkFormat(fsys vfs.FS, dir string, initialize func() error) error {
 	path := fsys.PathJoin(dir, formatFile)
+	if _, err := disk.RestoreNames(fsys, dir, func(name string) bool { return name == formatFile }); err != nil {
+		return fmt.Errorf("listing the data directory: %w", err)
+	}
 	content, err := disk.Read(fsys, path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return createFormat(fsys, dir, initialize)
@@ -78,10 +88,41 @@ func checkFormat(fsys vfs.FS, dir string, initialize func() error) error {
 	case err == nil && version > formatVersion:
 		return fmt.Errorf("%s says format %d, and this bloomd reads format %d: run a newer bloomd on this directory",
 			path, version, formatVersion)
-	case string(content) != fmt.Sprintf(formatLine, formatVersion):
+	case version < 1 || string(content) != fmt.Sprintf(formatLine, version):
 		return &disk.DamageError{Path: path, Cause: errors.New("it names no known format")}
 	}
-	return disk.Sync(fsys, dir) // in case the process that made it was killed before this step
+	return nil
+}
+
+// takeOver comes before anything is written to a directory or removed from it. It raises
+// the format, and makes durable what the last process may have left in the cache alone.
+func takeOver(options Options, snapshots *snapshot.Store) error {
+	path := options.path(formatFile)
+	content, err := disk.Read(options.fs, path)
+	if err == nil {
+		// One digit changes in place, which is atomic and needs no free space.
+		err = writeFormat(options.fs, path)
+		if disk.IsFull(err) && string(content) == fmt.Sprintf(formatLine, formatVersion) {
+			err = nil // a copy-on-write file system needs some, and only a raise has to insist
+		}
+	}
+	if err == nil {
+		err = disk.RedoName(options.fs, path)
+	}
+	if err != nil {
+		return fmt.Errorf("writing the data directory's format: %w", err)
+	}
+	return snapshots.Confirm()
+}
+
+// writeFormat overwrites the file or creates it. It never takes an existing one away.
+func writeFormat(fsys vfs.FS, path string) error {
+	file, err := fsys.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(fmt.Appendf(nil, formatLine, formatVersion), 0)
+	return errors.Join(err, file.Sync(), file.Close())
 }
 
 // createFormat fills a new directory. The format file is written first, under a
@@ -111,13 +152,7 @@ func isForeign(name string) bool { return name != lockFile && name != "lost+foun
 
 func fill(fsys vfs.FS, formatPath string, initialize func() error) error {
 	dir, temporary := fsys.PathDir(formatPath), formatPath+disk.TemporarySuffix
-	// The file of an earlier attempt must never go away, so it is not created again.
-	file, err := fsys.OpenReadWrite(temporary, vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteAt(fmt.Appendf(nil, formatLine, formatVersion), 0)
-	if err := errors.Join(err, file.Sync(), file.Close(), disk.Sync(fsys, dir)); err != nil {
+	if err := errors.Join(writeFormat(fsys, temporary), disk.Sync(fsys, dir)); err != nil {
 		return err
 	}
 	if err := initialize(); err != nil {

@@ -36,6 +36,7 @@ type Snapshots struct {
 	options Options
 	lock    io.Closer
 	store   *snapshot.Store
+	loaded  atomic.Pointer[keyspace.Keyspace]
 
 	nextCheck atomic.Int64 // when available looks at the disk again, in time since started
 	free      atomic.Int64
@@ -55,10 +56,16 @@ func OpenSnapshots(options Options) (*Snapshots, error) {
 		lock.Close()
 		return nil, fmt.Errorf("%w: %s", ErrSingleNode, options.Dir)
 	}
-	// A conversion leaves the journal, which is empty by then.
-	if err := options.fs.RemoveAll(options.path(journalDir)); err != nil {
+	if err := takeOver(options, store); err != nil {
 		lock.Close()
-		return nil, fmt.Errorf("removing a single node's journal: %w", err)
+		return nil, err
+	}
+	// A conversion leaves the journal, which is empty by then, and the reserves.
+	for _, name := range []string{journalDir, snapshotReserveFile, deleteReserveFile} {
+		if err := options.fs.RemoveAll(options.path(name)); err != nil {
+			lock.Close()
+			return nil, fmt.Errorf("removing a single node's files: %w", err)
+		}
 	}
 	s := &Snapshots{options: options, lock: lock, store: store}
 	s.free.Store(disk.Available(options.fs, options.Dir))
@@ -129,10 +136,6 @@ func (s *Snapshots) Fits(claim keyspace.Claim) error {
 	return nil
 }
 
-func errNoRoom(need, free int64) error {
-	return fmt.Errorf("%w: no space left on device for this write, which needs %d bytes and finds %d", ErrUnwritable, need, free)
-}
-
 // SetMeta replaces the metadata of the snapshot, atomically.
 func (s *Snapshots) SetMeta(meta []byte) error { return s.store.Relabel(snapshot.Label{Meta: meta}) }
 
@@ -143,16 +146,23 @@ func (s *Snapshots) Meta() []byte { return s.store.Label().Meta }
 func (s *Snapshots) Bytes() int64 { return s.store.Bytes() }
 
 // Load puts the snapshot, if there is one, into a keyspace that is new or has been reset.
-func (s *Snapshots) Load(ks *keyspace.Keyspace) error { return s.store.Load(ks) }
+func (s *Snapshots) Load(ks *keyspace.Keyspace) error {
+	s.loaded.Store(ks)
+	return s.store.Load(ks)
+}
 
 // Save stores a snapshot of the keyspace that was last loaded, and finishes it.
 // It gives way to other work. Before anything that it has copied can reach the
 // disk it calls durable, which must make the keyspace's log durable up to its present tail.
 func (s *Snapshots) Save(ctx context.Context, snap *keyspace.Snapshot, meta []byte, durable func() error) error {
-	if err := s.store.Save(ctx, snap, groupLog{meta, durable}, nil); err != nil {
-		return fmt.Errorf("writing a snapshot: %w", err)
+	err := s.store.Save(ctx, snap, groupLog{meta, durable}, nil)
+	if ks := s.loaded.Load(); disk.IsFull(err) && ks != nil {
+		_ = s.store.Reclaim(ctx, ks.Snapshot(), durable) // for the next attempt; this one's error says enough
 	}
 	s.store.Compact(ctx, nil)
+	if err != nil {
+		return fmt.Errorf("writing a snapshot: %w", err)
+	}
 	return nil
 }
 

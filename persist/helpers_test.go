@@ -167,10 +167,13 @@ func listFiles(t testing.TB, fs vfs.FS, dir string) map[string]int64 {
 	return sizes
 }
 
+// directoryBytes leaves out the reserves.
 func directoryBytes(t testing.TB, fs vfs.FS) (total int64) {
 	t.Helper()
-	for _, size := range listFiles(t, fs, testDir) {
-		total += size
+	for path, size := range listFiles(t, fs, testDir) {
+		if !strings.Contains(path, "reserve-") {
+			total += size
+		}
 	}
 	return total
 }

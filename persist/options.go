@@ -5,6 +5,7 @@
 //	LOCK        held by the one process that uses the directory
 //	snapshot/   the keyspace at one point of its log, in Pebble
 //	journal/    a single node's changes since then
+//	reserve-*   space that a single node keeps for a full disk
 //
 // A single node uses a [Store]. A member of a group has a log of its own, and
 // uses [Snapshots]. docs/storage-format.md describes every file.
@@ -17,6 +18,7 @@ import (
 	"strings"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
+	"github.com/bloomd-io/bloomd/persist/internal/journal"
 	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -30,10 +32,12 @@ type Options struct {
 	fs          vfs.FS // nil means the operating system's
 	segmentSize int64  // of the journal's first segment; 0 means the default
 	tableSize   int64  // 0 means the default
+	boundExtra  int64  // 0 means the default
 }
 
 func (o Options) withDefaults() Options {
 	o.Logger, o.fs = cmp.Or(o.Logger, slog.Default()), cmp.Or(o.fs, disk.Private)
+	o.segmentSize, o.boundExtra = cmp.Or(o.segmentSize, journal.DefaultSegmentSize), cmp.Or(o.boundExtra, boundExtra)
 	return o
 }
 

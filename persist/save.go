@@ -17,6 +17,11 @@ type history struct {
 	took            time.Duration
 	lastSave        time.Time
 	freed           uint64 // the keyspace's Freed at the last success
+	freedAtAttempt  uint64 // and at the last attempt
+	spare           int64  // of the disk, after the last attempt
+
+	begun     uint64 // attempts so far
+	lastBegun uint64 // the number of the last one that has ended
 }
 
 // Save writes a snapshot of all changes so far, after any that is under way. Other work goes on meanwhile.
@@ -58,8 +63,11 @@ func (s *Store) past() history { return s.record(func(*history) {}) }
 
 // saveAndCompact needs the turn.
 func (s *Store) saveAndCompact() error {
-	began, freed := time.Now(), s.keyspace.Stats().Freed
-	failing := s.record(func(h *history) { h.running = true }).err != nil
+	s.space.inUse.Lock()
+	defer s.space.inUse.Unlock()
+	before := s.record(func(h *history) { h.running, h.begun = true, h.begun+1 })
+	began, freed, failing := time.Now(), s.stats().Freed, before.err != nil
+	s.makeRoom(freed > before.freed)
 	shouldRest := s.leisure()
 	err := s.save(shouldRest)
 	s.snapshots.Compact(s.compacting, shouldRest) // after a failure too, since it may make the room that was lacking
@@ -68,8 +76,11 @@ func (s *Store) saveAndCompact() error {
 	} else if !failing && s.saving.Err() == nil {
 		s.options.Logger.Error("the snapshot failed; the journal keeps every acknowledged change", "error", err)
 	}
+	s.reviewSpace(err)
+	spare := s.spare()
 	s.record(func(h *history) {
 		h.running, h.err, h.ended, h.took = false, err, time.Now(), time.Since(began)
+		h.freedAtAttempt, h.spare, h.lastBegun = freed, spare, h.begun
 		if err != nil {
 			h.failures++
 			return
@@ -86,7 +97,7 @@ func (s *Store) leisure() func() bool {
 	limit := s.journal.Tail() + minLogBytes/4
 	roomy := !s.cramped()
 	return func() bool {
-		return s.keyspace.TakeActivity() && roomy && s.awaited.Load() == 0 && s.journal.Tail() < limit && s.journal.Writable() == nil
+		return s.keyspace.TakeActivity() && roomy && s.awaited.Load() == 0 && s.journal.Tail() < limit && !s.stalled.Load() && s.writeError() == nil
 	}
 }
 

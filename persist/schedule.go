@@ -22,6 +22,8 @@ const (
 	// A snapshot that is not forced by the log's size rests this many times as long as the last one took.
 	restFactor = 4
 	minRest    = time.Second
+	// After one that did not fit, the rest is at least this long unless there is more room.
+	fullRest = time.Minute
 )
 
 // SnapshotDue reports whether a log has grown enough since the last snapshot to pay for the next.
@@ -38,30 +40,57 @@ func (s *Store) schedule() {
 		case <-s.closing:
 			return
 		case <-ticker.C:
-			if s.due() {
+			stats := s.stats()
+			if s.space.inUse.TryLock() {
+				s.reviewSpace(s.past().err)
+				s.space.inUse.Unlock()
+			}
+			if s.due(stats) {
 				_ = s.BackgroundSave() // or one is running already
 			}
 		}
 	}
 }
 
-// cramped reports whether the journal will soon leave no room for the snapshot that replaces it.
-func (s *Store) cramped() bool {
-	return s.journal.DiskBytes() > disk.Available(s.options.fs, s.options.Dir)/4
+// stats returns the keyspace's figures, and keeps its memory for those who cannot ask.
+func (s *Store) stats() keyspace.Stats {
+	stats := s.keyspace.Stats()
+	s.space.memory.Store(stats.Memory)
+	return stats
 }
 
-func (s *Store) due() bool {
+// cramped reports whether the journal will soon leave no room for the snapshot that replaces it.
+func (s *Store) cramped() bool {
+	return s.journal.DiskBytes() > s.available()/4
+}
+
+// reliefDue reports whether so much was deleted since the last attempt that the next may make room on a full disk.
+func reliefDue(past history, stats keyspace.Stats) bool {
+	return int64(stats.Freed-past.freedAtAttempt) > min(minReclaimBytes, stats.Memory/8)
+}
+
+func (s *Store) due(stats keyspace.Stats) bool {
 	past := s.past()
-	rested := time.Since(past.ended) >= max(minRest, restFactor*past.took)
-	if past.running || past.err != nil && !rested {
+	if past.running {
 		return false
 	}
-	stats, unsaved := s.keyspace.Stats(), s.unsaved()
+	unsaved, full := s.unsaved(), s.space.full.Load() != nil
+	if (full || disk.IsFull(past.err)) && reliefDue(past, stats) {
+		return true
+	}
+	rest := max(minRest, restFactor*past.took)
+	if spare := s.spare(); disk.IsFull(past.err) && spare <= past.spare+blockBytes && spare < stats.Memory && stats.Freed == past.freedAtAttempt {
+		rest = max(rest, fullRest)
+	}
+	rested := time.Since(past.ended) >= rest
+	if past.err != nil && !rested {
+		return false
+	}
 	if SnapshotDue(unsaved, stats) || unsaved >= minReclaimBytes && s.cramped() {
 		return true
 	}
 	// Replacing the journal frees its space, and is the only cure for a failed sync.
-	refusing := s.journal.Writable() != nil && (s.journal.DiskBytes() > 0 || unsaved > 0)
+	refusing := s.journal.Writable() != nil || full && (unsaved > 0 || s.journal.DiskBytes() > s.options.segmentSize)
 	freed := int64(stats.Freed - past.freed)
 	return rested && (refusing || freed >= max(minReclaimBytes, stats.Memory/8))
 }

@@ -5,7 +5,7 @@ import "time"
 // Status describes a [Store] at one moment.
 type Status struct {
 	Fsync      Fsync
-	WriteError error // why changes are refused; nil if they are not
+	WriteError error // why changes that free nothing are refused; nil if they are not
 	SaveError  error // why the last snapshot failed; nil if it did not
 
 	Saving           bool
@@ -24,7 +24,7 @@ type Status struct {
 func (s *Store) Status() Status {
 	past := s.past()
 	status := Status{
-		WriteError:       s.journal.Writable(),
+		WriteError:       s.writeError(),
 		SaveError:        past.err,
 		Saving:           past.running,
 		LastSave:         past.lastSave,

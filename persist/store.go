@@ -36,6 +36,10 @@ type Store struct {
 	journal   *journal.Journal
 	opened    uint64 // the journal's position at the start
 
+	space   space
+	line    chan struct{} // held by the first of the writers that wait for room
+	stalled atomic.Bool   // it waits for a snapshot
+
 	turn                       chan struct{} // held for a snapshot and its compaction, and for good by Close
 	closing                    chan struct{}
 	saving, compacting         context.Context
@@ -59,14 +63,18 @@ func Open(options Options, ks *keyspace.Keyspace) (*Store, error) {
 	}
 	s := &Store{
 		options: options, lock: lock, keyspace: ks, snapshots: snapshots,
-		turn: make(chan struct{}, 1), closing: make(chan struct{}),
+		turn: make(chan struct{}, 1), line: make(chan struct{}, 1), closing: make(chan struct{}),
 	}
+	s.space.forSnapshots, s.space.forDeletes = openReserve(options, snapshotReserveFile), openReserve(options, deleteReserveFile)
+	snapshots.Allowance = func() int64 { return s.bound() - s.journal.DiskBytes() }
 	if err := s.recover(); err != nil {
 		lock.Close()
 		return nil, err
 	}
 	s.SetFsync(options.Fsync)
-	ks.Start(storeLog{Journal: s.journal})
+	s.space.memory.Store(ks.Stats().Memory)
+	s.reviewSpace(nil)
+	ks.Start(storeLog{s.journal, s})
 	s.saving, s.stopSaving = context.WithCancel(context.Background())
 	s.compacting, s.stopCompacting = context.WithCancel(s.saving)
 	s.scheduler.Go(s.schedule)
@@ -77,13 +85,6 @@ func (o Options) createJournal() (snapshot.Label, error) {
 	start, err := journal.Create(o.fs, o.path(journalDir))
 	return label(start), err
 }
-
-type storeLog struct {
-	keyspace.Unlimited
-	*journal.Journal
-}
-
-func (l storeLog) Writable(keyspace.Purpose) error { return l.Journal.Writable() }
 
 func label(start journal.Start) snapshot.Label {
 	return snapshot.Label{Journal: (*snapshot.JournalStart)(&start)}
@@ -104,6 +105,8 @@ func (s *Store) recover() (err error) {
 		Dir:              s.options.path(journalDir),
 		Logger:           s.options.Logger,
 		FirstSegmentSize: s.options.segmentSize,
+		PermitSpare:      s.permitSpare,
+		Replayed:         func() error { return takeOver(s.options, s.snapshots) },
 	}, journal.Start(*start), s.keyspace.Apply)
 	if err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/persist/internal/journal"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
@@ -126,7 +127,7 @@ func TestSpaceComesBackByItselfAfterDelete(t *testing.T) {
 		full := directoryBytes(t, disk)
 		n.do(t, remove("large"))
 		time.Sleep(5 * time.Second)
-		if left := directoryBytes(t, disk); full < 3<<20 || left > 16<<10 {
+		if left := directoryBytes(t, disk); full < 3<<20 || left > journal.DefaultSegmentSize+16<<10 {
 			t.Errorf("%d bytes before the delete, %d after", full, left)
 		}
 	})
@@ -247,7 +248,7 @@ func TestCloseLeavesNothingToReplay(t *testing.T) {
 	}
 	n = open(t, options)
 	wantState(t, n.keyspace, want)
-	if status := n.Status(); status.UnsavedBytes != 0 || status.JournalBytes != 0 {
+	if status := n.Status(); status.UnsavedBytes != 0 || status.JournalBytes > journal.DefaultSegmentSize {
 		t.Errorf("after a clean stop: %+v", status)
 	}
 }
@@ -287,7 +288,7 @@ func TestOpenRefusesWithOneClearLine(t *testing.T) {
 	t.Run("newer format", func(t *testing.T) {
 		options := onDisk(t)
 		must(t, open(t, options).Close())
-		must(t, os.WriteFile(filepath.Join(options.Dir, formatFile), fmt.Appendf(nil, formatLine+"and more\n", 2), 0o600))
+		must(t, os.WriteFile(filepath.Join(options.Dir, formatFile), fmt.Appendf(nil, formatLine+"and more\n", formatVersion+1), 0o600))
 		refused(t, options, "run a newer bloomd")
 	})
 	t.Run("a file", func(t *testing.T) {

@@ -44,7 +44,7 @@ func workload() []step {
 		save,
 		add("large", 600, 603),
 		func(s *keyspace.Session) (err error) {
-			s.Atomically(func() { err = errors.Join(add("one", 0, 10)(s), add("other", 0, 200)(s)) })
+			s.Transact(keyspace.Claim{Bytes: 8 << 10}, func() { err = errors.Join(add("one", 0, 10)(s), add("other", 0, 200)(s)) })
 			return err
 		},
 		func(s *keyspace.Session) error {

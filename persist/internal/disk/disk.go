@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"math"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -98,13 +97,4 @@ func Read(fs vfs.FS, path string) ([]byte, error) {
 	}
 	defer file.Close()
 	return io.ReadAll(file)
-}
-
-// Available returns the free bytes of a directory's file system, or plenty if it does not tell.
-func Available(fs vfs.FS, dir string) int64 {
-	usage, err := fs.GetDiskUsage(dir)
-	if err != nil || usage.TotalBytes == 0 {
-		return math.MaxInt64
-	}
-	return int64(min(usage.AvailBytes, math.MaxInt64))
 }

@@ -5,7 +5,7 @@
 // two writes makes one frame, and frames fill numbered segment files that were
 // made at full size beforehand:
 //
-//	segment  | frame | frame | ... | mark | zeros ...
+//	segment  | frame | frame | ... | mark | filler or zeros ...
 //	frame    | header | whole records | zeros up to a multiple of 32 bytes
 //	header   | position 8 | synced 8 | length 8 | CRC of the records 4 | CRC of the header 4 |
 //
@@ -15,6 +15,10 @@
 // the stream was known to be on the disk. A mark is a header of length 0, which
 // the next frame overwrites. An empty file named last-N says which segment is the last.
 //
+// The top bit of the length says that the segment was filled with the byte 0xB5
+// when it was made. A write that never reached the disk then shows as that byte,
+// and zeros are damage.
+//
 // Pebble's record package would do for the checksums, but its public writer
 // notes nothing of what was synced. Its reader therefore cannot tell a flipped
 // byte in an acknowledged record from a write that a power cut tore, and it
@@ -22,8 +26,10 @@
 package journal
 
 import (
+	"bytes"
 	"encoding/binary"
 	"hash/crc32"
+	"slices"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
@@ -33,11 +39,15 @@ const (
 	headerSize = 32
 	// A disk writes a sector entirely or not at all.
 	sectorSize = 512
+
+	filler     = 0xB5
+	filledFlag = 1 << 63
 )
 
 type header struct {
 	position, synced, length uint64
 	checksum                 uint32
+	filled                   bool
 }
 
 // A place is where a header lies. As part of the checksum, it keeps a copy
@@ -58,6 +68,9 @@ func (p place) checksum(fields []byte) uint32 {
 func (h header) encode(into []byte, at place) {
 	binary.LittleEndian.PutUint64(into[0:], h.position)
 	binary.LittleEndian.PutUint64(into[8:], h.synced)
+	if h.filled {
+		h.length |= filledFlag
+	}
 	binary.LittleEndian.PutUint64(into[16:], h.length)
 	binary.LittleEndian.PutUint32(into[24:], h.checksum)
 	binary.LittleEndian.PutUint32(into[28:], at.checksum(into))
@@ -67,10 +80,12 @@ func decodeHeader(from []byte, at place) (h header, ok bool) {
 	if blank(from[:headerSize]) || binary.LittleEndian.Uint32(from[28:]) != at.checksum(from) {
 		return header{}, false
 	}
+	length := binary.LittleEndian.Uint64(from[16:])
 	return header{
 		position: binary.LittleEndian.Uint64(from[0:]),
 		synced:   binary.LittleEndian.Uint64(from[8:]),
-		length:   binary.LittleEndian.Uint64(from[16:]),
+		length:   length &^ filledFlag,
+		filled:   length&filledFlag != 0,
 		checksum: binary.LittleEndian.Uint32(from[24:]),
 	}, true
 }
@@ -80,6 +95,18 @@ func frameSize(length uint64) int64 {
 	return headerSize + int64(length+headerSize-1)&^(headerSize-1)
 }
 
-var zeros [64 << 10]byte
+var zeros [sectorSize]byte
 
 func blank(data []byte) bool { return string(data) == string(zeros[:len(data)]) }
+
+var fillerUnit = bytes.Repeat([]byte{filler}, headerSize)
+
+// holdsFiller reports whether any aligned piece of a header's size is still as it was filled.
+func holdsFiller(data []byte) bool {
+	for unit := range slices.Chunk(data, headerSize) {
+		if bytes.Equal(unit, fillerUnit) {
+			return true
+		}
+	}
+	return false
+}

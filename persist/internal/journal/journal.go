@@ -22,6 +22,8 @@ const (
 // ErrUnwritable is wrapped by every error that refuses or fails a change.
 var ErrUnwritable = errors.New("writes are refused until the disk takes them again")
 
+var errClosed = errors.New("the journal is closed")
+
 // Options say where a journal is.
 type Options struct {
 	FS     vfs.FS
@@ -29,6 +31,10 @@ type Options struct {
 	Logger *slog.Logger
 	// FirstSegmentSize is the size from which segments grow. Zero means 64 KiB.
 	FirstSegmentSize int64
+	// PermitSpare, unless nil, is asked before a segment is made that no claim needs yet.
+	PermitSpare Permit
+	// Replayed, unless nil, is called by Open once all records are applied, before it changes any file.
+	Replayed func() error
 }
 
 // A Start is where replay begins: at Position, which lies in Segment or after it.
@@ -37,18 +43,23 @@ type Start struct {
 	Position uint64
 }
 
-// A Journal is the [keyspace.Log] of a single node.
+// A Journal holds the records of a single node's [keyspace.Log].
 //
 // Always synced ≤ written ≤ tail. No record is dropped before a file or a
 // snapshot holds it, so a change that failed becomes durable once the disk works.
 //
-// The locks are taken in the order syncMu, writeMu, mu.
+// Always tail + claimed ≤ limit, but for a claim that is being decided. So a record
+// whose claim was granted is written into space that the journal has already.
+//
+// The locks are taken in the order syncMu, growMu, writeMu, mu.
 type Journal struct {
 	Options
 	lazy    atomic.Bool           // Wait does not sync
 	refusal atomic.Pointer[error] // what Writable returns
 
 	tail, written, synced atomic.Uint64
+	claimed               atomic.Int64 // bytes set aside for records that are not yet appended
+	limit                 atomic.Int64 // the position up to which the segments have room
 	syncs                 atomic.Uint64
 	diskBytes             atomic.Int64
 
@@ -60,6 +71,12 @@ type Journal struct {
 	syncMu  sync.Mutex // a failed fsync is reported to one caller only, so there is one at a time
 	writeMu sync.Mutex
 	files   // guarded by writeMu
+
+	growMu      sync.Mutex  // held while a segment is made
+	marker      uint64      // the number in the marker's name; guarded by growMu
+	nextSize    int64       // guarded by growMu
+	closed      bool        // guarded by growMu
+	spareWanted chan uint64 // the segment that a spare is to follow
 
 	stop       chan struct{}
 	background sync.WaitGroup
@@ -78,7 +95,7 @@ func (j *Journal) Syncs() uint64 { return j.syncs.Load() }
 // DiskBytes returns the size of the segments.
 func (j *Journal) DiskBytes() int64 { return j.diskBytes.Load() }
 
-// Writable implements [keyspace.Log].
+// Writable returns an error while the disk fails the journal.
 func (j *Journal) Writable() error {
 	if refusal := j.refusal.Load(); refusal != nil {
 		return *refusal
@@ -129,7 +146,7 @@ func (j *Journal) run() {
 
 func (j *Journal) resume() {
 	refusal := j.refusal.Load()
-	if refusal == nil || j.Sync() != nil || j.probe() != nil {
+	if refusal == nil || j.Sync() != nil {
 		return
 	}
 	if j.refusal.CompareAndSwap(refusal, nil) {
@@ -145,17 +162,18 @@ func (j *Journal) Close() error {
 
 	j.syncMu.Lock()
 	defer j.syncMu.Unlock()
+	j.growMu.Lock()
+	defer j.growMu.Unlock()
 	j.writeMu.Lock()
 	defer j.writeMu.Unlock()
-	if err == nil && j.current != nil {
-		err = j.current.file.SyncData() // the mark that says so
+	if err == nil && j.current < len(j.segments) {
+		err = j.segments[j.current].file.SyncData() // the mark that says so
 	}
 	j.group.pacer.Close()
-	j.abandonSegments()
 	for _, segment := range j.segments {
 		segment.close()
 	}
-	j.doubt = fmt.Errorf("%w: the journal is closed", ErrUnwritable)
+	j.closed, j.doubt = true, fmt.Errorf("%w: %w", ErrUnwritable, errClosed)
 	closed := j.doubt
 	j.refusal.Store(&closed)
 	return err

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"pgregory.net/rapid"
@@ -46,9 +47,18 @@ func reopen(fs vfs.FS, start Start) (j *Journal, records []string, err error) {
 }
 
 // written returns the first segment as it stands after each record, which has been waited for.
-func written(t failer, lazy bool, records ...string) (images [][]byte) {
+func written(t failer, lazy bool, records ...string) [][]byte { return images(t, !lazy, lazy, records) }
+
+// unsynced is written without syncs, into a segment of either kind.
+func unsynced(t failer, filled bool, records ...string) [][]byte {
+	return images(t, filled, true, records)
+}
+
+func images(t failer, filled, lazy bool, records []string) (images [][]byte) {
 	fs := vfs.NewMem()
 	j := create(t, fs)
+	j.SetLazy(!filled)
+	must(t, j.Claim(keyspace.Claim{}, nil))
 	j.SetLazy(lazy)
 	for _, record := range records {
 		must(t, j.Wait(j.Append([]byte(record))))
@@ -60,14 +70,18 @@ func written(t failer, lazy bool, records ...string) (images [][]byte) {
 	return images
 }
 
-func replaySegment(t failer, image []byte) ([]string, error) {
+func withSegment(t failer, image []byte) (vfs.FS, Start) {
 	fs := vfs.NewMem()
 	start, err := Create(fs, "/journal")
 	must(t, err)
 	options := testOptions(fs)
 	must(t, fs.Rename(options.markerPath(0), options.markerPath(1)))
 	must(t, disk.Write(fs, options.segmentPath(1), disk.Bytes(bytes.Clone(image))))
-	j, records, err := reopen(fs, start)
+	return fs, start
+}
+
+func replaySegment(t failer, image []byte) ([]string, error) {
+	j, records, err := reopen(withSegment(t, image))
 	if err == nil {
 		must(t, j.Close())
 	}
@@ -104,12 +118,68 @@ func TestSectorThatIsLostAfterItsSyncIsRefused(t *testing.T) {
 	}
 }
 
+func TestSyncedEndThatReadsAsZerosIsRefused(t *testing.T) {
+	image := written(t, false, threeRecords...)[2]
+	for from := 0; from < 2048; from += sectorSize {
+		for _, to := range []int{2560, len(image)} { // with the mark, which tells of the sync
+			zeroed := bytes.Clone(image)
+			clear(zeroed[from:to])
+			if records, err := replaySegment(t, zeroed); err == nil {
+				t.Errorf("with zeros from %d to %d it started with %d records", from, to, len(records))
+			}
+		}
+	}
+}
+
+func TestWhatLayBehindATornEndNeverJoinsTheStream(t *testing.T) {
+	for _, filled := range []bool{false, true} {
+		images := unsynced(t, filled, "first", strings.Repeat("torn", 300), "stale")
+		torn := bytes.Clone(images[2])
+		copy(torn[sectorSize:][:sectorSize], images[0][sectorSize:])
+		fs, start := withSegment(t, torn)
+		j, _, err := reopen(fs, start)
+		must(t, err)
+		must(t, j.Close())
+		if image, err := disk.Read(fs, j.segmentPath(1)); err != nil || !bytes.Equal(image[3*headerSize:], images[0][3*headerSize:]) {
+			t.Errorf("filled %t: the segment is not as it was after its first record: %v", filled, err)
+		}
+	}
+}
+
+func TestGrantedClaimsNeedNoMoreSpace(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		j := create(t, vfs.NewMem())
+		j.growMu.Lock()
+		j.PermitSpare = func(int64) error { return errors.New("no room") }
+		j.growMu.Unlock()
+		var granted []int64
+		for range 60 {
+			if size := int64(rapid.SampledFrom([]int{1, 33, 500, 3000, 9000}).Draw(t, "size")); rapid.Bool().Draw(t, "claim") {
+				purpose := keyspace.Purpose(rapid.IntRange(0, 2).Draw(t, "purpose"))
+				must(t, j.Claim(keyspace.Claim{Bytes: size + keyspace.FramingBytes, Purpose: purpose}, nil))
+				granted = append(granted, size)
+			} else if len(granted) > 0 {
+				i, held := rapid.IntRange(0, len(granted)-1).Draw(t, "which"), j.DiskBytes()
+				j.Append(make([]byte, granted[i]))
+				j.Unclaim(granted[i] + keyspace.FramingBytes)
+				if granted = slices.Delete(granted, i, i+1); rapid.Bool().Draw(t, "write") {
+					must(t, j.Sync())
+				}
+				if j.DiskBytes() != held {
+					t.Fatalf("the journal grew from %d to %d bytes", held, j.DiskBytes())
+				}
+			}
+		}
+		must(t, j.Close())
+	})
+}
+
 func TestSectorsLostInAnyOrderSinceTheLastSyncAreATornEnd(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		records := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) string {
 			return strings.Repeat(rapid.SampledFrom([]string{"x", "\x00"}).Draw(t, "byte"), rapid.IntRange(1, 1100).Draw(t, "length"))
 		}), 1, 6).Draw(t, "records")
-		images := written(t, true, records...)
+		images := unsynced(t, rapid.Bool().Draw(t, "filled"), records...)
 		crashed := bytes.Clone(images[0])
 		for offset := 0; offset < len(crashed); offset += sectorSize {
 			copy(crashed[offset:][:sectorSize], rapid.SampledFrom(images).Draw(t, "version")[offset:])
@@ -122,8 +192,9 @@ func TestSectorsLostInAnyOrderSinceTheLastSyncAreATornEnd(t *testing.T) {
 }
 
 func TestWriteThatStopsAtAnyByteIsATornEnd(t *testing.T) {
-	images := written(t, true, threeRecords...)
-	for offset := 1300; offset < 2200; offset += 7 {
+	kinds := [][][]byte{unsynced(t, false, threeRecords...), unsynced(t, true, threeRecords...)}
+	for offset := 1300; offset < 2200; offset += 3 {
+		images := kinds[offset%2]
 		got, err := replaySegment(t, slices.Concat(images[2][:offset], images[1][offset:]))
 		if err != nil || len(got) < 2 || !slices.Equal(got, threeRecords[:len(got)]) {
 			t.Fatalf("at %d: %d records, error %v", offset, len(got), err)

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"sort"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
@@ -20,10 +21,18 @@ const readBufferSize = 256 << 10
 type replay struct {
 	Options
 	apply    func(record []byte) error
-	position uint64     // reached so far
-	segments []*segment // up to the last that holds a frame of the stream
+	position uint64 // reached so far
+	segments []*segment
+	used     int       // of the segments, up to the last that holds a frame of the stream
+	unsynced []frameAt // the frames that no header says were synced
 	buffered *bufio.Reader
 	records  []byte
+}
+
+// A frameAt is where a frame lies, and the position after its records.
+type frameAt struct {
+	place
+	end uint64
 }
 
 // An ending is where the reading of a segment stopped, and why.
@@ -35,10 +44,12 @@ type ending struct {
 type reason int
 
 const (
-	// A mark, a gap in the stream, or zeros where a write never reached the disk.
+	// A mark, a gap in the stream, or filler or zeros where a write never reached the disk.
 	unwritten reason = iota
 	// Wrong bytes that are not zeros.
 	garbled
+	// Wrong bytes in a filled segment, with no sign of a write that stopped short.
+	overwritten
 	// The end of a file, which always had room for a mark.
 	truncated
 )
@@ -46,7 +57,6 @@ const (
 func (r *replay) run(first, last uint64) error {
 	r.buffered = bufio.NewReaderSize(nil, readBufferSize)
 	var endings []ending // from the last segment that holds a frame
-	used := 0
 	for number := first; number <= last; number++ {
 		segment := &segment{start: r.position, end: place{segment: number}}
 		var why reason
@@ -59,11 +69,10 @@ func (r *replay) run(first, last uint64) error {
 			return err
 		}
 		if r.segments = append(r.segments, segment); segment.end.offset > 0 {
-			endings, used = endings[:0], len(r.segments)
+			endings, r.used = endings[:0], len(r.segments)
 		}
 		endings = append(endings, ending{segment.end, why})
 	}
-	r.segments = r.segments[:used]
 	return r.judge(endings)
 }
 
@@ -100,9 +109,15 @@ func (r *replay) applyFrames(s *segment) (reason, error) {
 			return 0, err
 		}
 		h, ok := decodeHeader(raw[:], s.end)
+		if ok {
+			s.filled = h.filled
+			r.unsynced = r.unsynced[sort.Search(len(r.unsynced), func(i int) bool { return r.unsynced[i].end > h.synced }):]
+		}
 		switch {
 		case !ok && s.end.offset == 0:
 			return 0, errors.New("its first header, which is never torn, is damaged")
+		case !ok && s.filled:
+			return r.explainFilled(raw[:]), nil
 		case !ok && !blank(raw[:]):
 			return garbled, nil
 		case !ok || h.length == 0 || h.position > r.position:
@@ -116,6 +131,9 @@ func (r *replay) applyFrames(s *segment) (reason, error) {
 			return 0, err
 		}
 		if crc32.Checksum(r.records[:h.length], disk.Castagnoli) != h.checksum {
+			if s.filled {
+				return r.explainFilled(r.records), nil
+			}
 			return r.explain(s.end.offset + headerSize), nil
 		}
 		if seen := r.position - h.position; seen < h.length {
@@ -124,6 +142,7 @@ func (r *replay) applyFrames(s *segment) (reason, error) {
 			}
 			r.position = h.position + h.length
 		}
+		r.unsynced = append(r.unsynced, frameAt{s.end, h.position + h.length})
 		s.end.offset += size
 	}
 }
@@ -138,6 +157,14 @@ func (r *replay) explain(offset int64) reason {
 		}
 	}
 	return garbled
+}
+
+// explainFilled looks for filler in the bad header or records just read, and right behind them.
+func (r *replay) explainFilled(data []byte) reason {
+	if following, _ := r.buffered.Peek(headerSize); len(following) == 0 || holdsFiller(data) || holdsFiller(following) {
+		return unwritten
+	}
+	return overwritten
 }
 
 func (r *replay) applyRecords(records []byte) error {
@@ -157,7 +184,7 @@ func (r *replay) applyRecords(records []byte) error {
 // judge returns an error unless all that follows the stream's end is what a crash may leave.
 // Sectors written since the last sync reach the disk in any order, so whole frames
 // may follow a torn one. But none of them can say that the torn one was synced,
-// and a sector that was lost holds zeros.
+// and a sector that was lost holds what the segment was made with.
 func (r *replay) judge(endings []ending) error {
 	var suspect *ending
 	for i, end := range endings {
@@ -170,7 +197,7 @@ func (r *replay) judge(endings []ending) error {
 			return err
 		case end.reason == truncated:
 			return r.damage(end, "it is cut short")
-		case end.reason == garbled && headers > 0:
+		case end.reason == overwritten, end.reason == garbled && headers > 0:
 			return r.damage(end, "a checksum does not match")
 		case synced > r.position && suspect != nil:
 			return r.damage(*suspect, "a checksum does not match")

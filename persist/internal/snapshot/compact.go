@@ -25,10 +25,16 @@ var beforeKeys, afterKeys = []byte{0}, []byte{0xff}
 func (s *Store) Compact(ctx context.Context, shouldRest func() bool) {
 	j := s.begin(ctx, disk.NewPacer(shouldRest))
 	defer j.end()
+	j.copied.Store(0)
 	m := j.current.Load()
-	fragmented := int64(len(m.Tables)) > maxSmallTables+2*m.bytes()/j.TableSize || m.Replaced > m.bytes()/replacedShare
-	if fragmented || m.Garbage > uint64(m.bytes())/garbageShare {
+	garbage := min(int64(m.Garbage), m.bytes())
+	deleted, replaced := garbage > m.bytes()/garbageShare, m.Replaced > m.bytes()/replacedShare
+	fragmented := replaced || int64(len(m.Tables)) > maxSmallTables+2*m.bytes()/j.TableSize
+	// A purge is one commit, so it needs room for a copy of all that stays.
+	if roomy := j.room() >= m.bytes()-max(garbage, m.Replaced)+j.TableSize; roomy && (fragmented || deleted) {
 		j.report(j.purge(fragmented))
+	} else if deleted || replaced || garbage+m.Replaced > disk.Available(j.FS, j.Dir) {
+		j.report(j.repackGarbage())
 	}
 	j.compactLevels()
 }
@@ -39,12 +45,14 @@ func (j job) report(err error) {
 	}
 }
 
-// cramped reports whether the disk lacks the room for a second copy of the store.
-func (j job) cramped() bool { return disk.Available(j.FS, j.Dir) < j.Bytes() }
+// cramped reports whether the store lacks the room for a second copy of itself.
+func (j job) cramped() bool { return j.room() < j.Bytes() }
 
 // purge merges the upper levels into the lowest. If asked it first lays a table
 // over all keys, so that the whole lowest level is rewritten.
 func (j job) purge(everything bool) error {
+	j.purging.Store(true)
+	defer j.purging.Store(false)
 	cover := staging{job: j, series: "cover"}
 	defer cover.abandon()
 	if everything {

@@ -1,6 +1,9 @@
 package snapshot
 
-import "encoding/binary"
+import (
+	"cmp"
+	"encoding/binary"
+)
 
 const (
 	chunkPrefix  = 'b'
@@ -15,6 +18,10 @@ type address struct{ id, layer, index uint64 }
 
 // A span is the chunks from start up to, and without, end.
 type span struct{ start, end address }
+
+func (a address) compare(b address) int {
+	return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.layer, b.layer), cmp.Compare(a.index, b.index))
+}
 
 func (a address) next() address { return address{a.id, a.layer, a.index + 1} }
 

@@ -1,20 +1,15 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
-	"errors"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
-const (
-	// Chunks are committed in batches of at least this many tables, so that the disk never holds two whole copies.
-	minBatchTables = 8
-
-	// The size of this many deleted spans is looked up; further ones are guessed.
-	maxMeasuredSpans = 1024
-)
+// Chunks are committed in batches of at least this many tables, so that the disk never holds two whole copies.
+const minBatchTables = 8
 
 // A Log is the owner's record of changes. The chunks of a snapshot are copied
 // after its cut, and must not reach the disk before the later changes that they hold.
@@ -32,6 +27,7 @@ func (s *Store) Save(ctx context.Context, snap *keyspace.Snapshot, log Log, shou
 	j := s.begin(ctx, disk.NewPacer(shouldRest))
 	defer j.end()
 	j.tidy() // after a crash, that is room
+	j.copied.Store(0)
 	if err := j.dropOrphans(); err != nil {
 		return err
 	}
@@ -40,11 +36,9 @@ func (s *Store) Save(ctx context.Context, snap *keyspace.Snapshot, log Log, shou
 		log:     log,
 		chunks:  staging{job: j, series: "chunks"},
 		filters: staging{job: j, series: "filters"},
-		drops:   staging{job: j, series: "drops"},
 	}
 	defer w.chunks.abandon()
 	defer w.filters.abandon()
-	defer w.drops.abandon()
 	if err := snap.Walk(w); err != nil {
 		return err
 	}
@@ -56,17 +50,11 @@ func (j job) dropOrphans() error {
 	if len(j.orphans) == 0 {
 		return nil
 	}
-	w := &saver{job: j, drops: staging{job: j, series: "orphans"}}
-	defer w.drops.abandon()
-	for _, orphans := range j.orphans {
-		if err := w.drop(orphans); err != nil {
-			return err
-		}
-	}
-	if err := w.finishDrops(); err != nil {
+	drops, err := j.stageDrops("orphans", j.orphans)
+	if err != nil {
 		return err
 	}
-	if err := j.change(j.pebbleOptions(), w.ingestDrops); err != nil {
+	if err := j.change(j.pebbleOptions(), drops); err != nil {
 		return err
 	}
 	j.orphans = nil
@@ -78,32 +66,23 @@ func (j job) dropOrphans() error {
 // Descriptions and deletions wait for the last commit.
 type saver struct {
 	job
-	log                    Log
-	chunks, filters, drops staging
-	key                    []byte
+	deletions
+	log             Log
+	chunks, filters staging
+	key             []byte
 
 	first, next address // of the chunks in the open table
 	unbroken    bool    // they have no gap
-
-	dropping   span // is extended while deletions adjoin
-	dropped    []span
-	unmeasured uint64
 }
 
 func (w *saver) Filter(id uint64, description []byte, firstLayer uint64) error {
-	if firstLayer > 0 {
-		if err := w.drop(span{address{id: id}, address{id: id, layer: firstLayer}}); err != nil {
-			return err
-		}
-	}
+	w.dropLayers(id, firstLayer)
 	w.key = appendFilterKey(w.key[:0], id)
 	return w.filters.set(w.key, description)
 }
 
 func (w *saver) Delete(id uint64) error {
-	if err := w.drop(span{address{id: id}, address{id: id + 1}}); err != nil {
-		return err
-	}
+	w.dropFilter(id)
 	w.key = appendFilterKey(w.key[:0], id)
 	return w.filters.delete(w.key)
 }
@@ -124,6 +103,7 @@ func (w *saver) Chunk(id, layer, index uint64, data []byte) error {
 		w.first, w.next, w.unbroken = at, at, startsStripe
 	}
 	w.unbroken, w.next = w.unbroken && at == w.next, at.next()
+	w.copied.Add(int64(len(data)))
 	w.key = at.appendKey(w.key[:0])
 	if err := w.chunks.set(w.key, data); err != nil {
 		return err
@@ -135,9 +115,13 @@ func (w *saver) Chunk(id, layer, index uint64, data []byte) error {
 }
 
 // commitChunks commits the finished tables if there are enough of them, or little room for more.
+// It leaves room for one table, so that a snapshot that cannot fit does not take what a repack needs.
 func (w *saver) commitChunks() error {
 	staged := w.chunks.readyBytes
-	if staged == 0 || staged < min(max(minBatchTables*w.TableSize, w.Bytes()/16), disk.Available(w.FS, w.Dir)/2) {
+	if staged == 0 {
+		return nil
+	}
+	if free := disk.Available(w.FS, w.Dir); free < w.TableSize || staged < min(max(minBatchTables*w.TableSize, w.Bytes()/16), free/2) {
 		return nil
 	}
 	if w.log.Sync() != nil {
@@ -150,42 +134,13 @@ func (w *saver) commitChunks() error {
 	return err
 }
 
-func (w *saver) drop(chunks span) error {
-	if w.dropping != (span{}) && w.dropping.end == chunks.start {
-		w.dropping.end = chunks.end
-		return nil
-	}
-	previous := w.dropping
-	if w.dropping = chunks; previous == (span{}) {
-		return nil
-	}
-	if len(w.dropped) < maxMeasuredSpans {
-		w.dropped = append(w.dropped, previous)
-	} else {
-		w.unmeasured++
-	}
-	return w.drops.deleteSpan(previous)
-}
-
-func (w *saver) finishDrops() error { return errors.Join(w.drop(span{}), w.drops.finish()) }
-
-func (w *saver) ingestDrops(db *database, next *manifest) error {
-	next.Garbage += w.unmeasured * blockSize
-	for _, chunks := range w.dropped {
-		size, err := db.EstimateDiskUsage(chunks.start.key(), chunks.end.key())
-		if err != nil {
-			return err
-		}
-		next.Garbage += size
-	}
-	return w.drops.ingest(db)
-}
-
 func (w *saver) commit(header []byte) error {
-	for _, finish := range []func() error{w.chunks.finish, w.filters.finish, w.finishDrops} {
-		if err := finish(); err != nil {
-			return err
-		}
+	if err := cmp.Or(w.chunks.finish(), w.filters.finish()); err != nil {
+		return err
+	}
+	drops, err := w.stageDrops("drops", w.spans)
+	if err != nil {
+		return err
 	}
 	label, err := w.log.Checkpoint()
 	if err != nil {
@@ -193,7 +148,7 @@ func (w *saver) commit(header []byte) error {
 	}
 	return w.change(w.pebbleOptions(), func(db *database, next *manifest) error {
 		next.Label, next.Keyspace = label, header
-		if err := w.ingestDrops(db, next); err != nil {
+		if err := drops(db, next); err != nil {
 			return err
 		}
 		if err := w.chunks.ingest(db); err != nil {

@@ -28,25 +28,36 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-const defaultTableSize = 8 << 20
+const (
+	defaultTableSize = 8 << 20
+	// A table is the unit in which space comes back, so a small disk has room for this many.
+	minTablesPerDisk = 32
+)
 
 // Options say where a store is.
 type Options struct {
 	FS     vfs.FS
 	Dir    string
 	Logger *slog.Logger
-	// TableSize is a multiple of [keyspace.ChunkSize]. Zero means 8 MiB.
+	// TableSize is a multiple of [keyspace.ChunkSize]. Zero means 8 MiB, or less on a small disk.
 	TableSize int64
+	// Allowance, unless nil, returns how many bytes the store should take at most, its work in progress included.
+	Allowance func() int64
 }
 
 // A Store holds one snapshot. It is safe for concurrent use.
 type Store struct {
 	Options
 	current atomic.Pointer[manifest]
+
+	manifestBytes atomic.Int64
+	copied        atomic.Int64 // of chunks, since the last Save began; Compact resets it
+	purging       atomic.Bool
 
 	mu       sync.Mutex  // held throughout each load and change
 	orphans  []span      // chunks of no known layer, to be dropped before anything is added; guarded by mu
@@ -66,8 +77,12 @@ func Create(options Options, label Label) error {
 
 // Open checks that a store's files are all there. It needs no free space.
 func Open(options Options) (*Store, error) {
-	options.TableSize = cmp.Or(options.TableSize, defaultTableSize)
+	chunks := max(disk.Total(options.FS, options.Dir)/minTablesPerDisk/keyspace.ChunkSize, 2)
+	options.TableSize = cmp.Or(options.TableSize, min(chunks*keyspace.ChunkSize, defaultTableSize))
 	s := &Store{Options: options, pinned: map[*manifest]int{}}
+	if _, err := disk.RestoreNames(s.FS, s.Dir, func(name string) bool { return name == manifestFile }); err != nil {
+		return nil, s.unreadable(manifestFile, err)
+	}
 	data, err := disk.Read(s.FS, s.path(manifestFile))
 	if err != nil {
 		return nil, s.unreadable(manifestFile, err)
@@ -86,12 +101,18 @@ func Open(options Options) (*Store, error) {
 			return nil, &disk.DamageError{Path: s.path(m.tableName(number)), Cause: cause}
 		}
 	}
-	// A process that was killed may have renamed the manifest and not synced.
-	if err := disk.Sync(s.FS, s.Dir); err != nil {
-		return nil, fmt.Errorf("opening the snapshot: %w", err)
-	}
 	s.current.Store(m)
+	s.manifestBytes.Store(int64(len(data)))
 	return s, nil
+}
+
+// Confirm makes durable the snapshot that Open found, whose commit may have been
+// interrupted or have failed. Nothing that an earlier snapshot needs may be removed before.
+func (s *Store) Confirm() error {
+	if err := disk.RedoName(s.FS, s.path(manifestFile)); err != nil {
+		return fmt.Errorf("opening the snapshot: %w", err)
+	}
+	return nil
 }
 
 func (s *Store) path(name string) string { return s.FS.PathJoin(s.Dir, name) }
@@ -108,6 +129,29 @@ func (s *Store) Label() Label { return s.current.Load().Label }
 
 // Bytes returns the size of the snapshot's tables.
 func (s *Store) Bytes() int64 { return s.current.Load().bytes() }
+
+// ManifestBytes returns the size of the file that every change writes anew.
+func (s *Store) ManifestBytes() int64 { return s.manifestBytes.Load() }
+
+// Copied returns how many bytes of bitmap the Save under way has written.
+func (s *Store) Copied() int64 { return s.copied.Load() }
+
+// PeakBytes returns the space that the store may take in the course of its work, for filters of so many bytes.
+func (s *Store) PeakBytes(filters int64) int64 {
+	stored := max(s.Bytes(), filters)
+	if s.purging.Load() {
+		return s.Bytes() + filters
+	}
+	return stored + stored/8 + (minBatchTables+4)*s.TableSize
+}
+
+// room returns how many more bytes the store may take.
+func (s *Store) room() int64 {
+	if s.Allowance == nil {
+		return disk.Available(s.FS, s.Dir)
+	}
+	return min(disk.Available(s.FS, s.Dir), s.Allowance()-s.Bytes())
+}
 
 // Relabel gives the snapshot another label.
 func (s *Store) Relabel(label Label) error {
@@ -126,6 +170,7 @@ func (s *Store) writeManifest(m *manifest) error {
 	if err != nil {
 		return err
 	}
+	s.manifestBytes.Store(int64(len(data)))
 	return disk.Replace(s.FS, s.path(manifestFile), disk.Bytes(data))
 }
 

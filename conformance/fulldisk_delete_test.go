@@ -1,0 +1,212 @@
+package conformance
+
+import (
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/bloomd-io/bloomd/internal/harness"
+)
+
+func bytesIn(dir string) (total int64) {
+	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			if info, err := entry.Info(); err == nil { // else it was removed meanwhile
+				total += info.Size()
+			}
+		}
+		return nil
+	})
+	return total
+}
+
+func transact(c *harness.Session, commands ...[]string) []harness.Reply {
+	c.Must("MULTI")
+	for _, command := range commands {
+		c.Must(command...)
+	}
+	return c.Must("EXEC").Elements()
+}
+
+// awaitFull adds to the filter f until the server refuses for lack of space.
+func awaitFull(t *testing.T, c *harness.Session) {
+	t.Helper()
+	for batch := range 3000 {
+		if err := fullDiskAdd(c, harness.Items(fmt.Sprint(batch, ":"), 1000)); err != nil {
+			if !strings.Contains(err.Error(), "MISCONF") || !strings.Contains(err.Error(), "space") {
+				t.Fatalf("the refusal does not say why: %v", err)
+			}
+			return
+		}
+	}
+	t.Fatal("a full disk took every write")
+}
+
+func TestDeletionsWorkOnAFullDiskAndGiveRoomBack(t *testing.T) {
+	ways := map[string]func(*harness.Session){
+		"DEL":      func(c *harness.Session) { c.Want(":1\r\n", "DEL", "f") },
+		"UNLINK":   func(c *harness.Session) { c.Want(":1\r\n", "UNLINK", "missing", "f") },
+		"FLUSHDB":  func(c *harness.Session) { c.Must("FLUSHDB") },
+		"FLUSHALL": func(c *harness.Session) { c.Must("FLUSHALL") },
+		"EXPIRE":   func(c *harness.Session) { c.Want(":1\r\n", "EXPIRE", "f", "-1") },
+		"BF.CLEAR": func(c *harness.Session) { c.Must("BF.CLEAR", "f") },
+		"EXEC": func(c *harness.Session) {
+			transact(c, []string{"DEL", "missing"}, []string{"EXISTS", "f"}, []string{"PEXPIREAT", "f", "5"})
+		},
+	}
+	for way, remove := range ways {
+		for _, outgrown := range []bool{true, false} {
+			// Half of the cases delete right after a start, and the others are killed right after the deletion.
+			restarted := (len(way)%2 == 0) == outgrown
+			t.Run(fmt.Sprintf("%s outgrown %t", way, outgrown), func(t *testing.T) {
+				t.Parallel()
+				root := smallDisk(t, 12)
+				s := startOnDisk(t, root, "--appendfsync", map[bool]string{true: "always", false: "everysec"}[len(way) < 7])
+				kept, c := harness.Items("kept", 3000), s.Connect()
+				c.Must("SELECT", "1")
+				c.Add("kept", kept)
+				c.Must("SELECT", "0")
+				if outgrown {
+					c.Must("BF.RESERVE", "f", "0.01", "30000000")
+				} else {
+					c.Must("BF.RESERVE", "f", "0.01", "3000000")
+					c.Add("f", harness.Items("first", 3000))
+					c.Must("SAVE")
+					fillDisk(t, root)
+				}
+				awaitFull(t, c)
+				if restarted {
+					s.Kill()
+					fillDisk(t, root)
+					s.Start()
+					c = s.Connect()
+				}
+				fillDisk(t, root)
+				before := bytesIn(s.Dir)
+
+				remove(c)
+				c.Want(":0\r\n", "BF.CARD", "f")
+				if !restarted {
+					s.Crash()
+					c = s.Connect()
+				}
+				c.Want(":0\r\n", "BF.CARD", "f")
+				harness.Eventually(t, func() error {
+					if _, err := c.Call("BF.ADD", "new", "a"); err != nil {
+						return err
+					} else if now := bytesIn(s.Dir); now > before-2<<20 {
+						return fmt.Errorf("the directory went from %d to %d bytes", before, now)
+					}
+					return nil
+				})
+				s.Crash()
+				c = s.Connect()
+				c.Want(":0\r\n", "BF.CARD", "f")
+				c.Holds("new", []string{"a"})
+				if c.Must("SELECT", "1"); way != "FLUSHALL" {
+					c.Holds("kept", kept)
+				}
+			})
+		}
+	}
+}
+
+func TestExpiryGivesRoomBackOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	root := smallDisk(t, 12)
+	s := startOnDisk(t, root)
+	c := s.Connect()
+	c.Must("BF.RESERVE", "f", "0.01", "3000000")
+	c.Add("f", harness.Items("first", 3000))
+	c.Must("SAVE")
+	c.Must("PEXPIRE", "f", "2000")
+	s.Kill()
+	fillDisk(t, root)
+	before := bytesIn(s.Dir)
+	s.Start()
+	c = s.Connect()
+	harness.Eventually(t, func() error {
+		if now := bytesIn(s.Dir); now > before-3<<20 {
+			return fmt.Errorf("the directory went from %d to %d bytes", before, now)
+		}
+		_, err := c.Call("BF.ADD", "new", "a")
+		return err
+	})
+	s.Crash()
+	s.Connect().Want(":1\r\n", "DBSIZE")
+}
+
+func TestWriteThatCannotFitOnTheDiskChangesNothing(t *testing.T) {
+	t.Parallel()
+	root := smallDisk(t, 24)
+	s := startOnDisk(t, root)
+	c, items := s.Connect(), harness.Items("item", 300_000)
+	c.Must("BF.RESERVE", "source", "0.01", "6000000")
+	c.Add("source", items[:5000])
+	c.Add("f", items[:100])
+	c.Must("SAVE")
+	chunks := dumpChunks(t, c, "source")
+	loadChunks(t, c, "half", chunks[:1])
+	c.Must("SAVE")
+	leaveFree(t, root, 1<<20)
+
+	unchanged := func() {
+		t.Helper()
+		c.Want(":3\r\n", "DBSIZE")
+		c.Want(":100\r\n", "BF.CARD", "f")
+		c.Must("PEXPIREAT", "f", fixtureExpiry) // small writes go on
+	}
+	c.Refused("no space left", slices.Concat([]string{"BF.MADD", "f"}, items)...)
+	unchanged()
+	c.Refused("no space left", slices.Concat([]string{"BF.INSERT", "new", "ITEMS"}, items)...)
+	unchanged()
+	c.Refused("no space left", "BF.MERGE", "union", "source")
+	unchanged()
+	if err := c.Load("half", chunks[1]); err == nil || !strings.Contains(err.Error(), "no space left") {
+		t.Errorf("a chunk of %d bytes: %v", len(chunks[1].Data), err)
+	}
+	unchanged()
+	for _, large := range [][]string{slices.Concat([]string{"BF.MADD", "new"}, items), {"BF.MERGE", "union", "source"}} {
+		for _, reply := range transact(c, []string{"DEL", "f"}, []string{"BF.ADD", "other", "a"}, large) {
+			if reply.Err() == nil {
+				t.Errorf("a transaction with %s answered %.50q", large[0], reply)
+			}
+		}
+		unchanged()
+	}
+	s.Crash()
+	c = s.Connect()
+	unchanged()
+}
+
+func TestGroupDeletesAFilterThatOutgrewItsDisks(t *testing.T) {
+	t.Parallel()
+	g := harness.NewGroup(t, 3, "--election-timeout", "1s")
+	var disks []string
+	for i, node := range g.Nodes {
+		disks = append(disks, smallDisk(t, 48))
+		node.Dir = filepath.Join(disks[i], "data")
+	}
+	g.Start()
+	c, kept := g.Leader().Connect(), harness.Items("kept", 3000)
+	c.Add("kept", kept)
+	c.Must("BF.RESERVE", "f", "0.01", "60000000")
+	c.Add("f", harness.Items("first", 20_000))
+	for i, node := range g.Nodes {
+		node.Connect().Must("DBSIZE") // so that it has caught up
+		node.Connect().Refused("no space left", "SAVE")
+		leaveFree(t, disks[i], 1<<20)
+	}
+	awaitFull(t, c)
+	// The members look at their disks ten times a second, and may have seen them with no byte free.
+	for _, command := range [][]string{{"DEL", "f"}, {"BF.ADD", "new", "a"}} {
+		harness.Eventually(t, func() error {
+			_, err := c.Call(command...)
+			return err
+		})
+	}
+	groupHolds(t, g.Nodes, "kept", kept)
+}

@@ -1,0 +1,272 @@
+package persist
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+)
+
+// A smallDisk is a file system of a fixed size, of which another program may take what is free.
+type smallDisk struct {
+	vfs.FS
+	t    testing.TB
+	size int64
+
+	mu          sync.Mutex
+	taken, peak int64 // by the other program, and by the data directory at most
+}
+
+func (d *smallDisk) used() (total int64) {
+	if _, err := d.Stat(testDir); err == nil {
+		for _, size := range listFiles(d.t, d.FS, testDir) {
+			total += roundUp(size, blockBytes)
+		}
+	}
+	return total
+}
+
+func (d *smallDisk) free() int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.size - d.taken - d.used()
+}
+
+func (d *smallDisk) fill() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.taken = d.size - d.used()
+}
+
+func (d *smallDisk) GetDiskUsage(string) (vfs.DiskUsage, error) {
+	return vfs.DiskUsage{AvailBytes: uint64(d.free()), TotalBytes: uint64(d.size)}, nil
+}
+
+func (d *smallDisk) Rename(from, to string) error {
+	d.mu.Lock() // or a count could see both names
+	defer d.mu.Unlock()
+	return d.FS.Rename(from, to)
+}
+
+func (d *smallDisk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	file, err := d.FS.Create(name, category)
+	return &smallFile{File: file, disk: d}, err
+}
+
+func (d *smallDisk) OpenReadWrite(name string, category vfs.DiskWriteCategory, _ ...vfs.OpenOption) (vfs.File, error) {
+	file, err := d.FS.OpenReadWrite(name, category)
+	return &smallFile{File: file, disk: d}, err
+}
+
+type smallFile struct {
+	vfs.File
+	disk   *smallDisk
+	offset int64
+}
+
+func (f *smallFile) Write(data []byte) (int, error) {
+	n, err := f.WriteAt(data, f.offset)
+	f.offset += int64(n)
+	return n, err
+}
+
+func (f *smallFile) WriteAt(data []byte, offset int64) (int, error) {
+	d := f.disk
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	info, err := f.Stat()
+	if err != nil {
+		return 0, err
+	}
+	if growth := roundUp(offset+int64(len(data)), blockBytes) - roundUp(info.Size(), blockBytes); growth > 0 {
+		used := d.used() + growth
+		if used+d.taken > d.size {
+			return 0, syscall.ENOSPC
+		}
+		d.peak = max(d.peak, used)
+	}
+	return f.File.WriteAt(data, offset)
+}
+
+// addUntilRefused fails the test if the refused add changes anything.
+func addUntilRefused(t *testing.T, n node, key string) {
+	t.Helper()
+	for from := 0; from < 5_000_000; from += 500 {
+		tail := n.journal.Tail()
+		if err := commit(n.session, add(key, from, from+500)); err != nil {
+			if !errors.Is(err, ErrUnwritable) || !strings.Contains(err.Error(), "no space left") || n.journal.Tail() != tail {
+				t.Fatalf("a refused add logged %d bytes: %v", n.journal.Tail()-tail, err)
+			}
+			return
+		}
+	}
+	t.Fatal("a full disk took every add")
+}
+
+func settle() {
+	time.Sleep(5 * time.Second)
+	synctest.Wait()
+}
+
+func TestDeletionOnAFullDiskSurvivesACrashAtEveryWrite(t *testing.T) {
+	for name, capacity := range map[string]uint64{"outgrown": 5_000_000, "filled by another program": 400_000} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var (
+					memory           = vfs.NewCrashableMem()
+					disk             = &smallDisk{FS: memory, t: t, size: 3 << 20}
+					random           = rand.New(rand.NewPCG(3, capacity))
+					watching, acked  atomic.Bool
+					mu               sync.Mutex
+					crashes, unacked []*vfs.MemFS
+				)
+				n := open(t, standard(errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+					mu.Lock()
+					defer mu.Unlock()
+					if watching.Load() && isWrite(op) && (!testing.Short() || random.IntN(16) == 0) {
+						into := map[bool]*[]*vfs.MemFS{true: &crashes, false: &unacked}[acked.Load()]
+						*into = append(*into, memory.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * random.IntN(3), RNG: random}))
+					}
+					return nil
+				}))))
+				n.SetFsync(Always)
+				n.do(t, add("before", 0, 300), reserve("doomed", capacity), add("doomed", 0, 5), add("after", 0, 300))
+				must(t, n.Save())
+				if capacity < 1_000_000 {
+					n.do(t, add("doomed", 5, 500))
+					must(t, n.Save())
+					disk.fill()
+				}
+				addUntilRefused(t, n, "doomed")
+				settle()
+				disk.fill()
+				before := state(t, n.keyspace)
+
+				watching.Store(true)
+				n.do(t, remove("doomed"))
+				acked.Store(true)
+				after := state(t, n.keyspace)
+				settle()
+				watching.Store(false)
+				if free := disk.free(); free < 500<<10 || n.Status().WriteError != nil {
+					t.Errorf("%d bytes came back: %+v", free, n.Status())
+				}
+				for i, fs := range append(unacked, crashes...) {
+					recovered := open(t, standard(fs))
+					if got := state(t, recovered.keyspace); got != after && (got != before || i >= len(unacked)) {
+						t.Fatalf("crash %d recovered\n%s\nwant\n%s", i, got, after)
+					}
+					must(t, recovered.CloseWithoutSave())
+				}
+			})
+		})
+	}
+}
+
+func TestDeletionGivesRoomBackWhileAnotherFilterDoesNotFit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		memory := vfs.NewCrashableMem()
+		disk := &smallDisk{FS: memory, t: t, size: 4 << 20}
+		n := open(t, standard(disk))
+		for i := range 40 { // several share each table
+			n.do(t, reserve(fmt.Sprint("small", i), 20_000), add(fmt.Sprint("small", i), 0, 10))
+		}
+		n.do(t, reserve("outgrown", 5_000_000))
+		must(t, n.Save())
+		addUntilRefused(t, n, "outgrown")
+		settle()
+		disk.fill()
+		stored := n.Status().SnapshotBytes
+		for i := 0; i < 40; i += 2 {
+			n.do(t, remove(fmt.Sprint("small", i)))
+		}
+		must(t, n.journal.Sync())
+		n.space.inUse.Lock()
+		n.makeRoom(true)
+		n.space.inUse.Unlock()
+		if freed := stored - n.Status().SnapshotBytes; freed < 400<<10 {
+			t.Errorf("twenty filters of 25 KB gave %d bytes back", freed)
+		}
+		wantState(t, open(t, standard(powerCut(memory))).keyspace, state(t, n.keyspace))
+	})
+}
+
+func TestFlushAllWorksWhenDeletionsHaveUsedEveryReserve(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var full atomic.Bool
+		memory := vfs.NewCrashableMem()
+		n := open(t, small(failing(memory, func(op errorfs.Op) bool { return full.Load() && op.Kind == errorfs.OpCreate }), Always))
+		for i := range 2000 {
+			must(t, add(fmt.Sprint(i), 0, 1)(n.session))
+		}
+		must(t, n.Save())
+		full.Store(true)
+		deleted := 0
+		for ; commit(n.session, remove(fmt.Sprint(deleted))) == nil; deleted++ {
+			if deleted == 2000 {
+				t.Fatal("the reserve has no end")
+			}
+		}
+		if n.session.Len() != 2000-deleted || deleted == 0 {
+			t.Errorf("%d keys after %d deletions", n.session.Len(), deleted)
+		}
+		n.do(t, func(s *keyspace.Session) error { return s.Flush(true) })
+		wantState(t, open(t, small(powerCut(memory), Always)).keyspace, "")
+	})
+}
+
+func TestWritersAreSlowedToKeepTheDirectoryWithinItsBound(t *testing.T) {
+	disk := &smallDisk{FS: vfs.NewMem(), t: t, size: 1 << 40}
+	options := small(errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpCreate && strings.Contains(op.Path, "chunks") {
+			time.Sleep(5 * time.Millisecond) // a snapshot that writers outrun
+		}
+		return nil
+	})), EverySec)
+	options.boundExtra = 2 << 20
+	n := open(t, options)
+	n.do(t, reserve("f", 800_000))
+	bound := boundFactor*n.stats().Memory + options.boundExtra
+	var writers sync.WaitGroup
+	for w := range 4 {
+		writers.Go(func() {
+			session := n.keyspace.NewSession()
+			for from := w * 200_000; from < (w+1)*200_000; from += 1000 {
+				if err := commit(session, add("f", from, from+1000)); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	writers.Wait()
+	must(t, n.CloseWithoutSave())
+	if written := int64(n.Status().WrittenBytes); disk.peak > bound || written < 2*bound {
+		t.Errorf("%d bytes of records took %d of the disk, with a bound of %d", written, disk.peak, bound)
+	}
+}
+
+func TestUnwrittenRecordsAreBounded(t *testing.T) {
+	n := open(t, onDisk(t))
+	n.do(t, add("a", 0, 1))
+	long := []byte(strings.Repeat("k", 1<<20))
+	for range 30 { // as a pipeline that does not wait for the log
+		_, err := n.session.Rename([]byte("a"), long, false)
+		must(t, err)
+		_, err = n.session.Rename(long, []byte("a"), false)
+		must(t, err)
+		if backlog := n.journal.Backlog(); backlog > 18<<20 {
+			t.Fatalf("%d bytes wait in memory", backlog)
+		}
+	}
+}
