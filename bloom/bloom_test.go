@@ -83,6 +83,10 @@ func TestAddsAndLookupsDoNotAllocate(t *testing.T) {
 	f, texts := mustNew(t, 1e6, 1e-4), ids(0, 100)
 	items, results := bytes.Fields([]byte("a b c")), make([]bool, 100)
 	if allocations := testing.AllocsPerRun(10, func() {
+		var local [40]byte // must not be moved to the heap
+		f.Add(local[:])
+		f.Contains(local[:])
+		f.ContainsBatch([][]byte{local[:3], local[:]}, results)
 		f.Add(items[0])
 		f.AddString(texts[0])
 		f.AddBatch(items, results)

@@ -50,7 +50,7 @@ func (h *Handle) Contains(item string) bool {
 		return false
 	}
 	s := f.stack()
-	if only := s.Only(); only != nil {
+	if only := s.Only(); only != nil && only.Tuned() {
 		return only.ContainsItem(item)
 	}
 	return s.ContainsOne(item, now(s))

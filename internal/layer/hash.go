@@ -3,7 +3,7 @@ package layer
 import (
 	"unsafe"
 
-	"github.com/twmb/murmur3"
+	"github.com/spaolacci/murmur3"
 )
 
 // A Layout is a hash function and a way to spread its bits over a bitmap.
@@ -32,29 +32,59 @@ type Item interface{ string | []byte }
 
 // Sum hashes an item for layers of one layout. The seeds are fixed, so that
 // filters built apart can be merged.
-//
-// twmb's murmur3 gives the same sums as spaolacci's, of which it is a fork,
-// and takes a quarter to a half less time on short items.
-func Sum[T Item](layout Layout, item T) (h Hash) {
-	if layout == RedisBloom {
-		return sumRedisBloom(Text(item))
+func Sum[T Item](layout Layout, item T) Hash { return sum(layout, Text(item)) }
+
+func sum(layout Layout, item string) (h Hash) {
+	switch {
+	case layout == RedisBloom:
+		h = sumRedisBloom(item)
+	case useAVX2:
+		h.A, h.B = sumAVX2(item)
+	default:
+		// Of the library's sums, only Sum32 fails the pointer checks of -race.
+		h.A, h.B = murmur3.Sum128(borrow(item))
 	}
-	h.A, h.B = murmur3.StringSum128(Text(item))
 	return h
 }
 
-// SumRun hashes each item into run.
-func SumRun[T Item](layout Layout, items []T, run []Hash) {
-	run = run[:len(items)]
-	if layout == RedisBloom {
-		for i, item := range items {
-			run[i] = sumRedisBloom(Text(item))
+// prefetchStep is how many items are hashed between prefetches: few enough for
+// the processor to have all their cache lines under way while it hashes the next.
+const prefetchStep = 16
+
+// SumRun hashes each item into run, and prefetches from l as [Layer.Prefetch] does.
+func SumRun[T Item](l *Layer, items []T, run []Hash, everyProbe bool) {
+	// The kernel prefetches each first probe as it goes.
+	prefetched, step := l.Tuned() && (!everyProbe || l.probes == 1 || !l.Large()), prefetchStep
+	if prefetched {
+		step = RunLength
+	}
+	for len(items) > 0 {
+		part := run[:min(len(items), step)]
+		if l.Tuned() {
+			sumRunAVX2(l.first, l.span(), unsafe.Pointer(&items[0]), unsafe.Sizeof(items[0]), len(part), &part[0])
+		} else {
+			for i := range part {
+				part[i] = Sum(l.layout, items[i])
+			}
 		}
-		return
+		if !prefetched {
+			l.Prefetch(part, All(len(part)), everyProbe)
+		}
+		items, run = items[len(part):], run[len(part):]
 	}
-	for i, item := range items {
-		run[i].A, run[i].B = murmur3.StringSum128(Text(item))
-	}
+}
+
+// borrow views an item as bytes that escape analysis does not trace back to it.
+//
+// murmur3.Sum128 stores its argument in a digest on its own stack. The compiler takes
+// that for an escape, and would move every caller's buffer to the heap, on every platform.
+// No call may come between the conversions, since it could move the stack.
+//
+//go:nocheckptr
+func borrow(item string) []byte {
+	var data *byte
+	*(*uintptr)(unsafe.Pointer(&data)) = uintptr(unsafe.Pointer(unsafe.StringData(item)))
+	return unsafe.Slice(data, len(item))
 }
 
 // Text views an item as a string without a copy: a slice's header begins with a string's.

@@ -2,12 +2,55 @@
 
 package layer
 
-import "golang.org/x/sys/cpu"
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
 
 var useAVX2 = cpu.X86.HasAVX2 && cpu.X86.HasBMI1 && cpu.X86.HasBMI2
 
+// A tail tells the assembly how to gather the two words that follow an item's
+// last whole block. Each is (low | high×factor) >> shift, where low and high are
+// loads of four bytes. The second word's high load is the item's last four bytes.
+type tail struct {
+	factors [2]uint64
+	offsets [3]uint8
+	shifts  [2]uint8
+}
+
+// tails has a row for each length from 4 to 31. A longer item is first cut to 16 to 31 bytes.
+var tails = func() (tails [32]tail) {
+	for length := 4; length < len(tails); length++ {
+		row := &tails[length]
+		for i := range row.offsets {
+			row.offsets[i] = uint8(min(length&16+4*i, length-4))
+		}
+		for word := range 2 {
+			if size := min(max(length%16-8*word, 0), 8); size >= 4 {
+				row.factors[word] = 1 << (8 * (size - 4))
+			} else {
+				row.shifts[word] = uint8(8 * (4 - size))
+			}
+		}
+	}
+	return tails
+}()
+
 //go:noescape
-func containsAVX2(bitmap *uint64, span, probes, a, b uint64) bool
+func sumAVX2(item string) (a, b uint64)
+
+// sumRunAVX2 hashes one or more strings or slices, whose headers lie stride bytes apart,
+// and prefetches the first probe of each.
+//
+//go:noescape
+func sumRunAVX2(bitmap *uint64, span uint64, items unsafe.Pointer, stride uintptr, count int, run *Hash)
+
+//go:noescape
+func containsItemAVX2(l *Layer, item string) bool
+
+//go:noescape
+func containsAVX2(l *Layer, a, b uint64) bool
 
 //go:noescape
 func containsRunAVX2(bitmap *uint64, span, probes uint64, run *Hash, wanted uint64) uint64

@@ -2,8 +2,9 @@
 
 #include "go_asm.h"
 #include "textflag.h"
+#include "murmur_amd64.h"
 
-// The twin of blocked.go. Registers:
+// The twin of blocked.go, with the hash of murmur_amd64.h. Registers:
 //
 //	DI bitmap    R8 span       R9 probes    SI run    R10 wanted    R11 result
 //	R12, R13 the hash's A and B             R14 the probe's region, in blocks
@@ -101,33 +102,89 @@ GLOBL lanes<>(SB), RODATA|NOPTR, $80
 	MOVQ wanted+32(FP), R10 \
 	XORL R11, R11
 
-TEXT ·containsAVX2(SB), NOSPLIT, $0-41
-	MOVQ  bitmap+0(FP), DI
-	MOVQ  span+8(FP), R8
-	MOVQ  probes+16(FP), R9
-	MOVQ  a+24(FP), R12
-	MOVQ  b+32(FP), R13
-	CONSTANTS
-	FIRST_PROBE
-	VPXOR Y6, Y6, Y6
-
-probe:
-	BLOCK
-	BITS
-	MISSING
-
-	// Only a further probe is worth a branch on what the block held.
-	CMPQ   CX, $1
-	JEQ    probed
-	VPTEST Y6, Y6
-	JNE    probed
-	NEXT_PROBE
-
-probed:
-	VPTEST Y6, Y6
-	SETEQ  ret+40(FP)
+// CONTAINS sets the zero flag if the hash's bits are all set.
+// Only a further probe is worth a branch on what the block held.
+#define CONTAINS \
+	MOVQ    l+0(FP), CX            \
+	MOVQ    Layer_first(CX), DI    \
+	MOVQ    Layer_geometry(CX), R8 \
+	MOVQ    geometry_span(R8), R8  \
+	MOVWLZX Layer_probes(CX), CX   \
+	XORL    R14, R14               \
+	CONSTANTS                      \
+	VPXOR   Y6, Y6, Y6             \
+probe:                             \
+	BLOCK                          \
+	BITS                           \
+	MISSING                        \
+	CMPQ    CX, $1                 \
+	JEQ     probed                 \
+	VPTEST  Y6, Y6                 \
+	JNE     probed                 \
+	NEXT_PROBE                     \
+probed:                            \
+	VPTEST  Y6, Y6                 \
 	VZEROUPPER
+
+TEXT ·sumAVX2(SB), NOSPLIT, $0-32
+	MOVQ item_base+0(FP), SI
+	MOVQ item_len+8(FP), DX
+	MURMUR
+	MOVQ R12, a+16(FP)
+	MOVQ R13, b+24(FP)
 	RET
+	MURMUR_BRANCHES
+
+// Here R8 is the next item's header, R9 the items left, DI the next hash, and R10 the union of the lengths' bits.
+TEXT ·sumRunAVX2(SB), NOSPLIT, $0-48
+	MOVQ items+16(FP), R8
+	MOVQ count+32(FP), R9
+	MOVQ run+40(FP), DI
+	LEAQ ·tails(SB), R11
+	XORL R10, R10
+	PCALIGN $32
+
+next:
+	MOVQ (R8), SI
+	MOVQ 8(R8), DX
+
+	// Short items skip the block only until a longer one comes, so mixed lengths mispredict once in a run.
+	ORQ  DX, R10
+	CMPQ R10, $16
+	JCS  short
+	FIRST_BLOCK_IF_ANY
+	MURMUR_REST
+	MOVQ R12, Hash_A(DI)
+	MOVQ R13, Hash_B(DI)
+
+	MOVQ       span+8(FP), DX
+	MULXQ      R12, DX, AX
+	SHLQ       $6, AX
+	ADDQ       bitmap+0(FP), AX
+	PREFETCHT0 (AX)
+
+	ADDQ $Hash__size, DI
+	ADDQ stride+24(FP), R8
+	DECQ R9
+	JNE  next
+	RET
+	MURMUR_BRANCHES
+
+TEXT ·containsAVX2(SB), NOSPLIT, $0-25
+	MOVQ  a+8(FP), R12
+	MOVQ  b+16(FP), R13
+	CONTAINS
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·containsItemAVX2(SB), NOSPLIT, $0-25
+	MOVQ  item_base+8(FP), SI
+	MOVQ  item_len+16(FP), DX
+	MURMUR
+	CONTAINS
+	SETEQ ret+24(FP)
+	RET
+	MURMUR_BRANCHES
 
 TEXT ·containsRunAVX2(SB), NOSPLIT, $0-48
 	RUN_ARGUMENTS

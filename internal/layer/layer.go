@@ -18,8 +18,6 @@ import (
 	"math/bits"
 	"runtime"
 
-	"github.com/twmb/murmur3"
-
 	"github.com/bloomd-io/bloomd/internal/memo"
 )
 
@@ -81,13 +79,16 @@ func (l *Layer) Layout() Layout { return l.layout }
 
 func (l *Layer) span() uint64 { return l.geometry.span }
 
+// Tuned reports whether the assembly kernel serves the layer.
+func (l *Layer) Tuned() bool { return l.layout == Blocked && useAVX2 }
+
 // Contains reports whether all of h's bits are set.
 func (l *Layer) Contains(h Hash) (found bool) {
 	switch {
+	case l.Tuned():
+		found = containsAVX2(l, h.A, h.B)
 	case l.layout == RedisBloom:
 		found = l.containsRedisBloom(h)
-	case useAVX2:
-		found = containsAVX2(l.first, l.span(), uint64(l.probes), h.A, h.B)
 	default:
 		found = l.containsBlocked(h)
 	}
@@ -95,21 +96,13 @@ func (l *Layer) Contains(h Hash) (found bool) {
 	return found
 }
 
-// ContainsItem is Contains with the hashing, in as few instructions as can be:
+// ContainsItem is Contains with the hashing, for a Tuned layer. It takes as few instructions as can be:
 // the fewer, the further the processor gets into the caller's next lookup while this one waits for memory.
-func (l *Layer) ContainsItem(item string) bool {
-	if l.layout != Blocked || !useAVX2 {
-		return l.Contains(Sum(l.layout, item))
-	}
-	a, b := murmur3.StringSum128(item)
-	found := containsAVX2(l.first, l.span(), uint64(l.probes), a, b)
-	runtime.KeepAlive(l)
-	return found
-}
+func (l *Layer) ContainsItem(item string) bool { return containsItemAVX2(l, item) }
 
 // ContainsRun returns those of the wanted hashes whose bits are all set.
 func (l *Layer) ContainsRun(run []Hash, wanted uint64) (found uint64) {
-	if l.layout == RedisBloom || !useAVX2 {
+	if !l.Tuned() {
 		for ; wanted != 0; wanted &= wanted - 1 {
 			if i := bits.TrailingZeros64(wanted); l.Contains(run[i]) {
 				found |= 1 << i
@@ -129,7 +122,7 @@ func (l *Layer) ContainsRun(run []Hash, wanted uint64) (found uint64) {
 
 // AddRun sets the bits of the wanted hashes, in order, and returns those that changed a bit.
 func (l *Layer) AddRun(run []Hash, wanted uint64) (fresh uint64) {
-	if l.layout == Blocked && useAVX2 {
+	if l.Tuned() {
 		fresh = addRunAVX2(l.first, l.span(), uint64(l.probes), &run[0], wanted)
 		runtime.KeepAlive(l)
 		return fresh

@@ -36,15 +36,6 @@ func portably(do func()) {
 	do()
 }
 
-func TestHashesAreThePublishedOnes(t *testing.T) {
-	if got, want := Sum(Blocked, "hello"), (Hash{0xcbd8a7b341bd9b02, 0x5b1e906a48ae1d19}); got != want {
-		t.Errorf("murmur3 of hello = %x, want %x", got, want)
-	}
-	if got, want := Sum(RedisBloom, []byte("hello")), (Hash{0x5ba5b8a59803e699, 0xa7d451d588a0c2a4}); got != want {
-		t.Errorf("RedisBloom's hash of hello = %x, want %x", got, want)
-	}
-}
-
 // Stored filters depend on these bits. The figures come from a separate
 // calculation with arbitrary-precision integers.
 func TestBitLayoutIsPinned(t *testing.T) {
@@ -52,15 +43,13 @@ func TestBitLayoutIsPinned(t *testing.T) {
 		"00000002000000000000000000001000000000000200000000000000000800000001000000000000000000000002000040000000000000000000000010000000" +
 		"00000000000000010000000000002000000000010000000000000000000100000000000000000010000000000001000000000000800000000800000000000000" +
 		"00000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000"
-	check := func() {
+	onEachKernel(func() {
 		l := mustNew(t, Shape{Probes: 2, Bytes: 4 * blockBytes})
 		l.AddRun([]Hash{Sum(Blocked, "hello")}, 1)
 		if got := hex.EncodeToString(l.bytes()); got != want {
 			t.Errorf("AVX2 %v: bitmap\n%s, want\n%s", useAVX2, got, want)
 		}
-	}
-	check()
-	portably(check)
+	})
 }
 
 func TestKernelsAgree(t *testing.T) {

@@ -9,6 +9,13 @@ import (
 // AddOne adds item, and reports whether the filter did not hold it before.
 func (s *Stack) AddOne(item string, w *Writer) (bool, error) {
 	run := [1]layer.Hash{layer.Sum(s.newest.Load().Layout(), item)}
+	// The usual case, in so few instructions that the next add starts while this one waits for memory.
+	if only := s.Only(); only != nil && (w.Overfill || only.count < only.Capacity()) {
+		fresh := only.AddRun(run[:], 1)
+		only.count += fresh
+		w.recordAdd(only, run[:], fresh)
+		return fresh != 0, nil
+	}
 	fresh, _, err := s.addRun(run[:], w)
 	return fresh != 0, err
 }

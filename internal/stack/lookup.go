@@ -2,10 +2,6 @@ package stack
 
 import "github.com/bloomd-io/bloomd/internal/layer"
 
-// prefetchStep is how many items are hashed between prefetches: few enough for
-// the processor to have all their cache lines under way while it hashes the next.
-const prefetchStep = 16
-
 // ContainsOne reports whether the filter may hold item. A windowed filter is
 // asked as of now; with now 0 it answers from every layer that it still has.
 func (s *Stack) ContainsOne(item string, now int64) bool {
@@ -44,18 +40,27 @@ func Contains[T layer.Item](s *Stack, items []T, found []bool, now int64) {
 // hashRun hashes the first items, as many as make a run, and prefetches their place in a layer.
 func hashRun[T layer.Item](l *Level, items []T, buffer *[layer.RunLength]layer.Hash, everyProbe bool) []layer.Hash {
 	run := buffer[:min(len(items), layer.RunLength)]
-	for from := 0; from < len(run); from += prefetchStep {
-		step := run[from:min(from+prefetchStep, len(run))]
-		layer.SumRun(l.Layout(), items[from:from+len(step)], step)
-		l.Prefetch(step, layer.All(len(step)), everyProbe)
-	}
+	layer.SumRun(&l.Layer, items[:len(run)], run, everyProbe)
 	return run
 }
 
 // spread sets flags[i] to bit i of subset.
 func spread(subset uint64, flags []bool) {
+	for ; len(flags) >= 8; subset, flags = subset>>8, flags[8:] {
+		*(*[8]bool)(flags) = spreadBytes[uint8(subset)]
+	}
 	for i := range flags {
 		flags[i] = subset&1 != 0
 		subset >>= 1
 	}
 }
+
+// spreadBytes holds the flags of each subset of eight.
+var spreadBytes = func() (table [256][8]bool) {
+	for subset := range table {
+		for i := range 8 {
+			table[subset][i] = subset>>i&1 != 0
+		}
+	}
+	return table
+}()
