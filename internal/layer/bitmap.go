@@ -21,7 +21,7 @@ var mappedBytes, mappedSinceCollection atomic.Int64
 
 // A mapping is a large bitmap's memory, returned when the collector finds it unused.
 type mapping struct {
-	memory  []byte
+	pages
 	cleanup runtime.Cleanup
 	dirty   []uint32 // a bit per changed chunk, made on first use
 }
@@ -41,7 +41,8 @@ func allocate(bytes uint64) (*uint64, *mapping, error) {
 		mappedSinceCollection.Store(0)
 		go runtime.GC()
 	}
-	mapped := &mapping{memory: memory}
+	mapped := new(mapping)
+	mapped.init(memory)
 	mapped.cleanup = runtime.AddCleanup(mapped, free, memory)
 	return (*uint64)(unsafe.Pointer(&memory[0])), mapped, nil
 }
@@ -72,34 +73,57 @@ func (l *Layer) words() []uint64 { return unsafe.Slice(l.first, (l.size()+7)/8) 
 func (l *Layer) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(l.first)), l.size()) }
 
 // Read copies the bitmap from offset into buffer, and returns how much there was.
+// Adds may go on: the copy has the bits of earlier ones, and perhaps some of theirs.
 func (l *Layer) Read(buffer []byte, offset uint64) int {
 	defer runtime.KeepAlive(l)
-	return copy(buffer, l.bytes()[offset:])
+	bitmap := l.bytes()[offset:]
+	size := min(len(buffer), len(bitmap))
+	if l.mapping != nil {
+		l.mapping.read(buffer[:size], offset)
+		return size
+	}
+	// On the Go heap, the race detector would object to a plain copy.
+	clear(buffer[:size])
+	store(buffer, bitmap[:size], unite)
+	return size
 }
 
-// Load fills part of a layer that is not yet in use.
-func (l *Layer) Load(data []byte, offset uint64) {
-	copy(l.bytes()[offset:], data)
-	runtime.KeepAlive(l)
-}
+// Load fills an empty part of a layer that is not yet in use. Different parts may be loaded at the same time.
+func (l *Layer) Load(data []byte, offset uint64) { l.write(data, offset, overwrite) }
 
 // Or sets the bits of data at offset, and reports whether any was new. Lookups
 // may run meanwhile: they see each word before or after, and either is right.
-//
+func (l *Layer) Or(data []byte, offset uint64) (changed bool) { return l.write(data, offset, unite) }
+
+type storeMode uint8
+
+const (
+	overwrite storeMode = iota
+	unite
+)
+
+func (l *Layer) write(data []byte, offset uint64, mode storeMode) (changed bool) {
+	defer runtime.KeepAlive(l)
+	if bitmap := l.bytes()[offset:][:len(data)]; l.mapping == nil {
+		return store(bitmap, data, mode)
+	}
+	return l.mapping.write(data, offset, mode)
+}
+
 //go:norace
-func (l *Layer) Or(data []byte, offset uint64) (changed bool) {
-	bitmap := l.bytes()[offset:][:len(data)]
+func store(bitmap, data []byte, mode storeMode) (changed bool) {
+	if mode == overwrite {
+		return copy(bitmap, data) > 0
+	}
+	var missing uint64
 	for ; len(data) >= 8; data, bitmap = data[8:], bitmap[8:] {
-		// A needless store would make an untouched page take memory.
-		if old, word := binary.NativeEndian.Uint64(bitmap), binary.NativeEndian.Uint64(data); word&^old != 0 {
-			binary.NativeEndian.PutUint64(bitmap, old|word)
-			changed = true
-		}
+		old, word := binary.NativeEndian.Uint64(bitmap), binary.NativeEndian.Uint64(data)
+		binary.NativeEndian.PutUint64(bitmap, old|word)
+		missing |= word &^ old
 	}
 	for i, b := range data {
-		changed = changed || b&^bitmap[i] != 0
+		missing |= uint64(b &^ bitmap[i])
 		bitmap[i] |= b
 	}
-	runtime.KeepAlive(l)
-	return changed
+	return missing != 0
 }

@@ -1,5 +1,7 @@
-//go:build unix && !linux
+//go:build !linux
 
 package layer
 
-func askForHugePages([]byte) {}
+func forbidHugePages([]byte)     {}
+func allowHugePages([]byte) bool { return false }
+func collapse([]byte) bool       { return false }

@@ -10,8 +10,8 @@
 //
 // The [RedisBloom] layout is that of an imported filter.
 //
-// Lookups are safe beside anything but [Layer.Release]. All other methods
-// need the one lock that the layer's owner holds for writing.
+// Lookups and [Layer.Read] are safe beside anything but [Layer.Release]. All other
+// methods need the one lock that the layer's owner holds for writing.
 package layer
 
 import (
@@ -122,6 +122,9 @@ func (l *Layer) ContainsRun(run []Hash, wanted uint64) (found uint64) {
 
 // AddRun sets the bits of the wanted hashes, in order, and returns those that changed a bit.
 func (l *Layer) AddRun(run []Hash, wanted uint64) (fresh uint64) {
+	if l.mapping != nil && l.mapping.phase.Load() != settled {
+		l.prepareAdds(run, wanted)
+	}
 	if l.Tuned() {
 		fresh = addRunAVX2(l.first, l.span(), uint64(l.probes), &run[0], wanted)
 		runtime.KeepAlive(l)

@@ -5,11 +5,7 @@ package layer
 import "golang.org/x/sys/unix"
 
 func mapMemory(size int) ([]byte, error) {
-	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	if err == nil {
-		askForHugePages(memory)
-	}
-	return memory, err
+	return unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 }
 
 // unmapMemory cannot fail for what mapMemory returned, short of the kernel's limit on mappings.
