@@ -13,6 +13,8 @@ var useAVX2 = cpu.X86.HasAVX2 && cpu.X86.HasBMI1 && cpu.X86.HasBMI2
 // A tail tells the assembly how to gather the two words that follow an item's
 // last whole block. Each is (low | high×factor) >> shift, where low and high are
 // loads of four bytes. The second word's high load is the item's last four bytes.
+//
+//nolint:unused // The assembly reads it.
 type tail struct {
 	factors [2]uint64
 	offsets [3]uint8
@@ -20,6 +22,8 @@ type tail struct {
 }
 
 // tails has a row for each length from 4 to 31. A longer item is first cut to 16 to 31 bytes.
+//
+//nolint:unused // The assembly reads it.
 var tails = func() (tails [32]tail) {
 	for length := 4; length < len(tails); length++ {
 		row := &tails[length]
