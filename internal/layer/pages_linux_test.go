@@ -1,6 +1,7 @@
 package layer
 
 import (
+	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -85,7 +86,9 @@ var fillings = map[string]func(l, source *Layer, items int){
 		loaders.Wait()
 	},
 	"merge after lookups": func(l, source *Layer, _ int) {
-		MeasureUnion([]*Layer{l})
+		for _, h := range randomRun(rand.New(rand.NewPCG(1, 2)), 1000) {
+			l.Contains(h) // maps the zero page
+		}
 		for range 2 {
 			copyChunks(source, 0, 1, func(chunk []byte, offset uint64) { l.Or(chunk, offset) })
 		}
@@ -102,7 +105,7 @@ func eachFilling(t *testing.T, items int, check func(t *testing.T, l *Layer)) {
 				defer l.Release()
 				fill(l, source, items)
 				check(t, l)
-				if !l.Covers(source) || !source.Covers(l) {
+				if !bytes.Equal(l.bytes(), source.bytes()) {
 					t.Error("the bits differ")
 				}
 			})
