@@ -1,6 +1,8 @@
 package conformance
 
 import (
+	"bytes"
+	"compress/gzip"
 	"fmt"
 	"io"
 	"os"
@@ -143,17 +145,75 @@ func TestLoadStopsOnASignalWhileItsInputIsOpen(t *testing.T) {
 	run.fails("interrupted")
 }
 
-func TestLoadKeepsOddItemsAsTheyAreAndSaysSo(t *testing.T) {
+func TestLoadDeniesNoReadingOfAnOrdinaryFile(t *testing.T) {
 	t.Parallel()
 	url, c := toolServer(t)
-	odd := []string{"plain", " padded\t", "caf\xe9", "a\rb"}
-	tool(t, "load", "--url", url, "kept").reading(loadText(odd)).succeeds("line 2 starts or ends", "line 3 is not UTF-8", "line 4 has a carriage return")
-	c.Holds("kept", odd)
-	tool(t, "load", "--url", url, "--trim", "trimmed").reading(loadText(odd)).succeeds()
-	c.Holds("trimmed", []string{"padded"})
+	for i, test := range []struct{ name, text, flags, first string }{
+		{"a.csv", "\"ada\"\r\n\"张三\"\r\n", "", "ada"},
+		{"a.csv", "Users, March\n\nada;\n张三;\n", "", "Users, March"},
+		{"a.txt", "ada \n张三\u3000\n", "", "ada "},
+		{"a.txt", "ada\x00张三\x00", "--null", "ada"},
+		{"a.txt", "ada\n\xd5\xc5\xc8\xfd\n", "--encoding=gbk", "ada"},
+		{"a.txt", "id\tname\n1\tada\n2\t张三\n", "--column=name", "ada"},
+		{"a.txt", "ada:3\n张三:1\n", "--separator=: --column=1", "ada"},
+	} {
+		key := fmt.Sprint(i)
+		tool(t, append([]string{"load", "--url", url, key, toolFile(t, test.name, []byte(test.text))}, strings.Fields(test.flags)...)...).
+			succeeds(fmt.Sprintf("starting with %q", test.first))
+		c.Holds(key, []string{"ada", "张三"})
+	}
 
-	tool(t, "load", "--url", url, "refused").reading(strings.NewReader("a\x00\n\x00b\x00")).fails("convert it to UTF-8")
-	tool(t, "load", "--url", url, "refused", "missing.txt").fails("missing.txt")
-	tool(t, "load", "--url", url, "refused", t.TempDir()).fails("reading the input")
-	c.Want(":0\r\n", "EXISTS", "refused")
+	for flag, want := range map[string]harness.Reply{"--trim": "*2\r\n:0\r\n:1\r\n", "--exact": "*2\r\n:1\r\n:0\r\n", "--encoding=utf-8": "*2\r\n:1\r\n:1\r\n"} {
+		tool(t, "load", "--url", url, "--error-rate=1e-9", flag, flag[2:]).reading(strings.NewReader("ada \n")).succeeds("loaded 1 item (1 new)")
+		c.Want(want, "BF.MEXISTS", flag[2:], "ada ", "ada")
+	}
+	odd := []string{"a,b", "caf\xe9", "a\rb\x00", `"c"`, "\x1b[2J"}
+	tool(t, "load", "--url", url, "--exact", "odd", toolFile(t, "a.csv", []byte(strings.Join(odd, "\n")))).succeeds()
+	c.Holds("odd", odd)
+}
+
+func TestLoadAddsNothingFromAFileThatItWouldMisread(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t)
+	c.Must("BF.RESERVE", "old", "0.01", "100")
+	long := strings.Join(harness.Items("item", 300_000), "\n") + "\n"
+	packed := loadGzip(t, long)
+	for _, test := range []struct{ name, text, want string }{
+		{"a.txt", "ada,x\n", "--column"},
+		{"a.json", `["ada"]`, "JSON"},
+		{"a.txt", "a\x00b\x00", "--null"},
+		{"a.rdb", "REDIS0011\xfa", "bloomd copy"},
+		{"a.txt", "\xfd7zXZ\x00", "xz"},
+		{"a.txt", long + "\xd5\xc5\n", "line 300001"},
+		{"a.csv", long + "ada,x\n", "line 300001"},
+		{"a.gz", string(packed[:len(packed)-1]), "decompressing gzip"},
+	} {
+		path := toolFile(t, test.name, []byte(test.text))
+		tool(t, "load", "--url", url, "--capacity=5", "new", path).fails(test.want)
+		tool(t, "load", "--url", url, "old", path).fails(test.want)
+		tool(t, "dedupe", "--url", url, "old", path).fails(test.want)
+	}
+	tool(t, "load", "--url", url, "new", "missing.txt").fails("missing.txt")
+	tool(t, "load", "--url", url, "new", t.TempDir()).fails("reading the input")
+	tool(t, "load", "--url", url, "new", "--column=").fails("cannot be empty")
+	c.Want(":0\r\n", "EXISTS", "new")
+	c.Want(":0\r\n", "BF.CARD", "old")
+}
+
+func loadGzip(t *testing.T, text string) []byte {
+	t.Helper()
+	var packed bytes.Buffer
+	writer, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+	if _, err := io.WriteString(writer, text); err != nil || writer.Close() != nil {
+		t.Fatal("could not compress")
+	}
+	return packed.Bytes()
+}
+
+func TestLoadCountsTheItemsOfACompressedTable(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t)
+	items := harness.Items("item", 3000)
+	tool(t, "load", "--url", url, "f", toolFile(t, "a.csv.gz", loadGzip(t, strings.Join(items, ";\n")))).succeeds("capacity 3000", "loaded 3,000 items")
+	c.Holds("f", items)
 }

@@ -20,6 +20,9 @@ type commandLine struct {
 	Copy  copyCommand  `cmd:"" help:"Copy filters between servers and files: migration, backup and restore."`
 	Load  loadCommand  `cmd:"" help:"Add one item per line to a filter."`
 
+	Check  checkCommand  `cmd:"" help:"Print the lines that a filter may hold."`
+	Dedupe dedupeCommand `cmd:"" help:"Add each line to a filter, and print those that were new."`
+
 	Detach detachCommand `cmd:"" help:"Turn the directory of a stopped node of a group into a single node's."`
 }
 
@@ -65,7 +68,7 @@ func dropAccidentalVariables() {
 
 func main() {
 	dropAccidentalVariables()
-	parser := newParser(new(commandLine))
+	parser := newParser(new(commandLine), kong.Exit(func(status int) { os.Exit(checkStatus(os.Args, status)) }))
 	context, err := parser.Parse(os.Args[1:])
 	parser.FatalIfErrorf(hidePassword(hideURLs(err, os.Args), os.Args))
 	parser.FatalIfErrorf(context.Run())

@@ -47,7 +47,7 @@ func hideURLs(err error, args []string) error {
 	return err
 }
 
-// clientTLS are the flags of copy and load for rediss:// URLs.
+// clientTLS are the tools' flags for rediss:// URLs.
 type clientTLS struct {
 	CACert     string `name:"cacert" placeholder:"FILE" help:"Trust these PEM certificates in place of the system's."`
 	ClientCert string `and:"client" placeholder:"FILE" help:"A PEM certificate to show to servers."`
@@ -66,7 +66,7 @@ func (c clientTLS) checkUsed(addresses ...string) error {
 	return nil
 }
 
-// runTool runs copy or load over total bytes, or -1 if that is unknown.
+// runTool runs a tool over total bytes, or -1 if that is unknown.
 // A first signal lets it clean up, and a second ends it at once.
 func runTool(total int64, work func(context.Context, *display) error) error {
 	logging.Disable() // go-redis logs what it also returns.

@@ -14,7 +14,7 @@ func TestAnInterruptedFeedNeverLooksComplete(t *testing.T) {
 		for range 50 {
 			ctx, cancel := context.WithCancel(t.Context())
 			input, writer := io.Pipe()
-			feed := startFeed(ctx, input, false)
+			feed := startFeed(ctx, Input{Reader: input})
 			synctest.Wait()
 			cancel()
 			writer.Close()

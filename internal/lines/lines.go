@@ -1,150 +1,169 @@
-// Package lines reads one item per line from text, however it was saved.
+// Package lines reads items from a list or a table, however it was saved.
+//
+// An item that is misread here is denied later. So where a line can be read in two ways that look
+// alike, it has both as items, and input that could be meant in quite different ways is refused.
 package lines
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
-const (
-	// MaxLine is the longest line, in bytes. It is the most that Redis takes as one argument.
-	MaxLine = 512 << 20
-	// bufferSize is also how far the first line feed is looked for.
-	bufferSize = 1 << 20
-)
+// batchRecords is the most records in a batch.
+const batchRecords = 4 << 10
 
-var byteOrderMark = []byte("\uFEFF")
+// A Batch is some records, in order. A record is a line that is not blank, or a row of a table.
+type Batch struct {
+	Items  []string
+	Ends   []int32  // record i has the items from Ends[i-1] up to Ends[i]: one or more, all different
+	Lines  []int64  // the line on which each starts, from 1
+	Texts  []string // each as it was written, without its line end, if Options.KeepText is set
+	Header string   // the row that names the column, if there is one
+	Size   int      // the bytes of the records' texts
+}
 
-// A Reader yields the items of a text, in UTF-8 if the text has a UTF-16 mark and otherwise byte for byte.
+// A Summary counts what was read.
+type Summary struct {
+	Items int64
+	// Strays tells of lines that were taken whole although they hold a separator,
+	// and Skipped of rows with nothing in the column. Each is a sentence, or empty.
+	Strays, Skipped string
+}
+
+// Scan reads input to its end, and passes its records to emit, always before it waits for more.
+// With a nil emit it only checks and counts them.
 //
-// A line ends at a line feed. Carriage returns at either end of it, and the mark
-// that joining files leaves at its start, are not part of the item. Lines of nothing but
-// spaces and tabs are skipped. In a text that starts with no line feed in sight, carriage returns end lines too.
-type Reader struct {
-	in   *bufio.Reader
-	trim bool
-	line int64
-	long []byte // a line that outgrew the buffer
-}
-
-// NewReader reads as far as the first line feed, and refuses what is plainly not text.
-// With trim, spaces and tabs at the ends of a line are not part of its item either.
-func NewReader(text io.Reader, trim bool) (*Reader, error) {
-	decoded := transform.NewReader(bufio.NewReaderSize(text, bufferSize), unicode.BOMOverride(transform.Nop))
-	in := bufio.NewReaderSize(decoded, bufferSize)
-	start, err := firstLine(in)
-	switch {
-	case err != nil:
-		return nil, err
-	case bytes.HasPrefix(start, []byte("\x1f\x8b")), bytes.HasPrefix(start, []byte("\x28\xb5\x2f\xfd")), bytes.HasPrefix(start, []byte("PK\x03\x04")):
-		return nil, errors.New("the input is compressed: unpack it into standard input")
-	case bytes.Contains(start, []byte("\n\x00")), bytes.Contains(start, []byte("\x00\n")):
-		return nil, errors.New("the input has NUL bytes beside its line ends, as UTF-32 has, and UTF-16 without a byte-order mark: convert it to UTF-8")
-	case !bytes.Contains(start, []byte("\n")) && bytes.Contains(start, []byte("\r")):
-		in = bufio.NewReaderSize(returnsAsFeeds{in}, bufferSize)
+// It looks ahead before it emits anything. A fault that lies further on is returned after the records before it.
+func Scan(input io.Reader, options Options, emit func(*Batch) error) (Summary, error) {
+	if err := options.Validate(); err != nil {
+		return Summary{}, err
 	}
-	return &Reader{in: in, trim: trim}, nil
+	s := &scanner{Options: options, emit: emit}
+	var err error
+	if s.text, err = openText(input, options); err != nil {
+		return Summary{}, err
+	}
+	if err = s.run(); errors.Is(err, io.EOF) {
+		err = s.flush()
+	} else if s.text.chunks > 1 {
+		_ = s.flush() // The first error is the one to report.
+	}
+	if err != nil {
+		return Summary{}, err
+	}
+	if s.records == 0 && s.skipped.count > 0 {
+		return Summary{}, fmt.Errorf("no row has anything in column %s", s.Column)
+	}
+	summary := Summary{Items: s.items, Strays: s.marks.note()}
+	if s.skipped.count > 0 {
+		summary.Skipped = fmt.Sprintf("skipped line %d, which has nothing in column %s (such lines: %d)", s.skipped.first, s.Column, s.skipped.count)
+	}
+	return summary, nil
 }
 
-// firstLine peeks at the first line, and at the byte after it if that has arrived.
-func firstLine(in *bufio.Reader) ([]byte, error) {
-	for searched := 0; ; {
-		_, err := in.Peek(searched + 1)
-		start, _ := in.Peek(in.Buffered())
-		if i := bytes.IndexByte(start[searched:], '\n'); i >= 0 {
-			return start[:min(searched+i+2, len(start))], nil
-		}
-		if errors.Is(err, io.EOF) || errors.Is(err, bufio.ErrBufferFull) {
-			return start, nil
-		} else if err != nil {
-			return nil, err
-		}
-		searched = len(start)
+type scanner struct {
+	Options
+	text   *text
+	emit   func(*Batch) error
+	header string
+
+	pending  []*Batch // wait until their chunk of text has proved sound
+	readings []string // the items of the record being read
+
+	records, items int64
+	marks          marks
+	skipped        tally
+}
+
+// A tally counts lines of one kind.
+type tally struct{ count, first int64 }
+
+func (t *tally) add(line int64) {
+	if t.count++; t.count == 1 {
+		t.first = line
 	}
 }
 
-type returnsAsFeeds struct{ io.Reader }
-
-func (r returnsAsFeeds) Read(buffer []byte) (int, error) {
-	n, err := r.Reader.Read(buffer)
-	for i, char := range buffer[:n] {
-		if char == '\r' {
-			buffer[i] = '\n'
-		}
+func (s *scanner) run() error {
+	sample, err := s.text.sample()
+	if err != nil {
+		return err
 	}
-	return n, err
+	if err := refuseOtherFormats(s.text.start, sample, s.Options); err != nil {
+		return err
+	}
+	s.text.beforeRead = s.flush
+	if !s.isTable() {
+		return s.readList()
+	}
+	layout, err := findLayout(sample, s.Options)
+	if err != nil {
+		return err
+	}
+	return s.readTable(layout)
 }
 
-// Next returns the next item, which is valid until the next call, or io.EOF.
-func (r *Reader) Next() ([]byte, error) {
+func (s *scanner) readList() error {
+	whole := s.wholeLines()
 	for {
-		line, err := r.readLine()
+		line, err := s.text.next()
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if item := r.strip(line); !isBlank(item) {
-			return item, nil
+		if classes := s.text.classes; s.read(line, classes) && !whole && classes&(separators|quote) != 0 {
+			s.marks.inspect(line, classes, s.text.number)
+			if inner, ok := unquote(trim(line)); ok {
+				s.read(inner, classes)
+			}
+		}
+		s.endRecord(line, s.text.number)
+	}
+}
+
+// endRecord makes a record of the readings, if there are any.
+func (s *scanner) endRecord(text string, line int64) {
+	if len(s.readings) == 0 {
+		return
+	}
+	s.records++
+	s.items += int64(len(s.readings))
+	if s.emit != nil {
+		if len(s.pending) == 0 || len(s.pending[len(s.pending)-1].Ends) == batchRecords {
+			s.pending = append(s.pending, s.newBatch())
+		}
+		b := s.pending[len(s.pending)-1]
+		if b.Items = append(b.Items, s.readings[0]); len(s.readings) > 1 {
+			b.Items = append(b.Items, s.readings[1:]...)
+		}
+		b.Ends, b.Lines, b.Size = append(b.Ends, int32(len(b.Items))), append(b.Lines, line), b.Size+len(text)
+		if s.KeepText {
+			b.Texts = append(b.Texts, text)
 		}
 	}
+	s.readings = s.readings[:0]
 }
 
-func (r *Reader) strip(line []byte) []byte {
-	for len(line) > 0 && r.isMargin(line[len(line)-1]) {
-		line = line[:len(line)-1]
+func (s *scanner) newBatch() *Batch {
+	n := min(batchRecords, 1+s.text.linesLeft())
+	b := &Batch{Items: make([]string, 0, n), Ends: make([]int32, 0, n), Lines: make([]int64, 0, n), Header: s.header}
+	if s.KeepText {
+		b.Texts = make([]string, 0, n)
 	}
-	for len(line) > 0 {
-		if r.isMargin(line[0]) {
-			line = line[1:]
-		} else if line[0] == byteOrderMark[0] && bytes.HasPrefix(line, byteOrderMark) {
-			line = line[len(byteOrderMark):]
-		} else {
-			break
+	return b
+}
+
+// flush emits the pending batches, unless the lines so far have turned out to be a table's.
+func (s *scanner) flush() error {
+	pending := s.pending
+	s.pending = nil
+	if err := s.marks.refusal(s.records); err != nil {
+		return err
+	}
+	for _, b := range pending {
+		if err := s.emit(b); err != nil {
+			return err
 		}
 	}
-	return line
+	return nil
 }
-
-func isSpace(char byte) bool { return char == ' ' || char == '\t' }
-
-func isBlank(line []byte) bool {
-	for _, char := range line {
-		if !isSpace(char) {
-			return false
-		}
-	}
-	return true
-}
-
-func (r *Reader) isMargin(char byte) bool {
-	return char == '\n' || char == '\r' || r.trim && isSpace(char)
-}
-
-func (r *Reader) readLine() ([]byte, error) {
-	line, err := r.in.ReadSlice('\n')
-	if err == nil {
-		r.line++
-		return line, nil
-	}
-	r.long = append(r.long[:0], line...)
-	for errors.Is(err, bufio.ErrBufferFull) && len(r.long) <= MaxLine {
-		line, err = r.in.ReadSlice('\n')
-		r.long = append(r.long, line...)
-	}
-	switch {
-	case len(r.long) > MaxLine:
-		return nil, fmt.Errorf("line %d is longer than 512 MiB", r.line+1)
-	case err == nil, errors.Is(err, io.EOF) && len(r.long) > 0:
-		r.line++
-		return r.long, nil
-	}
-	return nil, err
-}
-
-// Line returns the number, from 1, of the line that Next returned last.
-func (r *Reader) Line() int64 { return r.line }

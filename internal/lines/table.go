@@ -1,0 +1,82 @@
+package lines
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+func (s *scanner) readTable(l layout) error {
+	s.header = l.header
+	rows := newRowReader(s.text.next, l.separator, l.noQuotes)
+	for {
+		line, err := s.text.next()
+		if err != nil {
+			return err
+		}
+		number, classes := s.text.number, s.text.classes
+		if number <= l.skip {
+			continue
+		}
+		cells, err := rows.split(line)
+		if _, ofRow := errors.AsType[rowError](err); ofRow {
+			return fmt.Errorf("line %d (%s) %w", number, Quote(line), err)
+		} else if err != nil {
+			return err
+		}
+		if s.text.number > number {
+			line, classes = rows.text(), classes|unstable
+		}
+		var value string
+		if l.column < 0 {
+			value, err = s.readOnlyCell(&l, cells, line, number, classes)
+		} else {
+			value, err = s.readColumn(&l, cells, number, classes)
+		}
+		if err != nil {
+			return fmt.Errorf("line %d (%s) %w", number, Quote(line), err)
+		}
+		// Another separator, outside quotes, may yet prove to be the real one.
+		if !l.certain && !s.Exact && classes&quote == 0 && len(s.readings) > 0 {
+			if inside := classify(value) & separators; inside != 0 {
+				s.marks.inspect(value, inside, number)
+				s.read(strings.TrimRight(trim(value), ",;"), classes)
+			}
+		}
+		s.endRecord(line, number)
+	}
+}
+
+func (s *scanner) readColumn(l *layout, cells []string, number int64, classes class) (value string, err error) {
+	if l.headerWidth > 0 && len(cells) > l.headerWidth && width(cells) > l.headerWidth {
+		return "", fmt.Errorf("has %d columns where the header has %d: quote the values that hold %q, give --separator, or give --column a number", width(cells), l.headerWidth, l.separator)
+	}
+	if l.column < len(cells) {
+		value = cells[l.column]
+	}
+	if l.checksums && l.column == 0 {
+		value = strings.TrimPrefix(value, `\`)
+	}
+	if !s.read(value, classes) && filled(cells) > 0 {
+		s.skipped.add(number)
+	}
+	return value, nil
+}
+
+// readOnlyCell reads a row of a table that has one filled column.
+func (s *scanner) readOnlyCell(l *layout, cells []string, line string, number int64, classes class) (value string, err error) {
+	n := filled(cells)
+	if n > 1 && (number > l.title || n > maxTitle) {
+		return "", fmt.Errorf("has several columns, separated by %q: choose one with --column, %s", l.separator, orExact)
+	}
+	for _, cell := range cells {
+		if s.read(cell, classes) {
+			value = cell
+		}
+	}
+	// What looks like a title may be an item after all.
+	if n > 1 {
+		s.read(line, classes)
+	}
+	return value, nil
+}
