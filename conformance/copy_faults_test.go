@@ -132,12 +132,13 @@ func TestCopyFollowsAKeyThatChangesWhileItIsRead(t *testing.T) {
 			url, c := toolServer(t)
 			toURL, to := toolServer(t)
 			file := filepath.Join(t.TempDir(), "backup")
-			for _, destination := range []string{toURL + "/1", file} {
+			for _, destination := range []string{toURL + "/1", file, file + ".gz", file + ".zst", "-"} {
 				create(c, "next", copyItems)
 				create(c, "f", harness.Items("old", 500))
 				replace := copyMeanwhile(t, url, []string{"RENAME", "next", "f"})
-				tool(t, "copy", copyAt(t, url, "BF.SCANDUMP", 3, replace), destination, "--key=f").succeeds("copied 1 filter ")
-				tool(t, "copy", destination, toURL+"/0", "--replace").succeeds("copied 1 filter ")
+				var piped bytes.Buffer
+				tool(t, "copy", copyAt(t, url, "BF.SCANDUMP", 3, replace), destination, "--key=f").writing(&piped).succeeds()
+				tool(t, "copy", destination, toURL+"/0", "--replace").reading(&piped).succeeds("copied 1 filter ")
 				copyMatches(t, c, to)
 				c.Must("DEL", "f")
 			}
@@ -212,7 +213,6 @@ func TestCopyRestoresWhatPrecedesDamageAndReportsIt(t *testing.T) {
 func TestCopyRefusesADestinationThatIsNoFile(t *testing.T) {
 	t.Parallel()
 	url, _ := toolServer(t)
-	tool(t, "copy", url, "-").fails("must be a file")
 	tool(t, "copy", url, strings.TrimPrefix(url, "redis://")).fails("put redis:// before")
 	missing := filepath.Join(t.TempDir(), "no", "backup")
 	tool(t, "copy", url, missing).fails(missing)

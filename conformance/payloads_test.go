@@ -28,6 +28,7 @@ func realRedisBloom(t *testing.T, flags ...string) *harness.Server {
 
 type recordedPayload struct {
 	From, Refusal string
+	Header        []byte
 	Payload       []byte // of a filter that holds harness.Items("item", 100)
 }
 

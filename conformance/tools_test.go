@@ -42,6 +42,12 @@ func (r *toolRun) reading(input io.Reader) *toolRun {
 	return r
 }
 
+// writing keeps standard output apart from the rest.
+func (r *toolRun) writing(output io.Writer) *toolRun {
+	r.Stdout = output
+	return r
+}
+
 func (r *toolRun) withEnv(settings ...string) *toolRun {
 	r.Env = append(r.Env, settings...)
 	return r
@@ -178,7 +184,7 @@ func TestToolsNeverPrintAPassword(t *testing.T) {
 		`redis://:hunter2"@` + addr, "unix://:1/hunter2@" + file,
 		"redis://:hunter2@" + harness.Loopback(harness.Port(t)) + "?dialer_retries=1",
 	} {
-		for _, args := range [][]string{{"copy", url, file}, {"load", "--url", url, "key"}, {"copy", file, file, url}} {
+		for _, args := range [][]string{{"copy", url, file}, {"list", url}, {"load", "--url", url, "key"}, {"copy", file, file, url}} {
 			hides(args...)
 		}
 	}

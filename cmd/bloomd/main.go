@@ -18,6 +18,7 @@ type commandLine struct {
 
 	Serve serveCommand `cmd:"" default:"withargs" help:"Run the server. This is the default, so \"serve\" can be left out."`
 	Copy  copyCommand  `cmd:"" help:"Copy filters between servers and files: migration, backup and restore."`
+	List  listCommand  `cmd:"" help:"Show the filters in a server, a backup or an RDB file."`
 	Load  loadCommand  `cmd:"" help:"Add one item per line to a filter."`
 
 	Check  checkCommand  `cmd:"" help:"Print the lines that a filter may hold."`

@@ -13,6 +13,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -36,6 +37,8 @@ type Server struct {
 
 	options *redis.Options
 	clients map[int]*redis.Client
+	// reconnected is set when some client opens a second connection, as it does unasked if its idle one was closed.
+	reconnected atomic.Bool
 }
 
 var (
@@ -123,10 +126,18 @@ func (s *Server) Client(database int) *redis.Client {
 	if s.clients[database] == nil {
 		options := *s.options
 		options.DB = database
+		var connected atomic.Bool
+		options.OnConnect = func(context.Context, *redis.Conn) error {
+			s.reconnected.CompareAndSwap(false, connected.Swap(true))
+			return nil
+		}
 		s.clients[database] = redis.NewClient(&options)
 	}
 	return s.clients[database]
 }
+
+// Reconnected reports whether a connection has been replaced, and so whether the server may have been.
+func (s *Server) Reconnected() bool { return s.reconnected.Load() }
 
 // Close closes every connection.
 func (s *Server) Close() {

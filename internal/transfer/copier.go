@@ -16,15 +16,25 @@ var (
 	errExists     = errors.New("the destination has this key already")
 	errGone       = errors.New("it expired or was deleted")
 	errUnfinished = errors.New("it is half loaded")
-	errChanged    = refusal{errors.New("it was replaced each time that it was read")}
+	errChanged    = transient{errors.New("it was replaced each time that it was read")}
 )
 
 // A refusal is a failure of one filter alone.
 type refusal struct{ error }
 
+// A transient is a refusal that another reading of the filter may not meet.
+type transient struct{ error }
+
+func isTransient(err error) bool {
+	_, ok := errors.AsType[transient](err)
+	return ok
+}
+
 // A Report counts what became of the source's keys.
 type Report struct {
 	Copied     int
+	Merged     int            // of those, into a filter that the destination had
+	OverRate   int            // of those, with a higher error rate than was asked for
 	Bytes      uint64         // of bitmap, read so far
 	Existing   int            // left as the destination had them
 	Failed     int            // each for a reason of its own
@@ -48,7 +58,7 @@ type copier struct {
 }
 
 // add copies a filter, now or with a later batch. For a large one it may return
-// errChanged, and then has recorded nothing: the source may read it again.
+// a transient, and then has recorded nothing: the source may read it again.
 func (c *copier) add(ctx context.Context, f *filter) error {
 	c.selected++
 	if err := c.place(f); err != nil {
@@ -118,8 +128,11 @@ func (c *copier) flush(ctx context.Context) error {
 	}
 	var fatal error
 	for _, f := range batch {
-		if errors.Is(f.err, errChanged) {
-			return errChanged
+		if isTransient(f.err) {
+			return f.err
+		}
+		if f.union != nil {
+			c.countUnion(f.Key, *f.union)
 		}
 		if !c.count(f.Key, f.err) && fatal == nil {
 			fatal = fmt.Errorf("copying %.200q: %w", f.Key, f.err)
@@ -142,15 +155,23 @@ func (c *copier) count(key string, outcome error) bool {
 		tally = &c.report.Existing
 	case errors.Is(outcome, errUnfinished):
 		tally = &c.report.Unfinished
-	case refused:
+	case refused || isTransient(outcome):
 		tally = &c.report.Failed
 	default:
 		return false
 	}
-	if *tally++; *tally <= maxNamed {
-		c.note("%.200q is not copied: %v", key, outcome)
+	// What a merge leaves out has to be dealt with key by key.
+	if *tally++; *tally <= maxNamed || c.Merge {
+		c.note("%.200q is not %s: %v", key, c.verb(), outcome)
 	}
 	return true
+}
+
+func (c *copier) countUnion(key string, u union) {
+	if c.report.Merged++; u.estimatedRate > u.askedRate {
+		c.report.OverRate++
+		c.note("%.200q is merged, and its estimated error rate of %.3g is over the %g asked for", key, u.estimatedRate, u.askedRate)
+	}
 }
 
 // leave counts a filter that the source could not read.
@@ -170,4 +191,11 @@ func (c *copier) progress() {
 	if c.Progress != nil {
 		c.Progress(&c.report)
 	}
+}
+
+func (c *copier) verb() string {
+	if c.listing {
+		return "listed"
+	}
+	return "copied"
 }

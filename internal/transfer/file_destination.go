@@ -19,41 +19,64 @@ import (
 // singleExtension marks a destination that holds one filter and nothing else.
 const singleExtension = ".bloom"
 
-// A fileDestination writes a backup, or one filter, which appears whole or not at all.
+// An output is where the bytes of a fileDestination go.
+type output interface {
+	io.Writer
+	// What is written after mark is undecided until keep or withdraw.
+	mark() error
+	keep() error
+	withdraw() error
+	// publish is called when all has been written, and discard in any case.
+	publish() error
+	discard()
+}
+
+// A fileDestination writes a backup, or one filter. A file appears whole or not at all.
 type fileDestination struct {
-	file    *pendingFile
-	out     *bufio.Writer
+	output  output
+	out     *encoder
 	options *Options
 	single  bool
 	count   int
-	size    int64 // written so far
 	chunk   []byte
 }
 
-func openFileDestination(path string, src source, options *Options) (*fileDestination, error) {
-	if path == "-" {
-		return nil, errors.New("it must be a file, since only a file can be withdrawn if the copy fails")
+func openFileDestination(path string, src source, options *Options) (_ *fileDestination, err error) {
+	d := &fileDestination{options: options}
+	switch {
+	case options.Merge:
+		err = errors.New("--merge needs a server, and this is a file")
+	case path == StandardStream:
+		d.output, err = openStandardOutput()
+	default:
+		d.output, err = createFile(path, src, options.Replace)
 	}
+	if err != nil {
+		return nil, err
+	}
+	d.out = newEncoder(path, bufio.NewWriterSize(d.output, fileBuffer))
+	switch strings.ToLower(filepath.Ext(trimCompression(path))) {
+	case singleExtension:
+		d.single = true
+		return d, nil
+	case ".rdb":
+		options.note("%s will be a bloomd backup, which Redis cannot load: bloomd copy takes it to a server", path)
+	}
+	_ = d.put([]byte(backup.Start))
+	return d, nil
+}
+
+func createFile(path string, src source, replace bool) (*pendingFile, error) {
 	if os.IsPathSeparator(path[len(path)-1]) {
 		if err := os.MkdirAll(path, 0o700); err != nil {
 			return nil, err
 		}
 	}
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		path = filepath.Join(path, nameInDirectory)
-	}
-	if err := checkTarget(path, src, options.Replace); err != nil {
+	path = fileAt(path)
+	if err := checkTarget(path, src, replace); err != nil {
 		return nil, err
 	}
-	file, err := newPendingFile(path)
-	if err != nil {
-		return nil, err
-	}
-	d := &fileDestination{file: file, out: bufio.NewWriterSize(file, fileBuffer), options: options}
-	if d.single = strings.EqualFold(filepath.Ext(path), singleExtension); !d.single {
-		_ = d.put([]byte(backup.Start))
-	}
-	return d, nil
+	return newPendingFile(path, replace)
 }
 
 func checkTarget(path string, src source, replace bool) error {
@@ -63,10 +86,8 @@ func checkTarget(path string, src source, replace bool) error {
 	} else if err != nil {
 		return err
 	}
-	if origin, ok := src.(*fileSource); ok {
-		if info, err := origin.file.Stat(); err == nil && os.SameFile(info, target) {
-			return errSame
-		}
+	if origin, ok := src.(interface{ is(fs.FileInfo) bool }); ok && origin.is(target) {
+		return errSame
 	}
 	switch {
 	case !target.Mode().IsRegular():
@@ -79,22 +100,39 @@ func checkTarget(path string, src source, replace bool) error {
 
 // put writes. Once it has failed it keeps failing, so not every call needs a check.
 func (d *fileDestination) put(data []byte) error {
-	n, err := d.out.Write(data)
-	d.size += int64(n)
+	_, err := d.out.Write(data)
 	return err
 }
 
 func (d *fileDestination) write(_ context.Context, filters []*filter) error {
 	for _, f := range filters {
-		if err := d.writeFilter(f); err != nil {
+		write := d.writeFilter
+		if f.unsteady {
+			write = d.writeOrWithdraw
+		}
+		if err := write(f); err != nil || f.err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// writeOrWithdraw takes a filter back if its source fails halfway.
+func (d *fileDestination) writeOrWithdraw(f *filter) error {
+	if err := errors.Join(d.out.cut(), d.output.mark()); err != nil {
+		return err
+	}
+	if err := errors.Join(d.writeFilter(f), d.out.cut()); err != nil {
+		return err
+	}
+	if f.err != nil {
+		return d.output.withdraw()
+	}
+	return d.output.keep()
+}
+
 func (d *fileDestination) writeFilter(f *filter) error {
-	start, plan := d.size, inFormat(f.plan, dump.Native)
+	plan := inFormat(f.plan, dump.Native)
 	switch {
 	case !d.single:
 		_ = d.put(f.Line())
@@ -106,7 +144,7 @@ func (d *fileDestination) writeFilter(f *filter) error {
 	_ = d.put(plan.Header())
 	for piece, err := range f.pieces {
 		if f.err = err; err != nil {
-			return d.rewind(start)
+			return nil
 		}
 		d.chunk = plan.Append(d.chunk[:0], piece)
 		if err := d.put(d.chunk); err != nil {
@@ -120,18 +158,10 @@ func (d *fileDestination) writeFilter(f *filter) error {
 	return nil
 }
 
-// rewind takes back a filter whose source failed halfway.
-func (d *fileDestination) rewind(size int64) error {
-	if err := d.out.Flush(); err != nil {
-		return err
-	}
-	d.size = size
-	_, err := d.file.Seek(size, io.SeekStart)
-	return errors.Join(err, d.file.Truncate(size))
-}
-
 func (d *fileDestination) commit(report *Report) error {
-	switch {
+	switch _, streamed := d.output.(*standardOutput); {
+	case report.Failed > 0 && streamed:
+		return errors.New("the backup is left without its end, since it lacks filters")
 	case report.Failed > 0:
 		return errors.New("no file is written, since it would lack filters")
 	case d.single && d.count == 0:
@@ -139,10 +169,10 @@ func (d *fileDestination) commit(report *Report) error {
 	case !d.single:
 		_ = d.put([]byte(backup.End(d.count)))
 	}
-	if err := d.out.Flush(); err != nil {
+	if err := d.out.cut(); err != nil {
 		return err
 	}
-	return d.file.publish(d.options.Replace)
+	return d.output.publish()
 }
 
-func (d *fileDestination) close() { d.file.discard() }
+func (d *fileDestination) close() { d.output.discard() }

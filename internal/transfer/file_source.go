@@ -2,166 +2,120 @@ package transfer
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"iter"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/bloomd-io/bloomd/internal/backup"
+	"github.com/bloomd-io/bloomd/internal/compressed"
 	"github.com/bloomd-io/bloomd/internal/dump"
+	"github.com/bloomd-io/bloomd/internal/rdb"
 )
 
 const (
+	// StandardStream is the address of standard input or output.
+	StandardStream = "-"
 	// nameInDirectory is the backup that a directory's path stands for.
 	nameInDirectory = "filters.backup"
 	fileBuffer      = 256 << 10
 )
 
-// A fileSource reads a backup, or a file of one filter, from start to end.
-type fileSource struct {
-	file    *os.File
-	in      *bufio.Reader
-	options *Options
-	single  *backup.Label // nil for a backup
+// fileAt returns the file that a path stands for.
+func fileAt(path string) string {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return filepath.Join(path, nameInDirectory)
+	}
+	return path
 }
 
-func openFileSource(path string, options *Options) (_ *fileSource, err error) {
-	s := &fileSource{file: os.Stdin, options: options}
-	if path != "-" {
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			path = filepath.Join(path, nameInDirectory)
-		}
-		if s.file, err = os.Open(path); err != nil {
+// A sourceFile is a file or a pipe, and its content, which it may hold compressed.
+type sourceFile struct {
+	file  *os.File
+	start int64 // where in the file it began, or -1 for a pipe
+	in    *bufio.Reader
+}
+
+func openFileSource(ctx context.Context, path string, options *Options) (_ source, err error) {
+	f := &sourceFile{file: os.Stdin, start: -1}
+	if path != StandardStream {
+		path = fileAt(path)
+		if f.file, err = os.Open(path); err != nil {
 			return nil, err
 		}
 	}
-	s.in = bufio.NewReaderSize(s.file, fileBuffer)
-	if err := s.identify(path); err != nil {
-		s.close()
+	if offset, err := f.file.Seek(0, io.SeekCurrent); err == nil {
+		if info, err := f.file.Stat(); err == nil && info.Mode().IsRegular() {
+			f.start = offset
+		}
+	}
+	src, err := f.identify(ctx, path, options)
+	if err != nil {
+		f.close()
+	}
+	return src, err
+}
+
+func (f *sourceFile) identify(ctx context.Context, path string, options *Options) (source, error) {
+	if err := f.decompress(ctx); err != nil {
 		return nil, err
 	}
-	return s, nil
-}
-
-func (s *fileSource) identify(path string) error {
-	name := cmp.Or(s.options.Key, s.options.As)
-	start, err := s.in.Peek(16)
+	name := cmp.Or(options.Key, options.As)
+	start, err := f.in.Peek(rdb.MagicBytes)
+	isRDB, isFilter := rdb.Detect(start), dump.IsNativeHeader(start)
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
-		return err
-	case backup.Detect(s.in) && s.options.As != nil && s.options.Key == nil:
-		return errAsNeedsKey
-	case backup.Detect(s.in):
-		return nil
-	case !dump.IsNativeHeader(start):
-		return fmt.Errorf("%s is neither a backup nor a filter's file", s.file.Name())
-	case name == nil && path == "-":
-		return errors.New("a filter from standard input needs a key: give it one with --as")
+		return nil, f.failure(err)
+	case !isRDB && !isFilter && !backup.Detect(f.in):
+		return nil, fmt.Errorf("%s is neither a backup nor an RDB nor a filter's file", f.file.Name())
+	case !isFilter && options.As != nil && options.Key == nil:
+		return nil, errAsNeedsKey
+	case isRDB:
+		return &rdbSource{sourceFile: f}, nil
+	case !isFilter:
+		return &backupSource{sourceFile: f}, nil
+	case name == nil && path == StandardStream && !options.listing:
+		return nil, errors.New("a filter from standard input needs a key: give it one with --as")
 	case name == nil:
-		name = new(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)))
+		base := trimCompression(filepath.Base(path))
+		name = new(strings.TrimSuffix(base, filepath.Ext(base)))
 	}
-	s.single = &backup.Label{Key: *name}
-	return nil
+	return &backupSource{f, &backup.Label{Key: *name}}, nil
 }
 
-func (s *fileSource) read(ctx context.Context, c *copier) error {
-	if s.single != nil {
-		return s.readFilter(ctx, c, *s.single)
-	}
-	labels, err := backup.NewReader(s.in)
-	for err == nil {
-		var label backup.Label
-		if label, err = labels.Next(); err == nil {
-			if err := s.readFilter(ctx, c, label); err != nil {
-				return err
-			}
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return s.failure(err)
-}
-
-func (s *fileSource) readFilter(ctx context.Context, c *copier, label backup.Label) error {
-	reader, err := dump.NewReader(s.in)
-	if errors.Is(err, io.EOF) {
-		err = fmt.Errorf("%w: %w", dump.ErrBadData, io.ErrUnexpectedEOF)
-	}
-	if err != nil {
-		return s.failure(err)
-	}
-	if s.options.selects(label) {
-		f := &filter{Label: label, plan: reader.Plan, pieces: s.pieces(reader)}
-		if !isLarge(f.plan) {
-			if f.pieces, err = hold(f.pieces); err != nil {
-				return err
-			}
-		}
-		if err := c.add(ctx, f); err != nil {
-			return err
-		}
-	}
-	// Whatever the destination did not take lies before the next filter.
-	for _, err := range s.pieces(reader) {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return err
-		}
+// decompress begins to read the content from where the file stands.
+func (f *sourceFile) decompress(ctx context.Context) (err error) {
+	if f.in, err = compressed.NewReader(cancellable{ctx, f.file}); err != nil {
+		return f.failure(err)
 	}
 	return nil
 }
 
-// pieces returns what is left of a filter. Each piece is valid until the next.
-func (s *fileSource) pieces(reader *dump.Reader) iter.Seq2[dump.Piece, error] {
-	return func(yield func(dump.Piece, error) bool) {
-		for {
-			piece, err := reader.Next()
-			if errors.Is(err, io.EOF) {
-				return
-			}
-			if piece.Counts != nil && s.single != nil {
-				if _, end := s.in.Peek(1); end == nil {
-					err = fmt.Errorf("%w: more follows the filter", dump.ErrBadData)
-				}
-			}
-			if err != nil {
-				yield(piece, s.failure(err))
-				return
-			}
-			if !yield(piece, nil) {
-				return
-			}
-		}
+// A cancellable stops a long reading that passes nothing on.
+type cancellable struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (c cancellable) Read(buffer []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
 	}
+	return c.Reader.Read(buffer)
 }
 
-// hold reads pieces into memory.
-func hold(pieces iter.Seq2[dump.Piece, error]) (iter.Seq2[dump.Piece, error], error) {
-	var kept []dump.Piece
-	for piece, err := range pieces {
-		if err != nil {
-			return nil, err
-		}
-		piece.Data = bytes.Clone(piece.Data)
-		kept = append(kept, piece)
-	}
-	return func(yield func(dump.Piece, error) bool) {
-		for _, piece := range kept {
-			if !yield(piece, nil) {
-				return
-			}
-		}
-	}, nil
+func (f *sourceFile) is(other fs.FileInfo) bool {
+	info, err := f.file.Stat()
+	return err == nil && os.SameFile(info, other)
 }
 
-func (s *fileSource) failure(err error) error {
-	return fmt.Errorf("reading %s: %w", s.file.Name(), err)
+func (f *sourceFile) failure(err error) error {
+	return fmt.Errorf("reading %s: %w", f.file.Name(), err)
 }
 
-func (s *fileSource) close() { s.file.Close() }
+func (f *sourceFile) close() { f.file.Close() }

@@ -3,6 +3,7 @@ package transfer
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,10 +14,12 @@ import (
 // The libraries for this either always overwrite or do not build for Windows.
 type pendingFile struct {
 	*os.File
-	target string
+	target  string
+	replace bool
+	marked  int64
 }
 
-func newPendingFile(target string) (*pendingFile, error) {
+func newPendingFile(target string, replace bool) (*pendingFile, error) {
 	if resolved, err := filepath.EvalSymlinks(target); err == nil {
 		target = resolved
 	}
@@ -24,10 +27,23 @@ func newPendingFile(target string) (*pendingFile, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating %s: %w", target, errors.Unwrap(err))
 	}
-	return &pendingFile{file, target}, nil
+	return &pendingFile{File: file, target: target, replace: replace}, nil
 }
 
-func (p *pendingFile) publish(replace bool) error {
+func (p *pendingFile) mark() (err error) {
+	p.marked, err = p.Seek(0, io.SeekCurrent)
+	return err
+}
+
+func (p *pendingFile) keep() error     { return nil }
+func (p *pendingFile) withdraw() error { return truncate(p.File, p.marked) }
+
+func truncate(file *os.File, size int64) error {
+	_, err := file.Seek(size, io.SeekStart)
+	return errors.Join(err, file.Truncate(size))
+}
+
+func (p *pendingFile) publish() error {
 	if old, err := os.Stat(p.target); err == nil {
 		// Whoever read the old file can read the new one, where the file system has modes.
 		_ = p.Chmod(old.Mode().Perm())
@@ -35,7 +51,7 @@ func (p *pendingFile) publish(replace bool) error {
 	if err := errors.Join(p.Sync(), p.Close()); err != nil {
 		return err
 	}
-	if err := p.move(replace); err != nil {
+	if err := p.move(); err != nil {
 		return err
 	}
 	if runtime.GOOS == "windows" {
@@ -49,8 +65,8 @@ func (p *pendingFile) publish(replace bool) error {
 	return directory.Sync()
 }
 
-func (p *pendingFile) move(replace bool) error {
-	if !replace {
+func (p *pendingFile) move() error {
+	if !p.replace {
 		// Unlike a rename, a link fails if the name is taken. Some file systems have no links.
 		if os.Link(p.Name(), p.target) == nil {
 			return os.Remove(p.Name())

@@ -21,6 +21,7 @@ type reading struct {
 	iterator int64
 	position uint64
 	pieces   []dump.Piece // read, and not yet handed on
+	rest     string       // of a chunk that is too large for one piece
 	first    []byte       // the first piece, of a dump in RedisBloom's format that has more
 	done     bool
 	err      error
@@ -77,6 +78,8 @@ func interpret(err error) error {
 		return errUnfinished
 	case strings.Contains(text, "start again from 0"):
 		return errChanged
+	case isLeaderless(err):
+		return transient{err}
 	}
 	return refusal{err}
 }
@@ -88,6 +91,8 @@ func (s *serverSource) advance(ctx context.Context, readings []*reading) error {
 	for _, r := range readings {
 		switch {
 		case !r.open():
+		case r.rest != "":
+			r.err = r.takePiece()
 		case r.position < r.plan.End():
 			chunk := pipeline.BFScanDump(ctx, r.Key, r.iterator)
 			steps = append(steps, func() { r.err = r.take(chunk) })
@@ -116,7 +121,17 @@ func (r *reading) take(reply *redis.ScanDumpCmd) error {
 	if reply.Err() != nil {
 		return interpret(reply.Err())
 	}
-	piece, err := r.plan.Parse(reply.Val().Iter, []byte(reply.Val().Data))
+	r.iterator, r.rest = reply.Val().Iter, reply.Val().Data
+	return r.takePiece()
+}
+
+// takePiece takes the latest chunk, or as much of it as a piece may hold: RedisBloom 2.2.5 sends up to 511 MiB.
+func (r *reading) takePiece() error {
+	size := len(r.rest)
+	if r.plan.Format == dump.RedisBloom {
+		size = min(size, dump.MaxPieceSize)
+	}
+	piece, err := r.plan.Parse(r.iterator-int64(len(r.rest)-size), []byte(r.rest[:size]))
 	switch {
 	case err != nil && r.plan.Format == dump.Native:
 		return refusal{err}
@@ -125,7 +140,10 @@ func (r *reading) take(reply *redis.ScanDumpCmd) error {
 	case piece.Position == 0 && piece.End() < r.plan.End() && r.plan.Format == dump.RedisBloom:
 		r.first = piece.Data
 	}
-	r.iterator, r.position, r.pieces = reply.Val().Iter, piece.End(), append(r.pieces, piece)
+	r.position, r.pieces = piece.End(), append(r.pieces, piece)
+	if r.rest = r.rest[size:]; r.rest == "" {
+		r.rest = "" // which, unlike an empty end of the chunk, lets that be collected
+	}
 	return nil
 }
 
@@ -150,9 +168,9 @@ func continues(before, after stack.Description) bool {
 		})
 }
 
-// covers reports whether every bit that was set still is.
+// covers reports whether every bit that was set still is, at the start of a chunk.
 func covers(now string, then []byte) bool {
-	if len(now) != len(then) {
+	if len(now) < len(then) {
 		return false
 	}
 	for i, bits := range then {
@@ -175,7 +193,7 @@ func (s *serverSource) collect(ctx context.Context, group []*reading) error {
 
 // filter returns a reading as a filter, whose pieces read what is left of it.
 func (s *serverSource) filter(ctx context.Context, r *reading) *filter {
-	return &filter{Label: r.Label, plan: r.plan, pieces: func(yield func(dump.Piece, error) bool) {
+	return &filter{Label: r.Label, plan: r.plan, unsteady: !r.done, pieces: func(yield func(dump.Piece, error) bool) {
 		for {
 			for _, piece := range r.pieces {
 				if !yield(piece, nil) {

@@ -3,14 +3,18 @@ package transfer
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/bloomd-io/bloomd/internal/dump"
 	"github.com/bloomd-io/bloomd/internal/remote"
 )
 
 // partialPrefix starts the key of a filter that a copy is still writing.
 const partialPrefix = "bloomd-copy-partial:"
+
+func isPartial(key string) bool { return strings.HasPrefix(key, partialPrefix) }
 
 // A server is either end of a copy.
 type server struct {
@@ -28,10 +32,18 @@ func connect(ctx context.Context, endpoint Endpoint) (server, error) {
 		s.close()
 		return server{}, fmt.Errorf("asking %s for INFO: %w", s, err)
 	}
+	if s.info.Item("Server", "dragonfly_version") != "" {
+		s.close()
+		return server{}, fmt.Errorf("%s is Dragonfly: %w", s, dump.ErrDragonfly)
+	}
 	return s, nil
 }
 
 func (s server) isBloomd() bool { return s.info.Item("Server", "bloomd_version") != "" }
+
+func (s server) isGroup() bool {
+	return s.isBloomd() && s.info.Item("Cluster", "cluster_enabled") == "1"
+}
 
 // isRedisCluster is false for a bloomd group, each of whose nodes serves every key.
 func (s server) isRedisCluster() bool {

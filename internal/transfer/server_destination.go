@@ -12,7 +12,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/internal/dump"
+	"github.com/bloomd-io/bloomd/internal/layer"
 	"github.com/bloomd-io/bloomd/internal/remote"
+	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
 const (
@@ -22,14 +24,20 @@ const (
 )
 
 var errNativeLayout = refusal{errors.New("it was created by bloomd, whose hash and layout RedisBloom cannot read: " +
-	"only filters that came from RedisBloom can go back, so add this one's items there again")}
+	"only filters that came from RedisBloom, or were made under --bf-layout redisbloom, can go back, so add this one's items there again")}
+
+var errLosesExpansion = refusal{errors.New("the destination's RedisBloom is an early 2.2, " +
+	"whose BF.LOADCHUNK would leave the filter unable to grow: upgrade it")}
 
 // A serverDestination loads each filter under a partial key that expires, and then renames it.
 type serverDestination struct {
 	server
 	replace bool
+	merge   bool
 	prefix  string // of this copy's partial keys
 	uploads int
+	// losesExpansion is nil until it has been tried.
+	losesExpansion *bool
 }
 
 // An upload is a filter under its partial key.
@@ -37,6 +45,8 @@ type upload struct {
 	*filter
 	partial string
 	replies []redis.Cmder // not yet checked
+	// In a merge, these tell of the filter that was under its key when it was to take that.
+	theirExpiry, theirSize *redis.Cmd
 }
 
 func openServerDestination(ctx context.Context, endpoint Endpoint, src source, options *Options) (*serverDestination, error) {
@@ -44,9 +54,11 @@ func openServerDestination(ctx context.Context, endpoint Endpoint, src source, o
 	if err != nil {
 		return nil, err
 	}
-	d := &serverDestination{server: connection, replace: options.Replace, prefix: partialPrefix + rand.Text()[:13] + ":"}
+	d := &serverDestination{server: connection, replace: options.Replace, merge: options.Merge, prefix: partialPrefix + rand.Text()[:13] + ":"}
 	if d.isRedisCluster() {
 		err = errors.New("it is a node of a Redis cluster, where a partial key cannot be renamed to a key of another slot")
+	} else if d.merge && !d.canMerge(ctx) {
+		err = errors.New("--merge needs a bloomd that has BF.FORCEMERGE")
 	} else if origin, ok := src.(*serverSource); ok {
 		err = d.checkApart(ctx, origin, options)
 	}
@@ -98,9 +110,12 @@ func (d *serverDestination) write(ctx context.Context, filters []*filter) error 
 			err = step(ctx, client, slices.DeleteFunc(slices.Clone(uploads), func(u *upload) bool { return u.err != nil }))
 		}
 	}
+	if err == nil && d.merge {
+		err = d.unite(ctx, client, slices.DeleteFunc(slices.Clone(uploads), func(u *upload) bool { return !errors.Is(u.err, errExists) }))
+	}
 	var leftovers []string
 	for _, u := range uploads {
-		if err != nil || u.err != nil {
+		if err != nil || u.err != nil || u.union != nil {
 			leftovers = append(leftovers, u.partial)
 		}
 	}
@@ -111,7 +126,8 @@ func (d *serverDestination) write(ctx context.Context, filters []*filter) error 
 // admit returns the filters that are worth sending.
 func (d *serverDestination) admit(ctx context.Context, client *redis.Client, filters []*filter) (uploads []*upload, err error) {
 	taken := make([]*redis.IntCmd, len(filters))
-	if !d.replace {
+	yields := !d.replace && !d.merge
+	if yields {
 		pipeline := client.Pipeline()
 		for i, f := range filters {
 			taken[i] = pipeline.Exists(ctx, f.Key)
@@ -120,11 +136,16 @@ func (d *serverDestination) admit(ctx context.Context, client *redis.Client, fil
 			return nil, err
 		}
 	}
+	if d.losesExpansion == nil {
+		d.losesExpansion = new(!d.isBloomd() && d.changesHeader(ctx, client))
+	}
 	for i, f := range filters {
 		switch {
 		case dump.WireFormat(f.plan.Description.Layout) == dump.Native && !d.isBloomd():
 			f.err = errNativeLayout
-		case !d.replace && taken[i].Val() > 0:
+		case *d.losesExpansion && f.plan.Description.Expansion > 0:
+			f.err = errLosesExpansion
+		case yields && taken[i].Val() > 0:
 			f.err = errExists
 		default:
 			d.uploads++
@@ -132,6 +153,19 @@ func (d *serverDestination) admit(ctx context.Context, client *redis.Client, fil
 		}
 	}
 	return uploads, nil
+}
+
+// changesHeader reports whether a growing filter's header comes back other than it was loaded.
+// Any failure here recurs with the filters, and is reported there.
+func (d *serverDestination) changesHeader(ctx context.Context, client *redis.Client) bool {
+	params := stack.Params{Layout: layer.RedisBloom, ErrorRate: 0.1, Capacity: 1, Expansion: 2}
+	first := stack.LayerState{Shape: layer.SizeRedisBloom(params.Capacity, params.ErrorRate/2)}
+	header := dump.NewPlan(stack.Description{Params: params, Layers: []stack.LayerState{first}}, dump.RedisBloom).Header()
+	probe, transaction := d.prefix+"probe", client.TxPipeline()
+	transaction.BFLoadChunk(ctx, probe, 1, header)
+	dumped := transaction.BFScanDump(ctx, probe, 0)
+	transaction.Del(ctx, probe)
+	return d.send(ctx, transaction) == nil && dumped.Err() == nil && dumped.Val().Data != string(header)
 }
 
 // create sends the headers, in a transaction so that no partial key is ever without its lease.
@@ -186,6 +220,10 @@ func (d *serverDestination) publish(ctx context.Context, client *redis.Client, u
 			timed[i] = transaction.Do(ctx, "PEXPIREAT", u.partial, u.ExpireAt)
 		}
 		renamed[i] = transaction.Do(ctx, rename, u.partial, u.Key)
+		if d.merge {
+			transaction.PExpire(ctx, u.partial, lease) // if it is still there
+			u.theirExpiry, u.theirSize = transaction.Do(ctx, "PEXPIRETIME", u.Key), transaction.Do(ctx, "MEMORY", "USAGE", u.Key)
+		}
 	}
 	if err := d.send(ctx, transaction); err != nil {
 		return err

@@ -3,23 +3,18 @@ package transfer
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
 )
 
-const (
-	filterType = "MBbloom--"
-	scanPage   = 2000
-	// openDumps is how many dumps are under way at once. bloomd remembers 1,024 for all its clients.
-	openDumps = 200
-	// attempts is how often a filter is read if it is replaced meanwhile.
-	attempts = 3
-)
+// openDumps is how many dumps are under way at once. bloomd remembers 1,024 for all its clients.
+const openDumps = 200
 
 // A serverSource lists a server's filters and dumps them.
 type serverSource struct {
@@ -36,7 +31,10 @@ func openServerSource(ctx context.Context, endpoint Endpoint, options *Options) 
 		return nil, err
 	}
 	s := &serverSource{server: connection, options: options}
-	if err := s.chooseDatabases(); err != nil {
+	if err = s.checkLink(s.info); err == nil {
+		err = s.chooseDatabases(ctx)
+	}
+	if err != nil {
 		s.close()
 		return nil, err
 	}
@@ -47,7 +45,7 @@ func openServerSource(ctx context.Context, endpoint Endpoint, options *Options) 
 	return s, nil
 }
 
-func (s *serverSource) chooseDatabases() error {
+func (s *serverSource) chooseDatabases(ctx context.Context) error {
 	only := s.options.Database
 	switch {
 	case s.options.As != nil && s.options.Key == nil:
@@ -59,11 +57,11 @@ func (s *serverSource) chooseDatabases() error {
 	case only == nil && s.info.Err() != nil:
 		return fmt.Errorf("cannot list its databases, so name one in the URL: %w", s.info.Err())
 	}
-	for name, counts := range s.info.Val()["Keyspace"] {
-		var database, keys int
-		if _, err := fmt.Sscanf(name+" "+counts, "db%d keys=%d", &database, &keys); err != nil {
-			return fmt.Errorf("reading its list of databases: %w", err)
-		}
+	sizes, err := s.databaseSizes(ctx)
+	if err != nil {
+		return fmt.Errorf("listing its databases: %w", err)
+	}
+	for database, keys := range sizes {
 		if only == nil {
 			s.databases = append(s.databases, database)
 		} else if database != *only && s.options.Key == nil {
@@ -77,122 +75,103 @@ func (s *serverSource) chooseDatabases() error {
 	return nil
 }
 
-func (s *serverSource) read(ctx context.Context, c *copier) error {
-	for _, database := range s.databases {
-		var err error
-		if s.options.Key != nil {
-			err = s.readKeys(ctx, c, database, []string{*s.options.Key})
-		} else {
-			err = s.scan(ctx, c, database)
+// databaseSizes returns the number of keys in each database that has any.
+func (s *serverSource) databaseSizes(ctx context.Context) (map[int]int64, error) {
+	sizes := map[int]int64{}
+	if !s.isGroup() {
+		counts, err := keyCounts(s.info)
+		for database, count := range counts {
+			sizes[database] = count.keys
 		}
+		return sizes, err
+	}
+	// A node's INFO is its own, and may lag behind. DBSIZE never does.
+	for database := range keyspace.Databases {
+		size, err := s.size(ctx, database)
 		if err != nil {
-			return err
+			return nil, err
+		} else if size > 0 {
+			sizes[database] = size
 		}
 	}
-	return nil
+	return sizes, nil
 }
 
-func (s *serverSource) scan(ctx context.Context, c *copier, database int) error {
-	// SCAN may return a key twice. This is the only memory that grows with the source.
-	seen := map[[16]byte]struct{}{}
-	repeated := func(key string) bool {
-		sum, before := sha256.Sum256([]byte(key)), len(seen)
-		seen[[16]byte(sum[:])] = struct{}{}
-		return len(seen) == before
-	}
-	for cursor := uint64(0); ; {
-		keys, next, err := s.Client(database).Scan(ctx, cursor, s.options.Match, scanPage).Result()
-		if err != nil {
-			return fmt.Errorf("listing the keys of %s: %w", s, err)
-		}
-		if err := s.readKeys(ctx, c, database, slices.DeleteFunc(keys, repeated)); err != nil {
-			return err
-		}
-		if cursor = next; cursor == 0 {
+func (s *serverSource) read(ctx context.Context, c *copier) error {
+	return s.visit(ctx, c, func(database int, keys []string) ([]failure, error) { return s.dump(ctx, c, database, keys) })
+}
+
+// A failure is a key that could not be read this time.
+type failure struct {
+	key    string
+	reason error
+}
+
+// visit passes the key of each selected filter to read, some at a time, and those that failed there again later.
+func (s *serverSource) visit(ctx context.Context, c *copier, read func(database int, keys []string) ([]failure, error)) error {
+	for _, database := range s.databases {
+		var failures []failure
+		readAll := func(keys []string) error {
+			for some := range slices.Chunk(keys, openDumps) {
+				failed, err := read(database, some)
+				if failures = append(failures, failed...); err != nil {
+					return err
+				}
+			}
 			return nil
 		}
-	}
-}
-
-func (s *serverSource) readKeys(ctx context.Context, c *copier, database int, keys []string) error {
-	keys, err := s.filtersAmong(ctx, c, database, keys)
-	if err != nil {
-		return err
-	}
-	for some := range slices.Chunk(keys, openDumps) {
-		if err := s.dump(ctx, c, database, some, attempts); err != nil {
+		err := s.findFilters(ctx, c, database, readAll)
+		for retry := new(backoff); err == nil && len(failures) > 0 && retry.pause(ctx); {
+			keys := make([]string, len(failures))
+			for i, f := range failures {
+				keys[i] = f.key
+			}
+			failures = nil
+			err = readAll(keys)
+		}
+		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// filtersAmong returns the keys that hold filters, and counts the others.
-func (s *serverSource) filtersAmong(ctx context.Context, c *copier, database int, keys []string) ([]string, error) {
-	pipeline := s.Client(database).Pipeline()
-	types := make([]*redis.StatusCmd, len(keys))
-	for i, key := range keys {
-		types[i] = pipeline.Type(ctx, key)
-	}
-	if _, err := pipeline.Exec(ctx); err != nil {
-		return nil, fmt.Errorf("asking %s for its keys' types: %w", s, err)
-	}
-	var filters []string
-	for i, key := range keys {
-		switch name := types[i].Val(); {
-		case name == "none":
-		case name != filterType:
-			c.skipType(name)
-		case strings.HasPrefix(key, partialPrefix):
-			c.report.Unfinished++
-		default:
-			filters = append(filters, key)
+		for _, f := range failures {
+			c.leave(f.key, f.reason)
 		}
 	}
-	return filters, nil
+	return s.checkSame(s.Client(s.Database).InfoMap(ctx))
 }
 
 // dump reads filters and hands them on, small ones side by side and large ones alone.
-func (s *serverSource) dump(ctx context.Context, c *copier, database int, keys []string, attemptsLeft int) error {
+func (s *serverSource) dump(ctx context.Context, c *copier, database int, keys []string) (again []failure, _ error) {
 	readings, err := s.begin(ctx, database, keys)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var again []string
 	for len(readings) > 0 {
 		group := readings[:leadingGroup(readings)]
 		readings = readings[len(group):]
 		if err := s.collect(ctx, group); err != nil {
-			return err
+			return nil, err
 		}
 		for _, r := range group {
-			switch err := s.handOn(ctx, c, r); {
-			case errors.Is(err, errChanged) && attemptsLeft > 1:
-				again = append(again, r.Key)
-			case errors.Is(err, errChanged):
-				c.leave(r.Key, err)
-			case err != nil:
-				return err
+			if r.err != nil {
+				again = c.leaveOrDefer(again, r.Key, r.err)
+			} else if err := c.add(ctx, s.filter(ctx, r)); isTransient(err) {
+				again = append(again, failure{r.Key, err})
+			} else if err != nil {
+				return nil, err
 			}
 		}
 		clear(group)
 	}
-	if len(again) == 0 {
-		return nil
-	}
-	return s.dump(ctx, c, database, again, attemptsLeft-1)
+	return again, nil
 }
 
-// handOn returns errChanged for a filter that should be read again.
-func (s *serverSource) handOn(ctx context.Context, c *copier, r *reading) error {
-	switch {
-	case r.err == nil:
-		return c.add(ctx, s.filter(ctx, r))
-	case errors.Is(r.err, errChanged):
-		return r.err
+// leaveOrDefer counts a filter that could not be read, or appends it to those that are to be read again.
+func (c *copier) leaveOrDefer(again []failure, key string, reason error) []failure {
+	if isTransient(reason) {
+		return append(again, failure{key, reason})
 	}
-	c.leave(r.Key, r.err)
-	return nil
+	c.leave(key, reason)
+	return again
 }
 
 // leadingGroup returns how many of the readings fit in memory together, and at least 1.
@@ -208,4 +187,34 @@ func leadingGroup(readings []*reading) (count int) {
 		count++
 	}
 	return cmp.Or(count, 1)
+}
+
+const (
+	// retryTime outlasts an election, and the 10 s for which bloomd may refuse to dump a key that was replaced.
+	retryTime    = 12 * time.Second
+	leastRetries = 2
+)
+
+// A backoff paces the retries of one thing.
+type backoff struct {
+	started time.Time
+	retries int
+}
+
+// pause waits before a retry, or returns false if there should be none.
+func (b *backoff) pause(ctx context.Context) bool {
+	if b.retries++; b.retries == 1 {
+		b.started = time.Now()
+		return true
+	}
+	spent := time.Since(b.started)
+	if spent > retryTime && b.retries > leastRetries {
+		return false
+	}
+	select {
+	case <-time.After(min(spent+20*time.Millisecond, time.Second)):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }

@@ -1,4 +1,4 @@
-// Package transfer copies filters between servers and files.
+// Package transfer copies filters between servers and files, and lists them.
 //
 // A source hands filters to a copier, which gathers the small ones into batches
 // and passes a large one on alone, a piece at a time. A destination writes under
@@ -42,9 +42,12 @@ type Options struct {
 	As       *string // its name at the destination
 	Database *int    // the only database of the source
 	Replace  bool
+	Merge    bool // unite each filter with the one that the destination has
 
 	Progress func(*Report) // called often
 	Note     func(string)  // told what the user should know
+
+	listing bool
 }
 
 func (o *Options) selects(label backup.Label) bool {
@@ -64,7 +67,11 @@ type filter struct {
 	plan *dump.Plan
 	// pieces can be ranged over once. Those of a large filter are read as they are asked for.
 	pieces iter.Seq2[dump.Piece, error]
-	err    error // why it was not copied
+	// unsteady says that its source may fail halfway through the pieces, and the copy go on.
+	unsteady bool
+
+	err   error  // why it was not copied
+	union *union // what came of it, if it was merged
 }
 
 func isLarge(plan *dump.Plan) bool { return plan.Size() > batchBytes }
@@ -80,6 +87,8 @@ func inFormat(plan *dump.Plan, format dump.Format) *dump.Plan {
 type source interface {
 	// read gives each selected filter to c.
 	read(ctx context.Context, c *copier) error
+	// list shows each selected filter, and has c count the other keys.
+	list(ctx context.Context, c *copier, show func(Entry)) error
 	close()
 }
 
@@ -118,17 +127,24 @@ func (c *copier) run(ctx context.Context, from, to Endpoint) error {
 	defer c.destination.close()
 
 	err = src.read(ctx, c)
-	if err == nil || errors.Is(err, dump.ErrBadData) {
+	if _, damaged := errors.AsType[damage](err); err == nil || damaged {
 		// What precedes the damage in a file is sound.
 		err = errors.Join(err, c.flush(ctx))
 	}
 	if err != nil {
 		return err
 	}
+	if err := c.checkSelection(); err != nil {
+		return err
+	}
+	return c.destination.commit(&c.report)
+}
+
+func (c *copier) checkSelection() error {
 	if c.selected == 0 && (c.Key != nil || c.Match != "" || c.Database != nil) {
 		return errors.New("no filter of the source matches")
 	}
-	return c.destination.commit(&c.report)
+	return nil
 }
 
 var bareAddress = regexp.MustCompile(`^([^/\\]+:\d+(/\d+)?|[^/\\]*:.*@.*)$`)
@@ -153,7 +169,7 @@ func (c *copier) openSource(ctx context.Context, from Endpoint) (source, error) 
 	case isServer:
 		return openServerSource(ctx, from, &c.Options)
 	}
-	return openFileSource(from.Address, &c.Options)
+	return openFileSource(ctx, from.Address, &c.Options)
 }
 
 func (c *copier) openDestination(ctx context.Context, to Endpoint, src source) (destination, error) {
