@@ -130,8 +130,9 @@ func (p *pages) makeHuge(index int) bool {
 	return true
 }
 
-// collapseNext collapses one of the extents that were written while sparse. It then
-// rests for as long as that took, so that however many writes come, half of the time is theirs.
+// collapseNext collapses one of the extents that were written while sparse. It then rests
+// for a quarter of the time that took. With no rest, a batch of adds would wait for every
+// extent. With a longer one, the adds would fault in more small pages only to have them copied.
 func (p *pages) collapseNext() {
 	if p.phase.Load() != collapsing || !p.mu.TryLock() {
 		return
@@ -143,7 +144,7 @@ func (p *pages) collapseNext() {
 	}
 	for ; p.unchecked < len(p.extents); p.unchecked++ {
 		if p.extents[p.unchecked].used() && p.makeHuge(p.unchecked) {
-			p.restUntil = start.Add(2 * time.Since(start))
+			p.restUntil = start.Add(time.Since(start) * 5 / 4)
 			return
 		}
 	}
