@@ -128,6 +128,7 @@ func TestItemsMayStayOnTheStack(t *testing.T) {
 // BenchmarkSum reports the time per item, in runs.
 func BenchmarkSum(b *testing.B) {
 	l, text := mustNew(b, Size(100, 0.01)), strings.Repeat("0123456789", 110)
+	l.AddRun([]Hash{{}}, 1) // or each prefetch would walk the page tables in vain
 	for _, lengths := range [][2]int{{16, 16}, {5, 10}, {12, 30}, {40, 120}, {1000, 1000}} {
 		items := make([]string, 1<<16) // too many for the processor to learn their lengths
 		for i := range items {

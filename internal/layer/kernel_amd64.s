@@ -151,7 +151,7 @@ next:
 	// Short items skip the block only until a longer one comes, so mixed lengths mispredict once in a run.
 	ORQ  DX, R10
 	CMPQ R10, $16
-	JCS  short
+	JCS  allShort
 	FIRST_BLOCK_IF_ANY
 	MURMUR_REST
 	MOVQ R12, Hash_A(DI)
@@ -168,6 +168,16 @@ next:
 	DECQ R9
 	JNE  next
 	RET
+
+	// Likewise, they skip the second word until one needs it.
+allShort:
+	CMPQ R10, $8
+	JHI  short
+	MOVQ DX, CX
+	SUBQ $4, CX
+	JCS  tiny
+	GATHER_WORD
+	ONE_WORD
 	MURMUR_BRANCHES
 
 TEXT ·containsAVX2(SB), NOSPLIT, $0-25

@@ -80,6 +80,14 @@ GLOBL numbers<>(SB), RODATA|NOPTR, $40
 	MOVBLZX tail_shifts+1(R11)(CX*1), CX    \
 	SHRXQ   CX, BX, BX
 
+// GATHER_WORD joins the first four bytes with the four at CX, which is at most 4.
+#define GATHER_WORD \
+	MOVL  (SI)(CX*1), AX \
+	SHLL  $3, CX         \
+	SHLXQ CX, AX, AX     \
+	MOVL  (SI), CX       \
+	ORQ   CX, AX
+
 // GATHER_SHORT is a quicker GATHER for 4 to 15 bytes, with their number less 4 in CX.
 // Up to 8 bytes, the second word comes from the first row of tails, which is zero.
 #define GATHER_SHORT \
@@ -88,11 +96,7 @@ GLOBL numbers<>(SB), RODATA|NOPTR, $40
 	CMPQ    DX, $8           \
 	CMOVQLS R11, BX          \
 	CMOVQHI AX, CX           \
-	MOVL    (SI)(CX*1), AX   \
-	SHLL    $3, CX           \
-	SHLXQ   CX, AX, AX       \
-	MOVL    (SI), CX         \
-	ORQ     CX, AX           \
+	GATHER_WORD              \
 	IMUL3L  $-8, DX, CX      \
 	SHRXQ   CX, (BX), BX
 
@@ -119,6 +123,16 @@ GLOBL numbers<>(SB), RODATA|NOPTR, $40
 	XORSHIFT(h)               \
 	IMULQ numbers<>+24(SB), h \
 	XORSHIFT(h)
+
+// ONE_WORD finishes the hash of an item of at most 8 bytes, which are in AX.
+#define ONE_WORD \
+	IMULQ numbers<>+0(SB), AX \
+	ROLQ  $31, AX             \
+	IMULQ numbers<>+8(SB), AX \
+	XORQ  DX, AX              \
+	LEAQ  (AX)(DX*1), R12     \
+	LEAQ  (AX)(DX*2), R13     \
+	JMP   avalanche
 
 // MURMUR_REST finishes the hash after the first block. Its function must also hold MURMUR_BRANCHES.
 #define MURMUR_REST \
@@ -171,11 +185,7 @@ tiny:                           \
 	TESTQ   DX, DX              \
 	JEQ     finish              \
 	GATHER_TINY                 \
-	IMULQ   numbers<>+0(SB), AX \
-	ROLQ    $31, AX             \
-	IMULQ   numbers<>+8(SB), AX \
-	MOVQ    AX, R12             \
-	JMP     finish
+	ONE_WORD
 
 // MURMUR hashes one item.
 #define MURMUR \
