@@ -47,14 +47,14 @@ type callers struct {
 	seed   maphash.Seed
 	// Eviction favours frequent keys, so a flood of new names does not clear a
 	// persistent caller's record.
-	strikes *otter.Cache[uint64, strikes]
+	absences *otter.Cache[uint64, window]
 
 	count  atomic.Int64 // len(blocks): while it is 0, lookups take no lock
 	mu     sync.RWMutex
 	blocks map[uint64]time.Time
 }
 
-type strikes struct {
+type window struct {
 	since time.Time
 	count int
 }
@@ -62,8 +62,8 @@ type strikes struct {
 func newCallers(policy Callers, logger *slog.Logger) *callers {
 	return &callers{
 		policy: policy, logger: logger, seed: maphash.MakeSeed(),
-		strikes: otter.Must(&otter.Options[uint64, strikes]{MaximumSize: maxWatched}),
-		blocks:  map[uint64]time.Time{},
+		absences: otter.Must(&otter.Options[uint64, window]{MaximumSize: maxWatched}),
+		blocks:   map[uint64]time.Time{},
 	}
 }
 
@@ -88,8 +88,8 @@ func (c *callers) isListed(name string) bool {
 	return listed && time.Now().Before(until)
 }
 
-// strike counts an absent key against the caller.
-func (c *callers) strike(ctx context.Context) {
+// countAbsent counts an absent key against the caller.
+func (c *callers) countAbsent(ctx context.Context) {
 	if c.policy.MaxAbsent == 0 {
 		return
 	}
@@ -98,9 +98,9 @@ func (c *callers) strike(ctx context.Context) {
 		return
 	}
 	id, now, over := c.id(name), time.Now(), false
-	c.strikes.Compute(id, func(s strikes, _ bool) (strikes, otter.ComputeOp) {
+	c.absences.Compute(id, func(s window, _ bool) (window, otter.ComputeOp) {
 		if now.Sub(s.since) >= c.policy.Window {
-			s = strikes{since: now}
+			s = window{since: now}
 		}
 		s.count++
 		if over = s.count > c.policy.MaxAbsent; over {
@@ -126,7 +126,7 @@ func (c *callers) block(id uint64, d time.Duration, most int) bool {
 }
 
 func (c *callers) unblock(id uint64) {
-	c.strikes.Invalidate(id)
+	c.absences.Invalidate(id)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.blocks, id)

@@ -59,22 +59,22 @@ func (g *Guard[K, V]) encode(e *entry[K, V]) shared.Entry {
 	return shared.Entry{Payload: payload, Fresh: e.fresh - now, Stale: e.stale - now}
 }
 
-// decode makes the flight's result from what Redis held. A payload that it
+// decode makes the call's result from what Redis held. A payload that it
 // cannot read, such as an older program's, is ignored by the next read.
-func (g *Guard[K, V]) decode(f *flight[K, V], asOf instant) bool {
-	e := g.newEntry(f, f.slot.Payload != shared.Absent, asOf, asOf+f.slot.Fresh, asOf+f.slot.Stale)
+func (g *Guard[K, V]) decode(c *call[K, V], asOf instant) bool {
+	e := g.newEntry(c, c.slot.Payload != shared.Absent, asOf, asOf+c.slot.Fresh, asOf+c.slot.Stale)
 	if e.found {
 		err := task.Safely(func() (err error) {
-			e.value, err = g.options.Codec.Unmarshal([]byte(f.slot.Payload[len(shared.ValueTag):]))
+			e.value, err = g.options.Codec.Unmarshal([]byte(c.slot.Payload[len(shared.ValueTag):]))
 			return err
 		})
 		if err != nil {
 			g.codecFailed("a value in Redis cannot be decoded, and is loaded again", err)
-			f.slot.Reject = f.slot.Payload
+			c.slot.Reject = c.slot.Payload
 			return false
 		}
 	}
-	f.entry, f.source = e, sharedHit
+	c.entry, c.source = e, sharedHit
 	return true
 }
 

@@ -18,7 +18,7 @@ var (
 	errRate        = fmt.Errorf("%w: too many loads per second", ErrOverloaded)
 )
 
-// database is the one door that every load goes through.
+// database applies the limits and the circuit breaker to every load.
 type database struct {
 	limit    Limit
 	rate     *rate.Limiter

@@ -27,173 +27,173 @@ func (g *Guard[K, V]) lease() time.Duration {
 	return g.options.Timeout + roundLength + g.options.Limit.MaxWait + g.options.Limit.Timeout
 }
 
-// fly lands a batch of flights. A value that Redis keeps fresh for no longer
+// load finishes a batch of calls. A value that Redis keeps fresh for no longer
 // than margin is loaded again.
-func (g *Guard[K, V]) fly(ctx context.Context, flights []*flight[K, V], margin time.Duration) {
+func (g *Guard[K, V]) load(ctx context.Context, calls []*call[K, V], margin time.Duration) {
 	giveUp := g.now() + 2*g.lease()
 	for poll := firstPoll; ; poll = min(2*poll, lastPoll) {
-		ours, theirs := g.claim(ctx, flights, margin)
+		ours, theirs := g.claim(ctx, calls, margin)
 		if len(theirs) > 0 && (g.options.NoWait || g.now() > giveUp) {
-			g.landAll(theirs, ErrBusy)
+			g.failCalls(theirs, ErrBusy)
 			theirs = nil
 		}
-		if flights = append(theirs, g.fill(ctx, ours)...); len(flights) == 0 {
+		if calls = append(theirs, g.fill(ctx, ours)...); len(calls) == 0 {
 			return
 		}
 		if err := task.Sleep(ctx, poll); err != nil {
-			g.landAll(flights, err)
+			g.failCalls(calls, err)
 			return
 		}
 	}
 }
 
-func (g *Guard[K, V]) landAll(flights []*flight[K, V], err error) {
-	for _, f := range flights {
-		f.err = err
-		g.land(f, false)
+func (g *Guard[K, V]) failCalls(calls []*call[K, V], err error) {
+	for _, c := range calls {
+		c.err = err
+		g.finish(c, false)
 	}
 }
 
-// claim lands the flights that Redis has an entry for. It returns those that
+// claim finishes the calls that Redis has an entry for. It returns those that
 // this process is to load, with the lock or for want of Redis, and those to ask
 // about again.
-func (g *Guard[K, V]) claim(ctx context.Context, flights []*flight[K, V], margin time.Duration) (ours, theirs []*flight[K, V]) {
+func (g *Guard[K, V]) claim(ctx context.Context, calls []*call[K, V], margin time.Duration) (ours, theirs []*call[K, V]) {
 	if g.shared == nil {
-		return flights, nil
+		return calls, nil
 	}
-	without := func(f *flight[K, V]) {
-		if f.spare == nil {
-			ours = append(ours, f)
+	without := func(c *call[K, V]) {
+		if c.spare == nil {
+			ours = append(ours, c)
 			return
 		}
-		f.entry, f.source = f.spare, localHit
-		g.land(f, false)
+		c.entry, c.source = c.spare, localHit
+		g.finish(c, false)
 	}
-	var asked []*flight[K, V]
-	for _, f := range flights {
-		if g.backlog.holds(f.id.name) {
-			without(f) // Redis still has the old value
+	var asked []*call[K, V]
+	for _, c := range calls {
+		if g.backlog.holds(c.id.name) {
+			without(c) // Redis still has the old value
 		} else {
-			asked = append(asked, f)
+			asked = append(asked, c)
 		}
 	}
 	asOf := g.now()
 	g.shared.Read(ctx, slotsOf(asked), margin, g.lease())
-	for _, f := range asked {
+	for _, c := range asked {
 		switch {
-		case f.slot.Err != nil:
+		case c.slot.Err != nil:
 			g.counters.add(cacheErrors)
-			without(f)
-		case f.slot.Locked:
-			ours = append(ours, f)
-		case f.slot.Payload != "" && g.decode(f, asOf):
-			g.land(f, true)
+			without(c)
+		case c.slot.Locked:
+			ours = append(ours, c)
+		case c.slot.Payload != "" && g.decode(c, asOf):
+			g.finish(c, true)
 		default:
-			f.turnSlow()
-			theirs = append(theirs, f)
+			c.markSlow()
+			theirs = append(theirs, c)
 		}
 	}
 	return ours, theirs
 }
 
-// fill loads flights, stores their rows in Redis and lands them. It returns the
-// flights whose turn did not come in this round.
-func (g *Guard[K, V]) fill(ctx context.Context, flights []*flight[K, V]) (left []*flight[K, V]) {
-	if len(flights) == 0 {
+// fill loads calls, stores their rows in Redis and finishes them. It returns the
+// calls whose turn did not come in this round.
+func (g *Guard[K, V]) fill(ctx context.Context, calls []*call[K, V]) (left []*call[K, V]) {
+	if len(calls) == 0 {
 		return nil
 	}
-	for _, f := range flights {
-		f.turnSlow()
+	for _, c := range calls {
+		c.markSlow()
 	}
-	tried := g.query(ctx, flights)
+	tried := g.query(ctx, calls)
 
-	locked := slices.DeleteFunc(slices.Clone(flights), func(f *flight[K, V]) bool { return !f.slot.Locked })
-	for _, f := range locked {
-		f.slot.Entry = g.encode(f.entry)
+	locked := slices.DeleteFunc(slices.Clone(calls), func(c *call[K, V]) bool { return !c.slot.Locked })
+	for _, c := range locked {
+		c.slot.Entry = g.encode(c.entry)
 	}
 	unlocked := g.now()
 	if len(locked) > 0 {
 		g.shared.Unlock(ctx, slotsOf(locked))
 	}
-	overtaken := map[*flight[K, V]]bool{}
-	for _, f := range locked {
+	overtaken := map[*call[K, V]]bool{}
+	for _, c := range locked {
 		switch {
-		case f.slot.Err != nil:
+		case c.slot.Err != nil:
 			g.counters.add(cacheErrors)
-		case !f.slot.Stored:
-			overtaken[f] = true // by an invalidation, or by another fill
-		case f.entry != nil:
-			f.entry.asOf = unlocked
+		case !c.slot.Stored:
+			overtaken[c] = true // by an invalidation, or by another fill
+		case c.entry != nil:
+			c.entry.asOf = unlocked
 		}
 	}
-	for _, f := range flights[:tried] {
-		g.land(f, !overtaken[f])
+	for _, c := range calls[:tried] {
+		g.finish(c, !overtaken[c])
 	}
-	return flights[tried:]
+	return calls[tried:]
 }
 
-// query gives results from the database to the first flights, and returns their number.
-func (g *Guard[K, V]) query(ctx context.Context, flights []*flight[K, V]) int {
+// query gives results from the database to the first calls, and returns their number.
+func (g *Guard[K, V]) query(ctx context.Context, calls []*call[K, V]) int {
 	start := g.now()
-	if len(flights) > 1 && g.options.LoadMany != nil {
-		keys := make([]K, len(flights))
-		for i, f := range flights {
-			keys[i] = f.key
+	if len(calls) > 1 && g.options.LoadMany != nil {
+		keys := make([]K, len(calls))
+		for i, c := range calls {
+			keys[i] = c.key
 		}
 		rows, err := limited(ctx, g.database, func(ctx context.Context) (map[K]V, error) { return g.options.LoadMany(ctx, keys) })
 		if errors.Is(err, ErrNotFound) {
 			err = nil // the rows say which
 		}
-		for _, f := range flights {
-			if value, found := rows[f.key]; found || err != nil {
-				g.setLoaded(f, start, value, err)
+		for _, c := range calls {
+			if value, found := rows[c.key]; found || err != nil {
+				g.setLoaded(c, start, value, err)
 			} else {
-				g.setLoaded(f, start, value, ErrNotFound)
+				g.setLoaded(c, start, value, ErrNotFound)
 			}
 		}
-		return len(flights)
+		return len(calls)
 	}
 
 	var taken atomic.Int64
 	work := func() {
 		for first := true; first || g.now()-start < roundLength; first = false {
 			i := int(taken.Add(1)) - 1
-			if i >= len(flights) {
+			if i >= len(calls) {
 				return
 			}
-			f := flights[i]
-			value, err := limited(ctx, g.database, func(ctx context.Context) (V, error) { return g.load(ctx, f.key) })
-			g.setLoaded(f, start, value, err)
+			c := calls[i]
+			value, err := limited(ctx, g.database, func(ctx context.Context) (V, error) { return g.loader(ctx, c.key) })
+			g.setLoaded(c, start, value, err)
 		}
 	}
 	var helpers sync.WaitGroup
-	if !flights[0].id.refresh { // a refresh worker makes one load at a time
-		for range min(len(flights), g.database.batchWidth()) - 1 {
+	if !calls[0].id.refresh { // a refresh worker makes one load at a time
+		for range min(len(calls), g.database.batchWidth()) - 1 {
 			helpers.Go(work)
 		}
 	}
 	work()
 	helpers.Wait()
-	return min(int(taken.Load()), len(flights))
+	return min(int(taken.Load()), len(calls))
 }
 
-func (g *Guard[K, V]) setLoaded(f *flight[K, V], asOf instant, value V, err error) {
-	f.source = loaded
+func (g *Guard[K, V]) setLoaded(c *call[K, V], asOf instant, value V, err error) {
+	c.source = loaded
 	switch {
 	case err == nil:
 		fresh := g.now() + g.jittered(g.options.TTL)
-		f.entry = g.newEntry(f, true, asOf, fresh, fresh+g.options.StaleFor)
-		f.entry.value = value
+		c.entry = g.newEntry(c, true, asOf, fresh, fresh+g.options.StaleFor)
+		c.entry.value = value
 	case errors.Is(err, ErrNotFound):
 		fresh := g.now() + g.jittered(g.options.AbsentTTL)
-		f.entry = g.newEntry(f, false, asOf, fresh, fresh)
+		c.entry = g.newEntry(c, false, asOf, fresh, fresh)
 	default:
-		f.err = err
+		c.err = err
 	}
 }
 
-func (g *Guard[K, V]) newEntry(f *flight[K, V], found bool, asOf, fresh, stale instant) *entry[K, V] {
-	e := &entry[K, V]{key: f.key, name: f.id.name, found: found, asOf: asOf, fresh: fresh, stale: stale}
+func (g *Guard[K, V]) newEntry(c *call[K, V], found bool, asOf, fresh, stale instant) *entry[K, V] {
+	e := &entry[K, V]{key: c.key, name: c.id.name, found: found, asOf: asOf, fresh: fresh, stale: stale}
 	switch {
 	case g.shared == nil:
 		e.recheck = stale
@@ -208,10 +208,10 @@ func (g *Guard[K, V]) jittered(ttl time.Duration) time.Duration {
 	return ttl - time.Duration(float64(ttl)*g.options.Jitter*rand.Float64())
 }
 
-func slotsOf[K comparable, V any](flights []*flight[K, V]) []*shared.Slot {
-	slots := make([]*shared.Slot, len(flights))
-	for i, f := range flights {
-		slots[i] = &f.slot
+func slotsOf[K comparable, V any](calls []*call[K, V]) []*shared.Slot {
+	slots := make([]*shared.Slot, len(calls))
+	for i, c := range calls {
+		slots[i] = &c.slot
 	}
 	return slots
 }

@@ -64,8 +64,8 @@ func (g *Guard[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 type lookup[K comparable, V any] struct {
 	key    K
 	name   string
-	flight *flight[K, V] // that it waits for
-	pilot  bool          // it started that flight
+	call   *call[K, V] // that it waits for
+	leader bool        // it started that call
 	result[K, V]
 }
 
@@ -90,27 +90,27 @@ func (g *Guard[K, V]) fetch(ctx context.Context, lookups []*lookup[K, V]) {
 	for _, l := range lookups {
 		l.name = g.name(l.key)
 	}
-	for pending := g.screen(ctx, lookups); len(pending) > 0; {
+	for pending := g.askFilter(ctx, lookups); len(pending) > 0; {
 		if err := ctx.Err(); err != nil {
 			failAll(pending, err)
 			return
 		}
-		g.board(ctx, pending)
+		g.join(ctx, pending)
 		pending = slices.DeleteFunc(pending, func(l *lookup[K, V]) bool {
-			if l.flight == nil {
+			if l.call == nil {
 				return true
 			}
 			l.result = g.await(ctx, l)
-			// A flight that was under way may have read the row before another
+			// A call that was under way may have read the row before another
 			// process wrote it, and that before this lookup began. The next cannot.
 			return l.err != nil || g.shared == nil || l.entry.asOf >= began
 		})
 	}
 }
 
-// screen returns the lookups that the filter does not deny. Without a filter
+// askFilter returns the lookups that the filter does not deny. Without a filter
 // that can be trusted, that is all of them.
-func (g *Guard[K, V]) screen(ctx context.Context, lookups []*lookup[K, V]) (passed []*lookup[K, V]) {
+func (g *Guard[K, V]) askFilter(ctx context.Context, lookups []*lookup[K, V]) (passed []*lookup[K, V]) {
 	if g.filter == nil {
 		return slices.Clone(lookups)
 	}
@@ -186,10 +186,10 @@ func (g *Guard[K, V]) answer(ctx context.Context, e *entry[K, V], source counter
 	}
 	if now >= e.fresh && source != loaded {
 		source = staleHit
-		g.keeper.request(e.key)
+		g.refresher.request(e.key)
 	}
 	if scatter(g.counters.add(source), sampleBits) == 0 {
-		g.keeper.sample(e.key)
+		g.refresher.sample(e.key)
 	}
 	return e.value, nil
 }
@@ -198,7 +198,7 @@ func (g *Guard[K, V]) isValid(key K) bool { return g.options.Valid == nil || g.o
 
 func (g *Guard[K, V]) noteAbsent(ctx context.Context, reason counter) {
 	g.counters.add(reason)
-	g.callers.strike(ctx)
+	g.callers.countAbsent(ctx)
 }
 
 func failAll[K comparable, V any](lookups []*lookup[K, V], err error) {

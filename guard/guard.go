@@ -65,20 +65,20 @@ type Loader[K comparable, V any] func(ctx context.Context, key K) (V, error)
 // share the values that it returns, and must not change them.
 type Guard[K comparable, V any] struct {
 	options Options[K, V]
-	load    Loader[K, V]
+	loader  Loader[K, V]
 	tasks   *task.Group
 	started time.Time
-	horizon atomic.Int64 // an instant that takeStock keeps in the future
+	horizon atomic.Int64 // an instant that tick keeps in the future
 
-	local    *local[K, V]
-	filter   filter.Filter // nil without Scan or Filter.Client
-	shared   *shared.Cache // nil without Cache
-	database *database
-	callers  *callers
-	backlog  backlog
-	keeper   *keeper[K]
-	counters *counters
-	history  history
+	local     *local[K, V]
+	filter    filter.Filter // nil without Scan or Filter.Client
+	shared    *shared.Cache // nil without Cache
+	database  *database
+	callers   *callers
+	backlog   backlog
+	refresher *refresher[K]
+	counters  *counters
+	history   history
 
 	codecLog, refreshLog rate.Sometimes
 
@@ -87,8 +87,8 @@ type Guard[K comparable, V any] struct {
 	filterReady  atomic.Bool
 	filterSought atomic.Bool // by any lookup yet
 
-	mu      sync.Mutex // guards flights and changes to local
-	flights map[flightID]*flight[K, V]
+	mu    sync.Mutex // guards calls and changes to local
+	calls map[callID]*call[K, V]
 
 	close func() error
 }
@@ -106,18 +106,18 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 	policy := task.Policy{Timeout: options.Timeout, Failures: options.Breaker.Failures, Cooldown: options.Breaker.Cooldown, Logger: options.Logger}
 	g := &Guard[K, V]{
 		options:    options,
-		load:       load,
+		loader:     load,
 		tasks:      task.NewGroup(),
 		started:    time.Now(),
 		local:      newLocal[K, V](options.LocalSize),
 		callers:    newCallers(options.Callers, options.Logger),
-		keeper:     newKeeper[K](),
+		refresher:  newRefresher[K](),
 		counters:   new(counters),
 		codecLog:   rate.Sometimes{Interval: time.Minute},
 		refreshLog: rate.Sometimes{Interval: time.Minute},
 		rebuilding: semaphore.NewWeighted(1),
 		wantFilter: make(chan struct{}, 1),
-		flights:    map[flightID]*flight[K, V]{},
+		calls:      map[callID]*call[K, V]{},
 	}
 	g.database = newDatabase(options.Limit, policy, g.tasks, g.counters)
 	g.horizon.Store(int64(horizonAhead))
@@ -140,13 +140,13 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 	}
 
 	if g.filter != nil {
-		g.tasks.Go(g.tendFilter)
+		g.tasks.Go(g.maintainFilter)
 	}
 	for range options.RefreshWorkers {
 		g.tasks.Go(g.refreshQueued)
 	}
 	g.tasks.Every(g.refreshPeriod(), g.keepFresh)
-	g.tasks.Every(time.Second, g.takeStock)
+	g.tasks.Every(time.Second, g.tick)
 	if options.Cache != nil || options.Filter.Client != nil {
 		g.tasks.Every(retryPeriod, func() { g.retryBacklog(g.tasks.Context()) })
 	}
@@ -185,10 +185,10 @@ func (g *Guard[K, V]) nowFor(e *entry[K, V]) instant {
 	return g.now()
 }
 
-// takeStock closes each second's books.
-func (g *Guard[K, V]) takeStock() {
+// tick does the upkeep that is due once a second.
+func (g *Guard[K, V]) tick() {
 	g.horizon.Store(int64(g.now() + horizonAhead))
 	g.history.record(g.counters.read())
 	g.callers.sweep()
-	g.keeper.electHot(g.options.HotRate)
+	g.refresher.updateHot(g.options.HotRate)
 }

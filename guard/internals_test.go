@@ -98,9 +98,9 @@ func TestBookkeepingIsBounded(t *testing.T) {
 	for key := range 2000 {
 		_, _ = g.Get(t.Context(), key)
 	}
-	g.callers.strikes.CleanUp()
+	g.callers.absences.CleanUp()
 	g.local.values.CleanUp()
-	watched, blocked, indexed := g.callers.strikes.EstimatedSize(), g.Stats().BlockedCallers, g.local.byName.Size()
+	watched, blocked, indexed := g.callers.absences.EstimatedSize(), g.Stats().BlockedCallers, g.local.byName.Size()
 	if watched > maxWatched || blocked != maxAutomatic || indexed != 100 {
 		t.Errorf("%d callers are watched and %d blocked, and %d entries are indexed", watched, blocked, indexed)
 	}

@@ -101,8 +101,8 @@ func (g *Guard[K, V]) missFilter() {
 	}
 }
 
-// tendFilter watches the filter, and rebuilds it when it is missing or old.
-func (g *Guard[K, V]) tendFilter() {
+// maintainFilter watches the filter, and rebuilds it when it is missing or old.
+func (g *Guard[K, V]) maintainFilter() {
 	ctx := g.tasks.Context()
 	backoff := filterCheck
 	for reachable := true; ; {

@@ -49,16 +49,16 @@ func (g *Guard[K, V]) Pin(ctx context.Context, keys ...K) error {
 	if slices.ContainsFunc(keys, func(key K) bool { return !g.isValid(key) }) {
 		return ErrInvalidKey
 	}
-	g.keeper.pin(keys)
+	g.refresher.pin(keys)
 	return g.Preload(ctx, keys...)
 }
 
 // Unpin lets keys expire like any other.
-func (g *Guard[K, V]) Unpin(keys ...K) { g.keeper.unpin(keys) }
+func (g *Guard[K, V]) Unpin(keys ...K) { g.refresher.unpin(keys) }
 
 // HotKeys lists the keys that this guard served at [Options.HotRate] or more in
 // the last second, hottest first. It goes by a sample of the lookups.
-func (g *Guard[K, V]) HotKeys() []K { return slices.Clone(g.keeper.hotKeys()) }
+func (g *Guard[K, V]) HotKeys() []K { return slices.Clone(g.refresher.hotKeys()) }
 
 // refreshAhead is how long before it expires a hot or pinned key is refreshed.
 func (g *Guard[K, V]) refreshAhead() time.Duration { return g.options.TTL / 5 }
@@ -69,17 +69,17 @@ func (g *Guard[K, V]) refreshPeriod() time.Duration {
 
 // keepFresh queues the hot and pinned keys that need attention.
 func (g *Guard[K, V]) keepFresh() {
-	g.keeper.allowRequests()
-	for _, key := range g.keeper.hotKeys() {
+	g.refresher.allowRequests()
+	for _, key := range g.refresher.hotKeys() {
 		if e := g.local.peek(key); e != nil && e.found && g.isDue(e) {
-			g.keeper.request(key)
+			g.refresher.request(key)
 		}
 	}
-	for _, key := range g.keeper.pinnedKeys() {
+	for _, key := range g.refresher.pinnedKeys() {
 		// Only a read shows whether Redis has evicted a key.
 		if g.shared != nil || g.isDue(g.local.peek(key)) {
 			select {
-			case g.keeper.queue <- key:
+			case g.refresher.queue <- key:
 			case <-g.tasks.Context().Done():
 				return
 			}
@@ -100,7 +100,7 @@ func (g *Guard[K, V]) refreshQueued() {
 	ctx := g.tasks.Context()
 	for {
 		select {
-		case key := <-g.keeper.queue:
+		case key := <-g.refresher.queue:
 			g.refresh(ctx, g.gather(key))
 		case <-ctx.Done():
 			return
@@ -113,7 +113,7 @@ func (g *Guard[K, V]) gather(first K) []K {
 	keys := []K{first}
 	for len(keys) < refreshBatch && (g.shared != nil || g.options.LoadMany != nil) {
 		select {
-		case key := <-g.keeper.queue:
+		case key := <-g.refresher.queue:
 			keys = append(keys, key)
 		default:
 			return keys
@@ -124,33 +124,33 @@ func (g *Guard[K, V]) gather(first K) []K {
 
 func (g *Guard[K, V]) refresh(ctx context.Context, keys []K) {
 	names := g.names(keys)
-	var flights []*flight[K, V]
+	var calls []*call[K, V]
 	g.mu.Lock()
 	for i, key := range keys {
-		id := flightID{name: names[i], refresh: true}
-		if g.flights[id] != nil {
+		id := callID{name: names[i], refresh: true}
+		if g.calls[id] != nil {
 			continue
 		}
-		// A lookup's flight is no help if it only fetches the stale value again.
+		// A lookup's call is no help if it only fetches the stale value again.
 		e := g.local.peek(key)
-		if g.flights[flightID{name: id.name}] != nil && (e == nil || g.shared == nil) {
+		if g.calls[callID{name: id.name}] != nil && (e == nil || g.shared == nil) {
 			continue
 		}
 		if due := g.isDue(e); due || g.shared != nil {
-			f := g.newFlight(key, id)
+			c := g.newCall(key, id)
 			if !due {
-				f.spare = e
+				c.spare = e
 			}
-			flights = append(flights, f)
+			calls = append(calls, c)
 		}
 	}
 	g.mu.Unlock()
-	g.fly(ctx, flights, g.refreshAhead())
-	for _, f := range flights {
+	g.load(ctx, calls, g.refreshAhead())
+	for _, c := range calls {
 		switch {
-		case f.source != loaded || errors.Is(f.err, ErrOverloaded) || errors.Is(f.err, ErrClosed):
-		case f.err != nil:
-			g.refreshLog.Do(func() { g.options.Logger.Warn("a refresh failed", "error", f.err) })
+		case c.source != loaded || errors.Is(c.err, ErrOverloaded) || errors.Is(c.err, ErrClosed):
+		case c.err != nil:
+			g.refreshLog.Do(func() { g.options.Logger.Warn("a refresh failed", "error", c.err) })
 		default:
 			g.counters.add(refreshes)
 		}

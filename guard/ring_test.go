@@ -53,8 +53,8 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-// A member is a process on the ring.
-type member struct {
+// A process is a guard with its own view of the ring.
+type process struct {
 	*subject
 	client *redis.Ring
 }
@@ -64,29 +64,29 @@ func (r *rig) linked() []string {
 }
 
 // join starts a process with no local cache to hide what Redis serves.
-func (r *rig) join(addrs ...string) member {
+func (r *rig) join(addrs ...string) process {
 	if addrs == nil {
 		addrs = r.linked()
 	}
 	client := connectRing(r.t, 10*time.Millisecond, addrs...)
 	o := onCache(client)
 	o.Timeout, o.LocalTTL, o.HotRate = ringTimeout, guard.Off, guard.Off
-	return member{start(r.t, r.db, o), client}
+	return process{start(r.t, r.db, o), client}
 }
 
-func (r *rig) sees(m member, nodes int) {
+func (r *rig) sees(m process, nodes int) {
 	r.t.Helper()
 	harness.Eventually(r.t, func() error { return unless(m.client.Len() == nodes, "%d nodes are up", m.client.Len()) })
 }
 
 // write changes the row. A slow machine may need several tries to invalidate it.
-func (r *rig) write(m member, value string) {
+func (r *rig) write(m process, value string) {
 	r.t.Helper()
 	harness.Eventually(r.t, func() error { return m.Write(background, r.key, r.db.setting(r.key, value)) })
 }
 
 // cachedOn reads the key until the node serves it, and fails on any other value.
-func (r *rig) cachedOn(m member, node int, value string) {
+func (r *rig) cachedOn(m process, node int, value string) {
 	r.t.Helper()
 	admin := r.nodes[node].Connect()
 	harness.Eventually(r.t, func() error {
@@ -140,7 +140,7 @@ func TestBanOutlivesTheProcessThatMadeIt(t *testing.T) {
 	r.cachedOn(r.join(), 0, "new")
 }
 
-func TestReturningNodeIsDoubtedWhenTheWitnessesAreGone(t *testing.T) {
+func TestReturningNodeIsDoubtedWhenTheNodesThatHoldItsBanAreGone(t *testing.T) {
 	r := newRig(t)
 	r.missWrite()
 	r.links[1].cut()

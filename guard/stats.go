@@ -56,7 +56,7 @@ func (g *Guard[K, V]) Stats() Stats {
 	s.HitRate, s.AbsentRate = g.history.rates(s)
 	s.PendingInvalidations = int(g.backlog.size.Load())
 	s.LocalEntries = g.local.values.EstimatedSize() + g.local.absences.EstimatedSize()
-	s.HotKeys = len(g.keeper.hotKeys())
+	s.HotKeys = len(g.refresher.hotKeys())
 	s.BlockedCallers = int(g.callers.count.Load())
 	s.FilterReady = g.filterReady.Load()
 	s.CacheTripped = g.shared != nil && g.shared.Tripped()

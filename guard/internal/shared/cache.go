@@ -5,7 +5,7 @@
 //	payload       "+" and the encoded value, or "-" for a row that does not exist
 //	fresh, stale  when the entry needs a refresh and when it is useless, in ms
 //	owner, held   the token of the fill in progress and when its lock expires
-//	stamp         on a ring, the node's epoch (see roster)
+//	stamp         on a ring, the node's epoch (see ringTopology)
 //
 // An invalidation deletes the hash and with it the lock. A load that read the
 // database before the write therefore cannot store its result.
@@ -91,7 +91,7 @@ type topology interface {
 func New(client redis.UniversalClient, config Config, tasks *task.Group) *Cache {
 	c := &Cache{prefix: "guard:" + config.Name + ":", timeout: config.Policy.Timeout, tasks: tasks, bus: newBus(config, tasks)}
 	if ring, ok := client.(Ring); ok {
-		c.nodes = newRoster(ring, config, c.bus, tasks)
+		c.nodes = newRingTopology(ring, config, c.bus, tasks)
 		return c
 	}
 	c.nodes = &single{node{client: client, breaker: config.Policy.NewBreaker("cache")}, c.timeout, tasks}

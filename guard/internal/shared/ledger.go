@@ -60,9 +60,9 @@ end
 return 1
 `)
 
-// readLedger deletes doomed keys from a node, and returns its ledger.
-func readLedger(ctx context.Context, client *redis.Client, key string, keep time.Duration, doomed []string) (*ledger, error) {
-	pipe := deleting(ctx, client, doomed)
+// readLedger deletes keys from a node, and returns its ledger.
+func readLedger(ctx context.Context, client *redis.Client, key string, keep time.Duration, keys []string) (*ledger, error) {
+	pipe := deleting(ctx, client, keys)
 	cmd := pipe.Eval(ctx, readLedgerScript, []string{key}, rand.Text()[:13], milliseconds(keep))
 	if _, err := pipe.Exec(ctx); err != nil {
 		return nil, err

@@ -29,7 +29,7 @@ var (
 	errNoNodes   = errors.New("no node of the ring answers")
 )
 
-// A roster is the topology of a ring, where a key can have old copies on any
+// A ringTopology is the topology of a ring, where a key can have old copies on any
 // node and each process has its own idea of which nodes are alive.
 //
 // An invalidation deletes its keys from every node that answers, which covers
@@ -38,7 +38,7 @@ var (
 // node only for a lease after it has read the ledgers, and gives a banned node
 // a new epoch first, which voids its entries. An invalidation waits out the
 // lease of a new ban, for the sake of processes that still reach the node.
-type roster struct {
+type ringTopology struct {
 	ring   Ring
 	bus    *bus
 	tasks  *task.Group
@@ -47,9 +47,9 @@ type roster struct {
 	lease  time.Duration
 	keep   time.Duration // how long a ban matters
 
-	ready   chan struct{} // closed after the first synchronization
-	trusted atomic.Pointer[trust]
-	members map[*redis.Client]member // owned by the synchronizing goroutine
+	ready     chan struct{} // closed after the first synchronization
+	trusted   atomic.Pointer[trust]
+	listeners map[*redis.Client]listener // owned by the synchronizing goroutine
 
 	mu       sync.Mutex
 	records  map[string]record
@@ -62,19 +62,19 @@ type trust struct {
 	until time.Time
 }
 
-type member struct {
+type listener struct {
 	breaker *task.Breaker
 	leave   context.CancelFunc // ends its subscription
 }
 
-func newRoster(ring Ring, config Config, bus *bus, tasks *task.Group) *roster {
+func newRingTopology(ring Ring, config Config, bus *bus, tasks *task.Group) *ringTopology {
 	period := max(config.Policy.Timeout, 50*time.Millisecond)
-	r := &roster{
+	r := &ringTopology{
 		ring: ring, bus: bus, tasks: tasks, policy: config.Policy,
 		key:   "guard:" + config.Name + "/ring",
 		lease: 3 * period,                   // outlasts two synchronizations that wait for a dead node
 		keep:  config.Retention + time.Hour, // bans are dated by the clocks of other processes
-		ready: make(chan struct{}), members: map[*redis.Client]member{},
+		ready: make(chan struct{}), listeners: map[*redis.Client]listener{},
 		records: map[string]record{}, bannedAt: map[string]time.Time{},
 	}
 	r.trusted.Store(&trust{})
@@ -86,7 +86,7 @@ func newRoster(ring Ring, config Config, bus *bus, tasks *task.Group) *roster {
 	return r
 }
 
-func (r *roster) route(ctx context.Context, key string) (*node, error) {
+func (r *ringTopology) route(ctx context.Context, key string) (*node, error) {
 	select {
 	case <-r.ready:
 	case <-ctx.Done():
@@ -102,7 +102,7 @@ func (r *roster) route(ctx context.Context, key string) (*node, error) {
 	return nil, errUntrusted
 }
 
-func (r *roster) tripped() bool {
+func (r *ringTopology) tripped() bool {
 	t := r.trusted.Load()
 	for _, n := range t.nodes {
 		if task.Tripped(n.breaker) {
@@ -113,7 +113,7 @@ func (r *roster) tripped() bool {
 }
 
 // synchronize renews the trust in the nodes that answer.
-func (r *roster) synchronize() {
+func (r *ringTopology) synchronize() {
 	ctx, start, clients := r.tasks.Context(), time.Now(), r.ring.GetShardClients()
 	r.follow(clients)
 	ledgers, err := r.read(ctx, clients, nil)
@@ -134,7 +134,7 @@ func (r *roster) synchronize() {
 	t := &trust{nodes: map[*redis.Client]*node{}, until: start.Add(r.lease)}
 	for i, err := range r.write(ctx, ledgers, records, true) {
 		if l := ledgers[i]; err == nil {
-			t.nodes[l.client] = &node{l.client, r.members[l.client].breaker, stamp(l.self, records[l.self])}
+			t.nodes[l.client] = &node{l.client, r.listeners[l.client].breaker, stamp(l.self, records[l.self])}
 		}
 	}
 	r.trusted.Store(t)
@@ -142,23 +142,23 @@ func (r *roster) synchronize() {
 
 // follow subscribes on every live node, so that two processes hear each other
 // as long as they have any node in common.
-func (r *roster) follow(clients []*redis.Client) {
-	for client, m := range r.members {
+func (r *ringTopology) follow(clients []*redis.Client) {
+	for client, m := range r.listeners {
 		if !slices.Contains(clients, client) {
 			m.leave()
-			delete(r.members, client)
+			delete(r.listeners, client)
 		}
 	}
 	for _, client := range clients {
-		if _, known := r.members[client]; !known {
+		if _, known := r.listeners[client]; !known {
 			ctx, leave := context.WithCancel(r.tasks.Context())
-			r.members[client] = member{r.policy.NewBreaker("cache node " + client.Options().Addr), leave}
+			r.listeners[client] = listener{r.policy.NewBreaker("cache node " + client.Options().Addr), leave}
 			r.tasks.Go(func() { r.bus.listen(ctx, client) })
 		}
 	}
 }
 
-func (r *roster) remove(ctx context.Context, keys []string) ([]redis.UniversalClient, error) {
+func (r *ringTopology) remove(ctx context.Context, keys []string) ([]redis.UniversalClient, error) {
 	clients := r.ring.GetShardClients()
 	ledgers, err := r.read(ctx, clients, keys)
 	if err != nil {
@@ -180,7 +180,7 @@ func (r *roster) remove(ctx context.Context, keys []string) ([]redis.UniversalCl
 	if err := errors.Join(r.write(ctx, ledgers, records, false)...); err != nil {
 		return nil, fmt.Errorf("recording which nodes missed it: %w", err)
 	}
-	if err := task.Sleep(ctx, r.untilHeeded(bans)); err != nil {
+	if err := task.Sleep(ctx, r.untilBansApply(bans)); err != nil {
 		return nil, err
 	}
 	reached := make([]redis.UniversalClient, len(ledgers))
@@ -190,9 +190,9 @@ func (r *roster) remove(ctx context.Context, keys []string) ([]redis.UniversalCl
 	return reached, nil
 }
 
-// untilHeeded returns how long some process may still trust the banned stamps,
+// untilBansApply returns how long some process may still trust the banned stamps,
 // which are all the bans that matter now.
-func (r *roster) untilHeeded(stamps []string) (wait time.Duration) {
+func (r *ringTopology) untilBansApply(stamps []string) (wait time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	known := r.bannedAt
@@ -208,12 +208,12 @@ func (r *roster) untilHeeded(stamps []string) (wait time.Duration) {
 	return wait
 }
 
-// read returns the ledgers of the nodes that answer and delete the doomed keys.
-func (r *roster) read(ctx context.Context, clients []*redis.Client, doomed []string) ([]*ledger, error) {
+// read returns the ledgers of the nodes that answer and delete the keys.
+func (r *ringTopology) read(ctx context.Context, clients []*redis.Client, keys []string) ([]*ledger, error) {
 	ledgers := make([]*ledger, len(clients))
 	errs := each(clients, func(i int, client *redis.Client) (err error) {
-		ledgers[i], err = task.Call(ctx, r.tasks, task.Allowance(r.policy.Timeout, len(doomed)), func(ctx context.Context) (*ledger, error) {
-			return readLedger(ctx, client, r.key, r.keep, doomed)
+		ledgers[i], err = task.Call(ctx, r.tasks, task.Allowance(r.policy.Timeout, len(keys)), func(ctx context.Context) (*ledger, error) {
+			return readLedger(ctx, client, r.key, r.keep, keys)
 		}, nil)
 		return err
 	})
@@ -225,7 +225,7 @@ func (r *roster) read(ctx context.Context, clients []*redis.Client, doomed []str
 
 // update merges ledgers into the records, lets change edit them with the ids
 // of the nodes that did not answer, and returns a copy.
-func (r *roster) update(ledgers []*ledger, change func(missing []string)) map[string]record {
+func (r *ringTopology) update(ledgers []*ledger, change func(missing []string)) map[string]record {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	present := map[string]bool{}
@@ -249,7 +249,7 @@ func (r *roster) update(ledgers []*ledger, change func(missing []string)) map[st
 	return maps.Clone(r.records)
 }
 
-func (r *roster) write(ctx context.Context, ledgers []*ledger, records map[string]record, seen bool) []error {
+func (r *ringTopology) write(ctx context.Context, ledgers []*ledger, records map[string]record, seen bool) []error {
 	return each(ledgers, func(_ int, l *ledger) error {
 		return task.Do(ctx, r.tasks, r.policy.Timeout, func(ctx context.Context) error {
 			return l.write(ctx, r.key, r.keep, records, seen)

@@ -1,0 +1,125 @@
+package guard
+
+import (
+	"context"
+
+	"github.com/bloomd-io/bloomd/guard/internal/shared"
+)
+
+// A call fetches one key for all the lookups in this process that want it.
+// It runs in a goroutine of its own, so no caller's cancellation ends it.
+//
+// Unlike those of x/sync's singleflight, calls run in batches, and an invalidation
+// unregisters one: it still answers those who wait, but is not cached.
+type call[K comparable, V any] struct {
+	id   callID
+	key  K
+	slot shared.Slot
+	// A refresh that only checks on Redis has a local entry to spare it a load in an outage.
+	spare *entry[K, V]
+
+	slow   chan struct{} // closed when it has to load or wait for a load
+	isSlow bool
+	done   chan struct{} // closed when result is set
+	result[K, V]
+}
+
+// Refreshes have calls apart from lookups, which need not wait for them.
+type callID struct {
+	name    string
+	refresh bool
+}
+
+// newCall registers a call. The caller holds g.mu.
+func (g *Guard[K, V]) newCall(key K, id callID) *call[K, V] {
+	c := &call[K, V]{id: id, key: key, slot: shared.Slot{Key: id.name}, slow: make(chan struct{}), done: make(chan struct{})}
+	g.calls[id] = c
+	return c
+}
+
+// join gives each lookup a call or a result, and starts the new calls as one batch.
+func (g *Guard[K, V]) join(ctx context.Context, lookups []*lookup[K, V]) {
+	var batch []*call[K, V]
+	g.mu.Lock()
+	now := g.now()
+	for _, l := range lookups {
+		// A call may have finished since the lookup missed.
+		if e := g.local.peek(l.key); g.local.serves(e, now) {
+			l.call, l.result = nil, result[K, V]{entry: e, source: localHit}
+			continue
+		}
+		l.call = g.calls[callID{name: l.name}]
+		if l.call == nil && g.local.fallback(l.key, now) == nil {
+			l.call = g.calls[callID{name: l.name, refresh: true}]
+		}
+		if l.leader = l.call == nil; l.leader {
+			l.call = g.newCall(l.key, callID{name: l.name})
+			batch = append(batch, l.call)
+		}
+	}
+	g.mu.Unlock()
+	if len(batch) > 0 {
+		g.tasks.Go(func() {
+			ctx, cancel := g.tasks.Bind(context.WithoutCancel(ctx))
+			defer cancel()
+			g.load(ctx, batch, shared.AnyAge)
+		})
+	}
+}
+
+// await returns the call's result, unless the caller will not wait for it.
+func (g *Guard[K, V]) await(ctx context.Context, l *lookup[K, V]) result[K, V] {
+	var impatience chan struct{}
+	if g.options.NoWait && !l.leader {
+		impatience = l.call.slow
+	}
+	var err error
+	select {
+	case <-l.call.done:
+		return l.call.result
+	case <-impatience:
+		err = ErrBusy
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	select {
+	case <-l.call.done:
+		return l.call.result
+	default:
+		return result[K, V]{err: err}
+	}
+}
+
+func (c *call[K, V]) markSlow() {
+	if !c.isSlow {
+		c.isSlow = true
+		close(c.slow)
+	}
+}
+
+// finish hands the call's result to its lookups, and with keep to the local cache.
+func (g *Guard[K, V]) finish(c *call[K, V], keep bool) {
+	if c.err != nil && g.tasks.Context().Err() != nil {
+		c.err = ErrClosed
+	}
+	g.mu.Lock()
+	if g.calls[c.id] == c {
+		delete(g.calls, c.id)
+		if keep && c.err == nil {
+			g.local.put(c.entry)
+		}
+	}
+	g.mu.Unlock()
+	close(c.done)
+}
+
+// forget drops what this process holds, or is about to hold, for some keys.
+func (g *Guard[K, V]) forget(names ...string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, name := range names {
+		delete(g.calls, callID{name: name})
+		delete(g.calls, callID{name: name, refresh: true})
+		g.local.drop(name)
+	}
+}
