@@ -18,21 +18,34 @@ type call[K comparable, V any] struct {
 	// A refresh that only checks on Redis has a local entry to spare it a load in an outage.
 	spare *entry[K, V]
 
+	alone       bool    // LoadMany failed on it
+	settles     instant // until when a replica may lack the row's last change
+	sharedUntil instant // until when Redis may keep what it loaded
+
 	slow   chan struct{} // closed when it has to load or wait for a load
 	isSlow bool
 	done   chan struct{} // closed when result is set
 	result[K, V]
 }
 
-// Refreshes have calls apart from lookups, which need not wait for them.
 type callID struct {
 	name    string
-	refresh bool
+	purpose purpose
 }
+
+// Each purpose has its own calls: a lookup need not wait for a refresh, and a check does not ask Redis.
+type purpose int
+
+const (
+	forLookup purpose = iota
+	forRefresh
+	forCheck
+	purposes
+)
 
 // newCall registers a call. The caller holds g.mu.
 func (g *Guard[K, V]) newCall(key K, id callID) *call[K, V] {
-	c := &call[K, V]{id: id, key: key, slot: shared.Slot{Key: id.name}, slow: make(chan struct{}), done: make(chan struct{})}
+	c := &call[K, V]{id: id, key: key, slot: shared.Slot{Key: id.name, Absent: shared.AbsentTag + g.spelling(key)}, slow: make(chan struct{}), done: make(chan struct{})}
 	g.calls[id] = c
 	return c
 }
@@ -44,25 +57,30 @@ func (g *Guard[K, V]) join(ctx context.Context, lookups []*lookup[K, V]) {
 	now := g.now()
 	for _, l := range lookups {
 		// A call may have finished since the lookup missed.
-		if e := g.local.peek(l.key); g.local.serves(e, now) {
+		if e := g.local.peek(l.key); g.local.serves(e, now) || g.outlasts(e, now) {
 			l.call, l.result = nil, result[K, V]{entry: e, source: localHit}
 			continue
 		}
-		l.call = g.calls[callID{name: l.name}]
+		l.call = g.calls[callID{l.name, forLookup}]
 		if l.call == nil && g.local.fallback(l.key, now) == nil {
-			l.call = g.calls[callID{name: l.name, refresh: true}]
+			l.call = g.calls[callID{l.name, forRefresh}]
 		}
 		if l.leader = l.call == nil; l.leader {
-			l.call = g.newCall(l.key, callID{name: l.name})
+			l.call = g.newCall(l.key, callID{l.name, forLookup})
 			batch = append(batch, l.call)
 		}
 	}
 	g.mu.Unlock()
+	g.start(ctx, batch, g.load)
+}
+
+// start has run finish a batch of calls, whatever becomes of the caller.
+func (g *Guard[K, V]) start(ctx context.Context, batch []*call[K, V], run func(context.Context, []*call[K, V])) {
 	if len(batch) > 0 {
 		g.tasks.Go(func() {
 			ctx, cancel := g.tasks.Bind(context.WithoutCancel(ctx))
 			defer cancel()
-			g.load(ctx, batch, shared.AnyAge)
+			run(ctx, batch)
 		})
 	}
 }
@@ -115,11 +133,24 @@ func (g *Guard[K, V]) finish(c *call[K, V], keep bool) {
 
 // forget drops what this process holds, or is about to hold, for some keys.
 func (g *Guard[K, V]) forget(names ...string) {
+	g.changes.add(names, g.now())
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, name := range names {
-		delete(g.calls, callID{name: name})
-		delete(g.calls, callID{name: name, refresh: true})
+		for p := range purposes {
+			delete(g.calls, callID{name, p})
+		}
 		g.local.drop(name)
+		g.database.failures.remove(g.database.failures.id(name))
 	}
+}
+
+// forgetAll is forget for every key.
+func (g *Guard[K, V]) forgetAll() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.retryRebuild.Store(true)
+	clear(g.calls)
+	g.local.clear()
+	g.database.failures.clear()
 }

@@ -2,7 +2,14 @@ package guard
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"strconv"
+	"strings"
 
+	"github.com/bloomd-io/bloomd/guard/internal/inspect"
 	"github.com/bloomd-io/bloomd/guard/internal/shared"
 	"github.com/bloomd-io/bloomd/guard/internal/task"
 )
@@ -13,17 +20,43 @@ type Codec[V any] interface {
 	Unmarshal(data []byte) (V, error)
 }
 
-// defaultCodec spares strings from JSON, which would mend invalid UTF-8.
+// JSON is a Codec that, unlike the default, accepts whatever JSON leaves of a
+// value. It is for types whose other fields do not matter, such as a generated
+// message's internal state.
+type JSON[V any] struct{}
+
+// Marshal implements Codec.
+func (JSON[V]) Marshal(value V) ([]byte, error) { return json.Marshal(&value) }
+
+// Unmarshal implements Codec.
+func (JSON[V]) Unmarshal(data []byte) (value V, err error) {
+	err = json.Unmarshal(data, &value)
+	return value, err
+}
+
+// defaultCodec stores strings and byte slices as they are. All else it stores as
+// JSON, but only a value that comes back from that unchanged.
 type defaultCodec[V any] struct{}
 
-func (defaultCodec[V]) Marshal(value V) ([]byte, error) {
+func (c defaultCodec[V]) Marshal(value V) ([]byte, error) {
 	switch raw := any(&value).(type) {
 	case *string:
 		return []byte(*raw), nil
 	case *[]byte:
 		return *raw, nil
 	}
-	return json.Marshal(&value)
+	data, err := JSON[V]{}.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	decoded, err := c.Unmarshal(data)
+	if err != nil {
+		return nil, err
+	}
+	if field, differs := inspect.Difference(&value, &decoded); differs {
+		return nil, fmt.Errorf("JSON does not keep %v%s; set the option Codec", reflect.TypeFor[V](), field)
+	}
+	return data, nil
 }
 
 func (defaultCodec[V]) Unmarshal(data []byte) (value V, err error) {
@@ -33,17 +66,32 @@ func (defaultCodec[V]) Unmarshal(data []byte) (value V, err error) {
 	case *[]byte:
 		*raw = data
 	default:
-		err = json.Unmarshal(data, &value)
+		return JSON[V]{}.Unmarshal(data)
 	}
-	return value, err
+	return value, nil
 }
 
-// encode returns what Redis is to hold for e, which is nothing if e is nil.
-func (g *Guard[K, V]) encode(e *entry[K, V]) shared.Entry {
-	if e == nil {
+// format names all that the meaning of a payload depends on. Programs that
+// differ in it do not read each other's entries, where a new field would be zero.
+func (g *Guard[K, V]) format() string {
+	codec := reflect.TypeOf(g.options.Codec)
+	if codec.Kind() == reflect.Pointer {
+		codec = codec.Elem()
+	}
+	codecName, _, _ := strings.Cut(codec.Name(), "[") // type arguments hold paths of packages
+	return inspect.Digest(g.keyType, inspect.Describe(reflect.TypeFor[V]()), codecName)
+}
+
+// encode returns what Redis is to hold for a call, which is nothing if it has no entry.
+//
+// For a value that has no encoding, that is a version. Each guard then loads the
+// row for itself, and keeps it for as long as Redis has that version.
+func (g *Guard[K, V]) encode(c *call[K, V]) shared.Entry {
+	e, now := c.entry, g.now()
+	if e == nil || c.sharedUntil <= now {
 		return shared.Entry{}
 	}
-	payload := shared.Absent
+	payload := c.slot.Absent
 	if e.found {
 		err := task.Safely(func() error {
 			data, err := g.options.Codec.Marshal(e.value)
@@ -51,34 +99,62 @@ func (g *Guard[K, V]) encode(e *entry[K, V]) shared.Entry {
 			return err
 		})
 		if err != nil {
-			g.codecFailed("a value cannot be encoded, and stays out of Redis", err)
-			return shared.Entry{}
+			g.counters.add(unshared)
+			g.logCodec("a value cannot be encoded, so each process loads it for itself", err)
+			e.version = rand.Uint64() | 1
+			payload = shared.VersionTag + strconv.FormatUint(e.version, 10)
 		}
 	}
-	now := g.now()
-	return shared.Entry{Payload: payload, Fresh: e.fresh - now, Stale: e.stale - now}
+	return shared.Entry{Payload: payload, Lifetime: shared.Lifetime{Due: e.due - now, Fresh: e.fresh - now, Stale: c.sharedUntil - now}}
+}
+
+// versionOf returns the version that a payload holds, or 0.
+func versionOf(payload string) (version uint64) {
+	if text, ok := strings.CutPrefix(payload, shared.VersionTag); ok {
+		version, _ = strconv.ParseUint(text, 10, 64) // decode reports a damaged one
+	}
+	return version
+}
+
+// renew makes the call's result from the local value, if Redis held its version.
+func (g *Guard[K, V]) renew(c *call[K, V], asOf instant) bool {
+	old, ok := g.local.byName.Load(c.id.name)
+	if !ok || old.version != versionOf(c.slot.Payload) {
+		return false
+	}
+	c.entry, c.source = g.newEntry(c, true, asOf, asOf, c.slot.Lifetime), localHit
+	c.entry.value, c.entry.size, c.entry.version = old.value, old.size, old.version
+	return true
 }
 
 // decode makes the call's result from what Redis held. A payload that it
-// cannot read, such as an older program's, is ignored by the next read.
+// cannot read is ignored by the next read.
 func (g *Guard[K, V]) decode(c *call[K, V], asOf instant) bool {
-	e := g.newEntry(c, c.slot.Payload != shared.Absent, asOf, asOf+c.slot.Fresh, asOf+c.slot.Stale)
+	e := g.newEntry(c, c.slot.Payload != c.slot.Absent, asOf, asOf, c.slot.Lifetime)
+	size := 0
 	if e.found {
 		err := task.Safely(func() (err error) {
-			e.value, err = g.options.Codec.Unmarshal([]byte(c.slot.Payload[len(shared.ValueTag):]))
+			data, ok := strings.CutPrefix(c.slot.Payload, shared.ValueTag)
+			if !ok {
+				return errors.New("it has an unknown tag")
+			}
+			if e.value, err = g.options.Codec.Unmarshal([]byte(data)); err == nil {
+				size = g.options.SizeOf(e.value)
+			}
 			return err
 		})
 		if err != nil {
-			g.codecFailed("a value in Redis cannot be decoded, and is loaded again", err)
+			g.counters.add(cacheErrors)
+			g.logCodec("a value in Redis cannot be decoded, and is loaded again", err)
 			c.slot.Reject = c.slot.Payload
 			return false
 		}
 	}
+	e.measure(size)
 	c.entry, c.source = e, sharedHit
 	return true
 }
 
-func (g *Guard[K, V]) codecFailed(message string, err error) {
-	g.counters.add(cacheErrors)
+func (g *Guard[K, V]) logCodec(message string, err error) {
 	g.codecLog.Do(func() { g.options.Logger.Error(message, "error", err) })
 }

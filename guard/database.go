@@ -2,7 +2,6 @@ package guard
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/sony/gobreaker/v2"
@@ -20,72 +19,116 @@ var (
 
 // database applies the limits and the circuit breaker to every load.
 type database struct {
-	limit    Limit
-	rate     *rate.Limiter
-	slots    *semaphore.Weighted
-	breaker  *task.Breaker
-	tasks    *task.Group
-	counters *counters
+	limit      Limit
+	rate       *rate.Limiter
+	slots      *semaphore.Weighted
+	checkSlots *semaphore.Weighted // a check holds one of these too
+	breaker    *task.Breaker
+	failures   *failures
+	tasks      *task.Group
+	counters   *counters
 }
 
-func newDatabase(limit Limit, policy task.Policy, tasks *task.Group, counters *counters) *database {
+func newDatabase(limit Limit, breaker Breaker, policy task.Policy, tasks *task.Group, counters *counters) *database {
+	policy.Failures = breaker.Keys
 	return &database{
-		limit:   limit,
-		rate:    rate.NewLimiter(rate.Limit(limit.Rate), limit.Burst),
-		slots:   semaphore.NewWeighted(int64(limit.Concurrency)),
-		breaker: policy.NewBreaker("database"),
-		tasks:   tasks, counters: counters,
+		limit:      limit,
+		rate:       rate.NewLimiter(rate.Limit(limit.Rate), limit.Burst),
+		slots:      semaphore.NewWeighted(int64(limit.Concurrency)),
+		checkSlots: semaphore.NewWeighted(int64(limit.checkConcurrency())),
+		breaker:    policy.NewBreaker("database"),
+		failures:   newFailures(breaker),
+		tasks:      tasks, counters: counters,
 	}
 }
 
+// checkConcurrency leaves most slots to the loads of rows that are likely to exist.
+func (l Limit) checkConcurrency() int { return max(1, l.Concurrency/4) }
+
 // batchWidth is how many loads a batch can run at once without shedding its own.
-func (d *database) batchWidth() int {
+func (d *database) batchWidth(p purpose) int {
+	slots := [purposes]int{forLookup: d.limit.Concurrency, forRefresh: 1, forCheck: d.limit.checkConcurrency()}[p]
 	queue := d.limit.Rate * d.limit.MaxWait.Seconds() / 2
-	return max(1, int(min(batchConcurrency, float64(d.limit.Concurrency), queue)))
+	return max(1, int(min(batchConcurrency, float64(slots), queue)))
 }
 
-// limited runs load if the limits and the breaker allow it. A load that ignores
-// its timeout is given up on, but keeps its slot until it returns.
-func limited[T any](ctx context.Context, d *database, load func(context.Context) (T, error)) (T, error) {
-	done, err := d.admit(ctx)
+// limited runs load if the limits, its back-off and the breaker allow it. A load
+// that ignores its timeout is given up on, but keeps its slot until it returns.
+func limited[T any](ctx context.Context, d *database, id loadID, p purpose, load func(context.Context) (T, error)) (T, error) {
+	var zero T
+	failing, err := d.failures.status(id)
 	if err != nil {
-		var zero T
+		return zero, err
+	}
+	release, err := d.admit(ctx, p)
+	if err != nil {
 		d.counters.add(shed)
 		return zero, err
 	}
+	// A key that fails again says nothing new of the database, and nor does one
+	// that the filter denied, which may be any text that a client made up.
+	done := d.reportSuccess
+	if !failing && p != forCheck {
+		if done, err = d.breaker.Allow(); err != nil {
+			release()
+			d.counters.add(shed)
+			return zero, errBreakerOpen
+		}
+	}
 	d.counters.add(loads)
 	value, err := task.Call(ctx, d.tasks, d.limit.Timeout, func(ctx context.Context) (T, error) {
-		defer d.slots.Release(1)
+		defer release()
 		return load(ctx)
 	}, nil)
-	if err == nil || errors.Is(err, ErrNotFound) {
-		done(nil)
-		return value, err
-	}
 	done(err)
-	d.counters.add(loadErrors)
-	return value, fmt.Errorf("guard: loading: %w", err)
+	if err != nil {
+		err = fmt.Errorf("guard: loading: %w", err)
+		d.failures.add(id, err)
+		d.counters.add(loadErrors)
+	} else if failing {
+		d.failures.remove(id)
+	}
+	return value, err
+}
+
+// reportSuccess tells the breaker of a load only if it worked.
+func (d *database) reportSuccess(err error) {
+	if err != nil {
+		return
+	}
+	if done, err := d.breaker.Allow(); err == nil {
+		done(nil)
+	}
 }
 
 // admit takes a slot. The rate comes after it, so that loads which queued for
 // slots cannot start in a bunch.
-func (d *database) admit(ctx context.Context) (done func(error), err error) {
+func (d *database) admit(ctx context.Context, p purpose) (release func(), err error) {
 	if d.breaker.State() == gobreaker.StateOpen {
 		return nil, errBreakerOpen
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.limit.MaxWait)
 	defer cancel()
+	needed, held := []*semaphore.Weighted{d.checkSlots, d.slots}, 0
+	if p != forCheck {
+		needed = needed[1:]
+	}
+	release = func() {
+		for _, slots := range needed[:held] {
+			slots.Release(1)
+		}
+	}
 	// A free slot or token is taken even if MaxWait is too short to ask in.
-	if !d.slots.TryAcquire(1) && d.slots.Acquire(ctx, 1) != nil {
-		return nil, errConcurrency
+	for _, slots := range needed {
+		if !slots.TryAcquire(1) && slots.Acquire(ctx, 1) != nil {
+			release()
+			return nil, errConcurrency
+		}
+		held++
 	}
 	if !d.rate.Allow() && d.rate.Wait(ctx) != nil {
-		d.slots.Release(1)
+		release()
 		return nil, errRate
 	}
-	if done, err = d.breaker.Allow(); err != nil {
-		d.slots.Release(1)
-		return nil, errBreakerOpen
-	}
-	return done, nil
+	return release, nil
 }

@@ -15,10 +15,11 @@ import (
 
 const grace = 40 * time.Millisecond
 
+// filtering turns checks off, which would hide a wrong denial.
 func filtering(db *table) options {
 	o := patient()
 	o.Scan, o.LoadMany = db.scan, db.loadMany
-	o.Filter = guard.Filter{ErrorRate: 1e-9, Capacity: 2000, Grace: grace}
+	o.Filter = guard.Filter{ErrorRate: 1e-9, Capacity: 2000, Grace: grace, CheckRate: guard.Off}
 	return o
 }
 

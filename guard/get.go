@@ -76,6 +76,8 @@ type result[K comparable, V any] struct {
 	err    error
 }
 
+func (r result[K, V]) found() bool { return r.entry != nil && r.entry.found }
+
 // fetch gives each lookup its result.
 func (g *Guard[K, V]) fetch(ctx context.Context, lookups []*lookup[K, V]) {
 	if len(lookups) == 0 {
@@ -101,25 +103,37 @@ func (g *Guard[K, V]) fetch(ctx context.Context, lookups []*lookup[K, V]) {
 				return true
 			}
 			l.result = g.await(ctx, l)
+			if l.err != nil {
+				return true
+			}
+			if !l.entry.found && l.entry.key != l.key && g.spelling(l.key) != "" {
+				return false // the database was asked for another spelling
+			}
 			// A call that was under way may have read the row before another
 			// process wrote it, and that before this lookup began. The next cannot.
-			return l.err != nil || g.shared == nil || l.entry.asOf >= began
+			return g.shared == nil || l.entry.asOf >= began
 		})
 	}
 }
 
-// askFilter returns the lookups that the filter does not deny. Without a filter
-// that can be trusted, that is all of them.
+// A question is the state of the guard when it asked the filter.
+type question struct {
+	at               instant
+	drops, rowsFound uint64
+}
+
+// askFilter returns the lookups that go on to Redis and the loader, and gives
+// results to the rest. Without a filter that can be trusted, all go on.
 func (g *Guard[K, V]) askFilter(ctx context.Context, lookups []*lookup[K, V]) (passed []*lookup[K, V]) {
 	if g.filter == nil {
 		return slices.Clone(lookups)
 	}
 	names := make([]string, 0, len(lookups))
 	asked := make([]*lookup[K, V], 0, len(lookups))
-	now, drops := g.now(), g.local.drops.Load()
+	q := question{g.now(), g.local.drops.Load(), g.rowsFound.Load()}
 	for _, l := range lookups {
-		// The filter is sure to pass a key that has a value, and may lack one in the backlog.
-		if g.local.fallback(l.key, now) != nil || g.backlog.holds(l.name) {
+		// A key that has a value exists, and the filter may lack one in the backlog.
+		if g.local.fallback(l.key, q.at) != nil || g.unadded.holds(l.name) {
 			passed = append(passed, l)
 		} else {
 			names, asked = append(names, l.name), append(asked, l)
@@ -131,33 +145,21 @@ func (g *Guard[K, V]) askFilter(ctx context.Context, lookups []*lookup[K, V]) (p
 	found, err := g.filter.MayContain(ctx, names)
 	if err != nil {
 		g.counters.addMany(unfiltered, len(asked))
-		if errors.Is(err, filter.ErrIncomplete) {
+		if errors.Is(err, filter.ErrUntrusted) {
 			g.missFilter()
 		}
 		return append(passed, asked...)
 	}
+	denied := asked[:0]
 	for i, l := range asked {
 		if found[i] {
 			passed = append(passed, l)
-			continue
-		}
-		l.source = filtered
-		if g.shared != nil && g.options.LocalAbsences {
-			g.keepDenial(l, now, drops)
+		} else {
+			l.source, denied = filtered, append(denied, l)
 		}
 	}
-	return passed
-}
-
-// keepDenial caches the filter's answer, unless any key was invalidated since
-// the question: that may have been this one's insert.
-func (g *Guard[K, V]) keepDenial(l *lookup[K, V], asked instant, drops uint64) {
-	until := asked + min(g.options.LocalTTL, g.jittered(g.options.AbsentTTL))
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.local.drops.Load() == drops {
-		g.local.put(&entry[K, V]{key: l.key, name: l.name, asOf: asked, fresh: until, stale: until, recheck: until})
-	}
+	g.check(ctx, denied)
+	return append(passed, g.settleDenials(denied, q)...)
 }
 
 // conclude turns a lookup's result into the caller's.

@@ -91,6 +91,8 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		"needs a shared Filter.Client": {Name: "n", Cache: client, Scan: db.scan},
 		"cannot live on a Ring":        {Name: "n", Filter: guard.Filter{Client: ring}},
 		"cannot read from replicas":    {Name: "n", Filter: guard.Filter{Client: replicas}},
+		"cannot use a MultiDBClient":   {Name: "n", Filter: guard.Filter{Client: new(redis.MultiDBClient)}},
+		"use a MultiDBClient":          {Name: "n", Cache: struct{ *redis.MultiDBClient }{}},
 		"needs a Name":                 {Cache: client},
 		`not "a:{b}"`:                  {Name: "a:{b}", Cache: client},
 		"TTL is -1ns":                  {TTL: guard.Off},
@@ -290,7 +292,7 @@ func TestStatsCountEachLookupOnce(t *testing.T) {
 		synctest.Wait()
 		want := guard.Stats{
 			LocalHits: 3, Loaded: 1, Absent: 1, Invalid: 1, Filtered: 1, Failed: 1, HitRate: 3.0 / 8, AbsentRate: 3.0 / 8,
-			Loads: 3, LoadErrors: 1, Rebuilds: 1, LocalEntries: 2, FilterReady: true,
+			Loads: 4, Checks: 1, LoadErrors: 1, Rebuilds: 1, LocalEntries: 2, LocalBytes: g.Stats().LocalBytes, FilterReady: true,
 		}
 		must(t, unless(g.Stats() == want && want.Lookups() == 8, "got %+v", g.Stats()))
 

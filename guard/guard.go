@@ -1,7 +1,7 @@
 // Package guard is a read-through cache that keeps three failures off a database:
 //
 //   - penetration, lookups of keys that do not exist: a key check and a Bloom
-//     filter refuse them, and never refuse a row that exists;
+//     filter refuse them, and a few loads a second check that it is right to;
 //   - breakdown, a hot key that expires: it is loaded once, across processes,
 //     while its old value is served;
 //   - avalanche, many keys that expire together or a dead Redis: expiry is
@@ -18,6 +18,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,9 +50,12 @@ var (
 	// ErrWriteRefused says that a write did not run, because its key could not
 	// be added to the filter. It is safe to try again.
 	ErrWriteRefused = filter.ErrRefused
-	// ErrInvalidation says that other processes may not know of a change yet.
+	// ErrInvalidation says that a change was committed, but that other processes may not know yet.
 	// The guard keeps trying; the write itself must not be repeated.
 	ErrInvalidation = errors.New("guard: the invalidation failed")
+	// ErrIncompleteScan refuses a rebuild whose scan left out a row that exists,
+	// or yielded fewer than half as many keys as the last.
+	ErrIncompleteScan = errors.New("guard: the scan is incomplete")
 	// ErrClosed is returned after Close.
 	ErrClosed = errors.New("guard: closed")
 )
@@ -64,31 +68,40 @@ type Loader[K comparable, V any] func(ctx context.Context, key K) (V, error)
 // A Guard serves the rows of one table. It is safe for concurrent use. Callers
 // share the values that it returns, and must not change them.
 type Guard[K comparable, V any] struct {
-	options Options[K, V]
-	loader  Loader[K, V]
-	tasks   *task.Group
-	started time.Time
-	horizon atomic.Int64 // an instant that tick keeps in the future
+	options  Options[K, V]
+	loader   Loader[K, V]
+	keyType  string
+	spelling func(K) string
+	tasks    *task.Group
+	started  time.Time
+	horizon  atomic.Int64 // an instant that tick keeps in the future
 
 	local     *local[K, V]
 	filter    filter.Filter // nil without Scan or Filter.Client
 	shared    *shared.Cache // nil without Cache
 	database  *database
 	callers   *callers
-	backlog   backlog
+	unadded   backlog // to the filter
+	undeleted backlog // from Redis
+	changes   changes
 	refresher *refresher[K]
 	counters  *counters
 	history   history
 
-	codecLog, refreshLog rate.Sometimes
+	codecLog, refreshLog, batchLog rate.Sometimes
 
 	rebuilding   *semaphore.Weighted
+	scanStalls   int           // guarded by rebuilding
 	wantFilter   chan struct{} // a lookup found no filter
 	filterReady  atomic.Bool
-	filterSought atomic.Bool // by any lookup yet
+	filterSought atomic.Bool   // by any lookup yet
+	retryRebuild atomic.Bool   // the table has changed since a rebuild failed
+	rowsFound    atomic.Uint64 // counts the times that checks found rows
+	known        known[K]
 
-	mu    sync.Mutex // guards calls and changes to local
-	calls map[callID]*call[K, V]
+	mu     sync.Mutex // guards calls, budget and changes to local; taken before any other lock
+	budget *budget    // nil without checks
+	calls  map[callID]*call[K, V]
 
 	close func() error
 }
@@ -100,6 +113,7 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 	if load == nil {
 		return nil, errors.New("guard: the loader is nil")
 	}
+	keyType, spelling := keyTypeOf(options.KeyString), spellingOf(options.KeyString)
 	if err := options.complete(); err != nil {
 		return nil, fmt.Errorf("guard: %w", err)
 	}
@@ -107,9 +121,13 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 	g := &Guard[K, V]{
 		options:    options,
 		loader:     load,
+		keyType:    keyType,
+		spelling:   spelling,
+		changes:    changes{lag: options.ReplicaLag, seed: maphash.MakeSeed()},
+		batchLog:   rate.Sometimes{Interval: time.Minute},
 		tasks:      task.NewGroup(),
 		started:    time.Now(),
-		local:      newLocal[K, V](options.LocalSize),
+		local:      newLocal[K, V](options.LocalSize, options.LocalBytes),
 		callers:    newCallers(options.Callers, options.Logger),
 		refresher:  newRefresher[K](),
 		counters:   new(counters),
@@ -119,20 +137,26 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 		wantFilter: make(chan struct{}, 1),
 		calls:      map[callID]*call[K, V]{},
 	}
-	g.database = newDatabase(options.Limit, policy, g.tasks, g.counters)
+	g.database = newDatabase(options.Limit, options.Breaker, policy, g.tasks, g.counters)
 	g.horizon.Store(int64(horizonAhead))
 	g.close = sync.OnceValue(g.shutDown)
 
-	config := filter.Config{ErrorRate: options.Filter.ErrorRate, Capacity: options.Filter.Capacity, MaxAge: options.Filter.RebuildEvery}
+	config := filter.Config{KeyType: keyType, ErrorRate: options.Filter.ErrorRate, Capacity: options.Filter.Capacity, MaxAge: options.Filter.RebuildEvery}
 	if options.Filter.Client != nil {
 		g.filter = filter.NewRemote(options.Filter.Client, options.Name, config, options.Filter.Grace, policy, g.tasks)
 	} else if options.Scan != nil {
 		g.filter = filter.NewEmbedded(config)
 	}
+	if g.filter != nil && options.Filter.CheckRate > 0 {
+		g.budget = newBudget(options.Filter.CheckRate)
+	}
 	if options.Cache != nil {
 		g.shared = shared.New(options.Cache, shared.Config{
 			Name:         options.Name,
 			Retention:    max(options.TTL+options.StaleFor, options.AbsentTTL) + g.lease(),
+			Format:       g.format(),
+			ReplicaLag:   options.ReplicaLag,
+			Cleared:      g.forgetAll,
 			Policy:       policy,
 			Invalidated:  func(name string) { g.forget(name) },
 			Resubscribed: func() { g.local.doubt(g.now()) },
@@ -147,8 +171,9 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 	}
 	g.tasks.Every(g.refreshPeriod(), g.keepFresh)
 	g.tasks.Every(time.Second, g.tick)
+	g.tasks.Every(time.Second, func() { g.freeExpired(g.now()) }) // apart, as it must not delay the horizon
 	if options.Cache != nil || options.Filter.Client != nil {
-		g.tasks.Every(retryPeriod, func() { g.retryBacklog(g.tasks.Context()) })
+		g.tasks.Every(retryPeriod, func() { g.retryBacklogs(g.tasks.Context()) })
 	}
 	return g, nil
 }
@@ -160,10 +185,10 @@ func (g *Guard[K, V]) Close() error { return g.close() }
 
 func (g *Guard[K, V]) shutDown() error {
 	g.tasks.Close()
-	g.retryBacklog(context.Background())
+	g.retryBacklogs(context.Background())
 	g.tasks.Close() // waits for what that last try gave up on
 	g.local.clear()
-	if n := g.backlog.size.Load(); n > 0 {
+	if n := g.pendingInvalidations(); n > 0 {
 		return fmt.Errorf("%w for %d keys, which may be stale until they expire", ErrInvalidation, n)
 	}
 	return nil
@@ -187,8 +212,16 @@ func (g *Guard[K, V]) nowFor(e *entry[K, V]) instant {
 
 // tick does the upkeep that is due once a second.
 func (g *Guard[K, V]) tick() {
-	g.horizon.Store(int64(g.now() + horizonAhead))
+	now := g.now()
+	g.horizon.Store(int64(now + horizonAhead))
 	g.history.record(g.counters.read())
 	g.callers.sweep()
+	g.database.failures.sweep()
+	g.changes.sweep(now)
+	if g.budget != nil {
+		g.mu.Lock()
+		g.budget.sweep(now)
+		g.mu.Unlock()
+	}
 	g.refresher.updateHot(g.options.HotRate)
 }

@@ -108,6 +108,13 @@ func TestBookkeepingIsBounded(t *testing.T) {
 		t.Error(err)
 	}
 
+	for id := range loadID(2 * maxFailing) {
+		g.database.failures.add(id, context.Canceled)
+	}
+	if _, failing := g.database.failures.loads[maxFailing]; failing {
+		t.Error("every failing key is remembered")
+	}
+
 	names := make([]string, maxBacklog+1)
 	for i := range names {
 		names[i] = strconv.Itoa(i)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
+
+	"github.com/bloomd-io/bloomd/guard/internal/inspect"
 )
 
 const maxNameLength = 256
@@ -19,6 +21,37 @@ func (g *Guard[K, V]) name(key K) string {
 	}
 	sum := sha256.Sum256([]byte(name))
 	return name[:maxNameLength+1-2*len(sum)] + hex.EncodeToString(sum[:])
+}
+
+func (g *Guard[K, V]) names(keys []K) []string {
+	names := make([]string, len(keys))
+	for i, key := range keys {
+		names[i] = g.name(key)
+	}
+	return names
+}
+
+// spellingOf returns a function that tells apart the keys to which the user's
+// keyString gives one name, or returns "" where there is no need or no way.
+//
+// An absence holds for one spelling only: a query that finds no "Blue-Mug" must
+// not hide "blue-mug".
+func spellingOf[K comparable](keyString func(K) string) func(K) string {
+	plain, err := defaultKeyString[K]()
+	if keyString == nil || err != nil {
+		return func(K) string { return "" }
+	}
+	return func(key K) string { return inspect.Digest(plain(key)) }
+}
+
+// keyTypeOf names what the names of keys depend on, as far as that can be known.
+func keyTypeOf[K comparable](keyString func(K) string) string {
+	t := reflect.TypeFor[K]()
+	description := t.String() // the internals of a type such as time.Time change with Go's version
+	if isPlain(t) {
+		description = inspect.Describe(t)
+	}
+	return inspect.Digest(description, strconv.FormatBool(keyString != nil))
 }
 
 // defaultKeyString refuses types whose equal values could print differently,

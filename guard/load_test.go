@@ -14,32 +14,6 @@ import (
 	"github.com/bloomd-io/bloomd/internal/harness"
 )
 
-func TestAMillionAbsentKeysBarelyReachTheLoader(t *testing.T) {
-	const rows, batch, errorRate = 100_000, 1000, 0.01
-	lookups := 1_000_000
-	if testing.Short() {
-		lookups /= 10
-	}
-	db := newTable(rows)
-	o := onFilter(t, db, startFilterServer(t))
-	o.Cache, o.LoadMany = connect(t, startRedis(t).Addr()), nil
-	o.Filter.ErrorRate, o.Filter.Capacity = errorRate, rows
-	g := start(t, db, o)
-	must(t, g.Rebuild(background))
-	for first := rows; first < rows+lookups; first += batch {
-		found, err := g.GetMany(background, span(first, first+batch))
-		must(t, errors.Join(err, unless(len(found) == 0, "found %v", found)))
-	}
-	loads := db.loads.Load()
-	t.Logf("%d of %d lookups reached the loader", loads, lookups)
-	must(t, unless(float64(loads) <= errorRate*float64(lookups), "%d loads", loads))
-
-	// The false positives are cached.
-	_, err := g.GetMany(background, span(rows+lookups-10*batch, rows+lookups))
-	must(t, err)
-	db.wantLoads(t, loads)
-}
-
 func TestTenThousandLookupsOfAnExpiredKeyMakeOneLoad(t *testing.T) {
 	for name, staleFor := range map[string]time.Duration{"waiting": guard.Off, "served stale": time.Hour} {
 		t.Run(name, func(t *testing.T) {

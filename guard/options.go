@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/bloomd-io/bloomd/guard/internal/inspect"
 	"github.com/bloomd-io/bloomd/guard/internal/shared"
 )
 
@@ -24,8 +25,8 @@ type Options[K comparable, V any] struct {
 	// Valid refuses keys that no row can have, before any I/O.
 	Valid func(key K) bool
 	// Scan calls add with every key of the table, and so turns the filter on. It
-	// must see all that was committed before it began. From then on, every
-	// insert must go through [Guard.Write].
+	// must see all that was committed before it began. Inserts should then go
+	// through [Guard.Write]: others are found only by [Filter.CheckRate].
 	Scan func(ctx context.Context, add func(key K) error) error
 	// LoadMany loads several rows in one query, which counts as one load. It
 	// leaves out the rows that do not exist.
@@ -37,7 +38,8 @@ type Options[K comparable, V any] struct {
 	// It takes letters, digits and "_.-". Change it when KeyString changes.
 	Name string
 	// Codec encodes values for Redis. By default strings and byte slices are
-	// stored as they are, and all else as JSON.
+	// stored as they are, and all else as JSON. A value that JSON would change
+	// stays out of Redis, and each process loads it for itself.
 	Codec Codec[V]
 	// KeyString gives each row a distinct string. The default handles strings,
 	// integers and booleans, and arrays and structs of them.
@@ -47,6 +49,10 @@ type Options[K comparable, V any] struct {
 
 	// TTL is how long a value is fresh. Default: 5 minutes.
 	TTL time.Duration
+	// TTLOf gives a row its own TTL, unless the loader called [SetTTL]. Zero means
+	// TTL, and with less the row is not cached. A row with a shorter TTL has a
+	// StaleFor that is shorter in proportion.
+	TTLOf func(key K, value V) time.Duration
 	// StaleFor is how much longer it is served while it is refreshed, or while
 	// the database fails. Default: a fifth of TTL. May be Off.
 	StaleFor time.Duration
@@ -55,10 +61,19 @@ type Options[K comparable, V any] struct {
 	AbsentTTL time.Duration
 	// Jitter is the largest share by which a TTL is cut at random. Default: 0.1. May be Off.
 	Jitter float64
+	// ReplicaLag is how far the loader's database may be behind a commit. What is
+	// loaded so soon after a change is cached only until then. Default: 2 s. May be Off.
+	ReplicaLag time.Duration
 
 	// LocalSize is the most values kept in this process, and apart from them the
 	// most absences. Default: 100,000.
 	LocalSize int
+	// LocalBytes is about the most memory for those values. Absences have an eighth
+	// as much. Default: 256 MiB, or 2 KiB times LocalSize if that is more.
+	LocalBytes int64
+	// SizeOf returns the bytes that a value refers to. The default follows its
+	// pointers, slices and maps, but not into a struct that has a lock or a channel.
+	SizeOf func(value V) int
 	// LocalTTL is how long a local copy is served without asking Redis, and so
 	// bounds the harm of a lost invalidation. Default: 10 s. When Off, every
 	// lookup asks Redis, and local copies serve only in its outages.
@@ -94,11 +109,18 @@ type Filter struct {
 	ErrorRate float64
 	// Capacity is the number of keys expected; the filter grows past it. Default: a million.
 	Capacity uint64
+	// CheckRate is how many denied keys per second are loaded all the same, to find
+	// rows that the filter was not told of. Default: 10, or a tenth of Limit.Rate
+	// if that is less. May be Off.
+	CheckRate float64
 	// RebuildEvery sheds deleted keys on a schedule. Default: never.
 	RebuildEvery time.Duration
 	// Grace is how long the rebuild of a shared filter waits for writes in
 	// progress before it scans. Default: 3 s.
 	Grace time.Duration
+	// ScanTimeout ends a scan that yields no key for so long, and lets another
+	// guard try. This guard's next scan gets twice as long, up to 16 times. Default: 30 s.
+	ScanTimeout time.Duration
 }
 
 // Limit bounds the loads of one guard.
@@ -107,7 +129,8 @@ type Limit struct {
 	Rate float64
 	// Burst is how far loads may run ahead of Rate. Default: a tenth of Rate.
 	Burst int
-	// Concurrency is the most loads at once. Default: 64. May be Off.
+	// Concurrency is the most loads at once. Keep it below the size of the
+	// loader's connection pool. Default: 64. May be Off.
 	Concurrency int
 	// MaxWait is how long a load may queue before it is refused. Default: 250 ms.
 	MaxWait time.Duration
@@ -117,9 +140,14 @@ type Limit struct {
 
 // Breaker configures the circuit breakers on the database, Redis and the filter.
 type Breaker struct {
-	// Failures in a row open a breaker. Default: 5. May be Off.
+	// Failures in a row open the breaker on Redis or the filter, and back off the
+	// loads of one key. Default: 5. May be Off.
 	Failures int
-	// Cooldown is how long it then refuses calls before it tries one. Default: 1 s.
+	// Keys is how many different keys must fail in a row to open the breaker on
+	// the database. Default: Failures if that is set, or else 20. May be Off.
+	Keys int
+	// Cooldown is how long a breaker then refuses calls before it tries one. A
+	// key's back-off starts at it, and doubles up to 8 times as long. Default: 1 s.
 	Cooldown time.Duration
 }
 
@@ -141,13 +169,19 @@ var validName = regexp.MustCompile(`^[\w.-]{1,100}$`)
 
 // complete checks the options and fills in the defaults.
 func (o *Options[K, V]) complete() error {
+	keys := cmp.Or(o.Breaker.Failures, 20)
+	if keys == Off {
+		keys = math.MaxInt
+	}
 	err := errors.Join(
 		setting("Timeout", &o.Timeout, 500*time.Millisecond, time.Hour),
 		setting("TTL", &o.TTL, 5*time.Minute, maxDuration),
 		optional("StaleFor", &o.StaleFor, o.TTL/5, maxDuration, 0),
 		setting("AbsentTTL", &o.AbsentTTL, min(30*time.Second, o.TTL), maxDuration),
 		optional("Jitter", &o.Jitter, 0.1, 1, 0),
+		optional("ReplicaLag", &o.ReplicaLag, 2*time.Second, time.Hour, 0),
 		setting("LocalSize", &o.LocalSize, 100_000, math.MaxInt),
+		setting("LocalBytes", &o.LocalBytes, max(256<<20, min(int64(o.LocalSize), 1<<40)<<11), math.MaxInt64),
 		optional("LocalTTL", &o.LocalTTL, 10*time.Second, maxDuration, 0),
 		optional("HotRate", &o.HotRate, 100, math.MaxInt, 0),
 		setting("RefreshWorkers", &o.RefreshWorkers, 4, 10_000),
@@ -155,11 +189,14 @@ func (o *Options[K, V]) complete() error {
 		setting("Filter.Capacity", &o.Filter.Capacity, 1_000_000, 1<<40),
 		optional("Filter.RebuildEvery", &o.Filter.RebuildEvery, 0, maxDuration, 0),
 		setting("Filter.Grace", &o.Filter.Grace, 3*time.Second, maxDuration),
+		setting("Filter.ScanTimeout", &o.Filter.ScanTimeout, 30*time.Second, maxDuration),
 		optional("Limit.Rate", &o.Limit.Rate, 1000, math.MaxFloat64, math.MaxFloat64),
+		optional("Filter.CheckRate", &o.Filter.CheckRate, min(10, o.Limit.Rate/10), 1e6, 0),
 		setting("Limit.Burst", &o.Limit.Burst, int(max(1, min(o.Limit.Rate/10, math.MaxInt32))), math.MaxInt),
 		optional("Limit.Concurrency", &o.Limit.Concurrency, 64, math.MaxInt, math.MaxInt),
 		setting("Limit.MaxWait", &o.Limit.MaxWait, 250*time.Millisecond, maxDuration),
 		setting("Limit.Timeout", &o.Limit.Timeout, 5*time.Second, maxDuration),
+		optional("Breaker.Keys", &o.Breaker.Keys, keys, math.MaxInt, math.MaxInt),
 		optional("Breaker.Failures", &o.Breaker.Failures, 5, math.MaxInt, math.MaxInt),
 		setting("Breaker.Cooldown", &o.Breaker.Cooldown, time.Second, maxDuration),
 		optional("Callers.MaxAbsent", &o.Callers.MaxAbsent, 0, math.MaxInt, 0),
@@ -170,8 +207,8 @@ func (o *Options[K, V]) complete() error {
 	if err != nil {
 		return err
 	}
-	if o.Filter.Grace < time.Millisecond || o.Filter.ErrorRate < 1e-30 {
-		return errors.New("option Filter.Grace must be at least 1ms, and Filter.ErrorRate at least 1e-30")
+	if min(o.Filter.Grace, o.Filter.ScanTimeout) < time.Millisecond || o.Filter.ErrorRate < 1e-30 {
+		return errors.New("options Filter.Grace and Filter.ScanTimeout must be at least 1ms, and Filter.ErrorRate at least 1e-30")
 	}
 	if o.KeyString == nil {
 		if o.KeyString, err = defaultKeyString[K](); err != nil {
@@ -180,6 +217,9 @@ func (o *Options[K, V]) complete() error {
 	}
 	if o.Codec == nil {
 		o.Codec = defaultCodec[V]{}
+	}
+	if o.SizeOf == nil {
+		o.SizeOf = func(value V) int { return inspect.Size(&value) }
 	}
 	o.Logger = cmp.Or(o.Logger, slog.Default()).With("guard", o.Name)
 	return nil
@@ -192,6 +232,11 @@ func (o *Options[K, V]) checkSharing() error {
 	}
 	if _, ok := o.Filter.Client.(shared.Ring); ok {
 		return errors.New("the filter cannot live on a Ring, which would move it between nodes")
+	}
+	for _, client := range []redis.UniversalClient{o.Filter.Client, o.Cache} {
+		if _, ok := client.(redis.MultiDBCtrl); ok {
+			return errors.New("a guard cannot use a MultiDBClient, which moves each process between servers by itself")
+		}
 	}
 	if cluster, ok := o.Filter.Client.(*redis.ClusterClient); ok && cluster.Options().ReadOnly {
 		return errors.New("the filter's client cannot read from replicas, which lag behind its writes")

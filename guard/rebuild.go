@@ -4,22 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/bloomd-io/bloomd/guard/internal/filter"
-	"github.com/bloomd-io/bloomd/guard/internal/task"
 )
 
 const (
-	scanBatch      = 1000
-	filterCheck    = time.Second
-	lastFilterWait = time.Minute // between rebuilds that fail
+	filterCheck = time.Second
+	// The waits between rebuilds that fail. A scan that is refused has cost the
+	// database its full price, and is likely to be refused again.
+	lastFilterWait                    = time.Minute
+	firstRefusalWait, lastRefusalWait = 10 * time.Second, time.Hour
 )
 
 // Rebuild fills a new filter from [Options.Scan] and swaps it in, which sheds
 // deleted keys. Lookups and writes go on meanwhile, on every guard. If it fails,
-// the old filter stays.
+// as with [ErrIncompleteScan], the old filter stays.
 //
 // A guard builds a missing filter by itself, so there is no need to call this at start.
 func (g *Guard[K, V]) Rebuild(ctx context.Context) error {
@@ -40,9 +40,9 @@ func (g *Guard[K, V]) rebuild(ctx context.Context, force bool) error {
 	err := g.rebuilding.Acquire(ctx, 1)
 	if err == nil {
 		defer g.rebuilding.Release(1)
-		err = g.filter.Rebuild(ctx, func(ctx context.Context, add func([]string) error) error {
+		err = g.filter.Rebuild(ctx, func(ctx context.Context, draft filter.Draft) (uint64, error) {
 			scanned = true
-			return g.scan(ctx, add)
+			return g.scan(ctx, draft, force)
 		}, force)
 	}
 	if err != nil {
@@ -56,41 +56,6 @@ func (g *Guard[K, V]) rebuild(ctx context.Context, force bool) error {
 	return nil
 }
 
-// scan runs the user's scan. It fails if any key may have been left out, even
-// where the scan drops add's error or stops quietly on cancellation.
-func (g *Guard[K, V]) scan(ctx context.Context, add func([]string) error) error {
-	var (
-		mu      sync.Mutex // the scan may be parallel
-		batch   []string
-		failure error
-	)
-	flush := func() {
-		if failure == nil && len(batch) > 0 {
-			failure = add(batch)
-		}
-		if batch = make([]string, 0, scanBatch); failure == nil {
-			failure = ctx.Err()
-		}
-	}
-	err := task.Safely(func() error {
-		return g.options.Scan(ctx, func(key K) error {
-			mu.Lock()
-			defer mu.Unlock()
-			if batch = append(batch, g.name(key)); len(batch) == scanBatch {
-				flush()
-			}
-			return failure
-		})
-	})
-	if err != nil {
-		return err
-	}
-	mu.Lock()
-	defer mu.Unlock()
-	flush()
-	return failure
-}
-
 // missFilter hurries the next check of the filter.
 func (g *Guard[K, V]) missFilter() {
 	if g.filterReady.Swap(false) || !g.filterSought.Swap(true) {
@@ -101,11 +66,12 @@ func (g *Guard[K, V]) missFilter() {
 	}
 }
 
-// maintainFilter watches the filter, and rebuilds it when it is missing or old.
+// maintainFilter watches the filter, and rebuilds it when that is due.
 func (g *Guard[K, V]) maintainFilter() {
 	ctx := g.tasks.Context()
-	backoff := filterCheck
-	for reachable := true; ; {
+	var backoff time.Duration
+	var retryAt instant
+	for reachable, foreign := true, false; ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -113,19 +79,33 @@ func (g *Guard[K, V]) maintainFilter() {
 		case <-time.After(filterCheck):
 		}
 		state, err := g.filter.State(ctx)
-		g.filterReady.Store(state != filter.Incomplete)
+		g.filterReady.Store(state.Trusted)
 		if err != nil && reachable && ctx.Err() == nil {
-			g.options.Logger.Warn("the filter does not answer, so every key is let through", "error", err)
+			g.options.Logger.Warn("the filter cannot be used, so every key is let through", "error", err)
 		}
-		if reachable = err == nil; !reachable || state == filter.Current || g.options.Scan == nil {
+		if state.Foreign && !foreign {
+			g.options.Logger.Warn("the filter was built for another key type, by an older version or before a failover, and is not used until it is rebuilt")
+		}
+		if reachable, foreign = err == nil, state.Foreign; !reachable || g.options.Scan == nil {
 			continue
 		}
-		if err := g.rebuild(ctx, false); err == nil {
-			backoff = filterCheck
-		} else if ctx.Err() == nil {
+		if g.retryRebuild.Swap(false) || state.Trusted && !state.Due() {
+			backoff, retryAt = 0, 0
+		}
+		if !state.Due() || g.now() < retryAt {
+			continue
+		}
+		if err := g.rebuild(ctx, false); err != nil && ctx.Err() == nil {
+			backoff = nextBackoff(backoff, err)
+			retryAt = g.now() + backoff
 			g.options.Logger.Error("the filter could not be built", "error", err, "retry_in", backoff)
-			_ = task.Sleep(ctx, backoff) // the select above sees the same end
-			backoff = min(2*backoff, lastFilterWait)
 		}
 	}
+}
+
+func nextBackoff(last time.Duration, err error) time.Duration {
+	if errors.Is(err, ErrIncompleteScan) {
+		return min(max(2*last, firstRefusalWait), lastRefusalWait)
+	}
+	return min(max(2*last, filterCheck), lastFilterWait)
 }

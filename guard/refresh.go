@@ -26,7 +26,8 @@ func (g *Guard[K, V]) Preload(ctx context.Context, keys ...K) error {
 			g.fetch(ctx, lookups)
 			pending = pending[:0]
 			for _, l := range lookups {
-				if errors.Is(l.err, ErrOverloaded) || errors.Is(l.err, ErrBusy) {
+				uncached := l.found() && l.call != nil && l.call.id.purpose == forCheck
+				if uncached || errors.Is(l.err, ErrOverloaded) || errors.Is(l.err, ErrBusy) {
 					pending = append(pending, l.key)
 				} else if l.err != nil {
 					return l.err
@@ -43,28 +44,40 @@ func (g *Guard[K, V]) Preload(ctx context.Context, keys ...K) error {
 }
 
 // Pin preloads keys and keeps them cached: a timer refreshes them before they
-// expire, and restores them after an eviction or an invalidation. They stay
-// pinned even if the preload fails.
+// expire, and restores them after an invalidation or an eviction from Redis.
+// While the database fails, their values are served however old they are. They
+// stay pinned even if the preload fails, and are outside the local bounds.
 func (g *Guard[K, V]) Pin(ctx context.Context, keys ...K) error {
 	if slices.ContainsFunc(keys, func(key K) bool { return !g.isValid(key) }) {
 		return ErrInvalidKey
 	}
-	g.refresher.pin(keys)
+	g.pin(keys, true)
 	return g.Preload(ctx, keys...)
 }
 
 // Unpin lets keys expire like any other.
-func (g *Guard[K, V]) Unpin(keys ...K) { g.refresher.unpin(keys) }
+func (g *Guard[K, V]) Unpin(keys ...K) { g.pin(keys, false) }
+
+func (g *Guard[K, V]) pin(keys []K, pinned bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, key := range keys {
+		g.local.pin(key, pinned)
+	}
+}
+
+// outlasts reports whether e, which may be nil, is a pinned value that has
+// expired because its refreshes fail. A lookup need not wait to see another fail.
+func (g *Guard[K, V]) outlasts(e *entry[K, V], now instant) bool {
+	return e != nil && e.found && now >= e.stale && g.local.isPinned(e.key) && g.database.failures.holds(e.name)
+}
 
 // HotKeys lists the keys that this guard served at [Options.HotRate] or more in
 // the last second, hottest first. It goes by a sample of the lookups.
 func (g *Guard[K, V]) HotKeys() []K { return slices.Clone(g.refresher.hotKeys()) }
 
-// refreshAhead is how long before it expires a hot or pinned key is refreshed.
-func (g *Guard[K, V]) refreshAhead() time.Duration { return g.options.TTL / 5 }
-
 func (g *Guard[K, V]) refreshPeriod() time.Duration {
-	return min(max(g.refreshAhead()/4, 5*time.Millisecond), time.Second)
+	return min(max(g.options.TTL/refreshShare/4, 5*time.Millisecond), time.Second)
 }
 
 // keepFresh queues the hot and pinned keys that need attention.
@@ -75,7 +88,7 @@ func (g *Guard[K, V]) keepFresh() {
 			g.refresher.request(key)
 		}
 	}
-	for _, key := range g.refresher.pinnedKeys() {
+	for key := range g.local.pinned.All() {
 		// Only a read shows whether Redis has evicted a key.
 		if g.shared != nil || g.isDue(g.local.peek(key)) {
 			select {
@@ -88,12 +101,7 @@ func (g *Guard[K, V]) keepFresh() {
 }
 
 // isDue reports whether e, which may be nil, needs a refresh.
-func (g *Guard[K, V]) isDue(e *entry[K, V]) bool {
-	if e != nil && e.found {
-		return e.fresh-g.now() <= g.refreshAhead()
-	}
-	return e == nil || g.now() >= e.fresh
-}
+func (g *Guard[K, V]) isDue(e *entry[K, V]) bool { return e == nil || g.now() >= e.due }
 
 // refreshQueued is a worker.
 func (g *Guard[K, V]) refreshQueued() {
@@ -127,13 +135,13 @@ func (g *Guard[K, V]) refresh(ctx context.Context, keys []K) {
 	var calls []*call[K, V]
 	g.mu.Lock()
 	for i, key := range keys {
-		id := callID{name: names[i], refresh: true}
+		id := callID{names[i], forRefresh}
 		if g.calls[id] != nil {
 			continue
 		}
 		// A lookup's call is no help if it only fetches the stale value again.
 		e := g.local.peek(key)
-		if g.calls[callID{name: id.name}] != nil && (e == nil || g.shared == nil) {
+		if g.calls[callID{id.name, forLookup}] != nil && (e == nil || g.shared == nil) {
 			continue
 		}
 		if due := g.isDue(e); due || g.shared != nil {
@@ -145,7 +153,9 @@ func (g *Guard[K, V]) refresh(ctx context.Context, keys []K) {
 		}
 	}
 	g.mu.Unlock()
-	g.load(ctx, calls, g.refreshAhead())
+	if len(calls) > 0 {
+		g.load(ctx, calls)
+	}
 	for _, c := range calls {
 		switch {
 		case c.source != loaded || errors.Is(c.err, ErrOverloaded) || errors.Is(c.err, ErrClosed):

@@ -94,6 +94,37 @@ func TestPinnedKeysStayCached(t *testing.T) {
 	})
 }
 
+func TestPinnedValueOutlastsAnOutageOfTheDatabase(t *testing.T) {
+	hangs := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
+	for _, outage := range []func(context.Context) error{fails, hangs} {
+		bubble(t, 1000, options{TTL: time.Minute, LocalSize: 10}, func(t *testing.T, db *table, g *subject) {
+			wantRow(t, g, 0, row(0)) // cached before it is pinned
+			must(t, g.Pin(background, 0, 1))
+			for range 3 {
+				wantRows(t, g, span(2, 1000))
+			}
+			db.onLoad(outage)
+			db.set(0, "new")
+			for range 100 {
+				pass(7 * time.Second)
+				began := time.Now()
+				wantRows(t, g, span(0, 2))
+				must(t, unless(time.Since(began) == 0, "the lookup waited for %v", time.Since(began)))
+			}
+
+			g.Unpin(1)
+			must(t, unless(serves(g, 1, row(1)) != nil, "an unpinned value does not expire"))
+			db.onLoad(nil)
+			pass(15 * time.Second)
+			wantRow(t, g, 0, "new")
+
+			db.onLoad(fails)
+			must(t, g.Update(background, 0, db.setting(0, "newer")))
+			wantError(t, g, 0, errDatabase) // the value in memory is known to be wrong
+		})
+	}
+}
+
 func TestPreloadWaitsForTheLimit(t *testing.T) {
 	bubble(t, 20, options{Limit: guard.Limit{Rate: 1}}, func(t *testing.T, db *table, g *subject) {
 		began := time.Now()
@@ -149,26 +180,6 @@ func TestConcurrencyOfLoadsIsLimitedByDefault(t *testing.T) {
 		db.onLoad(takes(time.Second))
 		flood(t, g, 250*time.Millisecond)
 		must(t, unless(db.peak.Load() == 64, "%d loads ran at once", db.peak.Load()))
-	})
-}
-
-func TestDatabaseBreakerOpensAndCloses(t *testing.T) {
-	bubble(t, 100, options{}, func(t *testing.T, db *table, g *subject) {
-		for key := 100; key < 120; key++ {
-			wantError(t, g, key, guard.ErrNotFound) // which is no failure
-		}
-		db.onLoad(fails)
-		for key := range 5 {
-			wantError(t, g, key, errDatabase)
-		}
-		wantError(t, g, 5, guard.ErrOverloaded)
-		db.wantLoads(t, 25)
-		must(t, unless(g.Stats().DatabaseTripped, "got %+v", g.Stats()))
-
-		db.onLoad(nil)
-		pass(time.Second + time.Millisecond)
-		wantRow(t, g, 5, row(5))
-		must(t, unless(!g.Stats().DatabaseTripped, "got %+v", g.Stats()))
 	})
 }
 

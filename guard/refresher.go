@@ -2,7 +2,6 @@ package guard
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"sync"
 )
@@ -22,13 +21,12 @@ type refresher[K comparable] struct {
 	samples   map[K]int // of this second's lookups
 
 	mu        sync.Mutex
-	hot       []K // replaced, never changed
-	pinned    map[K]struct{}
+	hot       []K            // replaced, never changed
 	requested map[K]struct{} // in this refresh period
 }
 
 func newRefresher[K comparable]() *refresher[K] {
-	return &refresher[K]{queue: make(chan K, refreshQueue), samples: map[K]int{}, pinned: map[K]struct{}{}, requested: map[K]struct{}{}}
+	return &refresher[K]{queue: make(chan K, refreshQueue), samples: map[K]int{}, requested: map[K]struct{}{}}
 }
 
 // sample is told of one lookup in sampleOneIn, and never makes it wait.
@@ -87,26 +85,4 @@ func (r *refresher[K]) allowRequests() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	clear(r.requested)
-}
-
-func (r *refresher[K]) pin(keys []K) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, key := range keys {
-		r.pinned[key] = struct{}{}
-	}
-}
-
-func (r *refresher[K]) unpin(keys []K) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, key := range keys {
-		delete(r.pinned, key)
-	}
-}
-
-func (r *refresher[K]) pinnedKeys() []K {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Keys(r.pinned))
 }

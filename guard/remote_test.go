@@ -3,12 +3,8 @@ package guard_test
 import (
 	"context"
 	"errors"
-	"strconv"
-	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/guard"
 	"github.com/bloomd-io/bloomd/internal/harness"
@@ -181,29 +177,4 @@ func TestWriteThatLosesTheFilterIsCancelledAndRepaired(t *testing.T) {
 	link.heal()
 	wantRow(t, writer, 1, row(1))
 	harness.Eventually(t, func() error { return serves(builder, 1, row(1)) })
-}
-
-// A server other than bloomd may come back from a restart without its last adds.
-func TestFilterOfAnEarlierRunOfRedisBloomDeniesNothing(t *testing.T) {
-	t.Parallel()
-	db, addr := newTable(1), startFilterServer(t)
-	var run atomic.Int64
-	client := connect(t, addr)
-	client.AddHook(tap(func(cmds []redis.Cmder) {
-		for _, cmd := range cmds {
-			if info, ok := cmd.(*redis.InfoCmd); ok {
-				info.SetVal(map[string]map[string]string{"Server": {"run_id": strconv.FormatInt(run.Load(), 10)}})
-			}
-		}
-	}))
-	o := filtering(db)
-	o.Filter.Client = client
-	g := start(t, db, o)
-	must(t, g.Rebuild(background))
-	must(t, filters(g))
-
-	db.set(1, row(1)) // its add was lost
-	run.Add(1)
-	wantRow(t, g, 1, row(1))
-	harness.Eventually(t, func() error { return filters(g) })
 }

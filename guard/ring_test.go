@@ -92,8 +92,8 @@ func (r *rig) cachedOn(m process, node int, value string) {
 	harness.Eventually(r.t, func() error {
 		before := m.Stats().SharedHits
 		wantRow(r.t, m.subject, r.key, value)
-		held := admin.Must("HGET", redisKey(r.key), "payload")
-		return unless(m.Stats().SharedHits > before && held.Text() == "+"+value, "node %d holds %q", node, held)
+		held := payload(admin, r.key)
+		return unless(m.Stats().SharedHits > before && held == "+"+value, "node %d holds %q", node, held)
 	})
 }
 
@@ -195,4 +195,26 @@ func TestInvalidationFailsWhenNoNodeAnswers(t *testing.T) {
 		link.heal()
 	}
 	r.cachedOn(m, 0, "new")
+}
+
+func TestInvalidateAllVoidsANodeThatItCannotReach(t *testing.T) {
+	r := newRig(t)
+	m := r.join()
+	r.cachedOn(m, 0, row(r.key))
+	r.links[0].cut()
+	r.db.set(r.key, "new")
+	harness.Eventually(t, func() error { return m.InvalidateAll(background) })
+	r.links[0].heal()
+	r.cachedOn(m, 0, "new")
+}
+
+// A ban is forgotten after a time, and no entry may last beyond that.
+func TestRowsOwnTTLIsBoundedOnARing(t *testing.T) {
+	t.Parallel()
+	server := startRedis(t)
+	o := onCache(connectRing(t, time.Hour, server.Addr()))
+	o.TTLOf = func(int, string) time.Duration { return 24 * time.Hour }
+	wantRow(t, start(t, newTable(1), o), 0, row(0))
+	left := time.Duration(server.Connect().Must("PTTL", redisKey(0)).Int()) * time.Millisecond
+	must(t, unless(left > time.Minute && left < time.Hour, "the entry lasts for %v", left))
 }

@@ -3,6 +3,7 @@ package guard_test
 import (
 	"context"
 	"flag"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -62,7 +63,7 @@ func connect(t *testing.T, addr string) *redis.Client {
 // patient returns options that no slow machine makes time out or shed.
 func patient() options {
 	return options{
-		Name: "test", Timeout: harness.Patience, LocalTTL: time.Hour,
+		Name: "test", Timeout: harness.Patience, LocalTTL: time.Hour, ReplicaLag: guard.Off,
 		Limit:   guard.Limit{Rate: guard.Off, MaxWait: harness.Patience, Timeout: harness.Patience},
 		Breaker: guard.Breaker{Cooldown: 50 * time.Millisecond},
 	}
@@ -92,7 +93,21 @@ func settle(t *testing.T, g, other *subject) {
 	})
 }
 
-// A link is a stretch of network that can be cut, while its server keeps its data.
+// payload returns what a Redis holds for a key, whatever its format.
+func payload(redis *harness.Session, key int) string {
+	return redis.Must("HGET", redisKey(key), payloadField(redis, key)).Text()
+}
+
+func payloadField(redis *harness.Session, key int) string {
+	for _, field := range redis.Must("HKEYS", redisKey(key)).Elements() {
+		if strings.HasPrefix(field.Text(), "payload") {
+			return field.Text()
+		}
+	}
+	return ""
+}
+
+// A link is a piece of network that can be cut, while its server keeps its data.
 type link struct {
 	net.Listener
 	mu    sync.Mutex
@@ -177,7 +192,7 @@ func countTrips(client *redis.Client) *atomic.Int64 {
 	trips := new(atomic.Int64)
 	client.AddHook(tap(func(cmds []redis.Cmder) {
 		for _, cmd := range cmds {
-			if strings.HasPrefix(cmd.Name(), "eval") || cmd.Name() == "bf.mexists" && len(cmd.Args()) > 10 {
+			if strings.HasPrefix(cmd.Name(), "eval") || cmd.Name() == "bf.mexists" && !strings.HasPrefix(fmt.Sprint(cmd.Args()[len(cmd.Args())-1]), "\x00") {
 				trips.Add(1)
 				return
 			}

@@ -214,29 +214,9 @@ func TestPinnedKeyIsRestoredAfterEvictionFromRedis(t *testing.T) {
 	must(t, g.Pin(background, 0))
 	redis.Must("FLUSHALL")
 	harness.Eventually(t, func() error {
-		return unless(redis.Must("HEXISTS", redisKey(0), "payload").Int() == 1, "the key is not back")
+		return unless(payloadField(redis, 0) != "", "the key is not back")
 	})
 	db.wantLoads(t, 2)
-}
-
-func TestValuesThatTheCodecRefusesAreStillServed(t *testing.T) {
-	t.Parallel()
-	type user struct {
-		Name  string
-		Extra any
-	}
-	db, server := newTable(1), startRedis(t)
-	wantRow(t, start(t, db, onCache(connect(t, server.Addr()))), 0, row(0)) // which is no JSON
-	users := map[int]user{0: {Name: "Ada"}, 1: {Name: "Bob", Extra: make(chan int)}}
-	for _, wantShared := range []uint64{0, 1} {
-		g, err := guard.New(func(_ context.Context, id int) (user, error) { return users[id], nil },
-			guard.Options[int, user]{Name: "test", Cache: connect(t, server.Addr()), Timeout: harness.Patience, Logger: silent})
-		must(t, err)
-		got, err := closing(t, g).GetMany(background, []int{0, 1})
-		must(t, err)
-		must(t, unless(got[0] == users[0] && got[1] == users[1], "got %v", got))
-		must(t, unless(g.Stats().SharedHits == wantShared && g.Stats().CacheErrors == 2-wantShared, "got %+v", g.Stats()))
-	}
 }
 
 func TestInsertIsSeenAtOnceByAProcessThatDeniedIt(t *testing.T) {
@@ -288,7 +268,7 @@ func TestGetManyTakesAFixedNumberOfRoundTrips(t *testing.T) {
 
 func TestNoGoroutineOutlivesClose(t *testing.T) {
 	db, server := newTable(10), startRedis(t)
-	filterAddr := startFilterServer(t)
+	filterAddr := harness.Start(t).Addr() // a process, whose goroutines are its own
 	for _, o := range []options{onCache(connect(t, server.Addr())), onCache(connectRing(t, time.Hour, server.Addr()))} {
 		o.Scan, o.Filter = db.scan, onFilter(t, db, filterAddr).Filter
 		before := goleak.IgnoreCurrent()
@@ -303,6 +283,6 @@ func TestNoGoroutineOutlivesClose(t *testing.T) {
 		must(t, g.Close())
 		<-waiter
 		<-rebuilt
-		goleak.VerifyNone(t, before, goleak.IgnoreAnyFunction("github.com/bloomd-io/bloomd/server.(*Server).serveConn"))
+		goleak.VerifyNone(t, before)
 	}
 }

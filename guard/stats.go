@@ -30,6 +30,9 @@ type Stats struct {
 	Shed               uint64 // loads refused with ErrOverloaded
 	Refreshes          uint64 // keys loaded in the background
 	Unfiltered         uint64 // lookups let through for want of a filter to trust
+	Checks             uint64 // denials of the filter that were put to the loader
+	FilterMisses       uint64 // of these, those whose rows the filter lacked
+	Unshared           uint64 // values that stayed out of Redis, because the codec could not keep them
 	CacheErrors        uint64 // keys that could not be read from Redis or stored there
 	InvalidationErrors uint64 // keys whose invalidation failed at first
 	Rebuilds           uint64 // of the filter, by this guard
@@ -37,9 +40,10 @@ type Stats struct {
 
 	PendingInvalidations int // keys whose invalidation is being retried
 	LocalEntries         int
+	LocalBytes           int64 // an estimate
 	HotKeys              int
 	BlockedCallers       int
-	FilterReady          bool // the filter was complete and reachable at the last check
+	FilterReady          bool // the filter was trusted and reachable at the last check
 	CacheTripped         bool // a circuit breaker on Redis is open
 	DatabaseTripped      bool // that on the database is
 }
@@ -54,8 +58,9 @@ func (s Stats) absences() uint64 { return s.Invalid + s.Filtered + s.Absent }
 func (g *Guard[K, V]) Stats() Stats {
 	s := g.counters.read()
 	s.HitRate, s.AbsentRate = g.history.rates(s)
-	s.PendingInvalidations = int(g.backlog.size.Load())
+	s.PendingInvalidations = g.pendingInvalidations()
 	s.LocalEntries = g.local.values.EstimatedSize() + g.local.absences.EstimatedSize()
+	s.LocalBytes = g.local.bytes.Load()
 	s.HotKeys = len(g.refresher.hotKeys())
 	s.BlockedCallers = int(g.callers.count.Load())
 	s.FilterReady = g.filterReady.Load()
@@ -81,6 +86,9 @@ const (
 	shed
 	refreshes
 	unfiltered
+	checks
+	filterMisses
+	unshared
 	cacheErrors
 	invalidationErrors
 	rebuilds
@@ -121,6 +129,7 @@ func (c *counters) read() Stats {
 		Invalid: n(invalid), Filtered: n(filtered), Absent: n(absent), Blocked: n(blocked), Failed: n(failed),
 		Loads: n(loads), LoadErrors: n(loadErrors), Shed: n(shed), Refreshes: n(refreshes),
 		Unfiltered: n(unfiltered), CacheErrors: n(cacheErrors), InvalidationErrors: n(invalidationErrors),
+		Checks: n(checks), FilterMisses: n(filterMisses), Unshared: n(unshared),
 		Rebuilds: n(rebuilds), RebuildErrors: n(rebuildErrors),
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -163,10 +164,15 @@ func (db *table) wantLoads(t *testing.T, want int64) {
 
 func start(t *testing.T, db *table, o options) *subject {
 	t.Helper()
+	return open(t, db.load, o)
+}
+
+func open[K comparable, V any](t *testing.T, load guard.Loader[K, V], o guard.Options[K, V]) *guard.Guard[K, V] {
+	t.Helper()
 	if o.Logger == nil {
 		o.Logger = silent
 	}
-	g, err := guard.New(db.load, o)
+	g, err := guard.New(load, o)
 	must(t, err)
 	t.Cleanup(func() { _ = g.Close() }) // some tests leave invalidations undelivered
 	return g
@@ -184,6 +190,33 @@ func wantIs(t *testing.T, err, want error) {
 	if !errors.Is(err, want) {
 		t.Fatalf("got the error %v, want %v", err, want)
 	}
+}
+
+func wantText(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Fatalf("got the error %v, want one with %q", err, want)
+	}
+}
+
+// A logBuffer keeps what a guard logs.
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logBuffer) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(line)
+}
+
+func (l *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
+
+func (l *logBuffer) holds(want string) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return unless(strings.Contains(l.text.String(), want), "the log lacks %q:\n%s", want, &l.text)
 }
 
 func serves(g *subject, key int, want string) error {

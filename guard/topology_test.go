@@ -51,6 +51,28 @@ func shareCache(t *testing.T, connect func() redis.UniversalClient) (db *table, 
 	db.loads.Store(0)
 	raceSlowLoad(t, db, 101, a, b)
 	must(t, unless(a.Stats().CacheErrors+b.Stats().CacheErrors == 0, "got %+v and %+v", a.Stats(), b.Stats()))
+
+	// Only Redis can tell b of this lag. If b reads too late, it reads the new row.
+	o := onCache(connect())
+	o.ReplicaLag = 500 * time.Millisecond
+	lagging := start(t, db, o)
+	time.AfterFunc(o.ReplicaLag/2, func() { db.set(150, "replicated") })
+	must(t, lagging.Invalidate(background, 150))
+	_, err := b.Get(background, 150)
+	must(t, err)
+	harness.Eventually(t, func() error { return serves(b, 150, "replicated") })
+
+	for key := range 100 {
+		db.set(key, "changed in bulk")
+	}
+	must(t, a.InvalidateAll(background))
+	for key := range 100 {
+		wantRow(t, a, key, "changed in bulk")
+		harness.Eventually(t, func() error { return serves(b, key, "changed in bulk") })
+		db.set(key, row(key))
+	}
+	must(t, b.Invalidate(background, span(0, 100)...))
+	wantRows(t, b, span(0, 100))
 	return db, a, b
 }
 
@@ -101,10 +123,14 @@ func TestCluster(t *testing.T) {
 			return unless(strings.Contains(admin.Must("CLUSTER", "INFO").Text(), "cluster_state:ok"), "the cluster has not formed")
 		})
 	}
-	shareCache(t, func() redis.UniversalClient {
+	cluster := func() redis.UniversalClient {
 		return closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].Addr()}}))
-	})
+	}
+	db, _, _ := shareCache(t, cluster)
 	wantSpread(t, nodes)
+
+	wrapped := start(t, db, onCache(struct{ redis.UniversalClient }{cluster()}))
+	wantText(t, wrapped.InvalidateAll(background), "hides a Redis Cluster")
 }
 
 func TestSentinelThroughAFailover(t *testing.T) {

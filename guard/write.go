@@ -4,27 +4,46 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"sync"
-	"sync/atomic"
-	"time"
+
+	"github.com/bloomd-io/bloomd/guard/internal/task"
 )
 
-// Write inserts, updates or deletes a row in the only safe order: it adds the
-// key to the filter, runs commit, and invalidates the key. It invalidates even
-// if commit fails, since a commit that times out may have happened.
+// Write inserts a row, or makes any other change to it, in the only safe order:
+// it adds the key to the filter, runs commit, and invalidates the key. It
+// invalidates even if commit fails, since a commit that times out may have happened.
 //
 // Where the database picks the key, insert within a transaction, and commit that here.
 //
-// The error is commit's, or an [ErrWriteRefused] if commit did not run, or an
-// [ErrInvalidation].
+// The error is an [ErrWriteRefused] if commit did not run, commit's own if it
+// failed, and an [ErrInvalidation] only if it succeeded.
 func (g *Guard[K, V]) Write(ctx context.Context, key K, commit func(context.Context) error) error {
 	return g.WriteMany(ctx, []K{key}, commit)
 }
 
 // WriteMany is Write for a commit that changes several rows.
-func (g *Guard[K, V]) WriteMany(ctx context.Context, keys []K, commit func(context.Context) error) (err error) {
+func (g *Guard[K, V]) WriteMany(ctx context.Context, keys []K, commit func(context.Context) error) error {
+	return g.write(ctx, keys, commit, true)
+}
+
+// Update is Write for a commit that inserts no row. It does not use the filter,
+// and so works while that is down.
+func (g *Guard[K, V]) Update(ctx context.Context, key K, commit func(context.Context) error) error {
+	return g.UpdateMany(ctx, []K{key}, commit)
+}
+
+// UpdateMany is Update for a commit that changes or deletes several rows.
+func (g *Guard[K, V]) UpdateMany(ctx context.Context, keys []K, commit func(context.Context) error) error {
+	return g.write(ctx, keys, commit, false)
+}
+
+// Delete is Update for a commit that deletes the row. The key stays in the
+// filter until the next rebuild.
+func (g *Guard[K, V]) Delete(ctx context.Context, key K, commit func(context.Context) error) error {
+	return g.Update(ctx, key, commit)
+}
+
+func (g *Guard[K, V]) write(ctx context.Context, keys []K, commit func(context.Context) error, inserts bool) (err error) {
 	if slices.ContainsFunc(keys, func(key K) bool { return !g.isValid(key) }) {
 		return ErrInvalidKey // its row could never be read
 	}
@@ -37,15 +56,16 @@ func (g *Guard[K, V]) WriteMany(ctx context.Context, keys []K, commit func(conte
 		if !ran {
 			return
 		}
-		if failure := g.invalidate(ctx, names); failure != nil {
-			err = errors.Join(err, failure)
+		// An ErrInvalidation tells the caller that the change was saved.
+		if failure := g.invalidate(ctx, names, inserts); err == nil {
+			err = failure
 		}
 	}()
 	run := func(ctx context.Context) error {
 		ran = true
 		return commit(ctx)
 	}
-	if g.filter == nil {
+	if g.filter == nil || !inserts {
 		return run(ctx)
 	}
 	return g.filter.Cover(ctx, names, run)
@@ -60,124 +80,67 @@ func (g *Guard[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 		return ErrClosed
 	}
 	defer g.tasks.Leave()
-	return g.invalidate(ctx, g.names(keys))
+	return g.invalidate(ctx, g.names(keys), true)
 }
 
-func (g *Guard[K, V]) names(keys []K) []string {
-	names := make([]string, len(keys))
-	for i, key := range keys {
-		names[i] = g.name(key)
+// InvalidateAll makes all guards forget every key, after a change to more rows
+// than can be named. The filter is not used until it has been rebuilt, which
+// starts at once and may find any number of keys.
+//
+// It waits for [Options.ReplicaLag], and then scans Redis for this Name's keys.
+// It runs to its end even if ctx is cancelled. If it fails, call it again.
+func (g *Guard[K, V]) InvalidateAll(ctx context.Context) error {
+	if !g.tasks.Enter() {
+		return ErrClosed
 	}
-	return names
+	defer g.tasks.Leave()
+	ctx = context.WithoutCancel(ctx)
+	var filterErr, cacheErr error
+	if g.filter != nil {
+		filterErr = errors.Join(g.filter.ForgetRebuilds(ctx), g.filter.Distrust(ctx))
+		g.missFilter()
+	}
+	if task.Sleep(g.tasks.Context(), g.options.ReplicaLag) != nil {
+		return ErrClosed
+	}
+	if g.shared != nil {
+		cacheErr = g.shared.Clear(ctx)
+	}
+	g.forgetAll()
+	if err := errors.Join(filterErr, cacheErr); err != nil {
+		return fmt.Errorf("guard: invalidating all keys: %w", err)
+	}
+	return nil
 }
 
-func (g *Guard[K, V]) invalidate(ctx context.Context, names []string) error {
+// invalidate tells the filter, if rows may be new, and Redis of a change, each
+// whether or not the other listens. What fails goes to a backlog.
+func (g *Guard[K, V]) invalidate(ctx context.Context, names []string, inserted bool) error {
 	if len(names) == 0 {
 		return nil
 	}
 	// Last, or a lookup could bring the old value back from Redis.
 	defer g.forget(names...)
-	err := g.announce(context.WithoutCancel(ctx), names)
+	ctx = context.WithoutCancel(ctx)
+	var filterErr, cacheErr error
+	queued := true
+	if g.filter != nil && inserted {
+		if err := g.filter.Add(ctx, names); err != nil {
+			filterErr, queued = fmt.Errorf("adding to the filter: %w", err), g.unadded.add(names)
+		}
+	}
+	if g.shared != nil {
+		if cacheErr = g.shared.Invalidate(ctx, names); cacheErr != nil {
+			queued = g.undeleted.add(names) && queued
+		}
+	}
+	err := errors.Join(filterErr, cacheErr)
 	if err == nil {
 		return nil
 	}
 	g.counters.addMany(invalidationErrors, len(names))
-	if !g.backlog.add(names) {
+	if !queued {
 		return fmt.Errorf("%w, and will not be retried, as %d keys are waiting already: %w", ErrInvalidation, maxBacklog, err)
 	}
 	return fmt.Errorf("%w, and will be retried: %w", ErrInvalidation, err)
-}
-
-// announce tells the filter and Redis of a change, each whether or not the other listens.
-func (g *Guard[K, V]) announce(ctx context.Context, names []string) error {
-	var filterErr, cacheErr error
-	if g.filter != nil {
-		if err := g.filter.Add(ctx, names); err != nil {
-			filterErr = fmt.Errorf("adding to the filter: %w", err)
-		}
-	}
-	if g.shared != nil {
-		cacheErr = g.shared.Invalidate(ctx, names)
-	}
-	return errors.Join(filterErr, cacheErr)
-}
-
-const (
-	maxBacklog  = 100_000
-	retryPeriod = 200 * time.Millisecond
-	retryBatch  = 1000
-)
-
-// retryBacklog announces the backlog until it is empty or that fails again.
-func (g *Guard[K, V]) retryBacklog(ctx context.Context) {
-	for {
-		batch := g.backlog.some()
-		if len(batch) == 0 || g.announce(ctx, slices.Collect(maps.Keys(batch))) != nil {
-			return
-		}
-		g.backlog.remove(batch)
-	}
-}
-
-// backlog holds the keys whose invalidation failed. For these, this process
-// believes neither the filter nor Redis.
-type backlog struct {
-	size atomic.Int64
-
-	mu       sync.Mutex
-	failures uint64
-	keys     map[string]uint64 // to the number of its last failure
-}
-
-func (b *backlog) holds(name string) bool {
-	if b.size.Load() == 0 {
-		return false
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.keys[name] != 0
-}
-
-// add reports whether there was room for all names.
-func (b *backlog) add(names []string) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.keys == nil {
-		b.keys = map[string]uint64{}
-	}
-	b.failures++
-	all := true
-	for _, name := range names {
-		if len(b.keys) < maxBacklog || b.keys[name] != 0 {
-			b.keys[name] = b.failures
-		} else {
-			all = false
-		}
-	}
-	b.size.Store(int64(len(b.keys)))
-	return all
-}
-
-func (b *backlog) some() map[string]uint64 {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	batch := map[string]uint64{}
-	for name, failure := range b.keys {
-		if batch[name] = failure; len(batch) == retryBatch {
-			break
-		}
-	}
-	return batch
-}
-
-// remove keeps the keys that were written, and failed, again during the retry.
-func (b *backlog) remove(batch map[string]uint64) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for name, failure := range batch {
-		if b.keys[name] == failure {
-			delete(b.keys, name)
-		}
-	}
-	b.size.Store(int64(len(b.keys)))
 }

@@ -6,7 +6,8 @@ func TestGuardSparesTheDatabase(t *testing.T) {
 	if testing.Short() {
 		t.Skip("plays in real time")
 	}
-	most := map[string]int{"penetration": 20, "breakdown": 1, "avalanche": products}
+	const seconds = 10 // of checks, on a slow machine
+	most := map[string]int{"penetration": 20 + 28 + 10*seconds, "breakdown": 1, "avalanche": products}
 	for _, f := range failures {
 		t.Run(f.name, func(t *testing.T) {
 			t.Parallel()

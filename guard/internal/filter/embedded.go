@@ -2,6 +2,8 @@ package filter
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,12 +14,27 @@ import (
 // Embedded is a Filter in this process's memory.
 type Embedded struct {
 	config Config
-	live   atomic.Pointer[scalable.Filter] // nil until the first build ends; stored under mu
+	live   atomic.Pointer[generation] // nil until the first build ends; stored under mu
 
 	mu      sync.Mutex
-	next    *scalable.Filter       // the one being built
+	next    *generation            // the one being built
 	writes  map[*[]string]struct{} // the keys of commits in progress
 	builtAt time.Time
+
+	history
+	shortSince  time.Time // of the first short scan since the last rebuild
+	pausedUntil time.Time
+}
+
+type generation struct {
+	*scalable.Filter
+	distrusted atomic.Bool
+}
+
+func (f *generation) contains(keys []string) []bool {
+	found := make([]bool, len(keys))
+	f.ContainsStrings(keys, found)
+	return found
 }
 
 // NewEmbedded returns a filter that is incomplete until it is rebuilt.
@@ -28,27 +45,27 @@ func NewEmbedded(config Config) *Embedded {
 // MayContain implements Filter.
 func (e *Embedded) MayContain(_ context.Context, keys []string) ([]bool, error) {
 	live := e.live.Load()
-	if live == nil {
-		return nil, ErrIncomplete
+	if live == nil || live.distrusted.Load() {
+		return nil, ErrUntrusted
 	}
-	found := make([]bool, len(keys))
-	live.ContainsStrings(keys, found)
-	return found, nil
+	return live.contains(keys), nil
 }
 
 // Add implements Filter.
 func (e *Embedded) Add(_ context.Context, keys []string) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for _, f := range []*scalable.Filter{e.live.Load(), e.next} {
-		if f == nil {
-			continue
-		}
+	for _, f := range e.generations() {
 		if _, err := f.AddStrings(keys, nil); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// generations returns the live filter and the next, if they exist. The caller holds e.mu.
+func (e *Embedded) generations() []*generation {
+	return slices.DeleteFunc([]*generation{e.live.Load(), e.next}, func(f *generation) bool { return f == nil })
 }
 
 // Cover implements Filter.
@@ -67,44 +84,94 @@ func (e *Embedded) Cover(ctx context.Context, keys []string, commit func(context
 	return commit(ctx)
 }
 
+// Distrust implements Filter.
+func (e *Embedded) Distrust(context.Context) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, f := range e.generations() {
+		f.distrusted.Store(true)
+	}
+	return nil
+}
+
+// ForgetRebuilds implements Filter.
+func (e *Embedded) ForgetRebuilds(context.Context) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.history, e.pausedUntil = history{}, time.Time{}
+	return nil
+}
+
 // State implements Filter.
 func (e *Embedded) State(context.Context) (State, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	switch {
-	case e.live.Load() == nil:
-		return Incomplete, nil
-	case e.config.MaxAge > 0 && time.Since(e.builtAt) >= e.config.MaxAge:
-		return Aged, nil
+	live := e.live.Load()
+	if live == nil {
+		return State{}, nil
 	}
-	return Current, nil
+	return State{
+		Complete: true,
+		Trusted:  !live.distrusted.Load(),
+		Aged:     e.config.MaxAge > 0 && time.Since(e.builtAt) >= e.config.MaxAge,
+		Paused:   time.Now().Before(e.pausedUntil),
+	}, nil
 }
 
 // Rebuild implements Filter.
 func (e *Embedded) Rebuild(ctx context.Context, scan Scan, force bool) error {
-	if state, err := e.State(ctx); err != nil || state == Current && !force {
+	state, err := e.State(ctx)
+	if err != nil || !state.Due() && !force {
 		return err
 	}
+	began := time.Now()
 	next, err := e.begin()
-	if err == nil {
-		err = scan(ctx, func(keys []string) error {
+	if err != nil {
+		return err
+	}
+	count, err := scan(ctx, Draft{
+		Add: func(keys []string) error {
 			_, err := next.AddStrings(keys, nil)
 			return err
-		})
-	}
+		},
+		Holds:     func(keys []string) ([]bool, error) { return next.contains(keys), nil },
+		LastCount: e.lastCount(),
+	})
+
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.next = nil
-	if err == nil {
-		e.live.Store(next)
-		e.builtAt = time.Now()
+	now := time.Now()
+	if errors.Is(err, ErrShortScan) && e.shortSince.IsZero() {
+		e.shortSince = now
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	e.live.Store(next)
+	e.builtAt, e.scanned, e.shortSince = now, count, time.Time{}
+	if state.needsRepair() {
+		if began.Sub(e.pausedUntil) >= repairsLast {
+			e.repairs = 0
+		}
+		e.pausedUntil = now.Add(pauseAfter(e.repairs, now.Sub(began)))
+		e.repairs++
+	}
+	return nil
+}
+
+func (e *Embedded) lastCount() uint64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.shortSince.IsZero() && time.Since(e.shortSince) >= ShrinkAfter {
+		return 0
+	}
+	return e.scanned
 }
 
 // begin starts the next filter with the keys of the commits in progress.
 // Earlier commits are in the scan, and later ones add their own keys.
-func (e *Embedded) begin() (*scalable.Filter, error) {
+func (e *Embedded) begin() (*generation, error) {
 	var count uint64
 	if live := e.live.Load(); live != nil {
 		count = live.Count()
@@ -120,6 +187,6 @@ func (e *Embedded) begin() (*scalable.Filter, error) {
 			return nil, err
 		}
 	}
-	e.next = next
-	return next, nil
+	e.next = &generation{Filter: next}
+	return e.next, nil
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -31,28 +32,25 @@ var (
 type build struct {
 	*Remote
 	token string
+	plan  plan
+}
+
+// A plan is what a build found when it began.
+type plan struct {
+	history
+	repair bool
+	began  time.Time
 }
 
 // Rebuild implements Filter.
 func (r *Remote) Rebuild(ctx context.Context, scan Scan, force bool) error {
-	b := build{r, rand.Text()}
+	b := build{Remote: r, token: rand.Text()}
 	for {
-		err := b.step(ctx, func(ctx context.Context) error { return b.begin(ctx, force) })
+		plan, err := task.Call(ctx, r.tasks, buildLease, func(ctx context.Context) (plan, error) { return b.begin(ctx, force) }, nil)
 		taken := errors.Is(err, errTaken) || errors.Is(err, redis.TxFailedErr)
 		switch {
 		case err == nil:
-			// Another builder may have finished between begin's check and its transaction.
-			if state, _ := b.State(ctx); state == Current && !force {
-				b.abandon(ctx)
-				return nil
-			}
-			if err = b.fill(ctx, scan); err == nil {
-				err = b.step(ctx, b.publish)
-			}
-			if err != nil {
-				b.abandon(ctx)
-			}
-			return err
+			return build{r, b.token, plan}.run(ctx, scan, force)
 		case errors.Is(err, errNeedless), taken && !force:
 			return nil
 		case !taken:
@@ -65,41 +63,66 @@ func (r *Remote) Rebuild(ctx context.Context, scan Scan, force bool) error {
 	}
 }
 
+// run fills the next filter and publishes it, or else abandons it.
+func (b build) run(ctx context.Context, scan Scan, force bool) error {
+	// Another builder may have finished between begin's check and its transaction.
+	if state, err := b.State(ctx); err == nil && !state.Due() && !force {
+		b.abandon(ctx)
+		return nil
+	}
+	count, err := b.fill(ctx, scan)
+	if errors.Is(err, ErrShortScan) {
+		err = errors.Join(err, b.step(ctx, b.doubtLastScan))
+	}
+	if err == nil {
+		err = b.step(ctx, func(ctx context.Context) error { return b.publish(ctx, count) })
+	}
+	if err != nil {
+		b.abandon(ctx)
+	}
+	return err
+}
+
 func (b build) step(ctx context.Context, f func(context.Context) error) error {
 	return task.Do(ctx, b.tasks, buildLease, f)
 }
 
 // begin takes the builder key and creates the next filter.
-func (b build) begin(ctx context.Context, force bool) error {
+func (b build) begin(ctx context.Context, force bool) (plan, error) {
 	// This also learns the server's seal.
 	state, err := b.State(ctx)
 	if err != nil {
-		return err
+		return plan{}, err
 	}
-	if state == Current && !force {
-		return errNeedless
+	if !state.Due() && !force {
+		return plan{}, errNeedless
 	}
-	return b.client.Watch(ctx, func(tx *redis.Tx) error {
+	p := plan{repair: state.needsRepair(), began: time.Now()}
+	err = b.client.Watch(ctx, func(tx *redis.Tx) error {
 		if n, err := tx.Exists(ctx, b.builder).Result(); err != nil {
 			return err
 		} else if n > 0 {
 			return errTaken
 		}
-		count, err := tx.BFCard(ctx, b.live).Result()
-		if err != nil && !isMissing(err) {
+		count, err := cardinality(ctx, tx, b.live)
+		if err != nil {
 			return err
 		}
+		if p.history, err = b.readHistory(ctx, tx); err != nil {
+			return err
+		}
+		seal := b.seal.Load()
 		_, err = tx.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
-			pipe.BFReserve(ctx, b.builder, 1e-12, 100)
-			insert(ctx, pipe, b.builder, []string{b.token})
+			record(ctx, pipe, b.builder, b.token)
 			pipe.Del(ctx, b.next)
 			pipe.BFReserve(ctx, b.next, b.config.ErrorRate, int64(b.config.capacityAfter(uint64(count))))
-			insert(ctx, pipe, b.next, b.seal.Load().items)
+			insert(ctx, pipe, b.next, slices.Concat(seal.own, seal.common))
 			b.extend(ctx, pipe)
 			return nil
 		})
 		return err
 	}, b.builder)
+	return p, err
 }
 
 func (b build) extend(ctx context.Context, pipe redis.Pipeliner) {
@@ -108,7 +131,7 @@ func (b build) extend(ctx context.Context, pipe redis.Pipeliner) {
 }
 
 // fill waits out the writes that began before the next filter did, and scans.
-func (b build) fill(ctx context.Context, scan Scan) error {
+func (b build) fill(ctx context.Context, scan Scan) (count uint64, err error) {
 	renewing, stop := context.WithCancel(ctx)
 	stopped := make(chan struct{})
 	b.tasks.Go(func() {
@@ -125,26 +148,40 @@ func (b build) fill(ctx context.Context, scan Scan) error {
 	}()
 
 	if err := task.Sleep(ctx, b.grace); err != nil {
-		return err
+		return 0, err
 	}
-	return scan(ctx, func(keys []string) error {
-		return b.step(ctx, func(ctx context.Context) error {
-			pipe := b.client.Pipeline()
-			cmd := insert(ctx, pipe, b.next, keys)
-			if _, err := pipe.Exec(ctx); isMissing(err) {
-				return errLost
-			} else if err != nil {
-				return err
-			}
-			return insertError(cmd)
-		})
+	return scan(ctx, Draft{
+		Add: func(keys []string) error {
+			return b.step(ctx, func(ctx context.Context) error { return b.add(ctx, keys) })
+		},
+		Holds: func(keys []string) ([]bool, error) {
+			return task.Call(ctx, b.tasks, buildLease, func(ctx context.Context) ([]bool, error) { return b.holds(ctx, keys) }, nil)
+		},
+		LastCount: b.plan.scanned,
 	})
 }
 
-func (b build) publish(ctx context.Context) error {
-	if _, err := b.probe(ctx, b.next, nil, true); errors.Is(err, ErrIncomplete) {
+func (b build) add(ctx context.Context, keys []string) error {
+	pipe := b.client.Pipeline()
+	cmd := insert(ctx, pipe, b.next, keys)
+	if _, err := pipe.Exec(ctx); isMissing(err) {
 		return errLost
 	} else if err != nil {
+		return err
+	}
+	return insertError(cmd)
+}
+
+func (b build) holds(ctx context.Context, keys []string) ([]bool, error) {
+	next, err := b.probe(ctx, b.next, just(keys), true)
+	if err == nil && !next.sealed {
+		err = errLost
+	}
+	return next.found, err
+}
+
+func (b build) publish(ctx context.Context, count uint64) error {
+	if _, err := b.holds(ctx, nil); err != nil {
 		return err
 	}
 	return b.asOwner(ctx, func(ctx context.Context, pipe redis.Pipeliner) {
@@ -152,6 +189,10 @@ func (b build) publish(ctx context.Context) error {
 		pipe.Persist(ctx, b.live)
 		pipe.Rename(ctx, b.builder, b.current)
 		pipe.PExpire(ctx, b.current, b.config.MaxAge.Truncate(time.Millisecond))
+		b.recordScan(ctx, pipe, count)
+		if b.plan.repair {
+			b.recordRepair(ctx, pipe, b.token, pauseAfter(b.plan.repairs, time.Since(b.plan.began)))
+		}
 	})
 }
 

@@ -23,6 +23,9 @@ const maxItems = 1000 // per command
 //	guard:{name}:next     the one being built; renamed to the live one when full
 //	guard:{name}:builder  holds the token of the process that builds it
 //	guard:{name}:current  exists while the live filter is younger than MaxAge
+//	guard:{name}:scanned  holds the bits of the last scan's count
+//	guard:{name}:repairs  holds a token for each recent repair
+//	guard:{name}:pause    exists while the next repair must wait
 type Remote struct {
 	config  Config
 	grace   time.Duration
@@ -31,10 +34,12 @@ type Remote struct {
 	tasks   *task.Group
 	breaker *task.Breaker
 
-	live, next, builder, current string
+	live, next, builder, current, scanned, repairs, pause string
 
 	seal    atomic.Pointer[seal] // of the server that answered last
 	lookups batcher
+	// unmarked counts calls of Distrust, and is cleared when the server has the markers.
+	unmarked atomic.Int64
 }
 
 // NewRemote returns the named filter. Cover explains grace.
@@ -44,14 +49,18 @@ func NewRemote(client redis.UniversalClient, name string, config Config, grace t
 		config: config, grace: grace, client: client, timeout: policy.Timeout, tasks: tasks,
 		breaker: policy.NewBreaker("filter"),
 		live:    prefix + "filter", next: prefix + "next", builder: prefix + "builder", current: prefix + "current",
+		scanned: prefix + "scanned", repairs: prefix + "repairs", pause: prefix + "pause",
 	}
-	r.seal.Store(newSeal(""))
+	r.seal.Store(newSeal(identity{}, config.KeyType))
 	r.lookups = batcher{tasks: tasks, send: r.lookUp}
 	return r
 }
 
 // MayContain implements Filter.
 func (r *Remote) MayContain(ctx context.Context, keys []string) ([]bool, error) {
+	if r.unmarked.Load() > 0 {
+		return nil, ErrUntrusted
+	}
 	return r.lookups.ask(ctx, keys)
 }
 
@@ -60,32 +69,52 @@ func (r *Remote) lookUp(keys []string) ([]bool, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := task.Call(r.tasks.Context(), r.tasks, task.Allowance(r.timeout, len(keys)), func(ctx context.Context) ([]bool, error) {
-		return r.probe(ctx, r.live, keys, false)
+	result, err := task.Call(r.tasks.Context(), r.tasks, task.Allowance(r.timeout, len(keys)), func(ctx context.Context) (reading, error) {
+		return r.probe(ctx, r.live, just(keys), false)
 	}, nil)
-	if errors.Is(err, ErrIncomplete) {
-		done(nil)
-	} else {
-		done(err)
+	done(err)
+	if err == nil && (!result.sealed || result.distrusted) {
+		err = ErrUntrusted
 	}
-	return found, err
+	return result.found, err
+}
+
+// Distrust implements Filter.
+func (r *Remote) Distrust(ctx context.Context) error { return r.mark(ctx, r.unmarked.Add(1)) }
+
+func (r *Remote) mark(ctx context.Context, unmarked int64) error {
+	err := r.Add(ctx, distrustMarkers)
+	if err == nil {
+		r.unmarked.CompareAndSwap(unmarked, 0)
+	}
+	return err
+}
+
+// ForgetRebuilds implements Filter.
+func (r *Remote) ForgetRebuilds(ctx context.Context) error {
+	return task.Do(ctx, r.tasks, r.timeout, func(ctx context.Context) error {
+		return r.client.Del(ctx, r.scanned, r.repairs, r.pause).Err()
+	})
 }
 
 // State implements Filter.
 func (r *Remote) State(ctx context.Context) (State, error) {
+	unmarked := r.unmarked.Load()
+	distrusted := unmarked > 0 && r.mark(ctx, unmarked) != nil
 	return task.Call(ctx, r.tasks, 2*r.timeout, func(ctx context.Context) (State, error) {
-		switch _, err := r.probe(ctx, r.live, nil, true); {
-		case errors.Is(err, ErrIncomplete):
-			return Incomplete, nil
-		case err != nil:
-			return Incomplete, err
-		case r.config.MaxAge == 0:
-			return Current, nil
+		live, err := r.probe(ctx, r.live, func(s *seal) []string { return s.common }, true)
+		if err != nil || !all(live.found) {
+			return State{}, err
 		}
-		if n, err := r.client.Exists(ctx, r.current).Result(); n == 0 {
-			return Aged, err
+		state := State{Complete: true, Foreign: !live.sealed, Trusted: live.sealed && !live.distrusted && !distrusted}
+		if state.Trusted && r.config.MaxAge == 0 {
+			return state, nil
 		}
-		return Current, nil
+		pipe := r.client.Pipeline()
+		current, pause := pipe.Exists(ctx, r.current), pipe.Exists(ctx, r.pause)
+		_, err = pipe.Exec(ctx)
+		state.Aged, state.Paused = r.config.MaxAge > 0 && current.Val() == 0, pause.Val() == 1
+		return state, err
 	}, nil)
 }
 
@@ -151,10 +180,12 @@ func insert(ctx context.Context, pipe redis.Pipeliner, key string, items []strin
 	return pipe.Do(ctx, appendItems([]any{"BF.INSERT", key, "NOCREATE", "ITEMS"}, items)...)
 }
 
-func appendItems(args []any, items []string) []any {
-	args = slices.Grow(args, len(items))
-	for _, item := range items {
-		args = append(args, item)
+func appendItems(args []any, lists ...[]string) []any {
+	for _, items := range lists {
+		args = slices.Grow(args, len(items))
+		for _, item := range items {
+			args = append(args, item)
+		}
 	}
 	return args
 }

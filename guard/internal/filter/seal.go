@@ -7,91 +7,136 @@ import (
 	"slices"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/guard/internal/inspect"
 )
 
-// A filter that was never sealed holds all of these by chance once in
-// 1/rate^sealItems times: 1e16 at the servers' default rate.
-const sealItems = 8
+// A filter holds a set of so many markers by chance once in 1/rate^markerItems
+// times: 1e16 at the servers' default rate.
+const markerItems = 8
 
 const bloomd = "bloomd"
 
-// A seal is a set of items that only a rebuild adds. Each lookup asks for them
+func markers(kind, text string) []string {
+	items := make([]string, markerItems)
+	for i := range items {
+		items[i] = fmt.Sprintf("\x00guard %s %d %s", kind, i, text)
+	}
+	return items
+}
+
+// distrustMarkers are added to a filter that is known to lack keys. They go
+// with it when a rebuild replaces it.
+var distrustMarkers = markers("distrust", "")
+
+// An identity changes whenever a server may have lost adds.
+//
+// RedisBloom can come back with the filter but without its last adds: from a
+// restart, which changes its run_id, or from a time as a replica, which changes
+// only its master_replid. bloomd keeps what it acknowledged, so all are alike.
+type identity struct{ run, replication string }
+
+var errNoIdentity = errors.New("the filter's server has neither run_id nor master_replid in its INFO, so adds that it loses would go unnoticed")
+
+func identify(server, replication *redis.InfoCmd) (identity, error) {
+	if err := errors.Join(server.Err(), replication.Err()); err != nil {
+		return identity{}, err
+	}
+	if server.Item("Server", "bloomd_version") != "" {
+		return identity{run: bloomd}, nil
+	}
+	run, id := server.Item("Server", "run_id"), replication.Item("Replication", "master_replid")
+	if run == "" && id == "" {
+		return identity{}, errNoIdentity
+	}
+	return identity{"run " + run, id}, nil
+}
+
+// A seal is a set of markers that only a rebuild adds. Each lookup asks for them
 // in the same command as for its keys. A filter that is missing, cleared or
 // created by a stray add denies them, and then its other denials are ignored.
-//
-// RedisBloom may come back from a restart or a failover with the filter but
-// without its last adds, so there the items name the server's run. bloomd keeps
-// what it acknowledged, and its seal lasts.
 type seal struct {
-	server string
-	items  []string
+	server identity
+	// own names the server and the key type, and is what lookups require.
+	own []string
+	// common names the server's run alone. It tells another guard's filter from
+	// none, and is all that guards of the first release ask for: without it,
+	// they would replace the filter.
+	common []string
 }
 
-func newSeal(server string) *seal {
-	s := &seal{server: server}
-	for i := range sealItems {
-		s.items = append(s.items, fmt.Sprintf("\x00guard seal %d %s", i, server))
-	}
-	return s
+func newSeal(server identity, keyType string) *seal {
+	return &seal{server, markers("seal", inspect.Digest(server.run, server.replication, keyType)), markers("seal", server.run)}
 }
 
-func serverOf(info *redis.InfoCmd) string {
-	if info.Item("Server", "bloomd_version") != "" {
-		return bloomd
-	}
-	return "run " + info.Item("Server", "run_id")
+// A reading is what a filter answered.
+type reading struct {
+	found      []bool
+	sealed     bool // for this key type, by the server that answered
+	distrusted bool
 }
 
 var errOtherServer = errors.New("the filter's server keeps changing")
 
-// probe looks items up in the filter at key, which must bear the seal of the
-// server that answers. With identify it does not assume that bloomd is still there.
-func (r *Remote) probe(ctx context.Context, key string, items []string, identify bool) ([]bool, error) {
-	found, err := r.probeOnce(ctx, key, items, identify)
+// probe looks up items, which may depend on the seal, in the filter at key.
+// With verify it does not assume that bloomd is still there.
+func (r *Remote) probe(ctx context.Context, key string, items func(*seal) []string, verify bool) (reading, error) {
+	result, err := r.probeOnce(ctx, key, items, verify)
 	if errors.Is(err, errOtherServer) {
-		return r.probeOnce(ctx, key, items, identify)
+		return r.probeOnce(ctx, key, items, verify)
 	}
-	return found, err
+	return result, err
 }
 
-func (r *Remote) probeOnce(ctx context.Context, key string, items []string, identify bool) ([]bool, error) {
+func just(items []string) func(*seal) []string { return func(*seal) []string { return items } }
+
+func (r *Remote) probeOnce(ctx context.Context, key string, itemsFor func(*seal) []string, verify bool) (reading, error) {
 	seal := r.seal.Load()
 	// A pipeline, unlike a plain call, is never answered from a client-side cache.
 	pipe := r.client.Pipeline()
-	var info *redis.InfoCmd
-	if identify || seal.server != bloomd {
+	var server, replication *redis.InfoCmd
+	if verify || seal.server.run != bloomd {
 		pipe = r.client.TxPipeline() // keeps INFO on the key's node of a cluster
-		info = pipe.InfoMap(ctx, "server")
+		// Before Redis 7, INFO takes one section.
+		server, replication = pipe.InfoMap(ctx, "server"), pipe.InfoMap(ctx, "replication")
 	}
+	items := itemsFor(seal)
 	var lookups []*redis.BoolSliceCmd
 	for start := 0; start == 0 || start < len(items); start += maxItems {
 		chunk := items[start:min(start+maxItems, len(items))]
-		args := append(make([]any, 0, 2+sealItems+len(chunk)), "BF.MEXISTS", key)
-		lookup := redis.NewBoolSliceCmd(ctx, appendItems(appendItems(args, seal.items), chunk)...)
+		args := append(make([]any, 0, 2+2*markerItems+len(chunk)), "BF.MEXISTS", key)
+		lookup := redis.NewBoolSliceCmd(ctx, appendItems(args, seal.own, distrustMarkers, chunk)...)
 		if err := pipe.Process(ctx, lookup); err != nil {
-			return nil, err
+			return reading{}, err
 		}
 		lookups = append(lookups, lookup)
 	}
 	if _, err := pipe.Exec(ctx); err != nil && !isMissing(err) {
-		return nil, err
+		return reading{}, err
 	}
-	if info != nil {
-		if err := info.Err(); err != nil {
-			return nil, err
+	if server != nil {
+		id, err := identify(server, replication)
+		if id != seal.server && (err == nil || errors.Is(err, errNoIdentity)) {
+			r.seal.Store(newSeal(id, r.config.KeyType))
+			if err == nil {
+				err = errOtherServer
+			}
 		}
-		if server := serverOf(info); server != seal.server {
-			r.seal.Store(newSeal(server))
-			return nil, errOtherServer
+		if err != nil {
+			return reading{}, err
 		}
 	}
-	found := make([]bool, 0, len(items))
+	result := reading{found: make([]bool, 0, len(items)), sealed: true}
 	for _, lookup := range lookups {
 		answers := lookup.Val()
-		if len(answers) != len(lookup.Args())-2 || slices.Contains(answers[:sealItems], false) {
-			return nil, ErrIncomplete
+		if len(answers) != len(lookup.Args())-2 {
+			return reading{found: make([]bool, len(items))}, nil
 		}
-		found = append(found, answers[sealItems:]...)
+		result.sealed = result.sealed && all(answers[:markerItems])
+		result.distrusted = result.distrusted || all(answers[markerItems:2*markerItems])
+		result.found = append(result.found, answers[2*markerItems:]...)
 	}
-	return found, nil
+	return result, nil
 }
+
+func all(found []bool) bool { return !slices.Contains(found, false) }

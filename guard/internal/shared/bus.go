@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"time"
@@ -18,8 +19,10 @@ const (
 	resubscribeDelay = 200 * time.Millisecond
 )
 
+const allKeys = "*"
+
 // A bus carries invalidations between processes, on the channel guard:<name>.
-// A message is its sender's id, a space and a key.
+// A message is its sender's id, a space and a key, or else allKeys and the id.
 type bus struct {
 	config  Config
 	tasks   *task.Group
@@ -31,17 +34,21 @@ func newBus(config Config, tasks *task.Group) *bus {
 	return &bus{config: config, tasks: tasks, channel: "guard:" + config.Name, sender: rand.Text()}
 }
 
-func (b *bus) publish(ctx context.Context, clients []redis.UniversalClient, keys []string) error {
-	return errors.Join(each(clients, func(_ int, client redis.UniversalClient) error {
-		return task.Do(ctx, b.tasks, task.Allowance(b.config.Policy.Timeout, len(keys)), func(ctx context.Context) error {
+func (b *bus) publish(ctx context.Context, clients []redis.UniversalClient, messages []string) error {
+	err := errors.Join(each(clients, func(_ int, client redis.UniversalClient) error {
+		return task.Do(ctx, b.tasks, task.Allowance(b.config.Policy.Timeout, len(messages)), func(ctx context.Context) error {
 			pipe := client.Pipeline()
-			for _, key := range keys {
-				pipe.Publish(ctx, b.channel, b.sender+" "+key)
+			for _, message := range messages {
+				pipe.Publish(ctx, b.channel, message)
 			}
 			_, err := pipe.Exec(ctx)
 			return err
 		})
 	})...)
+	if err != nil {
+		return fmt.Errorf("telling the other processes: %w", err)
+	}
+	return nil
 }
 
 // listen keeps a subscription on client until ctx ends.
@@ -79,6 +86,8 @@ func (b *bus) receive(ctx context.Context, client redis.UniversalClient) (subscr
 		case *redis.Message:
 			if sender, key, ok := strings.Cut(message.Payload, " "); ok && sender != b.sender {
 				b.config.Invalidated(key)
+			} else if !ok && strings.HasPrefix(sender, allKeys) && sender != allKeys+b.sender {
+				b.config.Cleared()
 			}
 		}
 	}

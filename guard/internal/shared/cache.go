@@ -2,10 +2,16 @@
 //
 // A key's entry and its lock are one hash, at guard:<name>:<key>:
 //
-//	payload       "+" and the encoded value, or "-" for a row that does not exist
-//	fresh, stale  when the entry needs a refresh and when it is useless, in ms
-//	owner, held   the token of the fill in progress and when its lock expires
-//	stamp         on a ring, the node's epoch (see ringTopology)
+//	payload:<format>  the entry: see ValueTag
+//	due:<format>      when it is refreshed if it is hot, in Unix ms
+//	fresh:<format>    when any lookup has it refreshed
+//	stale:<format>    when it is useless
+//	owner, held       the token of the fill in progress and when its lock expires
+//	settles           when the database's replicas will have the last change
+//	stamp             on a ring, the node's epoch (see ringTopology)
+//
+// Programs whose values differ in format, as during a deploy, each have their
+// own entry in the hash. Those of the first release have no suffix.
 //
 // An invalidation deletes the hash and with it the lock. A load that read the
 // database before the write therefore cannot store its result.
@@ -15,6 +21,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -23,30 +30,33 @@ import (
 	"github.com/bloomd-io/bloomd/guard/internal/task"
 )
 
-// Absent is the payload of a row that does not exist. ValueTag starts all others.
+// A payload starts with one of these.
 const (
-	Absent   = "-"
-	ValueTag = "+"
+	ValueTag   = "+" // and the encoded value
+	AbsentTag  = "-" // the row does not exist
+	VersionTag = "=" // and a number: the value has no encoding, so each process loads its own
 )
-
-// AnyAge is the margin of a read that is content with a stale entry.
-const AnyAge = -time.Millisecond
 
 // An Entry is a payload and its remaining times. No payload means no entry.
 type Entry struct {
-	Payload      string
-	Fresh, Stale time.Duration
+	Payload string
+	Lifetime
 }
+
+// A Lifetime is how long it is until an entry is due for a refresh, no longer fresh, and useless.
+type Lifetime struct{ Due, Fresh, Stale time.Duration }
 
 // A Slot carries one key through Read and Unlock.
 type Slot struct {
 	Key    string
+	Absent string // the only payload with an AbsentTag that Read takes
 	Reject string // a payload for Read to ignore
 
-	Entry       // what Read found, and then what Unlock stores
-	Locked bool // by Read, until Unlock
-	Stored bool // by Unlock: nothing invalidated the key since Read
-	Err    error
+	Entry                 // what Read found, and then what Unlock stores
+	Settles time.Duration // for so long after Read, a replica may lack the last change
+	Locked  bool          // by Read, until Unlock
+	Stored  bool          // by Unlock: nothing invalidated the key since Read
+	Err     error
 
 	node  *node
 	token string
@@ -54,18 +64,23 @@ type Slot struct {
 
 // Config describes a Cache.
 type Config struct {
-	Name      string
-	Retention time.Duration // the longest that an entry or a lock can live
-	Policy    task.Policy
-	// Invalidated is told of each key that another process invalidates, and
-	// Resubscribed that some may have been missed.
+	Name       string
+	Format     string        // of the values
+	Retention  time.Duration // the longest that an entry or a lock lives on a ring
+	ReplicaLag time.Duration // of the database
+	Policy     task.Policy
+	// Invalidated is told of each key that another process invalidates, Cleared
+	// that it invalidated all, and Resubscribed that messages may have been missed.
 	Invalidated  func(key string)
+	Cleared      func()
 	Resubscribed func()
 }
 
 // Cache is safe for concurrent use by the members of its task group.
 type Cache struct {
 	prefix  string
+	format  string
+	longest time.Duration // that an entry is kept
 	timeout time.Duration
 	tasks   *task.Group
 	bus     *bus
@@ -89,12 +104,13 @@ type topology interface {
 
 // New returns a cache on client, and starts to listen for invalidations.
 func New(client redis.UniversalClient, config Config, tasks *task.Group) *Cache {
-	c := &Cache{prefix: "guard:" + config.Name + ":", timeout: config.Policy.Timeout, tasks: tasks, bus: newBus(config, tasks)}
+	c := &Cache{prefix: "guard:" + config.Name + ":", format: ":" + config.Format, longest: math.MaxInt64 / 2, timeout: config.Policy.Timeout, tasks: tasks, bus: newBus(config, tasks)}
 	if ring, ok := client.(Ring); ok {
 		c.nodes = newRingTopology(ring, config, c.bus, tasks)
+		c.longest = config.Retention // or it could outlive the ban of its node
 		return c
 	}
-	c.nodes = &single{node{client: client, breaker: config.Policy.NewBreaker("cache")}, c.timeout, tasks}
+	c.nodes = &single{node{client: client, breaker: config.Policy.NewBreaker("cache")}, c.timeout, config.ReplicaLag, tasks}
 	tasks.Go(func() { c.bus.listen(tasks.Context(), client) })
 	return c
 }
@@ -102,12 +118,12 @@ func New(client redis.UniversalClient, config Config, tasks *task.Group) *Cache 
 // Tripped reports whether some of Redis is being left alone for now.
 func (c *Cache) Tripped() bool { return c.nodes.tripped() }
 
-// Read fetches the entries of slots. Where there is none, or a value stays fresh
-// for no longer than margin, it tries to lock the key for the time of lease.
-func (c *Cache) Read(ctx context.Context, slots []*Slot, margin, lease time.Duration) {
+// Read fetches the entries of slots. Where there is none, or for a refresh one
+// that is due, it tries to lock the key for the time of lease.
+func (c *Cache) Read(ctx context.Context, slots []*Slot, refresh bool, lease time.Duration) {
 	token := rand.Text()
 	for _, s := range slots {
-		*s = Slot{Key: s.Key, Reject: s.Reject, token: token}
+		*s = Slot{Key: s.Key, Absent: s.Absent, Reject: s.Reject, token: token}
 		s.node, s.Err = c.nodes.route(ctx, c.prefix+s.Key)
 	}
 	byNode(slots, func(n *node, slots []*Slot) {
@@ -120,7 +136,7 @@ func (c *Cache) Read(ctx context.Context, slots []*Slot, margin, lease time.Dura
 		}
 		reads := make([]invocation, len(slots))
 		for i, s := range slots {
-			reads[i] = invocation{c.prefix + s.Key, []any{n.stamp, token, milliseconds(lease), margin.Milliseconds(), s.Reject}}
+			reads[i] = invocation{c.prefix + s.Key, []any{n.stamp, token, milliseconds(lease), refresh, s.Reject, s.Absent, c.format}}
 		}
 		// A read that was given up on may still take locks.
 		release := func([]*redis.Cmd) {
@@ -149,14 +165,15 @@ func (s *Slot) parse(cmd *redis.Cmd) error {
 	if err != nil {
 		return err
 	}
-	if len(reply) != 4 {
+	if len(reply) != 6 {
 		return fmt.Errorf("unexpected reply of %d elements from Redis", len(reply))
 	}
-	fresh, _ := reply[2].(int64)
-	stale, _ := reply[3].(int64)
 	s.Locked = reply[0] == int64(1)
 	s.Payload, _ = reply[1].(string)
-	s.Fresh, s.Stale = time.Duration(fresh)*time.Millisecond, time.Duration(stale)*time.Millisecond
+	for i, d := range []*time.Duration{&s.Due, &s.Fresh, &s.Stale, &s.Settles} {
+		ms, _ := reply[2+i].(int64)
+		*d = time.Duration(ms) * time.Millisecond
+	}
 	return nil
 }
 
@@ -166,7 +183,11 @@ func (c *Cache) Unlock(ctx context.Context, slots []*Slot) {
 	byNode(slots, func(n *node, slots []*Slot) {
 		unlocks := make([]invocation, len(slots))
 		for i, s := range slots {
-			unlocks[i] = invocation{c.prefix + s.Key, []any{s.token, s.Payload, milliseconds(s.Fresh), milliseconds(s.Stale)}}
+			args := append(make([]any, 0, 6), s.token, s.Payload, c.format)
+			for _, d := range []time.Duration{s.Due, s.Fresh, s.Stale} {
+				args = append(args, milliseconds(min(d, c.longest)))
+			}
+			unlocks[i] = invocation{c.prefix + s.Key, args}
 		}
 		for i, cmd := range c.run(context.WithoutCancel(ctx), n, unlockScript, unlocks, nil) {
 			slots[i].Locked = false
@@ -178,18 +199,15 @@ func (c *Cache) Unlock(ctx context.Context, slots []*Slot) {
 // Invalidate deletes keys and then tells the other processes, which in the
 // other order could read them again first. No breaker stops it from trying.
 func (c *Cache) Invalidate(ctx context.Context, keys []string) error {
-	prefixed := make([]string, len(keys))
+	prefixed, messages := make([]string, len(keys)), make([]string, len(keys))
 	for i, key := range keys {
-		prefixed[i] = c.prefix + key
+		prefixed[i], messages[i] = c.prefix+key, c.bus.sender+" "+key
 	}
 	reached, err := c.nodes.remove(ctx, prefixed)
 	if err != nil {
 		return fmt.Errorf("deleting from Redis: %w", err)
 	}
-	if err := c.bus.publish(ctx, reached, keys); err != nil {
-		return fmt.Errorf("telling the other processes: %w", err)
-	}
-	return nil
+	return c.bus.publish(ctx, reached, messages)
 }
 
 func (c *Cache) run(ctx context.Context, n *node, script *redis.Script, calls []invocation, abandoned func([]*redis.Cmd)) []*redis.Cmd {

@@ -60,9 +60,8 @@ end
 return 1
 `)
 
-// readLedger deletes keys from a node, and returns its ledger.
-func readLedger(ctx context.Context, client *redis.Client, key string, keep time.Duration, keys []string) (*ledger, error) {
-	pipe := deleting(ctx, client, keys)
+// readLedger runs pipe, a pipeline of client, and then reads that node's ledger.
+func readLedger(ctx context.Context, client *redis.Client, pipe redis.Pipeliner, key string, keep time.Duration) (*ledger, error) {
 	cmd := pipe.Eval(ctx, readLedgerScript, []string{key}, rand.Text()[:13], milliseconds(keep))
 	if _, err := pipe.Exec(ctx); err != nil {
 		return nil, err

@@ -47,6 +47,8 @@ type ringTopology struct {
 	lease  time.Duration
 	keep   time.Duration // how long a ban matters
 
+	replicaLag time.Duration
+
 	ready     chan struct{} // closed after the first synchronization
 	trusted   atomic.Pointer[trust]
 	listeners map[*redis.Client]listener // owned by the synchronizing goroutine
@@ -70,7 +72,7 @@ type listener struct {
 func newRingTopology(ring Ring, config Config, bus *bus, tasks *task.Group) *ringTopology {
 	period := max(config.Policy.Timeout, 50*time.Millisecond)
 	r := &ringTopology{
-		ring: ring, bus: bus, tasks: tasks, policy: config.Policy,
+		ring: ring, bus: bus, tasks: tasks, policy: config.Policy, replicaLag: config.ReplicaLag,
 		key:   "guard:" + config.Name + "/ring",
 		lease: 3 * period,                   // outlasts two synchronizations that wait for a dead node
 		keep:  config.Retention + time.Hour, // bans are dated by the clocks of other processes
@@ -213,7 +215,7 @@ func (r *ringTopology) read(ctx context.Context, clients []*redis.Client, keys [
 	ledgers := make([]*ledger, len(clients))
 	errs := each(clients, func(i int, client *redis.Client) (err error) {
 		ledgers[i], err = task.Call(ctx, r.tasks, task.Allowance(r.policy.Timeout, len(keys)), func(ctx context.Context) (*ledger, error) {
-			return readLedger(ctx, client, r.key, r.keep, keys)
+			return readLedger(ctx, client, deleting(ctx, client, keys, r.replicaLag), r.key, r.keep)
 		}, nil)
 		return err
 	})

@@ -14,8 +14,8 @@ import (
 // server, Sentinel or Cluster.
 type single struct {
 	node
-	timeout time.Duration
-	tasks   *task.Group
+	timeout, replicaLag time.Duration
+	tasks               *task.Group
 }
 
 func (s *single) route(context.Context, string) (*node, error) { return &s.node, nil }
@@ -24,19 +24,10 @@ func (s *single) tripped() bool { return task.Tripped(s.breaker) }
 
 func (s *single) remove(ctx context.Context, keys []string) ([]redis.UniversalClient, error) {
 	err := task.Do(ctx, s.tasks, task.Allowance(s.timeout, len(keys)), func(ctx context.Context) error {
-		_, err := deleting(ctx, s.client, keys).Exec(ctx)
+		_, err := deleting(ctx, s.client, keys, s.replicaLag).Exec(ctx)
 		return err
 	})
 	return []redis.UniversalClient{s.client}, err
-}
-
-// deleting returns a pipeline with a DEL per key, since keys differ in their slots.
-func deleting(ctx context.Context, client redis.Cmdable, keys []string) redis.Pipeliner {
-	pipe := client.Pipeline()
-	for _, key := range keys {
-		pipe.Del(ctx, key)
-	}
-	return pipe
 }
 
 // each calls f for all items at once, and returns its errors in their order.

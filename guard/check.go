@@ -1,0 +1,128 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/bloomd-io/bloomd/guard/internal/filter"
+)
+
+// check asks the loader about keys that the filter denied, as far as the budget
+// goes, since a row may have been inserted without a word to the guard. A key
+// whose check fails stays denied, like one that gets none.
+func (g *Guard[K, V]) check(ctx context.Context, denied []*lookup[K, V]) {
+	if g.budget == nil || len(denied) == 0 {
+		return
+	}
+	var checked []*lookup[K, V]
+	var batch []*call[K, V]
+	now := g.now()
+	g.mu.Lock()
+	for _, l := range denied {
+		id := callID{l.name, forCheck}
+		l.call = g.calls[id]
+		if l.leader = l.call == nil && g.budget.take(l.name, now); l.leader {
+			l.call = g.newCall(l.key, id)
+			batch = append(batch, l.call)
+		}
+		if l.call != nil {
+			checked = append(checked, l)
+		}
+	}
+	g.mu.Unlock()
+	g.start(ctx, batch, g.runChecks)
+	for _, l := range checked {
+		if r := g.await(ctx, l); r.found() || r.err != nil && ctx.Err() != nil || errors.Is(r.err, ErrClosed) {
+			l.result = r
+		}
+	}
+}
+
+// runChecks finishes the calls of checks. It leaves Redis out, and caches
+// nothing: a cached absence would hide the row from the next check.
+func (g *Guard[K, V]) runChecks(ctx context.Context, calls []*call[K, V]) {
+	g.counters.addMany(checks, len(calls))
+	for len(calls) > 0 {
+		var answered []*call[K, V]
+		answered, calls = g.query(ctx, calls)
+		var found []*call[K, V]
+		for _, c := range answered {
+			if c.found() {
+				found = append(found, c)
+			}
+		}
+		if len(found) > 0 {
+			g.repair(ctx, found)
+		}
+		for _, c := range answered {
+			g.finish(c, false)
+		}
+	}
+}
+
+// repair deals with rows that exist although the filter denied them.
+//
+// That need not be the filter's fault:
+//
+//  1. The filter denies the key, rightly.
+//  2. A Write adds the key and commits.
+//  3. The check finds the row.
+//
+// So it asks the filter again, and blames it only for keys that it still denies.
+func (g *Guard[K, V]) repair(ctx context.Context, found []*call[K, V]) {
+	names := make([]string, len(found))
+	for i, c := range found {
+		names[i] = c.id.name
+	}
+	held, err := g.filter.MayContain(ctx, names)
+	var missed []string
+	for i, c := range found {
+		if err != nil || !held[i] {
+			missed = append(missed, c.id.name)
+			g.known.addMissed(c.key)
+		}
+	}
+	if len(missed) > 0 && !errors.Is(err, filter.ErrUntrusted) {
+		g.options.Logger.Warn("the filter denied a row that exists, and is not used until it is rebuilt",
+			"key", fmt.Sprintf("%.100s", missed[0]), "rows", len(missed))
+		_ = g.filter.Distrust(ctx) // retried by maintainFilter
+		g.missFilter()
+	}
+	g.counters.addMany(filterMisses, len(missed))
+	g.rowsFound.Add(1)
+	_ = g.invalidate(ctx, missed, true) // counted, and retried from the backlog
+}
+
+// settleDenials returns the denied lookups that are to go on to Redis and the
+// loader after all, because some check has found a row since they asked the filter.
+func (g *Guard[K, V]) settleDenials(denied []*lookup[K, V], asked question) (passed []*lookup[K, V]) {
+	denied = slices.DeleteFunc(denied, func(l *lookup[K, V]) bool { return l.source != filtered })
+	if g.rowsFound.Load() != asked.rowsFound {
+		g.counters.addMany(unfiltered, len(denied))
+		for _, l := range denied {
+			l.result = result[K, V]{}
+		}
+		return denied
+	}
+	if g.shared != nil && g.options.LocalAbsences {
+		for _, l := range denied {
+			g.keepDenial(l, asked)
+		}
+	}
+	return nil
+}
+
+// keepDenial caches the filter's answer, unless any key was invalidated since
+// the question: that may have been this one's insert.
+func (g *Guard[K, V]) keepDenial(l *lookup[K, V], asked question) {
+	until := asked.at + min(g.options.LocalTTL, g.jittered(g.options.AbsentTTL))
+	e := &entry[K, V]{key: l.key, name: l.name, asOf: asked.at, due: until, fresh: until, stale: until, recheck: until}
+	e.measure(0)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.local.drops.Load() == asked.drops {
+		g.local.put(e)
+	}
+}
