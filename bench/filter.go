@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 
 	"github.com/bloomd-io/bloomd/bench/internal/load"
-	"github.com/bloomd-io/bloomd/internal/dump"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // A filter is what a row's servers hold. The zero value is nothing at all.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 func (s *server) configureGroup() error {

@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/bloomd-io/bloomd/bench/internal/load"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // largeRows are about one filter of 1 GB.

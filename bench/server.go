@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // A server is bloomd, a group of bloomd nodes, or a peer.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // A mix is the soak's load: endless, but with a bounded amount of data alive.

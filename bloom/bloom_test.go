@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/bloomd-io/bloomd/bloom"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 	"github.com/bloomd-io/bloomd/scalable"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/bloomd-io/bloomd/internal/group"
+	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
@@ -37,14 +37,14 @@ func clusterCommands() []*command {
 }
 
 // grouped makes the handler of a command that only a node of a group has.
-func grouped(run func(*Session, *group.Node, [][]byte) error) func(*Session, [][]byte) error {
+func grouped(run func(*Session, *replica.Node, [][]byte) error) func(*Session, [][]byte) error {
 	return func(s *Session, args [][]byte) error {
 		node := s.engine.options.Group
 		if node == nil {
 			return errNoCluster
 		}
 		err := run(s, node, args)
-		if errors.Is(err, group.ErrUnavailable) {
+		if errors.Is(err, replica.ErrUnavailable) {
 			return errClusterDown
 		}
 		return err
@@ -53,31 +53,31 @@ func grouped(run func(*Session, *group.Node, [][]byte) error) func(*Session, [][
 
 // READONLY
 // READWRITE
-func (s *Session) servesAll(*group.Node, [][]byte) error { return s.okUnless(nil) }
+func (s *Session) servesAll(*replica.Node, [][]byte) error { return s.okUnless(nil) }
 
 // CLUSTER MYID
-func (s *Session) clusterMyID(node *group.Node, _ [][]byte) error {
+func (s *Session) clusterMyID(node *replica.Node, _ [][]byte) error {
 	s.reply.String(node.Status().Self.ID)
 	return nil
 }
 
 // CLUSTER MEET host raft-port
-func (s *Session) clusterMeet(node *group.Node, args [][]byte) error {
+func (s *Session) clusterMeet(node *replica.Node, args [][]byte) error {
 	return s.okUnless(node.Add(net.JoinHostPort(string(args[2]), string(args[3]))))
 }
 
 // CLUSTER FORGET id-or-raft-address
-func (s *Session) clusterForget(node *group.Node, args [][]byte) error {
+func (s *Session) clusterForget(node *replica.Node, args [][]byte) error {
 	return s.okUnless(node.Remove(string(args[2][:min(len(args[2]), 512)])))
 }
 
 // CLUSTER FAILOVER
-func (s *Session) clusterFailover(node *group.Node, _ [][]byte) error {
+func (s *Session) clusterFailover(node *replica.Node, _ [][]byte) error {
 	return s.okUnless(node.TakeOver())
 }
 
 // CLUSTER INFO
-func (s *Session) clusterInfo(node *group.Node, _ [][]byte) error {
+func (s *Session) clusterInfo(node *replica.Node, _ [][]byte) error {
 	status := node.Status()
 	state, served := "fail", 0
 	if status.Serving {
@@ -98,7 +98,7 @@ func (s *Session) clusterInfo(node *group.Node, _ [][]byte) error {
 }
 
 // topology returns the members for a cluster client, which takes the first for the leader.
-func (s *Session) topology(node *group.Node) ([]group.Member, error) {
+func (s *Session) topology(node *replica.Node) ([]replica.Member, error) {
 	if !s.isolated {
 		status, err := node.ProvenStatus()
 		return status.Members, err
@@ -106,7 +106,7 @@ func (s *Session) topology(node *group.Node) ([]group.Member, error) {
 	if status := node.Status(); status.Serving { // a transaction must not wait for other nodes
 		return status.Members, nil
 	}
-	return nil, group.ErrUnavailable
+	return nil, replica.ErrUnavailable
 }
 
 // endpoint splits an address. One that is unknown gives "" and 0.
@@ -117,12 +117,12 @@ func endpoint(address string) (host string, port int64) {
 }
 
 // CLUSTER SLOTS
-func (s *Session) clusterSlots(node *group.Node, _ [][]byte) error {
+func (s *Session) clusterSlots(node *replica.Node, _ [][]byte) error {
 	members, err := s.topology(node)
 	if err != nil {
 		return err
 	}
-	var listed []group.Member
+	var listed []replica.Member
 	for _, m := range members {
 		if m.Leader || m.Reachable && !m.Loading {
 			listed = append(listed, m)
@@ -144,7 +144,7 @@ func (s *Session) clusterSlots(node *group.Node, _ [][]byte) error {
 }
 
 // CLUSTER SHARDS
-func (s *Session) clusterShards(node *group.Node, _ [][]byte) error {
+func (s *Session) clusterShards(node *replica.Node, _ [][]byte) error {
 	members, err := s.topology(node)
 	if err != nil {
 		return err
@@ -184,7 +184,7 @@ func (s *Session) clusterShards(node *group.Node, _ [][]byte) error {
 // CLUSTER NODES
 //
 // It answers without a leader too: it is what an operator looks at then.
-func (s *Session) clusterNodes(node *group.Node, _ [][]byte) error {
+func (s *Session) clusterNodes(node *replica.Node, _ [][]byte) error {
 	status := node.Status()
 	leader, _ := status.Leader()
 	members := status.Members
@@ -211,7 +211,7 @@ func (s *Session) clusterNodes(node *group.Node, _ [][]byte) error {
 	return nil
 }
 
-func nodeFlags(m group.Member) string {
+func nodeFlags(m replica.Member) string {
 	var flags []string
 	for _, flag := range []struct {
 		name string

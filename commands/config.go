@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/internal/stack"
 	"github.com/bloomd-io/bloomd/persist"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/resp"
-	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
 // RedisBloom's texts, of which some have no code.

@@ -15,8 +15,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/group"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/persist"
 )
@@ -59,7 +59,7 @@ type Options struct {
 	MaxTransaction int // bytes queued after MULTI
 	MaxReply       int // bytes in the reply to EXEC
 
-	Group *group.Node // nil on a single node
+	Group *replica.Node // nil on a single node
 	// Wrap, unless nil, stands between each connection and its session.
 	Wrap func(*Session) Executor
 }

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/bloomd-io/bloomd/internal/group"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/persist"
 )
@@ -30,7 +30,7 @@ func ErrorReply(err error) resp.Error {
 		code = "MISCONF "
 	} else if errors.Is(err, keyspace.ErrMemory) {
 		code = "OOM "
-	} else if errors.Is(err, group.ErrUnavailable) {
+	} else if errors.Is(err, replica.ErrUnavailable) {
 		code = "CLUSTERDOWN "
 	}
 	return resp.Error(code + err.Error())

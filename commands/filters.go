@@ -3,8 +3,8 @@ package commands
 import (
 	"fmt"
 
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/resp"
-	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
 // BF.CARD key

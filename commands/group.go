@@ -5,15 +5,15 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/bloomd-io/bloomd/internal/group"
+	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
 // Clients retry after CLUSTERDOWN, some with their whole pipeline, so it is only for
 // pipelines that changed nothing. None retries after UNCERTAIN.
 var (
-	errClusterDown = resp.Error("CLUSTERDOWN " + group.ErrUnavailable.Error())
-	errUncertain   = resp.Error("UNCERTAIN " + group.ErrUncertain.Error())
+	errClusterDown = resp.Error("CLUSTERDOWN " + replica.ErrUnavailable.Error())
+	errUncertain   = resp.Error("UNCERTAIN " + replica.ErrUncertain.Error())
 	errSkipped     = resp.Error("UNCERTAIN this command did not run for lack of a majority, but a write in the same pipeline may have")
 )
 
@@ -21,9 +21,9 @@ var (
 // batch into stretches, and has its session or the leader run them.
 type member struct {
 	session *Session
-	client  *group.Client
+	client  *replica.Client
 	// watchedAt is where WATCH ran. If that was on the leader, the session's own watch only stands in for it.
-	watchedAt group.Place
+	watchedAt replica.Place
 
 	out         []byte
 	stretch     stretch   // the one being run
@@ -36,8 +36,8 @@ type member struct {
 type stretch struct {
 	requests resp.Batch
 	kind     stretchKind
-	need     group.Need
-	place    group.Place
+	need     replica.Need
+	place    replica.Place
 	done     int // how many are answered
 	from, to int // where their replies are in out
 }
@@ -116,13 +116,13 @@ func (m *member) step(rest resp.Batch) (done int) {
 
 	m.gather(c, rest)
 	reply, err := m.client.Do(m.stretch.need, m)
-	m.wrote = m.wrote || m.stretch.need == group.LeaderToEdit && (err == nil || errors.Is(err, group.ErrUncertain))
+	m.wrote = m.wrote || m.stretch.need == replica.LeaderToEdit && (err == nil || errors.Is(err, replica.ErrUncertain))
 	switch {
-	case errors.Is(err, group.ErrConfirmFirst):
+	case errors.Is(err, replica.ErrConfirmFirst):
 		return 0
 	case err != nil:
 		m.stretch.done = m.stretch.requests.Len()
-		m.refuse(m.stretch, errors.Is(err, group.ErrUncertain))
+		m.refuse(m.stretch, errors.Is(err, replica.ErrUncertain))
 		m.ranElsewhere()
 		if m.stretch.kind == watchStretch {
 			s.watch.changed.Store(true) // a client that overlooks the error must not go on unguarded
@@ -130,7 +130,7 @@ func (m *member) step(rest resp.Batch) (done int) {
 	case reply != nil:
 		m.relay(reply)
 		m.ranElsewhere()
-		if s.tracker != nil && m.stretch.need == group.LeaderToEdit {
+		if s.tracker != nil && m.stretch.need == replica.LeaderToEdit {
 			m.client.CatchUp() // so that the client's invalidations come with the reply
 		}
 	default:
@@ -169,7 +169,7 @@ func (m *member) gather(c *command, rest resp.Batch) {
 	case c.name == "exec":
 		m.stretch.kind = execStretch
 		if s.watch != nil {
-			m.stretch.need = group.Leader
+			m.stretch.need = replica.Leader
 		}
 		for i := range s.transaction.queue.Len() {
 			m.stretch.need = max(m.stretch.need, needOf(s.transaction.queue.At(i)))
@@ -188,30 +188,30 @@ func (m *member) gather(c *command, rest resp.Batch) {
 }
 
 // needOf takes a request that has been admitted.
-func needOf(args [][]byte) group.Need {
+func needOf(args [][]byte) replica.Need {
 	c, _ := resolve(args)
 	switch access := c.accessFor(args); {
 	case access == Write || access == Leader && c.name == "config|set":
-		return group.LeaderToEdit
+		return replica.LeaderToEdit
 	case access == Leader:
-		return group.Leader
+		return replica.Leader
 	}
-	return group.AnyNode
+	return replica.AnyNode
 }
 
 // Run runs the stretch in the client's own session.
 func (m *member) Run() {
-	m.moveTo(group.Here)
+	m.moveTo(replica.Here)
 	m.stretch.from = len(m.out)
 	m.out, m.stretch.done = m.session.Execute(m.out, m.stretch.requests)
 	m.stretch.to = len(m.out)
 	if m.stretch.kind == watchStretch {
-		m.watchedAt = group.Here
+		m.watchedAt = replica.Here
 	}
 }
 
 // moveTo notes where the stretch runs. A watch that was set elsewhere cannot be checked there, so it counts as broken.
-func (m *member) moveTo(place group.Place) {
+func (m *member) moveTo(place replica.Place) {
 	m.stretch.place = place
 	if w := m.session.watch; w != nil && m.stretch.kind != plainStretch && m.watchedAt != place {
 		w.changed.Store(true)
@@ -241,7 +241,7 @@ func (m *member) refuse(refused stretch, mayHaveRun bool) {
 		if refused.kind == plainStretch {
 			need = needOf(refused.requests.At(i))
 		}
-		if mayHaveRun && need == group.LeaderToEdit {
+		if mayHaveRun && need == replica.LeaderToEdit {
 			reply.Error(errUncertain)
 		} else {
 			reply.Error(errClusterDown)

@@ -5,8 +5,8 @@ import (
 	"encoding/binary"
 	"strings"
 
-	"github.com/bloomd-io/bloomd/internal/group"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
@@ -26,7 +26,7 @@ const (
 const countSize = 4
 
 // Encode returns the stretch for the leader.
-func (m *member) Encode(place group.Place) []byte {
+func (m *member) Encode(place replica.Place) []byte {
 	s := m.session
 	m.moveTo(place)
 	var watch uint64 = unwatched
@@ -145,7 +145,7 @@ func replyLength(replies []byte) (length int) {
 type guest struct{ session *Session }
 
 // NewGuest returns a session for a client that another node of the group has let in.
-func (e *Engine) NewGuest() group.Guest {
+func (e *Engine) NewGuest() replica.Guest {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return guest{e.newSessionLocked(Client{Trusted: true, Wake: func() {}})}

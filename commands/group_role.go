@@ -6,20 +6,20 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/group"
+	"github.com/bloomd-io/bloomd/internal/replica"
 )
 
 // groupStatus describes a single node as a leader without followers.
-func (e *Engine) groupStatus() group.Status {
+func (e *Engine) groupStatus() replica.Status {
 	if e.options.Group == nil {
-		return group.Status{Self: group.Member{Leader: true}}
+		return replica.Status{Self: replica.Member{Leader: true}}
 	}
 	return e.options.Group.Status()
 }
 
 // followers returns the other members that answer.
-func followers(status group.Status) []group.Member {
-	return slices.DeleteFunc(status.Members, func(m group.Member) bool { return m.Self || !m.Reachable })
+func followers(status replica.Status) []replica.Member {
+	return slices.DeleteFunc(status.Members, func(m replica.Member) bool { return m.Self || !m.Reachable })
 }
 
 // ROLE
@@ -102,7 +102,7 @@ func (r *report) replication() {
 	}
 }
 
-func (r *report) leading(followers []group.Member) {
+func (r *report) leading(followers []replica.Member) {
 	r.field("role", "master")
 	r.field("connected_slaves", len(followers))
 	for i, m := range followers {

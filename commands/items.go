@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
-	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/backup"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/tools/backup"
 )
 
 // copyAt is a proxy that calls act just before the nth command of a name.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"github.com/bloomd-io/bloomd/internal/dump"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 	"github.com/bloomd-io/bloomd/scalable"
 )
 
@@ -69,7 +69,7 @@ func copyRecorded(t *testing.T, c *harness.Session) (items [][]string) {
 		Added  int
 		Chunks [][2]any
 	}
-	for i, line := range harness.ReadLines[recorded](t, "internal/dump/testdata/dumps.jsonl") {
+	for i, line := range harness.ReadLines[recorded](t, "internal/filter/dump/testdata/dumps.jsonl") {
 		for _, chunk := range line.Chunks {
 			data, err := base64.StdEncoding.DecodeString(chunk[1].(string))
 			if err != nil {

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // A crashWriter adds to a shared filter and to one of its own, which it replaces

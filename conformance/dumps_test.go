@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 func dumpChunks(t *testing.T, session *harness.Session, key string) (chunks []harness.Chunk) {
@@ -47,7 +47,7 @@ type recordedDump struct {
 }
 
 func recordedDumps(t *testing.T) []recordedDump {
-	return harness.ReadLines[recordedDump](t, "internal/dump/testdata/dumps.jsonl")
+	return harness.ReadLines[recordedDump](t, "internal/filter/dump/testdata/dumps.jsonl")
 }
 
 func (d recordedDump) items(first, count int) (items []string) {

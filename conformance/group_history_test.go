@@ -20,8 +20,8 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // historyItems is how many items a key can get. With so few at a rate of 1e-9, a filter is an exact set.

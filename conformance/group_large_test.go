@@ -6,8 +6,8 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func groupPeakMemory(t *testing.T, node *harness.Node) int64 {

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func groupWipe(t *testing.T, node *harness.Node) {

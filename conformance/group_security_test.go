@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 const groupSecret = "a secret that the nodes share"

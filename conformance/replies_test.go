@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // target returns the address of an empty server, for tests that RedisBloom

@@ -5,7 +5,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // A bitmap of 200 MB. Its 500 items lie in 2 MB of small pages, but in nearly all of the huge ones.

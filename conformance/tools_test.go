@@ -14,8 +14,8 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // A toolRun is one run of bloomd copy or bloomd load.

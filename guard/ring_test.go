@@ -11,7 +11,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/guard"
 	"github.com/bloomd-io/bloomd/guard/ring"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 func named(addrs []string) map[string]string {

@@ -17,8 +17,8 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/bloomd-io/bloomd/guard"
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 	"github.com/bloomd-io/bloomd/server"
 )
 

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/bloomd-io/bloomd/guard"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 func redisKey(key int) string { return "guard:test:" + strconv.Itoa(key) }

@@ -13,8 +13,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/guard"
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // shareCache checks what two guards must do on any kind of Redis.

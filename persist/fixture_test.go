@@ -6,9 +6,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/internal/layer"
-	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
 var writeFixture = flag.String("write-fixture", "", "write a data directory of the present format here")

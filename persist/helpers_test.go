@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/internal/stack"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 

@@ -14,8 +14,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/internal/stack"
 	"github.com/bloomd-io/bloomd/persist/internal/journal"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )

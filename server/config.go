@@ -12,9 +12,9 @@ import (
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
-	"github.com/bloomd-io/bloomd/internal/layer"
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/resp"
-	"github.com/bloomd-io/bloomd/internal/stack"
 	"github.com/bloomd-io/bloomd/persist"
 )
 

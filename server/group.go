@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/commands"
-	"github.com/bloomd-io/bloomd/internal/group"
-	"github.com/bloomd-io/bloomd/internal/group/peer"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/replica"
+	"github.com/bloomd-io/bloomd/internal/replica/peer"
 	"github.com/bloomd-io/bloomd/persist"
 )
 
@@ -44,7 +44,7 @@ func (s *Server) openGroup(options *commands.Options) (stop func(save bool) erro
 		return nil, err
 	}
 	keys := keyspace.New(keyspace.Options{MaxMemory: s.config.MaxMemory, Defaults: s.config.Defaults.params(), Stored: true, LogDefaults: true})
-	node, err := group.Open(config, keys)
+	node, err := replica.Open(config, keys)
 	if err != nil {
 		return nil, err
 	}
@@ -77,19 +77,19 @@ func (s *Server) stepDown() {
 	}
 }
 
-func (s *Server) groupConfig() (group.Config, error) {
+func (s *Server) groupConfig() (replica.Config, error) {
 	c, g := s.config, s.config.Group
 	switch {
 	case g.RaftAddr == "" || len(g.Peers) == 0:
-		return group.Config{}, errors.New("a node of a group needs both --raft-addr and --peers")
+		return replica.Config{}, errors.New("a node of a group needs both --raft-addr and --peers")
 	case c.InMemory || c.AppendFsync != persist.Always.String():
-		return group.Config{}, errors.New("a node of a group syncs every write, so that its vote is safe: leave out --in-memory and --appendfsync")
+		return replica.Config{}, errors.New("a node of a group syncs every write, so that its vote is safe: leave out --in-memory and --appendfsync")
 	}
 	clientAddr := cmp.Or(g.AdvertiseAddr, s.reachableAddr(plainTCP), s.reachableAddr(secureTCP))
 	if clientAddr == "" {
-		return group.Config{}, errors.New("a node of a group needs --port, --tls-port or --advertise-addr, for cluster clients")
+		return replica.Config{}, errors.New("a node of a group needs --port, --tls-port or --advertise-addr, for cluster clients")
 	}
-	config, err := group.Config{
+	config, err := replica.Config{
 		Dir: c.Dir, Address: g.RaftAddr, Bind: g.RaftBind, Peers: g.Peers, ClientAddr: clientAddr,
 		ElectionTimeout: g.ElectionTimeout, Logger: c.Logger,
 	}.Normalize()
@@ -147,7 +147,7 @@ func (s *Server) reachableAddr(kind transport) string {
 }
 
 // groupStorage is a node's snapshots and log, as the commands see them.
-type groupStorage struct{ *group.Node }
+type groupStorage struct{ *replica.Node }
 
 func (g groupStorage) Status() persist.Status { return g.StorageStatus() }
 

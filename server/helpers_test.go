@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // start runs a server on a free port, in memory unless it is given a directory.

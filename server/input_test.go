@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/bloomd-io/bloomd/commands"
-	"github.com/bloomd-io/bloomd/internal/harness"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // A probe stops before TIME, and then reports what its connection says of further input.

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/bloomd-io/bloomd/commands"
-	"github.com/bloomd-io/bloomd/internal/group"
 	"github.com/bloomd-io/bloomd/internal/metrics"
+	"github.com/bloomd-io/bloomd/internal/replica"
 )
 
 const (
@@ -36,7 +36,7 @@ type Server struct {
 	listeners   listeners
 	metrics     *http.Server
 	stopStorage func(save bool) error
-	node        *group.Node // nil on a single node
+	node        *replica.Node // nil on a single node
 
 	running  sync.WaitGroup // the listeners and connections
 	stopping sync.Once

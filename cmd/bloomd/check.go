@@ -8,10 +8,10 @@ import (
 	"io"
 	"os"
 
-	"github.com/bloomd-io/bloomd/internal/bulk"
-	"github.com/bloomd-io/bloomd/internal/compressed"
-	"github.com/bloomd-io/bloomd/internal/dump"
-	"github.com/bloomd-io/bloomd/internal/remote"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/tools/bulk"
+	"github.com/bloomd-io/bloomd/internal/tools/compressed"
+	"github.com/bloomd-io/bloomd/internal/tools/remote"
 	"github.com/bloomd-io/bloomd/scalable"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/bloomd-io/bloomd/internal/transfer"
+	"github.com/bloomd-io/bloomd/internal/tools/transfer"
 )
 
 // sourceFlags are what copy and list read.

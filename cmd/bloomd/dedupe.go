@@ -6,7 +6,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/bloomd-io/bloomd/internal/bulk"
+	"github.com/bloomd-io/bloomd/internal/tools/bulk"
 )
 
 type dedupeCommand struct {

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/group"
+	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/server"
 )
 
@@ -46,7 +46,7 @@ type detachCommand struct {
 }
 
 func (c *detachCommand) Run() error {
-	if err := group.Detach(c.Dir, slog.Default()); err != nil {
+	if err := replica.Detach(c.Dir, slog.Default()); err != nil {
 		return err
 	}
 	fmt.Printf("%s is now a single node's directory. It lacks any write that had not reached this node.\n", c.Dir)

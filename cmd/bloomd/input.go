@@ -5,10 +5,10 @@ import (
 	"errors"
 	"os"
 
-	"github.com/bloomd-io/bloomd/internal/bulk"
-	"github.com/bloomd-io/bloomd/internal/lines"
-	"github.com/bloomd-io/bloomd/internal/remote"
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
+	"github.com/bloomd-io/bloomd/internal/tools/bulk"
+	"github.com/bloomd-io/bloomd/internal/tools/lines"
+	"github.com/bloomd-io/bloomd/internal/tools/remote"
 )
 
 // inputFlags say how load, check and dedupe read their input.

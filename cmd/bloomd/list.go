@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/transfer"
+	"github.com/bloomd-io/bloomd/internal/tools/transfer"
 )
 
 type listCommand struct {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/bloomd-io/bloomd/internal/bulk"
-	"github.com/bloomd-io/bloomd/internal/lines"
+	"github.com/bloomd-io/bloomd/internal/tools/bulk"
+	"github.com/bloomd-io/bloomd/internal/tools/lines"
 )
 
 type loadCommand struct {

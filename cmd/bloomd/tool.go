@@ -19,7 +19,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"github.com/bloomd-io/bloomd/internal/remote"
+	"github.com/bloomd-io/bloomd/internal/tools/remote"
 )
 
 // logInterval is the time between lines of progress where there is no terminal.

@@ -3,7 +3,7 @@ package keyspace
 import (
 	"testing"
 
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 // BenchmarkSmallFilters reports what each of many default filters costs to create and to restore.

@@ -3,8 +3,8 @@ package keyspace
 import (
 	"math/bits"
 
-	"github.com/bloomd-io/bloomd/internal/layer"
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 // A Claim is what a write asks of the [Log] before it changes anything.

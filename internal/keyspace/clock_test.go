@@ -5,7 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 func TestOnlyTimeThatCertainlyPassedCountsBetweenProcesses(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/bloomd-io/bloomd/internal/layer"
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 func (c *chunk) UnmarshalJSON(data []byte) (err error) {
@@ -30,7 +30,7 @@ func (c *chunk) UnmarshalJSON(data []byte) (err error) {
 }
 
 func TestRedisBloomDumpsAnswerGrowAndDumpAsThere(t *testing.T) {
-	lines, err := os.ReadFile("../dump/testdata/dumps.jsonl")
+	lines, err := os.ReadFile("../filter/dump/testdata/dumps.jsonl")
 	must(t, err)
 	for line := range bytes.Lines(lines) {
 		var recorded struct {

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
 )
 
 // These bound the dumps that are remembered. The one left longest goes first.

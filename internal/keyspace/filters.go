@@ -3,7 +3,7 @@ package keyspace
 import (
 	"errors"
 
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 // WithDefaults tells [Session.Add] to create a missing filter with the keyspace's defaults.

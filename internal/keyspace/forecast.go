@@ -3,9 +3,9 @@ package keyspace
 import (
 	"math"
 
-	"github.com/bloomd-io/bloomd/internal/dump"
-	"github.com/bloomd-io/bloomd/internal/layer"
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 // A Forecast follows the memory that a transaction's commands will take and free, before any

@@ -9,8 +9,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/bloomd-io/bloomd/internal/dump"
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 var strict = stack.Params{ErrorRate: 1e-12, Capacity: 10, Expansion: 2}

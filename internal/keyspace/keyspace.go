@@ -25,8 +25,8 @@ import (
 
 	"github.com/tidwall/btree"
 
-	"github.com/bloomd-io/bloomd/internal/dump"
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 // Databases is the number of separate namespaces, as in Redis.

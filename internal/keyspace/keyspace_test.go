@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 func TestAnAddThatChangesNothingWaitsForTheOneThatDid(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
 

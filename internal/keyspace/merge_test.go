@@ -8,8 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/layer"
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 var (

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"iter"
 
-	"github.com/bloomd-io/bloomd/internal/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/rdb"
-	"github.com/bloomd-io/bloomd/internal/stack"
 )
 
 var errFlushed = errors.New("the database was flushed while the filter was being restored")

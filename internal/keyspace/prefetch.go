@@ -1,8 +1,8 @@
 package keyspace
 
 import (
-	"github.com/bloomd-io/bloomd/internal/layer"
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 // MaxHints is how many hints [Session.Prefetch] heeds.

@@ -4,7 +4,7 @@ import (
 	"hash/fnv"
 	"sync"
 
-	"github.com/bloomd-io/bloomd/internal/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
 

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/bloomd-io/bloomd/internal/layer"
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
 

@@ -4,8 +4,8 @@ import (
 	"math"
 	"strings"
 
-	"github.com/bloomd-io/bloomd/internal/dump"
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 // FilterType is RedisBloom's name for the type of a Bloom filter.

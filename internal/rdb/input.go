@@ -8,7 +8,7 @@ import (
 	"io"
 	"strconv"
 
-	"github.com/bloomd-io/bloomd/internal/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
 )
 
 // The first byte of a length says by its upper two bits how long that is, or that a string is encoded.

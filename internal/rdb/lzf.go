@@ -1,6 +1,6 @@
 package rdb
 
-import "github.com/bloomd-io/bloomd/internal/dump"
+import "github.com/bloomd-io/bloomd/internal/filter/dump"
 
 // LZF is a series of literals and matches:
 //

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/bloomd-io/bloomd/internal/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
 )
 
 // expandPlainly is LZF a byte at a time.

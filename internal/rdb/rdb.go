@@ -18,8 +18,8 @@ import (
 	"regexp"
 	"strconv"
 
-	"github.com/bloomd-io/bloomd/internal/dump"
-	"github.com/bloomd-io/bloomd/internal/stack"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 var record = flag.String("record", "", "keep the file of BLOOMD_TEST_REDISBLOOM's server in testdata, under this name")

@@ -13,8 +13,8 @@ import (
 	"github.com/tidwall/redcon"
 	"pgregory.net/rapid"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 var small = Limits{Words: 8, Bulk: 120, Inline: 64, Request: 300}

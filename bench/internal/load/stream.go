@@ -11,7 +11,7 @@ import (
 
 	"github.com/tidwall/redcon"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // A slot is one item of the round trip.

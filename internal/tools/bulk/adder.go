@@ -1,0 +1,109 @@
+package bulk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
+)
+
+// streamCapacity is the first capacity for input that cannot be counted: 140 kB at 0.01.
+const streamCapacity = 100_000
+
+// Params are what the user asks of the filter. Without a capacity a new one gets the input's number of items, if that can be known.
+type Params struct {
+	ErrorRate float64
+	Capacity  uint64
+}
+
+// An adder hands out the input of a load or a dedupe, and sees to it that there is a filter to take it.
+type adder struct {
+	Params
+	filter      Filter
+	input       Input
+	defaultRate float64 // 0 for the server's
+
+	feed    *feed
+	missing bool
+	counted int64 // the input's items, or -1
+}
+
+// start checks an existing filter against the parameters and a file for faults, and starts to read.
+func (a *adder) start(ctx context.Context, surveyed func(bytes int64)) error {
+	exists, err := a.filter.exists(ctx)
+	if exists {
+		err = a.checkExisting(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if a.counted, err = a.input.survey(ctx, surveyed); err != nil {
+		return err
+	}
+	a.missing, a.feed = !exists, startFeed(ctx, a.input)
+	return nil
+}
+
+// next returns the next group, or errEnd.
+func (a *adder) next(ctx context.Context) (group, error) {
+	g, err := a.feed.take(ctx)
+	// The filter is made only now, so that a failed export leaves no tiny one for the next load to grow.
+	if a.missing && (err == nil || errors.Is(err, errEnd) && a.Capacity != 0) {
+		if err := a.create(ctx); err != nil {
+			return nil, err
+		}
+		a.missing = false
+	}
+	return g, err
+}
+
+func (a *adder) create(ctx context.Context) error {
+	capacity := cmp.Or(a.Capacity, streamCapacity)
+	if a.Capacity == 0 && a.counted >= 0 {
+		capacity = max(uint64(a.counted), stack.Defaults.Capacity)
+	}
+	rate := cmp.Or(a.ErrorRate, a.defaultRate)
+	if rate == 0 {
+		// A server that will not tell has RedisBloom's default.
+		configured, _ := strconv.ParseFloat(a.filter.Client.ConfigGet(ctx, "bf-error-rate").Val()["bf-error-rate"], 64)
+		rate = cmp.Or(configured, stack.Defaults.ErrorRate)
+	}
+	switch err := a.filter.Client.Do(ctx, "BF.RESERVE", a.filter.Key, rate, capacity).Err(); {
+	case redis.HasErrorPrefix(err, "item exists"):
+		return a.checkExisting(ctx)
+	case err != nil:
+		return fmt.Errorf("creating the filter: %w", err)
+	}
+	a.input.note("created the filter with capacity %d and error rate %g", capacity, rate)
+	return nil
+}
+
+// checkExisting refuses a filter that cannot deliver the error rate asked for.
+func (a *adder) checkExisting(ctx context.Context) error {
+	if a.ErrorRate == 0 && a.Capacity == 0 {
+		return nil
+	}
+	// Only a dump's header has RedisBloom's error rate.
+	header, err := a.filter.Client.BFScanDump(ctx, a.filter.Key, 0).Result()
+	var plan *dump.Plan
+	if err == nil {
+		plan, err = dump.ParseHeader([]byte(header.Data))
+	}
+	if err != nil {
+		return fmt.Errorf("reading the filter's parameters: %w", err)
+	}
+	has := plan.Description.Params
+	if a.ErrorRate != 0 && a.ErrorRate < has.ErrorRate {
+		return fmt.Errorf("the filter exists with error rate %g, so it cannot deliver %g: use another key, or leave out --error-rate", has.ErrorRate, a.ErrorRate)
+	}
+	if a.ErrorRate > has.ErrorRate || a.Capacity != 0 && a.Capacity != has.Capacity {
+		a.input.note("the filter exists, and keeps its capacity of %d and error rate of %g", has.Capacity, has.ErrorRate)
+	}
+	return nil
+}

@@ -1,0 +1,238 @@
+package lines
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/bloomd-io/bloomd/internal/tools/compressed"
+)
+
+const (
+	// MaxLine is the longest line, in bytes. It is the most that Redis takes as one argument.
+	MaxLine = 512 << 20
+	// chunkSize is how much is asked of the input at a time.
+	chunkSize = 256 << 10
+	// sampleLines is how many lines decide what the input is.
+	sampleLines = 1000
+
+	byteOrderMark = "\uFEFF"
+)
+
+// A text yields the lines of an input, decompressed and in UTF-8.
+type text struct {
+	options    Options
+	start      string       // all that was looked ahead at
+	beforeRead func() error // called when the lines read so far have been taken
+
+	in      io.Reader // nil after its end
+	end     byte      // of a line
+	returns bool      // carriage returns end lines too
+	suspect class     // the bytes that make a line worth checking
+	runes   *runeClasses
+	partial []byte // read, but in no chunk yet
+	chunk   string // whole lines, each with its end
+	chunks  int
+
+	// Of the line that next returned last:
+	number  int64
+	classes class
+}
+
+func openText(input io.Reader, options Options) (*text, error) {
+	in, err := decode(input, options)
+	if err != nil {
+		return nil, err
+	}
+	t := &text{options: options, end: options.LineEnd(), runes: new(runeClasses)}
+	if t.partial, t.in, err = lookAhead(in, options.Live); err != nil {
+		return nil, err
+	}
+	t.returns = !options.Null && !bytes.Contains(t.partial, []byte("\n")) && bytes.Contains(t.partial, []byte("\r"))
+	t.convertReturns(t.partial)
+	t.start = string(t.partial)
+	if !options.Exact {
+		t.suspect = nonASCII
+		if !options.Null {
+			t.suspect |= control
+		}
+	}
+	t.cut(0)
+	return t, nil
+}
+
+// decode decompresses the input, and converts it to UTF-8 from the encoding that its byte-order mark or the user names.
+func decode(input io.Reader, options Options) (io.Reader, error) {
+	in, err := compressed.NewReader(input)
+	if err != nil {
+		return nil, err
+	}
+	var decoder transform.Transformer = transform.Nop
+	if named, _ := options.encoding(); named != nil {
+		decoder = named.NewDecoder()
+	}
+	// BOMOverride holds back input of under three bytes, so it gets only what may have a mark.
+	if first, _ := in.Peek(1); len(first) > 0 && first[0] >= byteOrderMark[0] {
+		decoder = unicode.BOMOverride(decoder)
+	}
+	if decoder == transform.Nop {
+		return in, nil
+	}
+	return transform.NewReader(in, decoder), nil
+}
+
+func (t *text) convertReturns(data []byte) {
+	if t.returns {
+		copy(data, bytes.ReplaceAll(data, []byte("\r"), []byte("\n")))
+	}
+}
+
+// cut makes a chunk of the whole lines that have been read. None ends before from.
+func (t *text) cut(from int) {
+	if t.in == nil && len(t.partial) > 0 && t.partial[len(t.partial)-1] != t.end {
+		t.partial = append(t.partial, t.end)
+	}
+	if bytes.IndexByte(t.partial[from:], t.end) < 0 { // which is far faster than LastIndexByte in a long line
+		return
+	}
+	size := bytes.LastIndexByte(t.partial, t.end) + 1
+	t.chunk, t.chunks = string(t.partial[:size]), t.chunks+1
+	rest := t.partial[size:]
+	if cap(t.partial) > 2*lookAheadSize {
+		t.partial = nil
+	}
+	t.partial = append(t.partial[:0], rest...)
+}
+
+func (t *text) fill() error {
+	if t.in != nil {
+		if err := t.beforeRead(); err != nil {
+			return err
+		}
+	}
+	for t.chunk == "" {
+		if t.in == nil {
+			return io.EOF
+		}
+		from := len(t.partial)
+		if from > MaxLine {
+			return fmt.Errorf("line %d is longer than 512 MiB", t.number+1)
+		}
+		if cap(t.partial)-from < chunkSize {
+			t.partial = slices.Grow(t.partial, chunkSize+min(from, MaxLine-from))
+		}
+		n, err := t.in.Read(t.partial[from : from+chunkSize])
+		if errors.Is(err, io.EOF) {
+			t.in = nil
+		} else if err != nil {
+			return err
+		}
+		t.partial = t.partial[:from+n]
+		t.convertReturns(t.partial[from:])
+		t.cut(from)
+	}
+	return nil
+}
+
+// next returns the next line, or io.EOF. Carriage returns at either end of it,
+// and the byte-order mark that joining files leaves at its start, are not part of it.
+func (t *text) next() (string, error) {
+	if t.chunk == "" {
+		if err := t.fill(); err != nil {
+			return "", err
+		}
+	}
+	i := strings.IndexByte(t.chunk, t.end)
+	line := t.chunk[:i]
+	t.chunk = t.chunk[i+1:]
+	t.number++
+	if t.end == '\n' {
+		for line != "" && line[len(line)-1] == '\r' {
+			line = line[:len(line)-1]
+		}
+		for line != "" && (line[0] == '\r' || strings.HasPrefix(line, byteOrderMark)) {
+			_, size := utf8.DecodeRuneInString(line)
+			line = line[size:]
+		}
+	}
+	if t.suspect != 0 || t.options.Column != "" {
+		if t.classes = classify(line); t.classes&t.suspect != 0 {
+			return line, t.check(line)
+		}
+	}
+	return line, nil
+}
+
+// linesLeft counts those that can be taken without a read, as far as a batch might need them.
+func (t *text) linesLeft() int {
+	return strings.Count(t.chunk[:min(len(t.chunk), chunkSize)], string(t.end))
+}
+
+// sample returns the first lines of what was looked ahead at, and leaves them to be read again.
+func (t *text) sample() (sample []string, err error) {
+	// NUL-separated or binary input may have no line end to wait for.
+	if t.chunk == "" && t.suspect&control != 0 && strings.Contains(t.start, "\x00") {
+		t.number, t.classes = 1, control
+		return nil, t.check(t.start)
+	}
+	for ahead := *t; ahead.chunk != "" && len(sample) < sampleLines; {
+		line, err := ahead.next()
+		if err != nil {
+			return nil, err
+		}
+		sample = append(sample, line)
+	}
+	return sample, nil
+}
+
+// check refuses a line that is not text, and says what it may be.
+func (t *text) check(line string) error {
+	classes, sound := t.runes.inspect(line)
+	t.classes |= classes
+	i := -1
+	if t.classes&t.suspect&control != 0 {
+		i = strings.IndexFunc(line, func(char rune) bool {
+			return char < utf8.RuneSelf && classOf[char]&control != 0 && string(char) != t.options.Separator
+		})
+	}
+	if i < 0 && sound {
+		return nil
+	}
+	// A decoder puts U+FFFD in the place of what it cannot read.
+	undecoded := t.options.Encoding != "" && strings.ContainsRune(line, utf8.RuneError)
+	if i < 0 && !undecoded && utf8.ValidString(line) {
+		return nil
+	}
+	var fault string
+	switch {
+	case holdsFilters(t.start):
+		return errors.New("it is a binary file of filters, not a list of items: bloomd copy reads it")
+	case i >= 0 && line[i] == 0:
+		fault = "has a NUL byte, so the input is binary, NUL-separated or UTF-16: give --null if NUL ends each item, --encoding utf-16le or utf-16be for UTF-16, or convert it to UTF-8"
+	case i >= 0 && line[i] == '\r':
+		fault = "has a carriage return inside: give the lines one kind of end"
+	case i >= 0:
+		fault = fmt.Sprintf("has the control character %q, so the input is binary or holds terminal codes: remove them", line[i])
+	case undecoded:
+		fault = fmt.Sprintf("is not valid %s: give another --encoding", t.options.Encoding)
+	default:
+		fault = "is not UTF-8: give its --encoding, such as windows-1252 or gbk"
+	}
+	return fmt.Errorf("line %d (%s) %s, or use --exact to take its bytes as they are", t.number, Quote(line), fault)
+}
+
+// Quote returns the start of a line or an item, in quotes and safe to print.
+func Quote(line string) string {
+	const shown = 60
+	if start := line[:min(len(line), shown*utf8.UTFMax+1)]; utf8.RuneCountInString(start) > shown {
+		return fmt.Sprintf("%.*q...", shown, start)
+	}
+	return fmt.Sprintf("%q", line)
+}

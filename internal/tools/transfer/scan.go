@@ -1,0 +1,199 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/internal/rdb"
+	"github.com/bloomd-io/bloomd/internal/tools/remote"
+)
+
+// SCAN lists every key that exists throughout only if all its pages come from one table.
+// A restart of Redis, a failover behind one address or a proxy that spreads calls breaks
+// that, with no error. So each page comes with the server's identity, and what a
+// scan has listed is compared with the number of keys.
+
+const (
+	scanPage = 2000
+	maxScans = 5
+)
+
+// findFilters passes the keys of a database's selected filters to found, once each, and counts the other keys.
+func (s *serverSource) findFilters(ctx context.Context, c *copier, database int, found func(keys []string) error) error {
+	sift := func(keys []string) error {
+		filters, err := s.filtersAmong(ctx, c, database, keys)
+		if err != nil {
+			return err
+		}
+		return found(filters)
+	}
+	if s.options.Key != nil {
+		return sift([]string{*s.options.Key})
+	}
+
+	// SCAN may return a key twice. This is the only memory that grows with the source.
+	seen := map[[16]byte]struct{}{}
+	repeated := func(key string) bool {
+		sum, before := sha256.Sum256([]byte(key)), len(seen)
+		seen[[16]byte(sum[:])] = struct{}{}
+		return len(seen) == before
+	}
+	fewest, err := s.sizeToList(ctx, database)
+	if err != nil {
+		return err
+	}
+	for scans := 1; ; scans++ {
+		info, err := s.scan(ctx, database, func(keys []string) error { return sift(slices.DeleteFunc(keys, repeated)) })
+		if err != nil {
+			return err
+		}
+		size, err := s.sizeToList(ctx, database)
+		fewest = min(fewest, size)
+		// Keys that came and went can leave a scan short, and the next one makes up for them.
+		// None does for those that have expired, which a replica counts and does not list.
+		switch short := fewest - int64(len(seen)); {
+		case err != nil:
+			return err
+		case short <= 0, scans > 1 && short <= expiring(info, database):
+			return nil
+		case scans == maxScans:
+			return fmt.Errorf("%s counts %d keys in database %d, and its SCAN lists only %d: if it is a proxy, copy from the servers behind it", s, fewest, database, len(seen))
+		}
+	}
+}
+
+// scan goes once through a database, and returns the server's latest INFO.
+func (s *serverSource) scan(ctx context.Context, database int, found func(keys []string) error) (info *redis.InfoCmd, _ error) {
+	for cursor := uint64(0); ; {
+		var page *redis.ScanCmd
+		if err := patiently(ctx, func() error {
+			pipeline := s.Client(database).Pipeline()
+			page, info = pipeline.Scan(ctx, cursor, s.options.Match, scanPage), redis.NewInfoCmd(ctx, "INFO")
+			_ = pipeline.Process(ctx, info) // which only queues it
+			return cmp.Or(s.send(ctx, pipeline), s.checkSame(info), page.Err())
+		}); err != nil {
+			return nil, fmt.Errorf("listing the keys of %s: %w", s, err)
+		}
+		keys, next := page.Val()
+		if err := found(keys); err != nil || next == 0 {
+			return info, err
+		}
+		cursor = next
+	}
+}
+
+// filtersAmong returns the keys that hold filters, and counts the others.
+func (s *serverSource) filtersAmong(ctx context.Context, c *copier, database int, keys []string) ([]string, error) {
+	types := make([]*redis.StatusCmd, len(keys))
+	if err := patiently(ctx, func() error {
+		pipeline := s.Client(database).Pipeline()
+		for i, key := range keys {
+			types[i] = pipeline.Type(ctx, key)
+		}
+		_, err := pipeline.Exec(ctx)
+		return err
+	}); err != nil {
+		return nil, fmt.Errorf("asking %s for its keys' types: %w", s, err)
+	}
+	var filters []string
+	for i, key := range keys {
+		switch name := types[i].Val(); {
+		case name == "none":
+		case name != rdb.FilterType:
+			c.skipType(name)
+		case isPartial(key):
+			c.report.Unfinished++
+		default:
+			filters = append(filters, key)
+		}
+	}
+	return filters, nil
+}
+
+func (s *serverSource) size(ctx context.Context, database int) (size int64, err error) {
+	err = patiently(ctx, func() error {
+		size, err = s.Client(database).DBSize(ctx).Result()
+		return err
+	})
+	return size, err
+}
+
+// sizeToList returns how many keys a scan should list at this moment, or 0 if that cannot be known.
+func (s *serverSource) sizeToList(ctx context.Context, database int) (int64, error) {
+	if s.options.Match != "" {
+		return 0, nil
+	}
+	size, err := s.size(ctx, database)
+	if err != nil && (!remote.IsReply(err) || isLeaderless(err)) {
+		return 0, fmt.Errorf("counting the keys of %s: %w", s, err)
+	}
+	return size, nil
+}
+
+type keyCount struct{ keys, expiring int64 }
+
+// keyCounts returns what INFO says of each database that has keys.
+func keyCounts(info *redis.InfoCmd) (map[int]keyCount, error) {
+	counts := map[int]keyCount{}
+	for name, fields := range info.Val()["Keyspace"] {
+		var database int
+		var count keyCount
+		if _, err := fmt.Sscanf(name+" "+fields, "db%d keys=%d,expires=%d", &database, &count.keys, &count.expiring); err != nil {
+			return nil, fmt.Errorf("reading INFO: %w", err)
+		}
+		counts[database] = count
+	}
+	return counts, nil
+}
+
+// expiring returns how many keys of a database may have an expiry time.
+func expiring(info *redis.InfoCmd, database int) int64 {
+	counts, err := keyCounts(info)
+	if err != nil || info.Err() != nil {
+		return math.MaxInt64
+	}
+	return counts[database].expiring
+}
+
+// checkSame fails unless a later INFO is from the server, or the group, that the copy began with.
+func (s *serverSource) checkSame(info *redis.InfoCmd) error {
+	section, field := "Server", "run_id"
+	if s.isGroup() {
+		section, field = "Replication", "master_replid"
+	}
+	before := s.info.Item(section, field)
+	switch err := info.Err(); {
+	case err != nil && (before != "" || !remote.IsReply(err)):
+		return fmt.Errorf("asking %s for INFO: %w", s, err)
+	case info.Item(section, field) != before:
+		return fmt.Errorf("%s restarted, or another server took its place, so keys may have been missed: run the command again", s)
+	case before == "" && s.Reconnected():
+		return fmt.Errorf("the connection to %s was lost, and without INFO that may have been a restart: run the command again", s)
+	}
+	return s.checkLink(info)
+}
+
+// checkLink refuses a Redis replica that is cut off, or has not finished its first sync. It answers from whatever it has.
+func (s *serverSource) checkLink(info *redis.InfoCmd) error {
+	if !s.isGroup() && info.Item("Replication", "master_link_status") == "down" {
+		return fmt.Errorf("%s is a replica without a link to its master, and may lack filters: copy from the master, or promote the replica", s)
+	}
+	return nil
+}
+
+func isLeaderless(err error) bool { return redis.HasErrorPrefix(err, "CLUSTERDOWN") }
+
+// patiently repeats a read while a group has no leader.
+func patiently(ctx context.Context, read func() error) error {
+	for retry := new(backoff); ; {
+		if err := read(); !isLeaderless(err) || !retry.pause(ctx) {
+			return err
+		}
+	}
+}

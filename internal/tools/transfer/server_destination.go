@@ -1,0 +1,278 @@
+package transfer
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
+	"github.com/bloomd-io/bloomd/internal/tools/remote"
+)
+
+const (
+	// lease is how long a partial key outlives a copy that was killed.
+	lease       = 10 * time.Minute
+	cleanUpTime = 5 * time.Second
+)
+
+var errNativeLayout = refusal{errors.New("it was created by bloomd, whose hash and layout RedisBloom cannot read: " +
+	"only filters that came from RedisBloom, or were made under --bf-layout redisbloom, can go back, so add this one's items there again")}
+
+var errLosesExpansion = refusal{errors.New("the destination's RedisBloom is an early 2.2, " +
+	"whose BF.LOADCHUNK would leave the filter unable to grow: upgrade it")}
+
+// A serverDestination loads each filter under a partial key that expires, and then renames it.
+type serverDestination struct {
+	server
+	replace bool
+	merge   bool
+	prefix  string // of this copy's partial keys
+	uploads int
+	// losesExpansion is nil until it has been tried.
+	losesExpansion *bool
+}
+
+// An upload is a filter under its partial key.
+type upload struct {
+	*filter
+	partial string
+	replies []redis.Cmder // not yet checked
+	// In a merge, these tell of the filter that was under its key when it was to take that.
+	theirExpiry, theirSize *redis.Cmd
+}
+
+func openServerDestination(ctx context.Context, endpoint Endpoint, src source, options *Options) (*serverDestination, error) {
+	connection, err := connect(ctx, endpoint)
+	if err != nil {
+		return nil, err
+	}
+	d := &serverDestination{server: connection, replace: options.Replace, merge: options.Merge, prefix: partialPrefix + rand.Text()[:13] + ":"}
+	if d.isRedisCluster() {
+		err = errors.New("it is a node of a Redis cluster, where a partial key cannot be renamed to a key of another slot")
+	} else if d.merge && !d.canMerge(ctx) {
+		err = errors.New("--merge needs a bloomd that has BF.FORCEMERGE")
+	} else if origin, ok := src.(*serverSource); ok {
+		err = d.checkApart(ctx, origin, options)
+	}
+	if err != nil {
+		d.close()
+		return nil, err
+	}
+	return d, nil
+}
+
+// checkApart refuses to put filters in their own place, which would lose the items added meanwhile.
+// Addresses cannot tell: a server has many, and so has a group. A key written here and seen there can.
+func (d *serverDestination) checkApart(ctx context.Context, origin *serverSource, options *Options) error {
+	if len(origin.databases) == 0 || options.As != nil && *options.As != *options.Key ||
+		d.NamesDatabase && !slices.Contains(origin.databases, d.Database) {
+		return nil
+	}
+	database := origin.databases[0]
+	if d.NamesDatabase {
+		database = d.Database
+	}
+	marker, client := d.prefix+"marker", d.Client(database)
+	defer d.remove(ctx, client, []string{marker})
+	transaction := client.TxPipeline()
+	replies := []redis.Cmder{transaction.BFReserve(ctx, marker, 0.1, 1), transaction.PExpire(ctx, marker, lease)}
+	if err := d.send(ctx, transaction); err != nil {
+		return err
+	}
+	if err := firstError(replies); err != nil {
+		return fmt.Errorf("writing to %s: %w", d, err)
+	}
+	switch seen, err := origin.Client(database).Exists(ctx, marker).Result(); {
+	case err != nil && !remote.IsAboutKey(err):
+		return fmt.Errorf("comparing it with the source: %w", err)
+	case seen > 0:
+		return errSame
+	}
+	return nil
+}
+
+func (d *serverDestination) write(ctx context.Context, filters []*filter) error {
+	client := d.Client(filters[0].Database)
+	uploads, err := d.admit(ctx, client, filters)
+	if err != nil {
+		return err
+	}
+	for _, step := range []func(context.Context, *redis.Client, []*upload) error{d.create, d.fill, d.publish} {
+		if err == nil {
+			err = step(ctx, client, slices.DeleteFunc(slices.Clone(uploads), func(u *upload) bool { return u.err != nil }))
+		}
+	}
+	if err == nil && d.merge {
+		err = d.unite(ctx, client, slices.DeleteFunc(slices.Clone(uploads), func(u *upload) bool { return !errors.Is(u.err, errExists) }))
+	}
+	var leftovers []string
+	for _, u := range uploads {
+		if err != nil || u.err != nil || u.union != nil {
+			leftovers = append(leftovers, u.partial)
+		}
+	}
+	d.remove(ctx, client, leftovers)
+	return err
+}
+
+// admit returns the filters that are worth sending.
+func (d *serverDestination) admit(ctx context.Context, client *redis.Client, filters []*filter) (uploads []*upload, err error) {
+	taken := make([]*redis.IntCmd, len(filters))
+	yields := !d.replace && !d.merge
+	if yields {
+		pipeline := client.Pipeline()
+		for i, f := range filters {
+			taken[i] = pipeline.Exists(ctx, f.Key)
+		}
+		if err := d.send(ctx, pipeline); err != nil {
+			return nil, err
+		}
+	}
+	if d.losesExpansion == nil {
+		d.losesExpansion = new(!d.isBloomd() && d.changesHeader(ctx, client))
+	}
+	for i, f := range filters {
+		switch {
+		case dump.WireFormat(f.plan.Description.Layout) == dump.Native && !d.isBloomd():
+			f.err = errNativeLayout
+		case *d.losesExpansion && f.plan.Description.Expansion > 0:
+			f.err = errLosesExpansion
+		case yields && taken[i].Val() > 0:
+			f.err = errExists
+		default:
+			d.uploads++
+			uploads = append(uploads, &upload{filter: f, partial: d.prefix + strconv.Itoa(d.uploads)})
+		}
+	}
+	return uploads, nil
+}
+
+// changesHeader reports whether a growing filter's header comes back other than it was loaded.
+// Any failure here recurs with the filters, and is reported there.
+func (d *serverDestination) changesHeader(ctx context.Context, client *redis.Client) bool {
+	params := stack.Params{Layout: layer.RedisBloom, ErrorRate: 0.1, Capacity: 1, Expansion: 2}
+	first := stack.LayerState{Shape: layer.SizeRedisBloom(params.Capacity, params.ErrorRate/2)}
+	header := dump.NewPlan(stack.Description{Params: params, Layers: []stack.LayerState{first}}, dump.RedisBloom).Header()
+	probe, transaction := d.prefix+"probe", client.TxPipeline()
+	transaction.BFLoadChunk(ctx, probe, 1, header)
+	dumped := transaction.BFScanDump(ctx, probe, 0)
+	transaction.Del(ctx, probe)
+	return d.send(ctx, transaction) == nil && dumped.Err() == nil && dumped.Val().Data != string(header)
+}
+
+// create sends the headers, in a transaction so that no partial key is ever without its lease.
+func (d *serverDestination) create(ctx context.Context, client *redis.Client, uploads []*upload) error {
+	transaction := client.TxPipeline()
+	for _, u := range uploads {
+		u.plan = inFormat(u.plan, dump.WireFormat(u.plan.Description.Layout))
+		u.replies = append(u.replies, transaction.BFLoadChunk(ctx, u.partial, 1, u.plan.Header()), transaction.PExpire(ctx, u.partial, lease))
+	}
+	return d.exchange(ctx, transaction, uploads)
+}
+
+func (d *serverDestination) fill(ctx context.Context, client *redis.Client, uploads []*upload) error {
+	pipeline := client.Pipeline()
+	var chunks []byte // of the pipeline
+	for _, u := range uploads {
+		for piece, err := range u.pieces {
+			if u.err = err; err != nil {
+				break
+			}
+			if piece.Position == u.plan.End() {
+				continue // RedisBloom's format has its counts in the header alone.
+			}
+			start := len(chunks)
+			chunks = u.plan.Append(chunks, piece)
+			u.replies = append(u.replies, pipeline.BFLoadChunk(ctx, u.partial, int64(piece.End())+1, chunks[start:]))
+			if !isLarge(u.plan) {
+				continue
+			}
+			u.replies = append(u.replies, pipeline.PExpire(ctx, u.partial, lease))
+			if err := d.exchange(ctx, pipeline, uploads); err != nil || u.err != nil {
+				return err
+			}
+			chunks = chunks[:0]
+		}
+	}
+	return d.exchange(ctx, pipeline, uploads)
+}
+
+// publish gives each filter its own expiry time and its real key in one step.
+func (d *serverDestination) publish(ctx context.Context, client *redis.Client, uploads []*upload) error {
+	rename := "RENAMENX"
+	if d.replace {
+		rename = "RENAME"
+	}
+	transaction := client.TxPipeline()
+	timed, renamed := make([]*redis.Cmd, len(uploads)), make([]*redis.Cmd, len(uploads))
+	for i, u := range uploads {
+		if u.ExpireAt == 0 {
+			timed[i] = transaction.Do(ctx, "PERSIST", u.partial)
+		} else {
+			timed[i] = transaction.Do(ctx, "PEXPIREAT", u.partial, u.ExpireAt)
+		}
+		renamed[i] = transaction.Do(ctx, rename, u.partial, u.Key)
+		if d.merge {
+			transaction.PExpire(ctx, u.partial, lease) // if it is still there
+			u.theirExpiry, u.theirSize = transaction.Do(ctx, "PEXPIRETIME", u.Key), transaction.Do(ctx, "MEMORY", "USAGE", u.Key)
+		}
+	}
+	if err := d.send(ctx, transaction); err != nil {
+		return err
+	}
+	for i, u := range uploads {
+		switch err := firstError([]redis.Cmder{timed[i], renamed[i]}); {
+		case u.ExpireAt != 0 && timed[i].Val() == int64(1) && redis.HasErrorPrefix(err, "no such key"):
+			u.err = errGone
+		case err != nil:
+			u.err = d.refused(err)
+		case renamed[i].Val() == int64(0):
+			u.err = errExists
+		}
+	}
+	return nil
+}
+
+// exchange sends a pipeline and fails each upload that got an error reply.
+func (d *serverDestination) exchange(ctx context.Context, pipeline redis.Pipeliner, uploads []*upload) error {
+	if err := d.send(ctx, pipeline); err != nil {
+		return err
+	}
+	for _, u := range uploads {
+		if err := firstError(u.replies); err != nil && u.err == nil {
+			u.err = d.refused(err)
+		}
+		u.replies = u.replies[:0]
+	}
+	return nil
+}
+
+func (d *serverDestination) refused(reply error) error {
+	return refusal{fmt.Errorf("%s replied: %w", d, reply)}
+}
+
+func firstError(replies []redis.Cmder) error {
+	for _, reply := range replies {
+		if reply.Err() != nil {
+			return reply.Err()
+		}
+	}
+	return nil
+}
+
+// remove deletes partial keys, even when the copy is cancelled. If it cannot, their leases end.
+func (d *serverDestination) remove(ctx context.Context, client *redis.Client, keys []string) {
+	if len(keys) > 0 {
+		client.WithTimeout(cleanUpTime).Del(context.WithoutCancel(ctx), keys...)
+	}
+}
+
+func (d *serverDestination) commit(*Report) error { return nil }
