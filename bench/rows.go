@@ -105,11 +105,11 @@ func wideRows() []row {
 func groupRows() []row {
 	group := func(f filter) serverJob { return serverJob{setup: setup{group: true}, filter: f, fsync: "always"} }
 	kill := group(partlyFull)
-	kill.trial, kill.referenceName, kill.reference = failover, "limit", fixed(3)
+	kill.trial, kill.referenceName, kill.reference = failover, "limit", fixed(1.5)
 	return []row{
 		traffic("group/mexists-1000", 2, group(standard), batches(load.Lookups, 1000, 1)),
-		traffic("group/mexists-100", 2, group(standard), batches(load.Lookups, 100, 1)),
-		traffic("group/madd-100", 1, group(empty), batches(load.Adds, 100, 4)),
+		traffic("group/mexists-100", 1.2, group(standard), batches(load.Lookups, 100, 1)),
+		traffic("group/madd-100", 1.5, group(empty), batches(load.Adds, 100, 4)),
 		traffic("group/madd-1000", 1, group(empty), batches(load.Adds, 1000, 1)),
 		{name: "group/failover", unit: seconds, target: 1, job: kill},
 	}

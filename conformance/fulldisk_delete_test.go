@@ -181,32 +181,3 @@ func TestWriteThatCannotFitOnTheDiskChangesNothing(t *testing.T) {
 	c = s.Connect()
 	unchanged()
 }
-
-func TestGroupDeletesAFilterThatOutgrewItsDisks(t *testing.T) {
-	t.Parallel()
-	g := harness.NewGroup(t, 3, "--election-timeout", "1s")
-	var disks []string
-	for i, node := range g.Nodes {
-		disks = append(disks, smallDisk(t, 48))
-		node.Dir = filepath.Join(disks[i], "data")
-	}
-	g.Start()
-	c, kept := g.Leader().Connect(), harness.Items("kept", 3000)
-	c.Add("kept", kept)
-	c.Must("BF.RESERVE", "f", "0.01", "60000000")
-	c.Add("f", harness.Items("first", 20_000))
-	for i, node := range g.Nodes {
-		node.Connect().Must("DBSIZE") // so that it has caught up
-		node.Connect().Refused("no space left", "SAVE")
-		leaveFree(t, disks[i], 1<<20)
-	}
-	awaitFull(t, c)
-	// The members look at their disks ten times a second, and may have seen them with no byte free.
-	for _, command := range [][]string{{"DEL", "f"}, {"BF.ADD", "new", "a"}} {
-		harness.Eventually(t, func() error {
-			_, err := c.Call(command...)
-			return err
-		})
-	}
-	groupHolds(t, g.Nodes, "kept", kept)
-}

@@ -179,7 +179,7 @@ func TestGroupOutlastsFullDisks(t *testing.T) {
 
 	freeFollower := fillDisk(t, disks[follower])
 	harness.Eventually(t, func() error {
-		if _, err := c.Call("PERSIST", "f"); err == nil || !strings.Contains(err.Error(), "MISCONF") {
+		if err := addMore(); err == nil || !strings.Contains(err.Error(), "MISCONF") {
 			return fmt.Errorf("a write with two full disks: got %w", err)
 		}
 		return nil

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -236,7 +237,7 @@ func TestGroupFollowsAMemberToANewAddress(t *testing.T) {
 func TestGroupNodeWithDamagedFilesDoesNotStart(t *testing.T) {
 	t.Parallel()
 	_, follower, other := groupRoles(harness.StartGroup(t, 3, groupCalm...))
-	for node, name := range map[*harness.Node]string{follower: "raft", other: filepath.Join("raft", "log.db")} {
+	for node, name := range map[*harness.Node]string{follower: "journal", other: filepath.Join("snapshot", "MANIFEST")} {
 		node.Kill()
 		if err := os.RemoveAll(filepath.Join(node.Dir, name)); err != nil {
 			t.Fatal(err)
@@ -248,7 +249,7 @@ func TestGroupNodeWithDamagedFilesDoesNotStart(t *testing.T) {
 func TestGroupCompactsItsLogAndSendsASnapshotToWhoNeedsOne(t *testing.T) {
 	t.Parallel()
 	g := harness.StartGroup(t, 3, groupCalm...)
-	leader, _, behind := groupRoles(g)
+	leader, follower, behind := groupRoles(g)
 	behind.Kill()
 	c, items := leader.Connect(), harness.Items("i", 300)
 	for _, item := range items {
@@ -256,7 +257,10 @@ func TestGroupCompactsItsLogAndSendsASnapshotToWhoNeedsOne(t *testing.T) {
 	}
 	c.Must("SAVE")
 	c.Must("BF.ADD", "f", "last")
-	c.Must("SAVE")
+	groupHolds(t, g.Without(behind), "f", []string{"last"})
+	// A running node keeps what a member lacks for a while.
+	leader.Restart()
+	follower.Restart()
 	behind.Start()
 	groupAwaitOutput(t, behind, "receiving a snapshot")
 	groupHolds(t, g.Nodes, "f", append(items, "last"))
@@ -275,10 +279,9 @@ func TestGroupLogStaysBoundedUnderEndlessWrites(t *testing.T) {
 		loadChunks(t, c, "copy", chunks)
 	}
 	for _, node := range g.Nodes {
-		file, err := os.Stat(filepath.Join(node.Dir, "raft", "log.db"))
-		if err != nil || file.Size() > 350<<20 {
-			t.Fatalf("the log is not bounded: %v, %v", file, err)
+		info, err := node.Info()
+		if size, _ := strconv.Atoi(info["aof_current_size"]); err != nil || size == 0 || size > 350<<20 {
+			t.Fatalf("the log has %d bytes: %v", size, err)
 		}
-		t.Logf("log.db: %d MB", file.Size()>>20)
 	}
 }

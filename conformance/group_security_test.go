@@ -23,7 +23,7 @@ func TestGroupFlagsAreChecked(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--raft-addr " + a:                             "needs both",
 		"--peer-secret 0123456789abcdef":               "needs both",
-		"--raft-addr " + a + " --peers " + a:           "3 to 9 peers",
+		member + ",a:1,a:2,a:3,a:4,a:5,a:6,a:7":        "at most 9",
 		member + "," + a:                               "twice",
 		member + ",nowhere":                            "HOST:PORT",
 		member + " --raft-addr 127.0.0.1:1":            "must include",
@@ -94,17 +94,17 @@ func TestGroupPeerPortSurvivesJunk(t *testing.T) {
 	}
 	// On loopback without a secret, junk can come after a proper greeting too.
 	openings := []string{"", "*1\r\n$8\r\nFLUSHALL\r\n", "POST / HTTP/1.1\r\n\r\nFLUSHALL\r\n"}
-	for _, service := range []string{"raft", "term", "leader", "control"} {
-		openings = append(openings, "BLOOMD-PEER/1 127.0.0.1:1 plain\n"+service+" "+c.Must("CLUSTER", "MYID").Text()+" "+info["master_replid"]+"\n")
+	for _, service := range []string{"raft", "snapshot", "leader", "control"} {
+		openings = append(openings, "BLOOMD-PEER/2 127.0.0.1:1 plain\n"+service+" "+c.Must("CLUSTER", "MYID").Text()+" "+info["master_replid"]+"\n")
 	}
 	random := rand.NewChaCha8([32]byte{})
 	for _, opening := range openings {
 		for round := range 30 {
 			junk := make([]byte, 4096)
 			_, _ = random.Read(junk)
-			junk[0] = byte(round % 5) // one of Raft's kinds of message
-			if round < 5 {
-				copy(junk[1:], "\x81\xa7Entries\xdd\x7f\xff\xff\xff") // which claims two billion entries
+			if round < 20 { // a frame, behind a proper hello or in its place
+				hello := `{"From":{"ID":"1234","Address":"127.0.0.1:1"}}`
+				copy(junk, (string(rune(len(hello))) + "\x00\x00\x00" + hello + string(rune(round)) + "\x00\x00\x00")[round%2*(4+len(hello)):])
 			}
 			conn := harness.Connect(t, leader.RaftBind)
 			_, _ = io.WriteString(conn, opening+string(junk))

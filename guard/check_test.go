@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/guard"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // filtered is a bubble whose guard has an embedded filter, and otherwise the options given.

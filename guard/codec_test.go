@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/bloomd-io/bloomd/guard"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // A constant is a guard whose only row is a value that the test can swap.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/guard"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // mugs returns a guard in front of the one row "blue-mug", whose queries spell keys as fold does.

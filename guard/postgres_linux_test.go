@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/guard"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 type (

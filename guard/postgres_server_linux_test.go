@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // nobody is the user that PostgreSQL runs as when the tests run as root, which it refuses.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/guard"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // scanBelow is a scan that yields only the keys below a bound, as one with a wrong WHERE would.

@@ -12,7 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/guard"
-	"github.com/bloomd-io/bloomd/internal/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 type info = map[string]map[string]string

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/guard"
-	"github.com/bloomd-io/bloomd/internal/harness"
-	"github.com/bloomd-io/bloomd/internal/testenv"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func TestFailedCommitIsNeverAnErrInvalidation(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
+	"github.com/bloomd-io/bloomd/persist/internal/journal"
 	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -25,15 +26,14 @@ const (
 	journalDir  = "journal"
 )
 
-// openSnapshots locks a data directory and opens its snapshot store. In a new
-// directory it calls createLog, and makes an empty store with that label.
-func openSnapshots(options Options, createLog func() (snapshot.Label, error)) (io.Closer, *snapshot.Store, error) {
+// openSnapshots locks a data directory and opens its snapshot store. A new directory becomes an empty single node's.
+func openSnapshots(options Options) (io.Closer, *snapshot.Store, error) {
 	lock, err := openDirectory(options, func() error {
-		label, err := createLog()
+		start, err := journal.Create(options.FS, options.path(journalDir))
 		if err != nil {
 			return err
 		}
-		return snapshot.Create(options.snapshots(), label)
+		return snapshot.Create(options.snapshots(), label(start, nil))
 	})
 	if err != nil {
 		return nil, nil, err
@@ -48,7 +48,7 @@ func openSnapshots(options Options, createLog func() (snapshot.Label, error)) (i
 
 // openDirectory locks a data directory and checks its version. It fills a new one with initialize.
 func openDirectory(options Options, initialize func() error) (io.Closer, error) {
-	fsys, dir := options.fs, options.Dir
+	fsys, dir := options.FS, options.Dir
 	if err := fsys.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("creating the data directory: %w", err)
 	}
@@ -98,16 +98,16 @@ func checkFormat(fsys vfs.FS, dir string, initialize func() error) error {
 // the format, and makes durable what the last process may have left in the cache alone.
 func takeOver(options Options, snapshots *snapshot.Store) error {
 	path := options.path(formatFile)
-	content, err := disk.Read(options.fs, path)
+	content, err := disk.Read(options.FS, path)
 	if err == nil {
 		// One digit changes in place, which is atomic and needs no free space.
-		err = writeFormat(options.fs, path)
+		err = writeFormat(options.FS, path)
 		if disk.IsFull(err) && string(content) == fmt.Sprintf(formatLine, formatVersion) {
 			err = nil // a copy-on-write file system needs some, and only a raise has to insist
 		}
 	}
 	if err == nil {
-		err = disk.RedoName(options.fs, path)
+		err = disk.RedoName(options.FS, path)
 	}
 	if err != nil {
 		return fmt.Errorf("writing the data directory's format: %w", err)

@@ -35,7 +35,7 @@ func TestFolderOfRedisDoesNotBecomeADataDirectory(t *testing.T) {
 		options := folderWith(t, map[string]string{name: content, "redis.conf": ""})
 		before := listFiles(t, vfs.Default, options.Dir)
 		_, singleErr := tryOpen(options)
-		_, memberErr := OpenSnapshots(options)
+		_, memberErr := OpenMember(options, newKeyspace(), nil)
 		for _, err := range []error{singleErr, memberErr} {
 			if err == nil || !strings.Contains(err.Error(), strings.Split(name, "/")[0]) || !strings.Contains(err.Error(), "bloomd copy") {
 				t.Errorf("beside %s: %v", name, err)

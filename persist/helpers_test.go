@@ -19,7 +19,7 @@ const testDir = "/data/bloomd"
 func small(fs vfs.FS, mode Fsync) Options {
 	return Options{
 		Dir: testDir, Fsync: mode, Logger: slog.New(slog.DiscardHandler),
-		fs: fs, segmentSize: 2048, tableSize: 2 * keyspace.ChunkSize,
+		FS: fs, segmentSize: 2048, tableSize: 2 * keyspace.ChunkSize,
 	}
 }
 

@@ -13,10 +13,11 @@ import (
 // stallPoll is how often the first of the waiting writers looks for room.
 const stallPoll = 5 * time.Millisecond
 
-// storeLog is the [keyspace.Log] of a single node: its journal, within the room that the store gives it.
+// storeLog is the [keyspace.Log] of a single node: the journal, within the room that the store gives it.
 type storeLog struct {
 	*journal.Journal
-	s *Store
+	s      *Store
+	giveUp func() error // ends a wait for a snapshot
 }
 
 func (l storeLog) Writable(keyspace.Purpose) error { return l.Journal.Writable() }
@@ -28,7 +29,7 @@ func (l storeLog) Claim(c keyspace.Claim) error {
 	if l.s.space.full.Load() == nil && l.TryClaim(c) {
 		return nil
 	}
-	return l.s.awaitRoom(c)
+	return l.s.awaitRoom(c, l.giveUp)
 }
 
 func (l storeLog) ClaimNow(c keyspace.Claim) error {
@@ -73,7 +74,7 @@ func isShortage(err error) bool {
 
 // awaitRoom grants a claim as soon as the journal may grow, which is how writers are slowed.
 // It refuses once a snapshot that began after the wait has made no room, or if none can.
-func (s *Store) awaitRoom(c keyspace.Claim) error {
+func (s *Store) awaitRoom(c keyspace.Claim, giveUp func() error) error {
 	s.line <- struct{}{}
 	defer func() {
 		s.stalled.Store(false)
@@ -96,7 +97,9 @@ func (s *Store) awaitRoom(c keyspace.Claim) error {
 			room += s.snapshots.PeakBytes(0) - s.snapshots.Bytes()
 		}
 		switch {
-		case tried || s.journal.Writable() != nil:
+		case giveUp() != nil:
+			return giveUp()
+		case tried || s.journal.Writable() != nil || s.imports.Load() > 0:
 			return err
 		case reliefDue(past, s.stats()):
 		case s.space.full.Load() != nil || past.err != nil:

@@ -4,11 +4,11 @@
 //	FORMAT      the version of all that follows
 //	LOCK        held by the one process that uses the directory
 //	snapshot/   the keyspace at one point of its log, in Pebble
-//	journal/    a single node's changes since then
-//	reserve-*   space that a single node keeps for a full disk
+//	journal/    the changes since then
+//	reserve-*   space that is kept for a full disk
 //
-// A single node uses a [Store]. A member of a group has a log of its own, and
-// uses [Snapshots]. docs/storage-format.md describes every file.
+// A single node uses a [Store], and a member of a group a [Member].
+// docs/storage-format.md describes every file.
 package persist
 
 import (
@@ -28,23 +28,27 @@ type Options struct {
 	Dir    string
 	Fsync  Fsync
 	Logger *slog.Logger // nil means [slog.Default]
+	FS     vfs.FS       // nil means the operating system's
 
-	fs          vfs.FS // nil means the operating system's
-	segmentSize int64  // of the journal's first segment; 0 means the default
-	tableSize   int64  // 0 means the default
-	boundExtra  int64  // 0 means the default
+	segmentSize int64 // of the journal's first segment; 0 means the default
+	tableSize   int64 // 0 means the default
+	boundExtra  int64 // 0 means the default
 }
 
 func (o Options) withDefaults() Options {
-	o.Logger, o.fs = cmp.Or(o.Logger, slog.Default()), cmp.Or(o.fs, disk.Private)
+	o.Logger, o.FS = cmp.Or(o.Logger, slog.Default()), cmp.Or(o.FS, disk.Private)
 	o.segmentSize, o.boundExtra = cmp.Or(o.segmentSize, journal.DefaultSegmentSize), cmp.Or(o.boundExtra, boundExtra)
 	return o
 }
 
-func (o Options) path(name string) string { return o.fs.PathJoin(o.Dir, name) }
+func (o Options) path(name string) string { return o.FS.PathJoin(o.Dir, name) }
+
+func (o Options) journal() journal.Options {
+	return journal.Options{FS: o.FS, Dir: o.path(journalDir), Logger: o.Logger, FirstSegmentSize: o.segmentSize}
+}
 
 func (o Options) snapshots() snapshot.Options {
-	return snapshot.Options{FS: o.fs, Dir: o.path(snapshotDir), Logger: o.Logger, TableSize: o.tableSize}
+	return snapshot.Options{FS: o.FS, Dir: o.path(snapshotDir), Logger: o.Logger, TableSize: o.tableSize}
 }
 
 // Fsync says how durable a change is when it is acknowledged.

@@ -28,7 +28,7 @@ type reserveFile struct {
 }
 
 func openReserve(options Options, name string) *reserveFile {
-	r := &reserveFile{fs: options.fs, path: options.path(name)}
+	r := &reserveFile{fs: options.FS, path: options.path(name)}
 	if info, err := r.fs.Stat(r.path); err == nil {
 		r.size.Store(info.Size())
 	}

@@ -1,11 +1,10 @@
 package persist
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"time"
-
-	"github.com/bloomd-io/bloomd/persist/internal/journal"
-	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
 )
 
 // history is what has become of a store's snapshots.
@@ -67,13 +66,16 @@ func (s *Store) saveAndCompact() error {
 	defer s.space.inUse.Unlock()
 	before := s.record(func(h *history) { h.running, h.begun = true, h.begun+1 })
 	began, freed, failing := time.Now(), s.stats().Freed, before.err != nil
-	s.makeRoom(freed > before.freed)
+	ctx, stop := context.WithCancel(s.saving)
+	defer stop()
+	s.stopSave.Store(&stop)
+	s.makeRoom(ctx, freed > before.freed)
 	shouldRest := s.leisure()
-	err := s.save(shouldRest)
+	err := s.save(ctx, shouldRest)
 	s.snapshots.Compact(s.compacting, shouldRest) // after a failure too, since it may make the room that was lacking
 	if err == nil {
 		s.options.Logger.Debug("snapshot written", "took", time.Since(began).Round(time.Millisecond))
-	} else if !failing && s.saving.Err() == nil {
+	} else if !failing && ctx.Err() == nil && !errors.Is(err, ErrNoCut) {
 		s.options.Logger.Error("the snapshot failed; the journal keeps every acknowledged change", "error", err)
 	}
 	s.reviewSpace(err)
@@ -101,24 +103,42 @@ func (s *Store) leisure() func() bool {
 	}
 }
 
-func (s *Store) save(shouldRest func() bool) error {
-	snap := s.keyspace.Snapshot()
-	log := &journalLog{Journal: s.journal, position: uint64(snap.Position)}
-	if err := s.snapshots.Save(s.saving, snap, log, shouldRest); err != nil {
+func (s *Store) save(ctx context.Context, shouldRest func() bool) error {
+	cut, err := s.source.Cut()
+	if err != nil {
+		return err
+	}
+	log := &cutLog{ctx: ctx, journal: s.journal, cut: cut}
+	if err := s.snapshots.Save(ctx, cut.Snapshot(), log, shouldRest); err != nil {
 		return fmt.Errorf("writing a snapshot: %w", err)
+	}
+	if position := cut.Stored(s.spareJournal()); position < log.start.Position {
+		log.start = s.journal.StartAt(position)
 	}
 	s.journal.Release(log.start)
 	return nil
 }
 
-// journalLog is the journal as one snapshot sees it.
-type journalLog struct {
-	*journal.Journal
-	position uint64
-	start    journal.Start
+// spareJournal returns how much of the journal may stay although a snapshot has replaced it.
+func (s *Store) spareJournal() uint64 {
+	if s.stalled.Load() || s.writeError() != nil {
+		return 0
+	}
+	return uint64(max(min(s.journalLimit()-s.unsaved(), s.spare()/2)/2, 0))
 }
 
-func (l *journalLog) Checkpoint() (_ snapshot.Label, err error) {
-	l.start, err = l.Journal.Checkpoint(l.position)
-	return label(l.start), err
+// seizeTurn takes the turn from any snapshot that has it, unless the store is closed first.
+func (s *Store) seizeTurn() bool {
+	for {
+		if stop := s.stopSave.Load(); stop != nil {
+			(*stop)()
+		}
+		select {
+		case s.turn <- struct{}{}:
+			return true
+		case <-s.closing:
+			return false
+		case <-time.After(stallPoll):
+		}
+	}
 }

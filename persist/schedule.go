@@ -26,9 +26,9 @@ const (
 	fullRest = time.Minute
 )
 
-// SnapshotDue reports whether a log has grown enough since the last snapshot to pay for the next.
+// snapshotDue reports whether a log has grown enough since the last snapshot to pay for the next.
 // That keeps both the cost per change and the time of a restart in proportion to the filters.
-func SnapshotDue(logBytes int64, stats keyspace.Stats) bool {
+func snapshotDue(logBytes int64, stats keyspace.Stats) bool {
 	return logBytes >= max(minLogBytes, min(logFactor*stats.Memory, maxLogBytes), stats.Memory)
 }
 
@@ -86,7 +86,7 @@ func (s *Store) due(stats keyspace.Stats) bool {
 	if past.err != nil && !rested {
 		return false
 	}
-	if SnapshotDue(unsaved, stats) || unsaved >= minReclaimBytes && s.cramped() {
+	if snapshotDue(unsaved, stats) || unsaved >= minReclaimBytes && s.cramped() {
 		return true
 	}
 	// Replacing the journal frees its space, and is the only cure for a failed sync.

@@ -1,6 +1,7 @@
 package persist
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -37,7 +38,7 @@ type space struct {
 	inUse                    sync.Mutex            // held by a snapshot, during which the free space says little
 }
 
-func (s *Store) available() int64 { return disk.Available(s.options.fs, s.options.Dir) }
+func (s *Store) available() int64 { return disk.Available(s.options.FS, s.options.Dir) }
 
 // spare returns the free space that is not owed to a reserve.
 func (s *Store) spare() int64 {
@@ -126,7 +127,7 @@ func (s *Store) writeError() error {
 
 // makeRoom comes before a snapshot. On a disk that may be too small for it, it opens
 // the reserves and gives back the space of what was deleted, which the snapshot would do only at its end.
-func (s *Store) makeRoom(deleted bool) {
+func (s *Store) makeRoom(ctx context.Context, deleted bool) {
 	free := s.available()
 	if disk.IsFull(s.past().err) {
 		free = 0 // a quota does not show in the free space
@@ -140,7 +141,11 @@ func (s *Store) makeRoom(deleted bool) {
 	if free < s.space.forDeletes.target.Load() {
 		s.space.forDeletes.spend(nil)
 	}
-	if err := s.snapshots.Reclaim(s.saving, s.keyspace.Snapshot(), s.journal.Sync); err != nil {
+	cut, err := s.source.Cut()
+	if err == nil {
+		err = s.snapshots.Reclaim(ctx, cut.Snapshot(), (&cutLog{ctx: ctx, journal: s.journal, cut: cut}).Sync)
+	}
+	if err != nil {
 		s.options.Logger.Debug("not all space of deleted filters could be freed before the snapshot", "error", err)
 	}
 	s.keepForDeletes()

@@ -192,7 +192,7 @@ func TestDeletionGivesRoomBackWhileAnotherFilterDoesNotFit(t *testing.T) {
 		}
 		must(t, n.journal.Sync())
 		n.space.inUse.Lock()
-		n.makeRoom(true)
+		n.makeRoom(t.Context(), true)
 		n.space.inUse.Unlock()
 		if freed := stored - n.Status().SnapshotBytes; freed < 400<<10 {
 			t.Errorf("twenty filters of 25 KB gave %d bytes back", freed)

@@ -26,7 +26,7 @@ var (
 	errClosed = errors.New("the data directory is closed")
 )
 
-// A Store keeps a single node's keyspace: a snapshot, and a journal of the changes since.
+// A Store keeps a keyspace: a snapshot, and a journal of the changes since.
 // It is safe for concurrent use.
 type Store struct {
 	options   Options
@@ -34,6 +34,7 @@ type Store struct {
 	keyspace  *keyspace.Keyspace
 	snapshots *snapshot.Store
 	journal   *journal.Journal
+	source    Source
 	opened    uint64 // the journal's position at the start
 
 	space   space
@@ -42,6 +43,9 @@ type Store struct {
 
 	turn                       chan struct{} // held for a snapshot and its compaction, and for good by Close
 	closing                    chan struct{}
+	stopClaims                 func()                             // closes closing
+	stopSave                   atomic.Pointer[context.CancelFunc] // of the latest snapshot
+	imports                    atomic.Int32                       // that have the turn or wait for it
 	saving, compacting         context.Context
 	stopSaving, stopCompacting context.CancelFunc
 	awaited                    atomic.Int32 // callers who wait for a snapshot
@@ -56,8 +60,30 @@ type Store struct {
 // Open recovers the data of a directory, which it creates if need be, into a
 // new keyspace, and starts the keyspace on the directory's journal.
 func Open(options Options, ks *keyspace.Keyspace) (*Store, error) {
+	began := time.Now()
+	s, err := openStore(options, ks, func(s *Store, label snapshot.Label) (Replay, error) {
+		if label.Journal == nil || label.Meta != nil {
+			return nil, fmt.Errorf("the data directory %s belongs to a member of a group: "+
+				"start it with its --raft-addr and --peers, or use another directory", options.Dir)
+		}
+		_, err := s.snapshots.Load(ks)
+		return func(record []byte, _ uint64) error { return ks.Apply(record) }, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.options.Logger.Info("data loaded", "dir", options.Dir, "snapshot_bytes", s.snapshots.Bytes(),
+		"journal_bytes", s.unsaved(), "took", time.Since(began).Round(time.Millisecond))
+	s.prepare(single{ks})
+	ks.Start(storeLog{s.journal, s, func() error { return nil }})
+	s.scheduler.Go(s.schedule)
+	return s, nil
+}
+
+// openStore locks a directory, and replays its journal to what begin returns.
+func openStore(options Options, ks *keyspace.Keyspace, begin func(*Store, snapshot.Label) (Replay, error)) (*Store, error) {
 	options = options.withDefaults()
-	lock, snapshots, err := openSnapshots(options, options.createJournal)
+	lock, snapshots, err := openSnapshots(options)
 	if err != nil {
 		return nil, err
 	}
@@ -67,56 +93,30 @@ func Open(options Options, ks *keyspace.Keyspace) (*Store, error) {
 	}
 	s.space.forSnapshots, s.space.forDeletes = openReserve(options, snapshotReserveFile), openReserve(options, deleteReserveFile)
 	snapshots.Allowance = func() int64 { return s.bound() - s.journal.DiskBytes() }
-	if err := s.recover(); err != nil {
+	replay, err := begin(s, snapshots.Label())
+	if err == nil {
+		setup := options.journal()
+		setup.PermitSpare, setup.Replayed = s.permitSpare, func() error { return takeOver(options, snapshots) }
+		s.journal, err = journal.Open(setup, journal.Start(*snapshots.Label().Journal), replay)
+	}
+	if err != nil {
 		lock.Close()
 		return nil, err
 	}
 	s.SetFsync(options.Fsync)
-	s.space.memory.Store(ks.Stats().Memory)
-	s.reviewSpace(nil)
-	ks.Start(storeLog{s.journal, s})
+	s.opened, s.history.lastSave = uint64(s.journal.Tail()), time.Now()
+	s.stopClaims = sync.OnceFunc(func() { close(s.closing) })
 	s.saving, s.stopSaving = context.WithCancel(context.Background())
 	s.compacting, s.stopCompacting = context.WithCancel(s.saving)
-	s.scheduler.Go(s.schedule)
 	return s, nil
 }
 
-func (o Options) createJournal() (snapshot.Label, error) {
-	start, err := journal.Create(o.fs, o.path(journalDir))
-	return label(start), err
-}
-
-func label(start journal.Start) snapshot.Label {
-	return snapshot.Label{Journal: (*snapshot.JournalStart)(&start)}
-}
-
-func (s *Store) recover() (err error) {
-	began := time.Now()
-	start := s.snapshots.Label().Journal
-	if start == nil {
-		return fmt.Errorf("the data directory %s belongs to a member of a group: "+
-			"start it with its --raft-addr and --peers, or use another directory", s.options.Dir)
-	}
-	if err := s.snapshots.Load(s.keyspace); err != nil {
-		return err
-	}
-	s.journal, err = journal.Open(journal.Options{
-		FS:               s.options.fs,
-		Dir:              s.options.path(journalDir),
-		Logger:           s.options.Logger,
-		FirstSegmentSize: s.options.segmentSize,
-		PermitSpare:      s.permitSpare,
-		Replayed:         func() error { return takeOver(s.options, s.snapshots) },
-	}, journal.Start(*start), s.keyspace.Apply)
-	if err != nil {
-		return err
-	}
+// prepare follows the loading of the keyspace.
+func (s *Store) prepare(source Source) {
+	s.source = source
 	s.snapshots.Tidy()
-	s.opened = uint64(s.journal.Tail())
-	s.history.lastSave = time.Now()
-	s.options.Logger.Info("data loaded", "dir", s.options.Dir, "snapshot_bytes", s.snapshots.Bytes(),
-		"journal_bytes", s.unsaved(), "took", time.Since(began).Round(time.Millisecond))
-	return nil
+	s.stats()
+	s.reviewSpace(nil)
 }
 
 // unsaved returns the bytes of records that a restart would replay.
@@ -151,7 +151,7 @@ func (s *Store) CloseWithoutSave() error {
 // stopScheduling waits for a snapshot that is under way, and keeps the turn.
 func (s *Store) stopScheduling() {
 	s.awaited.Add(1)
-	close(s.closing)
+	s.stopClaims()
 	s.scheduler.Wait()
 	s.turn <- struct{}{}
 }

@@ -160,7 +160,7 @@ func TestLongJournalStartsASnapshot(t *testing.T) {
 func TestSnapshotsAreSpacedByTheSizeOfTheFilters(t *testing.T) {
 	const mb = 1 << 20
 	for memory, due := range map[int64]int64{0: 32 * mb, 25 * mb: 100 * mb, 100 * mb: 256 * mb, 1000 * mb: 1000 * mb} {
-		if stats := (keyspace.Stats{Memory: memory}); SnapshotDue(due-1, stats) || !SnapshotDue(due, stats) {
+		if stats := (keyspace.Stats{Memory: memory}); snapshotDue(due-1, stats) || !snapshotDue(due, stats) {
 			t.Errorf("with %d bytes of filters a snapshot should be due at %d bytes of log", memory, due)
 		}
 	}

@@ -128,7 +128,11 @@ func (k *Keyspace) sweepOnTime() {
 }
 
 // Sweep drops expired keys and moves windows now, without waiting for the log.
-func (k *Keyspace) Sweep() { k.NewSession().sweep() }
+func (k *Keyspace) Sweep() {
+	if k.untilDue() <= 0 {
+		k.NewSession().sweep()
+	}
+}
 
 // sweep reports whether it left nothing that is due.
 func (s *Session) sweep() bool {

@@ -3,6 +3,8 @@ package replica
 import (
 	"errors"
 	"time"
+
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 )
 
 // The errors of requests.
@@ -14,7 +16,7 @@ var (
 	// ErrConfirmFirst means that nothing was run, and that the batch so far must be confirmed before more can be.
 	ErrConfirmFirst = errors.New("the leader has changed")
 
-	errRetry = errors.New("not now")
+	errRetry = consensus.ErrNotNow
 )
 
 const (
@@ -57,13 +59,7 @@ type Client struct {
 	session uint64
 	guestOn *line // where it has a guest
 
-	// The batch has run on a leader's keyspace, which went from record arrived to seen meanwhile.
-	reign         *reign
-	arrived, seen uint64
-	// A follower's keyspace is recent enough for the batch once it has applied floor, unless it
-	// has been loaded anew: a snapshot is exact only with the entries that were committed while it was made.
-	floor, loads uint64
-
+	ticket  consensus.Ticket
 	refused time.Time
 }
 
@@ -78,7 +74,7 @@ func (c *Client) Do(need Need, work Work) (reply []byte, err error) {
 		if c.runAsLeader(work.Run) {
 			return nil, nil
 		}
-		if c.reign != nil {
+		if c.ticket.Leadership() != nil {
 			return nil, ErrConfirmFirst
 		}
 		if deadline.IsZero() {
@@ -87,7 +83,7 @@ func (c *Client) Do(need Need, work Work) (reply []byte, err error) {
 				deadline = deadline.Add(c.node.patience)
 			}
 		}
-		changed := c.node.changed.next()
+		changed := c.node.changed.Next()
 		if reply, err = c.runAsFollower(need, work); !errors.Is(err, errRetry) {
 			return reply, err
 		}
@@ -103,90 +99,58 @@ func (c *Client) Do(need Need, work Work) (reply []byte, err error) {
 }
 
 func (c *Client) runAsLeader(run func()) bool {
-	m := c.node.machine
-	r := m.reign.Load()
-	if !r.leads() || c.reign != nil && c.reign != r {
-		return false
-	}
-	m.gate.RLock()
-	defer m.gate.RUnlock()
-	if !r.leads() || !m.whole.Load() {
-		return false
-	}
-	if c.reign == nil {
-		if r.passengers.Add(1); r.handing.Load() || r.stalled(c.node.patience) {
-			r.alight()
-			return false
-		}
-		c.reign, c.arrived = r, r.tail.Load()
-	}
-	run()
-	m.keys.Sweep() // what the commands saw as expired must be so on every node
-	c.seen = r.tail.Load()
-	return true
-}
-
-func (r *reign) alight() {
-	if r.passengers.Add(-1) == 0 && r.handing.Load() {
-		r.progress.fire()
-	}
+	return (c.ticket.Leadership() != nil || !c.node.stalled()) && c.node.raft().RunAsLeader(&c.ticket, run)
 }
 
 func (c *Client) runAsFollower(need Need, work Work) ([]byte, error) {
-	m, leader := c.node.machine, c.node.leader.Load()
+	n, r := c.node, c.node.raft()
+	leader := n.leader.Load()
 	if leader == nil {
 		return nil, errRetry
 	}
-	if need == AnyNode && m.whole.Load() && !c.node.lagging.Load() {
-		if c.floor == 0 && c.catchUp(leader) != nil {
+	if need == AnyNode && r.Loaded() && !n.lagging.Load() {
+		if !r.HasRead(&c.ticket) && !c.catchUp(leader) {
 			return nil, errRetry
 		}
-		if c.runCaughtUp(work.Run) {
+		if r.RunAsFollower(&c.ticket, work.Run) {
 			return nil, nil
 		}
 	}
-	c.floor = 0
+	c.ticket.Close() // later lookups must see what is done now
 	return c.forward(leader, need, work)
 }
 
-func (c *Client) catchUp(leader *leader) error {
-	m := c.node.machine
-	loads := m.loads.Load()
-	commit, err := leader.commitPoint()
-	if err == nil {
-		c.floor, c.loads = commit.Index, loads
-		m.progress.await(c.node.life, lagPatience, func() bool { return m.reach(commit) })
+// catchUp reports whether a ReadIndex was answered, and then waits a little for this node to get that far.
+func (c *Client) catchUp(leader *leader) bool {
+	n, r := c.node, c.node.raft()
+	answered := n.readIndex(&c.ticket, 2*n.config.ElectionTimeout, func() bool { return n.leader.Load() == leader })
+	if answered {
+		n.await(r.Applying(), lagPatience, func() bool { return r.CaughtUp(&c.ticket) })
 	}
-	return err
+	return answered
 }
 
 // CatchUp waits a little for this node to apply what the leader has done, so that its watchers have heard of it.
 func (c *Client) CatchUp() {
 	if leader := c.node.leader.Load(); leader != nil {
-		_ = c.catchUp(leader) // a node that stays behind flushes its watchers
+		c.catchUp(leader) // a node that stays behind flushes its watchers
 	}
-}
-
-func (c *Client) runCaughtUp(run func()) bool {
-	m := c.node.machine
-	m.gate.RLock()
-	defer m.gate.RUnlock()
-	ready := m.whole.Load() && m.reign.Load() == nil && m.loads.Load() == c.loads && m.index.Load() >= c.floor
-	if ready {
-		run()
-	}
-	return ready
 }
 
 // Confirm ends a batch. If it returns false, the replies of all that Do has run
-// here are void: they may come from a deposed leader, or from changes that are lost.
+// here are void: they may come from a leader that had been replaced, or from changes that are lost.
 func (c *Client) Confirm() bool {
-	r := c.reign
-	c.reign, c.floor = nil, 0
-	if r == nil {
+	n, t := c.node, &c.ticket
+	defer t.Close()
+	l := t.Leadership()
+	if l == nil {
 		return true
 	}
-	defer r.alight()
-	// The commit of a record made after the batch arrived is itself the proof of leadership.
-	return (c.seen > c.arrived || r.proof.obtain()) && r.wait(c.node.life, c.seen, c.node.patience)
+	if t.Committed() == consensus.Pending {
+		if !t.NeedsRead() {
+			n.proposals.waiting.Add(1)
+		}
+		n.proposals.due.wake()
+	}
+	return (!t.NeedsRead() || n.readIndex(t, n.patience, l.Active)) && n.awaitOutcome(l, t.Outcome)
 }

@@ -10,15 +10,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/bloomd-io/bloomd/internal/replica/peer"
 )
 
 const (
-	// A list of fewer peers could be all blank after the loss of a minority of a group that has grown since.
-	minPeers   = 3
 	maxMembers = 9
 
-	// DefaultElectionTimeout has writes resume well within three seconds of a leader's death.
+	// DefaultElectionTimeout has writes resume within about a second of a leader's death.
 	DefaultElectionTimeout = 500 * time.Millisecond
 	minElectionTimeout     = 100 * time.Millisecond
 	maxElectionTimeout     = time.Minute
@@ -34,6 +34,8 @@ type Config struct {
 	Credentials     *peer.Credentials
 	ElectionTimeout time.Duration // how long a silent leader is waited for, at least
 	Logger          *slog.Logger
+
+	fs vfs.FS // for tests
 }
 
 // Normalize checks a configuration, and returns it with its defaults filled in.
@@ -49,8 +51,8 @@ func (c Config) Normalize() (Config, error) {
 	switch {
 	case len(slices.Compact(slices.Clone(c.Peers))) < len(c.Peers):
 		return c, fmt.Errorf("the peers %q hold an address twice", c.Peers)
-	case len(c.Peers) < minPeers || len(c.Peers) > maxMembers:
-		return c, fmt.Errorf("a group needs %d to %d peers, and %d are given", minPeers, maxMembers, len(c.Peers))
+	case len(c.Peers) > maxMembers:
+		return c, fmt.Errorf("a group has at most %d members, and %d peers are given", maxMembers, len(c.Peers))
 	case !slices.Contains(c.Peers, c.Address):
 		return c, fmt.Errorf("the peers %q must include this node's own Raft address, %s", c.Peers, c.Address)
 	case c.ElectionTimeout < minElectionTimeout || c.ElectionTimeout > maxElectionTimeout:

@@ -1,127 +1,141 @@
 package replica
 
 import (
-	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/internal/replica/raftlog"
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
+	"github.com/bloomd-io/bloomd/internal/replica/format1"
 	"github.com/bloomd-io/bloomd/persist"
 )
 
-// raftDir is the group's part of a data directory.
-const raftDir = "raft"
-
-// A directory is a node's open files.
-type directory struct {
-	store *persist.Snapshots
-	log   *raftlog.Log
-	state *raftlog.State
+// meta is stored with the snapshot, as JSON.
+type meta struct {
+	Node    consensus.ID // made with the directory, and lost with it
+	Group   string       // empty until the node has one
+	OldCopy bool         `json:",omitempty"` // a peer has shown that the directory is one
+	consensus.Label
 }
 
-func openDirectory(store *persist.Snapshots, dir string) (d directory, err error) {
-	d.store = store
-	stored, err := parseLabel(store.Meta())
+func parseMeta(data []byte) (m meta, err error) {
+	if err = json.Unmarshal(data, &m); err != nil {
+		err = fmt.Errorf("reading the snapshot's label: %w", err)
+	}
+	return m, err
+}
+
+func (m meta) encode() []byte {
+	data, _ := json.Marshal(m) // of strings and numbers alone
+	return data
+}
+
+// changeMeta is for a node whose store takes no snapshot meanwhile: one without a group, or one that has stopped.
+func (n *Node) changeMeta(change func(*meta)) error {
+	m, err := parseMeta(n.store.Meta())
 	if err != nil {
-		return d, errors.Join(err, store.Close())
-	}
-	path := filepath.Join(dir, raftDir)
-	if _, err := os.Stat(path); stored.Index != 0 && errors.Is(err, fs.ErrNotExist) {
-		store.Close()
-		return d, &raftlog.DamageError{Path: path, Cause: errors.New("it is missing")}
-	}
-	if d.log, d.state, err = raftlog.Open(path); err != nil {
-		return d, errors.Join(err, store.Close())
-	}
-	if err := d.align(stored, path); err != nil {
-		return d, errors.Join(err, d.close())
-	}
-	return d, nil
-}
-
-// align checks that the log goes on from the snapshot, and finishes what a crash interrupted.
-func (d directory) align(stored label, path string) error {
-	first, firstErr := d.log.FirstIndex()
-	last, lastErr := d.log.LastIndex()
-	_, group, err := d.state.Identity()
-	if err = errors.Join(err, firstErr, lastErr); err != nil {
 		return err
 	}
-	switch {
-	case first > stored.Index+1:
-		return &raftlog.DamageError{Path: path, Cause: fmt.Errorf("its log begins at %d, and the snapshot ends at %d", first, stored.Index)}
-	case group != "" && stored.Group != "" && group != stored.Group:
-		return &raftlog.DamageError{Path: path, Cause: errors.New("the snapshot is of another group")}
-	case group == "" && stored.Group != "": // the founder stopped between its two writes
-		return d.state.SetGroup(stored.Group)
-	}
-	if last == 0 || first > stored.Index {
-		return nil
-	}
-	var overlap raft.Log
-	if last < stored.Index || d.log.GetLog(stored.Index, &overlap) == nil && overlap.Term != stored.Term {
-		return d.log.DeleteRange(first, last) // a leader's snapshot has replaced this history
-	}
-	return nil
+	change(&m)
+	return n.store.SetMeta(m.encode())
 }
 
-func (d directory) close() error { return errors.Join(d.log.Close(), d.state.Close(), d.store.Close()) }
+// newID returns an id for a node or a group.
+func newID() string {
+	var id [20]byte
+	rand.Read(id[:])
+	return hex.EncodeToString(id[:])
+}
+
+func loader(store *persist.Member) consensus.Loader {
+	return func(*keyspace.Keyspace) (consensus.Label, error) {
+		data, err := store.Load()
+		if err != nil {
+			return consensus.Label{}, err
+		}
+		m, err := parseMeta(data)
+		return m.Label, err
+	}
+}
+
+// A directory is a member's, with its log replayed and its keyspace still empty.
+type directory struct {
+	store *persist.Member
+	meta  meta
+	log   *consensus.Log
+}
+
+// openDirectory makes a member's directory of a new one, a single node's, or one of format 1.
+func openDirectory(options persist.Options, keys *keyspace.Keyspace) (directory, error) {
+	d, err := openMember(options, keys)
+	if errors.Is(err, persist.ErrSingleNode) {
+		if err = persist.ConvertToMember(options, meta{Node: consensus.ID(newID())}.encode()); err == nil {
+			d, err = openMember(options, keys)
+		}
+	}
+	if damage, ok := errors.AsType[*persist.DamageError](err); ok {
+		err = fmt.Errorf("cannot use %s: %w; going on without it could lose acknowledged adds: "+
+			"move this node's data directory aside and start it again, and it fetches everything from the group", damage.Path, damage.Cause)
+	}
+	return d, err
+}
+
+func openMember(options persist.Options, keys *keyspace.Keyspace) (d directory, err error) {
+	open := func() {
+		d.store, err = persist.OpenMember(options, keys, func(data []byte, position uint64) (_ persist.Replay, err error) {
+			d.meta, err = parseMeta(data)
+			d.log = consensus.NewLog(d.meta.Label, position, consensus.Limits{})
+			return d.log.Replay, err
+		})
+	}
+	old := filepath.Join(options.Dir, format1.Dir)
+	if open(); errors.Is(err, persist.ErrNoJournal) {
+		options.Logger.Info("converting the group's log from format 1", "dir", options.Dir)
+		err = persist.AddJournal(options, func(label []byte, add func(record []byte) error) ([]byte, error) {
+			member, err := format1.Convert(old, label, add)
+			if member.Node == "" { // it was stopped during its very first start
+				member.Node = consensus.ID(newID())
+			}
+			return meta{Node: member.Node, Group: member.Group, Label: member.Label}.encode(), err
+		})
+		if err != nil {
+			return d, fmt.Errorf("converting the group's log from format 1: %w", err)
+		}
+		open()
+	}
+	if err == nil {
+		if err = os.RemoveAll(old); err != nil {
+			err = errors.Join(err, d.store.CloseWithoutSave())
+		}
+	}
+	return d, err
+}
 
 // Detach turns the directory of a stopped member into a single node's, with all
 // that its log holds. It is the way out when a majority is lost for good.
 func Detach(dir string, logger *slog.Logger) error {
-	if _, err := os.Stat(filepath.Join(dir, raftDir)); err != nil {
-		return fmt.Errorf("%s is not the directory of a member of a group: %w", dir, err)
+	errNoMember := fmt.Errorf("%s is not the directory of a member of a group", dir)
+	if !persist.IsDirectory(dir) {
+		return errNoMember
 	}
-	options := persist.Options{Dir: dir, Logger: logger}
-	store, err := persist.OpenSnapshots(options)
-	if errors.Is(err, persist.ErrSingleNode) { // an earlier attempt got as far as that
-		return os.RemoveAll(filepath.Join(dir, raftDir))
-	}
-	if err != nil {
-		return err
-	}
-	d, err := openDirectory(store, dir)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(d.fold(), d.close()); err != nil {
-		return err
-	}
-	if err := persist.ConvertToSingle(options); err != nil {
-		return err
-	}
-	return os.RemoveAll(filepath.Join(dir, raftDir))
-}
-
-// fold moves the whole log into the snapshot. Its last entries may have been acknowledged, whatever this node knew.
-func (d directory) fold() error {
 	keys := keyspace.New(keyspace.Options{Stored: true, LogDefaults: true})
-	m := newMachine(keys, d.log, &snapshots{store: d.store}, nil)
+	keys.Follow(true)
 	defer keys.Reset()
-	defer keys.Close()
-	last, err := d.log.LastIndex()
-	if err != nil {
+	d, err := openMember(persist.Options{Dir: dir, Logger: logger}, keys)
+	if errors.Is(err, persist.ErrSingleNode) {
+		return errNoMember
+	} else if err != nil {
 		return err
 	}
-	if err := m.reload(last); err != nil {
-		return err
+	// The last entries may have been acknowledged, whatever this node knew.
+	if err = consensus.Fold(keys, loader(d.store), d.log, d.store); err == nil {
+		err = d.store.ConvertToSingle()
 	}
-	folded, err := m.snapshots.label()
-	if err != nil || last <= folded.Index {
-		return err
-	}
-	var newest raft.Log
-	if err := d.log.GetLog(last, &newest); err != nil {
-		return err
-	}
-	folded.Index, folded.Term = last, newest.Term
-	return m.save(context.Background(), folded, 0)
+	return errors.Join(err, d.store.CloseWithoutSave())
 }

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/raft"
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 )
 
 // forwardTimeout is the last resort for a forwarded request, which may be a long one.
@@ -32,44 +32,34 @@ type (
 		Ran, Confirmed bool
 		Reply          []byte
 	}
-	commitRequest = struct {
-		Node raft.ServerID
-		Term uint64
-	}
-	// A commitPoint is an entry that was the last committed one at some moment since it was asked for.
-	commitPoint = struct{ Index, Term uint64 }
 )
 
 // A leader is another node, for as long as this one follows it.
 type leader struct {
-	node     *Node
-	address  raft.ServerAddress
+	consensus.Member
+	term     uint64
 	forget   context.CancelFunc
 	requests *link
-	commits  *link // a link of their own, so that lookups do not queue behind large requests
-	rounds   rounds[commitPoint]
 }
 
-// follow is called by Raft when the leader changes.
-func (n *Node) follow(id raft.ServerID, address raft.ServerAddress) {
+// follow notes who leads.
+func (n *Node) follow(status consensus.Status) {
 	var next *leader
-	if id != "" && id != n.id {
+	member, known := n.transport.locate(status.Leader)
+	former := n.leader.Load()
+	switch {
+	case !known || member.ID == n.id:
+	case former != nil && former.ID == member.ID && former.Address == member.Address && former.term == status.Term:
+		return
+	default:
 		life, forget := context.WithCancel(n.life)
-		dial := func() (net.Conn, error) { return n.dial(serviceLeader, address) }
-		next = &leader{node: n, address: address, forget: forget, requests: newLink(life, dial), commits: newLink(life, dial)}
-		n.config.Logger.Info("following a leader", "leader", hostOf(address))
+		dial := func() (net.Conn, error) { return n.dial(serviceLeader, member) }
+		next = &leader{Member: member, term: status.Term, forget: forget, requests: newLink(life, dial)}
+		n.config.Logger.Info("following a leader", "leader", member.Address)
 	}
-	if former := n.leader.Swap(next); former != nil {
+	if n.leader.Store(next); former != nil {
 		time.AfterFunc(n.config.ElectionTimeout/2, former.forget) // replies may be on their way
 	}
-}
-
-func (l *leader) commitPoint() (commitPoint, error) {
-	return l.rounds.join(func() (commit commitPoint, err error) {
-		request := commitRequest{l.node.id, l.node.raft.Load().CurrentTerm()}
-		err = l.commits.call(l.node.config.ElectionTimeout*2, "Leader.CommitPoint", request, &commit)
-		return commit, err
-	})
 }
 
 func (c *Client) forward(leader *leader, need Need, work Work) ([]byte, error) {
@@ -100,8 +90,8 @@ func (c *Client) Close() {
 	}
 }
 
-// A host serves one connection of a follower.
-type host struct {
+// forwarded serves one connection of a follower.
+type forwarded struct {
 	node *Node
 
 	mu     sync.Mutex
@@ -109,7 +99,7 @@ type host struct {
 }
 
 func (n *Node) serveLeader(conn net.Conn) {
-	h := &host{node: n, guests: map[uint64]Guest{}}
+	h := &forwarded{node: n, guests: map[uint64]Guest{}}
 	serveRPC(conn, "Leader", h)
 	for _, guest := range h.guests {
 		guest.Close()
@@ -117,50 +107,30 @@ func (n *Node) serveLeader(conn net.Conn) {
 }
 
 // Run runs a follower's request, if this node leads.
-func (h *host) Run(request forwardRequest, reply *forwardReply) error {
+func (h *forwarded) Run(request forwardRequest, reply *forwardReply) error {
 	client := Client{node: h.node}
 	reply.Ran = client.runAsLeader(func() { reply.Reply = h.guest(request.Session).Run(request.Work) })
 	reply.Confirmed = reply.Ran && client.Confirm()
 	return nil
 }
 
-func (h *host) guest(session uint64) Guest {
+func (h *forwarded) guest(session uint64) Guest {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.guests[session] == nil {
-		h.guests[session] = h.node.newGuest()
+		h.guests[session] = h.node.newSession()
 	}
 	return h.guests[session]
 }
 
 // Leave ends a guest.
-func (h *host) Leave(session uint64, _ *bool) error {
+func (h *forwarded) Leave(session uint64, _ *bool) error {
 	h.mu.Lock()
 	guest := h.guests[session]
 	delete(h.guests, session)
 	h.mu.Unlock()
 	if guest != nil {
 		guest.Close()
-	}
-	return nil
-}
-
-// CommitPoint tells a follower how far it must have come to answer the lookups that it has received.
-func (h *host) CommitPoint(request commitRequest, commit *commitPoint) error {
-	n := h.node
-	r := n.machine.reign.Load()
-	if !r.leads() {
-		return errRetry
-	}
-	before := r.tail.Load()
-	n.machine.keys.Sweep()
-	if after := r.tail.Load(); after != before && !r.wait(r.leading, after, n.patience) {
-		return errRetry
-	}
-	// Raft's index rather than the machine's, which another follower may be ahead of.
-	*commit = commitPoint{n.raft.Load().CommitIndex(), r.term}
-	if !r.proof.suffices(request.Node, request.Term) && !r.proof.obtain() {
-		return errRetry
 	}
 	return nil
 }

@@ -5,10 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
-	"github.com/hashicorp/raft"
-
-	"github.com/bloomd-io/bloomd/internal/replica/raftlog"
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 )
 
 // seek takes a node without a group a step towards one. If a peer has a group, the
@@ -17,7 +16,7 @@ import (
 func (n *Node) seek() error {
 	var waiting error
 	reports := map[string]report{}
-	for _, host := range n.config.Peers {
+	for _, host := range append(n.contacts(), n.config.Address) {
 		s, recent := n.roster.last(host)
 		switch {
 		case host == n.config.Address:
@@ -41,15 +40,19 @@ func (n *Node) seek() error {
 	if waiting != nil {
 		return waiting
 	}
+	switch {
+	case len(n.config.Peers) == 2:
+		return errors.New("two nodes found no group, since it would survive the loss of neither: start one alone, or three")
+	case len(n.config.Peers) == 1 && !n.seeded && time.Since(n.started) < 2*n.config.ElectionTimeout:
+		// This node may have lost its directory after its group grew. The members of that group call it at each tick.
+		return nil
+	}
 	founder, err := chooseFounder(n.config.Peers, reports)
 	if err != nil || founder != n.config.Address {
 		return err
 	}
 	return n.found(reports)
 }
-
-// foundingIndex is not 1, which needs no entry before it and so could be sent as a stand-in: see [entryLog.GetLog].
-const foundingIndex = 2
 
 var errSilent = errors.New("it is silent")
 
@@ -59,7 +62,7 @@ func chooseFounder(peers []string, reports map[string]report) (string, error) {
 	if len(seeds) > 1 {
 		return "", fmt.Errorf("%q each hold a single node's data: a group starts from one, so empty the others' directories", seeds)
 	}
-	ids := map[raft.ServerID]bool{}
+	ids := map[consensus.ID]bool{}
 	for _, r := range reports {
 		ids[r.ID] = true
 	}
@@ -69,33 +72,29 @@ func chooseFounder(peers []string, reports map[string]report) (string, error) {
 	return append(seeds, peers[0])[0], nil
 }
 
-// found labels what the store holds as the group's first snapshot, which names the members.
-// No log precedes it, so Raft sends it to the others, and none can lead without it.
+// found labels what the store holds as the group's first snapshot.
 func (n *Node) found(reports map[string]report) error {
 	n.joining.Lock()
 	defer n.joining.Unlock()
 	if n.groupID() != "" {
 		return nil
 	}
-	first := label{Group: raftlog.NewID(), Index: foundingIndex, Term: 1, ConfigurationIndex: foundingIndex}
+	var members consensus.Members
 	for _, host := range n.config.Peers {
-		id := reports[host].ID
-		first.Configuration.Servers = append(first.Configuration.Servers, raft.Server{ID: id, Address: addressOf(id, host)})
+		members = append(members, consensus.Member{ID: reports[host].ID, Address: host, Voter: true})
 	}
-	if err := n.store.SetMeta(first.encode()); err != nil {
+	group, label := newID(), consensus.Found(members)
+	if err := n.changeMeta(func(m *meta) { m.Group, m.Label = group, label }); err != nil {
 		return err
 	}
-	n.machine.index.Store(first.Index)
-	n.config.Logger.Info("founded a group", "peers", n.config.Peers, "seeded", n.seeded)
-	if err := n.enter(first.Group); err != nil {
+	if err := n.newReplica(consensus.NewLog(label, n.store.Tail(), consensus.Limits{})); err != nil {
 		n.fail(err)
 		return nil
 	}
-	// There is no leader to wait for. A timeout that has been shortened, however little, runs out at once.
-	consensus := n.raft.Load()
-	config := consensus.ReloadableConfig()
-	config.HeartbeatTimeout--
-	return consensus.ReloadConfig(config)
+	n.group.Store(&group)
+	n.config.Logger.Info("founded a group", "peers", n.config.Peers, "seeded", n.seeded)
+	n.raft().Campaign() // there is no leader to wait for
+	return nil
 }
 
 // adopt accepts a group that addresses this node by its id, and so has it as a member.
@@ -112,9 +111,17 @@ func (n *Node) adopt(group string) error {
 	case n.seeded:
 		return errors.New("this node holds a single node's data")
 	}
-	if err := n.enter(group); err != nil {
-		n.fail(err)
-		return errors.New("this node has failed")
+	if err := n.changeMeta(func(m *meta) { m.Group = group }); err != nil {
+		return fmt.Errorf("this node cannot store the group's id: %w", err)
 	}
+	n.group.Store(&group)
 	return nil
+}
+
+// checkCaller stops a node that has founded a group by itself, if another group has a member at its address.
+func (n *Node) checkCaller(c caller) {
+	if own := n.groupID(); c.IsMember && own != "" && own != c.Group && len(n.members()) == 1 && len(n.config.Peers) == 1 {
+		n.fail(fmt.Errorf("this node has founded a group by itself, but %s is in another that has a member at this address: "+
+			"to rejoin that, empty %s and put its members in --peers", c.Address, n.config.Dir))
+	}
 }

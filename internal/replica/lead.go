@@ -3,108 +3,151 @@ package replica
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/raft"
-
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 	"github.com/bloomd-io/bloomd/persist"
 )
 
-// maxGather is the longest that an entry waits for more records.
-const maxGather = 2 * time.Millisecond
+const (
+	// maxGather is the longest that an entry waits for more records.
+	maxGather = 2 * time.Millisecond
+	// maxBacklog is how many full entries may wait to be proposed before writers do.
+	maxBacklog = 8
+)
 
-// lead reigns whenever Raft makes this node the leader.
-func (n *Node) lead(consensus *raft.Raft) {
-	for last := uint64(0); n.life.Err() == nil; {
-		var term uint64
-		elected := n.changed.await(n.life, time.Hour, func() bool {
-			term = consensus.CurrentTerm()
-			return term > last && consensus.State() == raft.Leader
-		})
-		if !elected {
-			continue
-		}
-		// Once the opening entry is applied, so is everything that any leader acknowledged.
-		if n.propose(beginEntry(nil, term, 0)) != nil {
-			continue
-		}
-		last = term
-		if r := n.machine.crown(n.life, term, func(r *reign) { r.proof = &proof{node: n, reign: r} }); r != nil {
-			n.config.Logger.Info("leading the group", "term", term)
-			n.changed.fire()
-			n.replicate(r)
-			r.end()
-			r.proof.close()
-			n.machine.keys.Follow(true)
-			n.changed.fire()
-		}
-	}
+// How short of disk space a majority is.
+const (
+	noRoomToKeep = iota + 1
+	noRoomAtAll
+)
+
+var errMajorityFull = fmt.Errorf("%w: most nodes of the group are short of disk space", persist.ErrUnwritable)
+
+// proposals is what a leader's clients share with the goroutine that proposes their records.
+type proposals struct {
+	due      wakeup
+	waiting  atomic.Int32              // batches whose records have not been proposed, roughly
+	progress atomic.Pointer[time.Time] // the last, while entries are on their way
+	shortage atomic.Uint32
 }
 
-// replicate sends a reign's entries while it lasts. One is in flight at a time:
-// the next gathers records meanwhile, and none can follow one that was dropped.
-func (n *Node) replicate(r *reign) {
-	consensus := n.raft.Load()
-	for served := uint64(0); ; {
-		changed := n.changed.next()
-		if consensus.State() != raft.Leader || consensus.CurrentTerm() != r.term {
-			return
-		}
-		waits := r.waits.Load()
-		if entry := r.take(); entry != nil {
-			sentAt := time.Now()
-			r.sentAt.Store(&sentAt)
-			if n.propose(entry) != nil {
-				return
-			}
-			r.sentAt.Store(nil)
-			// The clients just served mostly come straight back. Were the next entry to leave without
-			// them, the clients would form two crowds that take turns, at twice the syncs.
-			r.gather(r.waitsAtCommit.Load()+waits-served, min(time.Since(sentAt)/2, maxGather))
-			served = waits
-			continue
-		}
+// trackRole follows the replica's changes of role and of leader.
+func (n *Node) trackRole() {
+	for led := (*consensus.Leadership)(nil); ; {
 		select {
-		case <-r.due:
-		case <-changed:
-		case <-r.leading.Done():
+		case <-n.life.Done():
 			return
+		case <-n.roleDue:
+		}
+		n.follow(n.raft().Status())
+		if l := n.raft().Leadership(); l.Active() && l != led {
+			n.config.Logger.Info("leading the group", "term", l.Term)
+			led = l
+			n.running.Go(func() { n.propose(l) })
+		}
+		n.changed.Fire()
+	}
+}
+
+// propose sends a leadership's records while it lasts.
+func (n *Node) propose(l *consensus.Leadership) {
+	p := &n.proposals
+	defer p.progress.Store(nil)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	sleep := func(event <-chan struct{}, timeout <-chan time.Time) bool {
+		select {
+		case <-p.due:
+		case <-event:
+		case <-timeout:
+			return false
+		case <-l.Context.Done():
+		case <-n.life.Done():
+		}
+		return l.Active() && n.life.Err() == nil
+	}
+	for l.Active() && n.life.Err() == nil {
+		served, began, commits := p.waiting.Swap(0), time.Now(), l.Commits()
+		progress := l.Progress.Next()
+		if !n.raft().Propose(false) {
+			// During a transfer the library drops proposals, so look again at each tick.
+			sleep(n.changed.Next(), nil)
+			continue
+		}
+		p.progress.Store(&began)
+		expected := served + p.waiting.Load()
+		// Those who come meanwhile are counted before those who are served can come back.
+		for sleep(progress, nil) {
+			if progress = l.Progress.Next(); l.Commits() != commits {
+				commits = l.Commits()
+				p.progress.Store(new(time.Now()))
+			} else {
+				expected = served + p.waiting.Load()
+			}
+			if !n.raft().Propose(true) {
+				break
+			}
+		}
+		p.progress.Store(nil)
+		// The clients just served mostly come straight back. Were the next entry to leave without
+		// them, the clients would form two crowds that take turns, at twice the syncs.
+		timer.Reset(min(time.Since(began)/2, maxGather))
+		for full, _ := l.Backlog(); full == 0 && p.waiting.Load() < expected && sleep(nil, timer.C); full, _ = l.Backlog() {
 		}
 	}
 }
 
-// propose returns nil once an entry is committed and applied. After an error this node is not the leader of the entry's term.
-func (n *Node) propose(entry []byte) error {
+// stalled reports whether entries have been on their way for too long, as when a majority answers but cannot write.
+func (n *Node) stalled() bool {
+	last := n.proposals.progress.Load()
+	return last != nil && time.Since(*last) > n.patience
+}
+
+// awaitOutcome waits for a ticket for as long as entries are being committed.
+func (n *Node) awaitOutcome(l *consensus.Leadership, outcome func() consensus.Outcome) bool {
 	for {
-		future := n.raft.Load().Apply(entry, 0)
-		err := n.outcome(future)
-		if err == nil && future.Response() != true {
-			return raft.ErrLeadershipLost
+		commits := l.Commits()
+		if n.await(&l.Progress, n.patience, func() bool { return outcome() != consensus.Pending }) || n.life.Err() != nil || l.Commits() == commits {
+			return outcome() == consensus.Confirmed
 		}
-		if !errors.Is(err, raft.ErrLeadershipTransferInProgress) {
-			return err
-		}
-		time.Sleep(retryPause) // it was not appended, and the transfer may yet fail
 	}
 }
 
-// outcome waits for a future. Raft leaves some unanswered when it shuts down.
-func (n *Node) outcome(future raft.Future) error {
-	result := make(chan error, 1)
-	go func() { result <- future.Error() }()
-	select {
-	case err := <-result:
-		return err
-	case <-n.life.Done():
-		return raft.ErrRaftShutdown
+// awaitCommit reports whether the records that a ticket could see were committed before the waiter gave up.
+func (n *Node) awaitCommit(t *consensus.Ticket, givenUp func() bool) bool {
+	n.proposals.due.wake()
+	return n.awaitOutcome(t.Leadership(), func() consensus.Outcome {
+		if givenUp() {
+			return consensus.Lost
+		}
+		return t.Committed()
+	})
+}
+
+// holdBack waits until at most so many full entries are still to be proposed, so that a leader's memory stays bounded.
+func (n *Node) holdBack(most int) {
+	l := n.raft().Leadership()
+	if l == nil {
+		return
+	}
+	if full, _ := l.Backlog(); full > most {
+		n.proposals.due.wake()
+		n.awaitOutcome(l, func() consensus.Outcome {
+			if full, _ := l.Backlog(); full > most && l.Active() {
+				return consensus.Pending
+			}
+			return consensus.Confirmed
+		})
 	}
 }
 
 // StepDown hands the leadership over, if this node has it, and asks not to be given it. A stop follows.
 func (n *Node) StepDown() {
 	n.stopping.Store(true)
-	if r := n.machine.reign.Load(); r.leads() {
-		if err := n.handOver(r, ""); err != nil {
+	if l := n.raft().Leadership(); l.Active() && len(n.members().Voters()) > 1 {
+		if err := n.handOver(l, ""); err != nil {
 			n.config.Logger.Warn("stopping without a successor", "error", err)
 		}
 	}
@@ -112,75 +155,72 @@ func (n *Node) StepDown() {
 
 // handOver makes another voter the leader: the one named, or the one best fit.
 // Requests under way finish first and new ones wait, so no client sees an error.
-func (n *Node) handOver(r *reign, to raft.ServerID) error {
-	if !r.handing.CompareAndSwap(false, true) {
+func (n *Node) handOver(l *consensus.Leadership, to consensus.ID) error {
+	if !l.Hold(true) {
 		return errors.New("a hand-over is under way")
 	}
-	defer n.changed.fire()
-	defer r.handing.Store(false)
+	defer n.changed.Fire()
+	defer l.Hold(false)
 
-	heir, err := n.heir(r, to)
+	successor, err := n.successor(to)
 	if err != nil {
 		return err
 	}
-	r.progress.await(r.leading, n.patience, func() bool { return r.passengers.Load() == 0 })
-	r.wait(r.leading, r.tail.Load(), n.config.ElectionTimeout)
-	// Raft would wait for the heir too, but can hang if it has to do so twice, and then never takes an entry again.
-	consensus := n.raft.Load()
-	if !r.progress.await(r.leading, n.config.ElectionTimeout, func() bool { return r.matchOf(heir.ID) >= consensus.LastIndex() }) {
-		return fmt.Errorf("%s has not caught up", hostOf(heir.Address))
+	n.proposals.due.wake()
+	n.await(&l.Progress, n.patience, func() bool { return l.Idle() || !l.Active() })
+	n.config.Logger.Info("handing over the leadership", "to", successor.Address)
+	n.raft().Transfer(successor.ID)
+	if !n.await(&l.Progress, 2*n.config.ElectionTimeout, func() bool { return !l.Active() }) {
+		return fmt.Errorf("%s did not take over in time", successor.Address)
 	}
-	n.config.Logger.Info("handing over the leadership", "to", hostOf(heir.Address))
-	if err := n.outcome(consensus.LeadershipTransferToServer(heir.ID, heir.Address)); err != nil {
-		return fmt.Errorf("handing over to %s: %w", hostOf(heir.Address), err)
-	}
-	// The heir may need this node's vote, and its copy of the opening entry.
-	n.machine.progress.await(n.life, n.patience, r.settled.Load)
+	// The successor may need this node's vote, and its copy of the term's first entry.
+	n.await(n.raft().Applying(), n.patience, func() bool { return n.raft().Leadership() != l })
 	return nil
 }
 
-// heir returns the voter that is furthest along, among those fit to lead.
-func (n *Node) heir(r *reign, only raft.ServerID) (heir raft.Server, err error) {
+// successor returns the voter that is furthest along, among those fit to lead.
+func (n *Node) successor(only consensus.ID) (best consensus.Member, err error) {
 	err = errors.New("no other voter is fit to lead")
-	furthest := uint64(0)
-	for _, voter := range n.voters() {
+	progress, furthest := n.raft().Progress(), uint64(0)
+	for _, voter := range n.members().Voters() {
 		if voter.ID == n.id || only != "" && voter.ID != only {
 			continue
 		}
 		if only != "" { // it has just asked, so its last report may be out of date
-			_, _ = n.roster.poll(hostOf(voter.Address))
+			_, _ = n.roster.poll(voter.Address)
 		}
-		if s, recent := n.roster.report(voter); recent && s.fit() && r.matchOf(voter.ID) >= furthest {
-			heir, furthest, err = voter, r.matchOf(voter.ID), nil
+		if s, recent := n.roster.report(voter); recent && s.fit() && progress[voter.ID.Raft()].Match >= furthest {
+			best, furthest, err = voter, progress[voter.ID.Raft()].Match, nil
 		}
 	}
-	return heir, err
+	return best, err
 }
 
 // guardDisks refuses changes that no majority has room for, so that lookups
 // go on, and leaves the leadership to another if only this node is short of space.
-func (n *Node) guardDisks(r *reign) {
-	refusal := n.store.Writable()
-	voters, full, exhausted := n.voters(), 0, 0
+func (n *Node) guardDisks(l *consensus.Leadership) {
+	own, voters := n.report(), n.members().Voters()
+	roomy, usable := len(voters), len(voters)
 	for _, voter := range voters {
-		report, ok := n.roster.report(voter)
-		if voter.ID == n.id && refusal != nil || ok && report.DiskFull {
-			full++
+		s, recent := n.roster.report(voter)
+		if voter.ID == n.id {
+			s.report, recent = own, true
 		}
-		if ok && report.Exhausted {
-			exhausted++
+		if recent && (s.DiskFull || s.Exhausted) {
+			roomy--
+		}
+		if recent && s.Exhausted {
+			usable--
 		}
 	}
-	r.exhausted.Store(n.store.Exhausted() || len(voters)-exhausted <= len(voters)/2)
-	if len(voters)-full <= len(voters)/2 && refusal == nil {
-		refusal = fmt.Errorf("%w: most nodes of the group are short of disk space", persist.ErrUnwritable)
-	}
-	if refusal == nil {
-		r.refusal.Store(nil)
-		return
-	}
-	r.refusal.Store(&refusal)
-	if len(voters)-full > len(voters)/2 {
-		n.chore(func() error { return n.handOver(r, "") })
+	switch majority := len(voters)/2 + 1; {
+	case usable < majority:
+		n.proposals.shortage.Store(noRoomAtAll)
+	case roomy < majority && len(voters) > 1:
+		n.proposals.shortage.Store(noRoomToKeep)
+	default:
+		if n.proposals.shortage.Store(0); (own.DiskFull || own.Exhausted) && len(voters) > 1 {
+			n.chore(func() error { return n.handOver(l, "") })
+		}
 	}
 }

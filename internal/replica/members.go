@@ -8,11 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/raft"
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 )
 
 // promotionLag is how many entries a new member may be behind when it gets its vote.
-const promotionLag = 256
+const promotionLag = 32
 
 type changeKind uint8
 
@@ -43,7 +43,7 @@ func (n *Node) Remove(member string) error { return n.change(remove, member) }
 // TakeOver makes this node the leader.
 func (n *Node) TakeOver() error {
 	err := n.change(transfer, string(n.id))
-	if err == nil && !n.changed.await(n.life, n.patience, func() bool { return n.machine.reign.Load().leads() }) {
+	if err == nil && !n.await(nil, n.patience, func() bool { return n.raft().Leadership().Active() }) {
 		return errors.New("another node won the election")
 	}
 	return err
@@ -52,7 +52,7 @@ func (n *Node) TakeOver() error {
 // change has the leader make a change, and waits out an election.
 func (n *Node) change(kind changeKind, node string) error {
 	for deadline := time.Now().Add(2 * n.patience); time.Now().Before(deadline) && n.life.Err() == nil; time.Sleep(retryPause) {
-		if leader := hostOf(n.leaderAddress()); leader != "" {
+		if leader := n.leaderAddress(); leader != "" {
 			err := n.request(leader, change{kind, n.groupID(), node})
 			if refusal, answered := errors.AsType[rpc.ServerError](err); err == nil || answered && string(refusal) != errRetry.Error() {
 				return err
@@ -77,31 +77,31 @@ func (c control) Change(request change, _ *bool) error {
 	n := c.node
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	r := n.machine.reign.Load()
-	if !r.leads() || r.handing.Load() || request.Group != n.groupID() {
+	l := n.raft().Leadership()
+	if !l.Active() || l.Held() || request.Group != n.groupID() {
 		return errRetry
 	}
 	if request.Kind == join {
-		return n.enrol(request.Node)
+		return n.enrol(l, request.Node)
 	}
-	servers := n.servers()
-	i := slices.IndexFunc(servers, func(s raft.Server) bool { return string(s.ID) == request.Node || hostOf(s.Address) == request.Node })
+	members := n.members()
+	i := slices.IndexFunc(members, func(m consensus.Member) bool { return string(m.ID) == request.Node || m.Address == request.Node })
 	switch {
 	case i < 0:
 		return errors.New("the group has no such member")
 	case request.Kind == remove:
-		return n.expel(r, servers[i])
+		return n.expel(l, members[i])
 	case request.Kind != transfer:
 		return errors.New("the leader does not know this change")
-	case servers[i].ID == n.id:
+	case members[i].ID == n.id:
 		return nil
 	}
-	return n.handOver(r, servers[i].ID)
+	return n.handOver(l, members[i].ID)
 }
 
 // enrol adds the node at host, or notes that a member has moved there.
 // A member that was at that address before has lost its directory, and goes.
-func (n *Node) enrol(host string) error {
+func (n *Node) enrol(l *consensus.Leadership, host string) error {
 	s, err := n.roster.poll(host)
 	switch {
 	case err != nil:
@@ -111,28 +111,28 @@ func (n *Node) enrol(host string) error {
 	case s.Address != host:
 		return fmt.Errorf("the node at %s calls itself %s", host, s.Address)
 	}
-	consensus, address, servers := n.raft.Load(), addressOf(s.ID, host), n.servers()
-	if slices.ContainsFunc(servers, func(member raft.Server) bool { return member.Address == address }) {
+	joiner, known := n.members().Find(s.ID.Raft())
+	if joiner.Address == host {
 		return nil
 	}
-	for _, member := range servers {
-		if hostOf(member.Address) == host {
+	for _, member := range n.members() {
+		if member.Address == host {
 			n.config.Logger.Info("replacing a member that has lost its directory", "member", host)
-			if err := n.reconfigure(consensus.RemoveServer(member.ID, 0, n.patience)); err != nil {
+			if err := n.reconfigure(l, func(all consensus.Members) consensus.Members { return all.Without(member.ID) }); err != nil {
 				return err
 			}
 		}
 	}
-	if len(n.servers()) >= maxMembers {
+	if len(n.members()) >= maxMembers && !known {
 		return fmt.Errorf("a group has at most %d members", maxMembers)
 	}
 	n.config.Logger.Info("adding a member", "member", host)
-	return n.reconfigure(consensus.AddNonvoter(s.ID, address, 0, n.patience)) // a voter keeps its vote
+	joiner.ID, joiner.Address = s.ID, host // a voter that has moved keeps its vote
+	return n.reconfigure(l, func(all consensus.Members) consensus.Members { return all.With(joiner) })
 }
 
-func (n *Node) expel(r *reign, member raft.Server) error {
-	rest := slices.DeleteFunc(n.voters(), func(s raft.Server) bool { return s.ID == member.ID })
-	reachable := 0
+func (n *Node) expel(l *consensus.Leadership, member consensus.Member) error {
+	rest, reachable := n.members().Without(member.ID).Voters(), 0
 	for _, voter := range rest {
 		if _, recent := n.roster.report(voter); recent || voter.ID == n.id {
 			reachable++
@@ -142,65 +142,66 @@ func (n *Node) expel(r *reign, member raft.Server) error {
 		return errors.New("the group would be left without a majority that answers")
 	}
 	if member.ID == n.id {
-		return cmp.Or(n.handOver(r, ""), errRetry) // the heir removes this node
+		return cmp.Or(n.handOver(l, ""), errRetry) // the successor removes this node
 	}
-	n.config.Logger.Info("removing a member", "member", hostOf(member.Address))
-	return n.reconfigure(n.raft.Load().RemoveServer(member.ID, 0, n.patience))
+	n.config.Logger.Info("removing a member", "member", member.Address)
+	return n.reconfigure(l, func(all consensus.Members) consensus.Members { return all.Without(member.ID) })
 }
 
-func (n *Node) reconfigure(future raft.IndexFuture) error {
-	err := n.outcome(future)
-	if errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrLeadershipTransferInProgress) {
-		return errRetry
+// reconfigure changes one member, and waits until that is committed. It needs changing held.
+func (n *Node) reconfigure(l *consensus.Leadership, change func(consensus.Members) consensus.Members) error {
+	from := n.members()
+	to := change(from)
+	if err := n.raft().ChangeMembers(from, to); err != nil {
+		return err
 	}
-	return err
+	n.proposals.due.wake()
+	if n.await(nil, n.patience, func() bool { return !slices.Equal(n.members(), from) || !l.Active() }); !slices.Equal(n.members(), to) {
+		return ErrUncertain
+	}
+	return nil
 }
 
 // promote gives a vote to a member that has caught up.
-func (n *Node) promote() {
-	for _, member := range n.servers() {
+func (n *Node) promote(l *consensus.Leadership) {
+	for _, member := range n.members() {
 		s, recent := n.roster.report(member)
-		// A report is up to a tick old, so it is measured against where this node stood then.
-		if member.Suffrage == raft.Voter || !recent || s.Loading || s.Index == 0 || s.Index+promotionLag < s.ownIndex {
+		if member.Voter || !recent || s.Loading || s.Durable.Index == 0 ||
+			n.raft().Progress()[member.ID.Raft()].Match+promotionLag < n.raft().Applied().Index {
 			continue
 		}
 		n.chore(func() error {
 			n.changing.Lock()
 			defer n.changing.Unlock()
-			if !slices.Contains(n.servers(), member) {
+			if !slices.Contains(n.members(), member) {
 				return nil
 			}
-			n.config.Logger.Info("a new member has caught up, and votes", "member", hostOf(member.Address))
-			return n.reconfigure(n.raft.Load().AddVoter(member.ID, member.Address, 0, n.patience))
+			n.config.Logger.Info("a new member has caught up, and votes", "member", member.Address)
+			member.Voter = true
+			return n.reconfigure(l, func(all consensus.Members) consensus.Members { return all.With(member) })
 		})
 	}
 }
 
 // announceMove tells the leader when this member has been started at another address.
 func (n *Node) announceMove() {
-	moved := slices.ContainsFunc(n.servers(), func(s raft.Server) bool { return s.ID == n.id && hostOf(s.Address) != n.config.Address })
+	self, isMember := n.members().Find(n.id.Raft())
 	for _, host := range n.contacts() {
-		if s, recent := n.roster.last(host); moved && recent && s.Leader != "" {
+		if s, recent := n.roster.last(host); isMember && self.Address != n.config.Address && recent && s.Leader != "" {
 			n.chore(func() error { return n.request(s.Leader, change{join, n.groupID(), n.config.Address}) })
 		}
 	}
 }
 
-// servers returns the members, by the latest configuration. The slice is Raft's.
-func (n *Node) servers() []raft.Server {
-	if consensus := n.raft.Load(); consensus != nil {
-		return consensus.GetConfiguration().Configuration().Servers
-	}
-	return nil
-}
+func (n *Node) members() consensus.Members { return n.raft().Status().Members }
 
-func (n *Node) voters() []raft.Server {
-	return slices.DeleteFunc(slices.Clone(n.servers()), func(s raft.Server) bool { return s.Suffrage != raft.Voter })
-}
-
-func (n *Node) leaderAddress() (address raft.ServerAddress) {
-	if consensus := n.raft.Load(); consensus != nil {
-		address, _ = consensus.LeaderWithID()
+// leaderAddress returns "" if no leader is known.
+func (n *Node) leaderAddress() string {
+	if leader := n.leader.Load(); leader != nil {
+		return leader.Address
 	}
-	return address
+	if n.raft().Leadership().Active() {
+		return n.config.Address
+	}
+	return ""
 }

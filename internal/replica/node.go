@@ -1,63 +1,53 @@
-// Package replica replicates a keyspace over several nodes, on hashicorp/raft.
+// Package replica runs one node of a replicated group. Package consensus decides;
+// this one gives it a clock, the data directory and the peer port, and does the waiting.
 //
-// The leader runs commands on its keyspace just as a single node does, and the
-// records of their effects travel in Raft entries (entry.go). Followers apply them
-// (machine.go), so all nodes hold the same bits whatever their clocks and settings.
-//
-// The leader's memory is therefore ahead of what is committed. Three rules make that safe:
-//
-//   - No reply leaves the leader before all that its command could see is committed
-//     and the leadership is proved (client.go, proof.go).
-//   - No snapshot becomes durable before all that it has copied is committed (save.go).
-//   - A leader that is deposed with uncommitted records fills its keyspace anew (machine.go).
-//
-// A follower passes writes to the leader. It answers lookups itself, once it has
-// applied what the leader had committed when they arrived (forward.go).
+// A follower passes writes to the leader (forward.go). It answers lookups itself, once
+// it has applied what the leader had committed when they arrived (client.go).
 package replica
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"net"
-	"runtime"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/raft"
 	"golang.org/x/time/rate"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 	"github.com/bloomd-io/bloomd/internal/replica/peer"
-	"github.com/bloomd-io/bloomd/internal/replica/raftlog"
 	"github.com/bloomd-io/bloomd/persist"
 )
 
 // A Node is one member of a group, or one that is to become a member.
 type Node struct {
-	config Config
-	directory
-	id       raft.ServerID
+	config   Config
+	id       consensus.ID
 	seeded   bool // it began with a single node's data
 	started  time.Time
 	tick     time.Duration
 	patience time.Duration // how long a request waits for the group
 
-	machine  *machine
-	port     *peer.Port
-	streams  streams
-	roster   roster
-	saves    saves
-	newGuest func() Guest
+	keys       *keyspace.Keyspace
+	store      *persist.Member
+	port       *peer.Port
+	transport  transport
+	roster     roster
+	storage    storage
+	proposals  proposals
+	reads      readGatherer
+	newSession func() Guest
 
-	joining sync.Mutex // held to set group and raft, which happens once
+	joining sync.Mutex // held to set group, which happens once
 	group   atomic.Pointer[string]
-	raft    atomic.Pointer[raft.Raft]
+	replica atomic.Pointer[consensus.Replica] // replaced once, by a founder, before it has a group
 
 	leader   atomic.Pointer[leader] // nil unless another node leads
-	changed  signal                 // fires when a role, a leader or a report has
+	changed  consensus.Signal       // fires when a role, a leader or a report has changed, and at each tick
+	roleDue  wakeup
 	lagging  atomic.Bool
 	stopping atomic.Bool
 	sessions atomic.Uint64
@@ -71,6 +61,18 @@ type Node struct {
 	running sync.WaitGroup
 }
 
+// A wakeup tells one goroutine that it has work.
+type wakeup chan struct{}
+
+func newWakeup() wakeup { return make(wakeup, 1) }
+
+func (w wakeup) wake() {
+	select {
+	case w <- struct{}{}:
+	default:
+	}
+}
+
 // Open loads a node's directory into a new keyspace, which must have the options
 // Stored and LogDefaults, and starts that. A single node's directory becomes a member's.
 func Open(config Config, keys *keyspace.Keyspace) (*Node, error) {
@@ -79,147 +81,179 @@ func Open(config Config, keys *keyspace.Keyspace) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		config: config, started: time.Now(),
-		tick: min(config.ElectionTimeout/5, 100*time.Millisecond), patience: 5 * config.ElectionTimeout,
+		config: config, keys: keys, started: time.Now(), roleDue: newWakeup(),
+		tick: config.ElectionTimeout / consensus.ElectionTicks, patience: 5 * config.ElectionTimeout,
 	}
-	n.streams, n.roster = streams{n, make(chan net.Conn)}, roster{node: n, contacts: map[string]*contact{}}
-	n.complaints.Interval, n.saves.status.LastSave = 10*time.Second, n.started
+	n.life, n.stop = context.WithCancelCause(context.Background())
+	n.complaints.Interval = 10 * time.Second
+	n.roster = roster{node: n, contacts: map[string]*contact{}, durable: map[consensus.ID]consensus.Point{}}
+	n.transport = transport{node: n, peers: map[uint64]*remote{}, announced: map[uint64]consensus.Member{}}
+	n.storage = storage{node: n, writes: newWakeup(), applies: newWakeup(), installs: make(chan install)}
+	n.proposals.due = newWakeup()
 	n.port, err = peer.Listen(peer.Config{Bind: config.Bind, Address: config.Address, Credentials: config.Credentials, Logger: config.Logger})
 	if err != nil {
 		return nil, err
 	}
-	if err := n.load(keys); err != nil {
+	if err := n.load(); err != nil {
 		n.port.Close()
 		return nil, err
 	}
-	n.life, n.stop = context.WithCancelCause(context.Background())
 	return n, nil
 }
 
-func (n *Node) load(keys *keyspace.Keyspace) error {
-	options := persist.Options{Dir: n.config.Dir, Logger: n.config.Logger}
-	store, err := persist.OpenSnapshots(options)
-	if errors.Is(err, persist.ErrSingleNode) {
-		n.config.Logger.Info("turning a single node's directory into a member's", "dir", n.config.Dir)
-		if err = persist.ConvertToGroup(options); err == nil {
-			store, err = persist.OpenSnapshots(options)
-		}
-	}
+func (n *Node) load() error {
+	n.keys.Follow(true)
+	d, err := openDirectory(persist.Options{Dir: n.config.Dir, Logger: n.config.Logger, FS: n.config.fs}, n.keys)
 	if err != nil {
 		return err
 	}
-	if n.directory, err = openDirectory(store, n.config.Dir); err != nil {
-		return err
+	n.store, n.id = d.store, d.meta.Node
+	n.group.Store(&d.meta.Group)
+	if d.meta.OldCopy {
+		err = n.oldCopyError()
+	} else {
+		err = n.newReplica(d.log)
 	}
-	n.machine = newMachine(keys, n.log, &snapshots{store: store, group: n.groupID, logger: n.config.Logger}, n.fail)
-	id, group, err := n.state.Identity()
-	if err = errors.Join(err, n.machine.load()); err != nil {
-		keys.Close()
-		n.close()
-		return err
+	if err != nil {
+		return errors.Join(err, n.store.CloseWithoutSave())
 	}
-	n.id, n.seeded = raft.ServerID(id), group == "" && keys.Stats().Keys != [keyspace.Databases]int{}
-	n.group.Store(&group)
+	n.seeded = d.meta.Group == "" && n.keys.Stats().Keys != [keyspace.Databases]int{}
+	n.storage.room = n.store.Log(n.storage.mayWait)
+	n.keys.Start(n.newRecordLog())
+	n.store.Start(&n.storage)
 	return nil
 }
 
-// Start lets the node talk to its peers. newGuest makes the sessions of other nodes' clients.
-func (n *Node) Start(newGuest func() Guest) {
-	n.newGuest = newGuest
-	if group := n.groupID(); group != "" {
-		if err := n.enter(group); err != nil {
-			n.fail(err)
+func (n *Node) newReplica(log *consensus.Log) error {
+	r, err := consensus.New(consensus.Config{
+		ID: n.id, Host: host{n}, Log: log, Journal: n.store, Keys: n.keys, Load: loader(n.store),
+		Logger: raftLogger{n.config.Logger}, Nonce: rand.Uint64(),
+	})
+	if err == nil {
+		n.replica.Store(r)
+	}
+	return err
+}
+
+func (n *Node) raft() *consensus.Replica { return n.replica.Load() }
+
+// host is the node as its replica sees it.
+type host struct{ *Node }
+
+func (h host) WantWrite()    { h.storage.writes.wake() }
+func (h host) WantApply()    { h.storage.applies.wake() }
+func (h host) WantSnapshot() { h.storage.snapshotWanted.Store(true) }
+func (h host) Changed()      { h.roleDue.wake() }
+
+// Start lets the node talk to its peers. newSession makes the sessions of other nodes' clients.
+func (n *Node) Start(newSession func() Guest) {
+	n.newSession = newSession
+	n.port.Serve(n.admit)
+	n.running.Go(n.storage.write)
+	n.running.Go(n.storage.apply)
+	n.running.Go(n.trackRole)
+	n.running.Go(n.watch)
+	n.running.Go(func() {
+		if members := n.raft().Status().Members.Voters(); len(members) == 1 && members[0].ID == n.id {
+			n.raft().Campaign() // there is no leader to wait for
+		}
+		n.every(n.tick, func() {
+			n.raft().Tick()
+			n.changed.Fire()
+		})
+		n.changed.Fire()
+	})
+}
+
+// every calls do at intervals, for as long as the node lives.
+func (n *Node) every(interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		do()
+		select {
+		case <-n.life.Done():
 			return
+		case <-ticker.C:
 		}
 	}
-	n.port.Serve(n.admit)
-	n.running.Go(n.watch)
+}
+
+// await reports whether a condition came true in time. It looks again when signal, unless that is nil, fires, and at each tick.
+func (n *Node) await(signal *consensus.Signal, timeout time.Duration, condition func() bool) bool {
+	if condition() {
+		return true
+	}
+	for deadline := time.Now().Add(timeout); ; {
+		var fired <-chan struct{}
+		if signal != nil {
+			fired = signal.Next()
+		}
+		changed := n.changed.Next()
+		if condition() {
+			return true
+		}
+		if n.life.Err() != nil || time.Now().After(deadline) {
+			return false
+		}
+		select {
+		case <-fired:
+		case <-changed:
+		}
+	}
 }
 
 func (n *Node) groupID() string { return *n.group.Load() }
 
-// enter binds the node to a group, and starts Raft.
-func (n *Node) enter(group string) error {
-	if err := n.state.SetGroup(group); err != nil {
-		return fmt.Errorf("storing the group's id: %w", err)
-	}
-	n.group.Store(&group)
-
-	config := raft.DefaultConfig()
-	config.LocalID, config.Logger = n.id, newRaftLogger(n.life, n.config.Logger)
-	config.HeartbeatTimeout, config.ElectionTimeout = n.config.ElectionTimeout, n.config.ElectionTimeout
-	config.LeaderLeaseTimeout = n.config.ElectionTimeout * 9 / 10 // when to give up leading; no read rests on it
-	config.CommitTimeout = 20 * time.Millisecond                  // how late a follower's invalidations are
-	config.MaxAppendEntries = 16
-	config.SnapshotThreshold = math.MaxUint64 // saveDue goes by bytes
-	config.NoSnapshotRestoreOnStart, config.NoLegacyTelemetry, config.ShutdownOnRemove = true, true, false
-
-	transport := newTransport(n, config.Logger)
-	n.machine.log.sendEarly = transport.sendEarly
-	consensus, err := raft.NewRaft(config, saver{n.machine, n}, n.machine.log, votes{n.state, n}, n.machine.snapshots, transport)
-	if err != nil {
-		return errors.Join(fmt.Errorf("starting Raft: %w", err), transport.Close())
-	}
-	n.raft.Store(consensus)
-	var observing sync.Mutex // Raft observes from several goroutines
-	consensus.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
-		if _, ok := o.Data.(raft.LeaderObservation); ok {
-			observing.Lock()
-			defer observing.Unlock()
-			address, id := consensus.LeaderWithID()
-			n.follow(id, address)
-		}
-		n.changed.fire()
-		return false
-	}))
-	n.running.Go(func() { n.lead(consensus) })
-	return nil
-}
-
-// votes stops the node when a term cannot be stored, where Raft would panic.
-type votes struct {
-	*raftlog.State
-	node *Node
-}
-
-func (v votes) SetUint64(key []byte, value uint64) error {
-	if stored, err := v.GetUint64(key); err == nil && stored == value {
-		return nil // as at every start
-	}
-	if err := v.State.SetUint64(key, value); err != nil {
-		v.node.fail(fmt.Errorf("storing a vote: %w", err))
-		runtime.Goexit() // Raft must not act on the term
-	}
-	return nil
-}
-
 // fail takes the node out of service.
 func (n *Node) fail(err error) {
+	if errors.Is(err, consensus.ErrOldCopy) {
+		err = n.oldCopyError()
+	}
 	n.stop(err)
+}
+
+func (n *Node) oldCopyError() error {
+	return fmt.Errorf("%s: %w. It could vote away acknowledged adds: empty the directory and start the node again, "+
+		"and it fetches everything from the group; or run \"bloomd detach\" to use it apart from the group", n.config.Dir, consensus.ErrOldCopy)
 }
 
 // Done is closed when the node has stopped serving. If it has failed, Close says why.
 func (n *Node) Done() <-chan struct{} { return n.life.Done() }
 
+// Save takes a snapshot of this node, and compacts its log.
+func (n *Node) Save() error { return n.store.Save() }
+
+// BackgroundSave starts a Save, or returns [persist.ErrSaveInProgress].
+func (n *Node) BackgroundSave() error { return n.store.BackgroundSave() }
+
+// StorageStatus is that of the storage, where a node that cannot serve counts as refusing writes.
+func (n *Node) StorageStatus() persist.Status {
+	status := n.store.Status()
+	if !n.Status().Serving {
+		status.WriteError = ErrUnavailable
+	}
+	return status
+}
+
 // Close stops the node and its keyspace, with a last snapshot or without: the log has
 // everything either way. Call StepDown first, and end the clients' connections.
 func (n *Node) Close(save bool) error {
-	if save && n.life.Err() == nil && n.raft.Load() != nil {
-		if err := n.Save(); err != nil {
+	if save && n.life.Err() == nil && n.groupID() != "" {
+		if err := n.store.Save(); err != nil {
 			n.config.Logger.Warn("stopping without a last snapshot", "error", err)
 		}
 	}
 	n.stop(nil)
+	n.changed.Fire()
+	n.store.Stop()
 	err := n.port.Close()
-	if failure := context.Cause(n.life); !errors.Is(failure, context.Canceled) {
-		err = failure
-	}
 	n.running.Wait()
-	if consensus := n.raft.Load(); consensus != nil {
-		err = errors.Join(err, consensus.Shutdown().Error())
+	if failure := context.Cause(n.life); !errors.Is(failure, context.Canceled) {
+		if err = failure; errors.Is(failure, consensus.ErrOldCopy) {
+			// The peers that could tell may have forgotten by the next start.
+			err = errors.Join(err, n.changeMeta(func(m *meta) { m.OldCopy = true }))
+		}
 	}
-	n.saves.turn.Lock()
-	defer n.saves.turn.Unlock()
-	n.machine.keys.Close()
-	return errors.Join(err, n.close())
+	return errors.Join(err, n.store.CloseWithoutSave())
 }

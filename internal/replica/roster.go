@@ -2,27 +2,29 @@ package replica
 
 import (
 	"context"
+	"errors"
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/raft"
-
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 	"github.com/bloomd-io/bloomd/internal/replica/peer"
 )
 
-// A report is what a node says of itself. Only the founding rests on reports;
-// otherwise they serve CLUSTER's replies and the choice of an heir.
+// A report is what a node says of itself. The founding rests on reports, and they tell
+// an old copy of a directory. Otherwise they serve CLUSTER's replies and the choice of a successor.
 type report = struct {
-	ID         raft.ServerID
+	ID         consensus.ID
 	Address    string
 	Group      string // empty until it has one
 	Peers      []string
 	Seed       bool   // it has a single node's data, and no group
 	Leader     string // the peer address of its leader
 	ClientAddr string
-	Index      uint64 // applied
+	Durable    consensus.Point // its index has been applied
+	Version    int             // the latest of the peer protocol that it speaks
 	Loading    bool
 	DiskFull   bool
 	Exhausted  bool // its disk has no room even for a deletion
@@ -32,27 +34,41 @@ type report = struct {
 // control is the service that any proven peer may call, whatever its group.
 type control struct{ node *Node }
 
+// A caller is the node that asks for a report.
+type caller = struct {
+	Address, Group string
+	IsMember       bool // the node that is asked is at the address of one of the group's members
+}
+
 // Report describes this node.
-func (c control) Report(_ bool, r *report) error {
-	*r = c.node.report()
+func (c control) Report(from caller, r *report) error {
+	n := c.node
+	if n.checkCaller(from); from.IsMember && n.groupID() == "" && checkAddress(from.Address) == nil {
+		n.roster.caller.Store(&from.Address)
+	}
+	*r = n.report()
 	return nil
 }
 
 func (n *Node) report() report {
-	m, group := n.machine, n.groupID()
+	group := n.groupID()
 	return report{
 		ID: n.id, Address: n.config.Address, Group: group, Peers: n.config.Peers, Seed: n.seeded && group == "",
-		Leader: hostOf(n.leaderAddress()), ClientAddr: n.config.ClientAddr, Index: m.index.Load(),
-		Loading: !m.whole.Load(), DiskFull: n.store.Writable() != nil, Exhausted: n.store.Exhausted(), Stopping: n.stopping.Load(),
+		Leader: n.leaderAddress(), ClientAddr: n.config.ClientAddr, Durable: n.raft().Durable(), Version: peer.Version,
+		Loading: n.loading(), DiskFull: n.store.WriteError() != nil, Exhausted: n.storage.exhausted.Load(), Stopping: n.stopping.Load(),
 	}
 }
 
+func (n *Node) loading() bool { return !n.raft().Loaded() || n.storage.receiving.Load() > 0 }
+
 // The roster keeps the latest report of each node that this one has to do with.
 type roster struct {
-	node *Node
+	node   *Node
+	caller atomic.Pointer[string] // a member of a group that has a place for this node, which has none
 
 	mu       sync.Mutex
-	contacts map[string]*contact // guarded by mu, by peer address
+	durable  map[consensus.ID]consensus.Point // guarded by mu; the most that each node has reported
+	contacts map[string]*contact              // guarded by mu, by peer address
 }
 
 type contact struct {
@@ -68,9 +84,8 @@ type contact struct {
 // A sighting is a node's last report.
 type sighting struct {
 	report
-	at       time.Time
-	ownIndex uint64 // what this node had applied when it asked
-	err      error  // of the latest attempt
+	at  time.Time
+	err error // of the latest attempt
 }
 
 func (s sighting) fit() bool { return !s.Loading && !s.DiskFull && !s.Stopping }
@@ -91,16 +106,33 @@ func (r *roster) contact(host string) *contact {
 
 // poll asks a node for its report.
 func (r *roster) poll(host string) (sighting, error) {
-	c := r.contact(host)
+	n, c := r.node, r.contact(host)
 	var fresh report
-	ownIndex := r.node.machine.index.Load()
-	err := c.link.call(r.node.patience, "Control.Report", true, &fresh)
+	isMember := slices.ContainsFunc(n.members(), func(m consensus.Member) bool { return m.Address == host })
+	err := c.link.call(n.patience, "Control.Report", caller{n.config.Address, n.groupID(), isMember}, &fresh)
+	if errors.Is(err, peer.ErrVersion) {
+		n.complaints.Do(func() { n.config.Logger.Error("a peer runs another version", "peer", host, "error", err) })
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if (c.err == nil) != (err == nil) && !c.at.IsZero() {
+		// After a partition TCP may take minutes to try the old connections again.
+		n.transport.reset(func(m consensus.Member) bool { return m.Address == host })
+	}
 	if c.err = err; err == nil {
-		c.report, c.at, c.ownIndex = fresh, time.Now(), ownIndex
+		c.report, c.at = fresh, time.Now()
+		if most := r.durable[fresh.ID]; isMember {
+			r.durable[fresh.ID] = consensus.Point{Term: max(most.Term, fresh.Durable.Term), Index: max(most.Index, fresh.Durable.Index)}
+		}
 	}
 	return c.sighting, err
+}
+
+// seen returns the most that a node has reported as durable.
+func (r *roster) seen(id consensus.ID) consensus.Point {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.durable[id]
 }
 
 // refresh starts to poll the hosts, and forgets those that have not been of interest for a while.
@@ -117,7 +149,7 @@ func (r *roster) refresh(hosts []string) {
 				r.mu.Lock()
 				c.polling = false
 				r.mu.Unlock()
-				r.node.changed.fire()
+				r.node.changed.Fire()
 			})
 		}
 	}
@@ -126,6 +158,7 @@ func (r *roster) refresh(hosts []string) {
 	for host, c := range r.contacts {
 		if !slices.Contains(hosts, host) && time.Since(c.used) > time.Minute {
 			c.forget()
+			r.node.transport.reset(func(m consensus.Member) bool { return m.Address == host })
 			delete(r.contacts, host)
 		}
 	}
@@ -142,8 +175,8 @@ func (r *roster) last(host string) (s sighting, recent bool) {
 }
 
 // report is last for a member. What another node at its address says does not count.
-func (r *roster) report(member raft.Server) (sighting, bool) {
-	if s, recent := r.last(hostOf(member.Address)); s.ID == member.ID {
+func (r *roster) report(member consensus.Member) (sighting, bool) {
+	if s, recent := r.last(member.Address); s.ID == member.ID {
 		return s, recent
 	}
 	return sighting{}, false

@@ -1,202 +1,102 @@
 package replica
 
 import (
-	"bytes"
+	"bufio"
 	"context"
-	"encoding/binary"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"log/slog"
-	"sync"
-	"sync/atomic"
+	"net"
 
-	"github.com/hashicorp/raft"
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
 
-	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/persist"
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 )
 
-// A label is stored with the snapshot, as JSON, and says where the log takes over.
-type label struct {
-	Group              string
-	Index, Term        uint64 // of the last entry that the snapshot covers
-	Records            uint64 // the last record in it, which may lie in a later entry
-	Configuration      raft.Configuration
-	ConfigurationIndex uint64
-}
+// A snapshot has a connection of its own: a hello, the frame of its MsgSnap, and the store's export.
+// The receiver answers with one byte once it is done with it.
 
-func parseLabel(meta []byte) (l label, err error) {
-	if len(meta) > 0 {
-		if err = json.Unmarshal(meta, &l); err != nil {
-			err = fmt.Errorf("reading the snapshot's label: %w", err)
-		}
+var errNotNeeded = errors.New("this node has no need of the snapshot")
+
+func (n *Node) sendSnapshot(to *remote, m *pb.Message) {
+	status := raft.SnapshotFinish
+	if to == nil || n.streamSnapshot(to, m) != nil {
+		status = raft.SnapshotFailure
+		n.await(nil, n.config.ElectionTimeout, func() bool { return false }) // or the library tries again at once
 	}
-	return l, err
+	n.raft().ReportSnapshot(m.GetTo(), status)
 }
 
-func (l label) encode() []byte {
-	meta, _ := json.Marshal(l) // of strings and numbers alone
-	return meta
-}
-
-func (l label) meta(id string, size int64) *raft.SnapshotMeta {
-	return &raft.SnapshotMeta{
-		Version: raft.SnapshotVersionMax, ID: id, Size: size,
-		Index: l.Index, Term: l.Term, Configuration: l.Configuration, ConfigurationIndex: l.ConfigurationIndex,
-	}
-}
-
-// Raft opens the snapshot under one name to send it, and under the other to restore what it has just received.
-const (
-	sendID    = "latest"
-	restoreID = "received"
-)
-
-// snapshots is Raft's view of the one snapshot that a node keeps. As a stream it
-// is the label's Records (u64, little-endian) and then the store's export.
-type snapshots struct {
-	log    raft.LogStore
-	store  *persist.Snapshots
-	group  func() string
-	logger *slog.Logger
-
-	busy     sync.Mutex                         // held to save, import or load
-	stopSave atomic.Pointer[context.CancelFunc] // of the latest save
-	replaced atomic.Bool                        // by an import, and not loaded since
-	sending  atomic.Int64
-}
-
-func (s *snapshots) label() (label, error) { return parseLabel(s.store.Meta()) }
-
-// seize takes busy, and ends a save that holds it.
-func (s *snapshots) seize() {
-	if stop := s.stopSave.Load(); stop != nil {
-		(*stop)()
-	}
-	s.busy.Lock()
-}
-
-func (s *snapshots) load(keys *keyspace.Keyspace) (label, error) {
-	s.seize()
-	defer s.busy.Unlock()
-	keys.Reset()
-	if err := s.store.Load(keys); err != nil {
-		return label{}, err
-	}
-	s.replaced.Store(false)
-	return s.label()
-}
-
-func (s *snapshots) List() ([]*raft.SnapshotMeta, error) {
-	l, err := s.label()
-	if err != nil || l.Index == 0 {
-		return nil, err
-	}
-	return []*raft.SnapshotMeta{l.meta(sendID, 0)}, nil
-}
-
-func (s *snapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
-	if id == restoreID { // the machine loads it from the store
-		l, err := s.label()
-		return l.meta(id, 0), io.NopCloser(bytes.NewReader(nil)), err
-	}
-	export, err := s.store.Export()
+func (n *Node) streamSnapshot(to *remote, m *pb.Message) error {
+	export, err := n.store.Export()
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	l, err := parseLabel(export.Meta)
+	defer export.Close()
+	// It may be newer than the one that the library asked for, which serves as well.
+	stored, err := parseMeta(export.Meta)
 	if err != nil {
-		return nil, nil, errors.Join(err, export.Close())
+		return err
 	}
-	s.sending.Add(1)
-	prefix := binary.LittleEndian.AppendUint64(nil, l.Records)
-	return l.meta(id, int64(len(prefix))+export.Size), &outgoing{io.MultiReader(bytes.NewReader(prefix), export), export, s}, nil
+	m.Snapshot = stored.Snapshot()
+	conn, err := n.open(serviceSnapshot, to)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	out := bufio.NewWriterSize(&patient{Conn: conn}, pieceBytes)
+	_, _ = out.Write(appendMessage(nil, m)) // Flush reports it
+	if _, err := io.Copy(out, export); err != nil {
+		return err
+	}
+	if err := out.Flush(); err != nil {
+		return err
+	}
+	// Checking and loading take as long as they take. A peer that goes silent has its connections reset.
+	defer context.AfterFunc(to.life, func() { conn.Close() })()
+	_, err = io.ReadFull(conn, make([]byte, 1))
+	return err
 }
 
-type outgoing struct {
-	io.Reader
-	export io.Closer
-	from   *snapshots
-}
-
-func (o *outgoing) Close() error {
-	o.from.sending.Add(-1)
-	return o.export.Close()
-}
-
-func (s *snapshots) Create(_ raft.SnapshotVersion, index, term uint64, configuration raft.Configuration,
-	configurationIndex uint64, _ raft.Transport,
-) (raft.SnapshotSink, error) {
-	l := label{Group: s.group(), Index: index, Term: term, Configuration: configuration, ConfigurationIndex: configurationIndex}
-	return &sink{into: s, label: l}, nil
-}
-
-// A sink takes a leader's snapshot through Write. For the node's own it only carries the label to [saver.Persist].
-type sink struct {
-	into     *snapshots
-	label    label
-	stream   *io.PipeWriter // nil until the first Write
-	imported chan error
-}
-
-func (s *sink) ID() string { return restoreID }
-
-func (s *sink) Write(data []byte) (int, error) {
-	if s.stream == nil {
-		if err := s.into.refuseStale(s.label); err != nil {
-			return 0, err
+func (n *Node) serveSnapshot(conn net.Conn) {
+	// A leader that freezes while it sends must not keep this node from the next one's snapshot.
+	r, err := n.greet(&patient{Conn: conn, timeout: n.patience})
+	if err != nil {
+		return
+	}
+	m, err := n.readMessage(r)
+	if err != nil || m.GetType() != pb.MsgSnap || m.GetTerm() < n.raft().Status().Term {
+		return
+	}
+	n.config.Logger.Info("receiving a snapshot from the leader", "index", m.GetSnapshot().GetMetadata().GetIndex())
+	n.storage.receiving.Add(1)
+	defer n.storage.receiving.Add(-1)
+	var taken install
+	err = n.store.Import(r, func() (data []byte, position uint64, err error) {
+		if taken, err = n.offerSnapshot(m); err != nil {
+			return nil, 0, err
 		}
-		var incoming *io.PipeReader
-		incoming, s.stream = io.Pipe()
-		s.imported = make(chan error, 1)
-		go func() {
-			err := s.receive(incoming)
-			incoming.CloseWithError(err)
-			s.imported <- err
-		}()
+		return meta{Node: n.id, Group: n.groupID(), Label: *taken.write.Snapshot}.encode(), taken.write.Position, nil
+	}, func() error { return taken.write.Installed() })
+	if taken.done != nil {
+		taken.done <- err
 	}
-	return s.stream.Write(data)
+	if err == nil || errors.Is(err, errNotNeeded) {
+		_, _ = conn.Write([]byte{1}) // or the leader sends it again
+	} else if n.life.Err() == nil {
+		n.complaints.Do(func() { n.config.Logger.Warn("the leader's snapshot could not be taken", "error", err) })
+	}
 }
 
-// refuseStale refuses a snapshot that this node has gone beyond, as one that the network
-// has delayed. Raft would install it, and drop the later entries that the node has acknowledged.
-func (s *snapshots) refuseStale(offered label) error {
-	stored, labelErr := s.label()
-	last, err := s.log.LastIndex()
-	if err = errors.Join(err, labelErr); err != nil {
-		return err
+// offerSnapshot tells the library of a snapshot that has arrived whole, and returns the write that is to install it.
+func (n *Node) offerSnapshot(m *pb.Message) (install, error) {
+	if wanted, err := n.raft().Step(m); err != nil || !wanted {
+		return install{}, errNotNeeded
 	}
-	var end raft.Log
-	if stored.Index > offered.Index || last > offered.Index && s.log.GetLog(offered.Index, &end) == nil && end.Term == offered.Term {
-		return errors.New("this node is ahead of the snapshot")
+	select {
+	case taken := <-n.storage.installs:
+		return taken, nil
+	case <-n.life.Done():
+		return install{}, consensus.ErrNotNow
 	}
-	return nil
-}
-
-func (s *sink) receive(stream io.Reader) error {
-	if err := binary.Read(stream, binary.LittleEndian, &s.label.Records); err != nil {
-		return err
-	}
-	s.into.logger.Info("receiving a snapshot from the leader", "index", s.label.Index)
-	s.into.seize()
-	defer s.into.busy.Unlock()
-	if err := s.into.store.Import(stream, s.label.encode()); err != nil {
-		return err
-	}
-	s.into.replaced.Store(true)
-	return nil
-}
-
-func (s *sink) Close() error { return s.finish(nil) }
-
-func (s *sink) Cancel() error { return s.finish(io.ErrUnexpectedEOF) }
-
-func (s *sink) finish(cause error) error {
-	if s.stream == nil {
-		return nil
-	}
-	s.stream.CloseWithError(cause)
-	return <-s.imported
 }

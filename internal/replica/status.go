@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/raft"
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 )
 
 // A Member is a node as this one knows it.
@@ -42,24 +42,20 @@ func (s Status) Leader() (Member, bool) {
 
 // Status never waits for another node.
 func (n *Node) Status() Status {
-	m := n.machine
-	status := Status{Group: n.groupID(), Self: Member{
+	r, leader := n.raft(), n.leader.Load()
+	known := r.Status()
+	status := Status{Group: n.groupID(), Term: known.Term, Self: Member{
 		ID: string(n.id), PeerAddr: n.config.Address, ClientAddr: n.config.ClientAddr, Self: true, Reachable: true,
-		Leader: m.reign.Load().leads(), Loading: !m.whole.Load(), Index: m.index.Load(), Heard: time.Now(),
+		Leader: r.Leadership().Active(), Loading: n.loading(), Index: r.Applied().Index, Heard: time.Now(),
 	}}
-	if consensus := n.raft.Load(); consensus != nil {
-		status.Term = consensus.CurrentTerm()
-	}
-	leader := n.leader.Load()
-	for _, server := range n.servers() {
-		voter := server.Suffrage == raft.Voter
-		s, recent := n.roster.report(server)
+	for _, m := range known.Members {
+		s, recent := n.roster.report(m)
 		member := Member{
-			ID: string(server.ID), PeerAddr: hostOf(server.Address), ClientAddr: s.ClientAddr, Voter: voter, Reachable: recent,
-			Leader: !status.Self.Leader && leader != nil && leader.address == server.Address, Loading: s.Loading, Index: s.Index, Heard: s.at,
+			ID: string(m.ID), PeerAddr: m.Address, ClientAddr: s.ClientAddr, Voter: m.Voter, Reachable: recent,
+			Leader: !status.Self.Leader && leader != nil && leader.ID == m.ID, Loading: s.Loading, Index: s.Durable.Index, Heard: s.at,
 		}
-		if server.ID == n.id {
-			status.Self.Voter, status.IsMember = voter, true
+		if m.ID == n.id {
+			status.Self.Voter, status.IsMember = m.Voter, true
 			member = status.Self
 		}
 		if member.Leader {
@@ -68,8 +64,8 @@ func (n *Node) Status() Status {
 			status.Members = append(status.Members, member)
 		}
 	}
-	first, known := status.Leader()
-	status.Serving = known && status.IsMember && first.ClientAddr != "" && m.term.Load() == status.Term && !n.cutOff()
+	first, led := status.Leader()
+	status.Serving = led && status.IsMember && first.ClientAddr != "" && r.Applied().Term == status.Term && !n.cutOff()
 	return status
 }
 
@@ -77,12 +73,11 @@ func (n *Node) Status() Status {
 // an election, so that a cluster client is not sent back to a node that has died.
 func (n *Node) ProvenStatus() (Status, error) {
 	for deadline := time.Now().Add(n.patience); ; time.Sleep(retryPause) {
-		proven := false
-		if r := n.machine.reign.Load(); r.leads() {
-			proven = !r.handing.Load() && r.proof.obtain()
-		} else if leader := n.leader.Load(); leader != nil {
-			_, err := leader.commitPoint()
-			proven = err == nil && leader == n.leader.Load()
+		term := n.raft().Status().Term
+		hope := func() bool { return n.raft().Status().Term == term && n.leaderAddress() != "" }
+		proven := hope() && n.readIndex(new(consensus.Ticket), 2*n.config.ElectionTimeout, hope) && hope()
+		if l := n.raft().Leadership(); l.Active() && l.Held() {
+			proven = false
 		}
 		status := n.Status()
 		if leader, known := status.Leader(); proven && known && leader.ClientAddr != "" {

@@ -1,53 +1,320 @@
 package replica
 
 import (
+	"bufio"
+	"cmp"
 	"context"
+	"encoding/binary"
+	"encoding/json"
 	"errors"
+	"io"
 	"net"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/raft"
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 	"github.com/bloomd-io/bloomd/internal/replica/peer"
 )
 
 // The services of the peer port.
 const (
-	serviceRaft    peer.Service = "raft"
-	serviceTerm    peer.Service = "term"    // see proof.go
-	serviceLeader  peer.Service = "leader"  // see forward.go
-	serviceControl peer.Service = "control" // see roster.go and members.go
+	serviceRaft     peer.Service = "raft"     // a hello, and then the library's messages, one way
+	serviceSnapshot peer.Service = "snapshot" // see snapshots.go
+	serviceLeader   peer.Service = "leader"   // see forward.go
+	serviceControl  peer.Service = "control"  // see roster.go and members.go
 )
 
 const (
-	pooledConns = 3 // for entries, head starts and heartbeats
-	// messageTimeout bounds a Raft message, and each megabyte of a snapshot.
-	messageTimeout = 10 * time.Second
+	// maxFrame is more than a message of entries takes, as one from format 1 too.
+	maxFrame = 4 << 20
+	// maxQueued is how many messages wait for one connection. The library keeps the bytes among them in bounds.
+	maxQueued = 1024
+	// A connection is given up when a piece of pieceBytes takes this long, however large the whole is.
+	pieceTimeout = 10 * time.Second
+	pieceBytes   = 256 << 10
 )
 
-// A member's Raft address is id@host:port, and a node takes only what is meant for
-// its id. So one that has lost its directory is never mistaken for its former self.
-func addressOf(id raft.ServerID, host string) raft.ServerAddress {
-	return raft.ServerAddress(string(id) + "@" + host)
+// A hello opens a connection that carries messages.
+type hello struct {
+	From consensus.Member
+	// Seen is the most that the receiver has reported as durable. It is checked before any message, such as one that asks for a vote.
+	Seen consensus.Point
 }
 
-func hostOf(address raft.ServerAddress) string {
-	_, host, _ := strings.Cut(string(address), "@")
-	return host
+// The transport carries the library's messages. It drops what it cannot send, and the library sends that again.
+type transport struct {
+	node *Node
+
+	mu    sync.Mutex // guards the rest
+	peers map[uint64]*remote
+	// announced says where nodes have written from. A new node knows no members yet, and a member may have moved.
+	announced map[uint64]consensus.Member
 }
 
-func (n *Node) dial(service peer.Service, address raft.ServerAddress) (net.Conn, error) {
-	id, host, _ := strings.Cut(string(address), "@")
-	return n.port.Dial(host, peer.Request{Service: service, Node: id, Group: n.groupID()})
+// A remote is the two connections to a node. Entries have their own, so that heartbeats and votes never queue behind them.
+type remote struct {
+	member           consensus.Member
+	entries, control chan *pb.Message
+	life             context.Context
+	forget           context.CancelFunc
+
+	mu     sync.Mutex // guards the rest
+	direct *patient   // the connection for control, while it is open
+	buffer []byte
+}
+
+// writeNow sends a small message without waking a goroutine, which takes as long as the sending.
+// The write waits only if the peer has stopped reading, and then briefly and once.
+func (to *remote) writeNow(m *pb.Message) bool {
+	to.mu.Lock()
+	defer to.mu.Unlock()
+	if to.direct == nil {
+		return false
+	}
+	to.buffer = appendMessage(to.buffer[:0], m)
+	if _, err := to.direct.Write(to.buffer); err != nil {
+		to.direct.Close()
+		to.direct = nil
+	}
+	return true
+}
+
+func (to *remote) setDirect(conn *patient) {
+	to.mu.Lock()
+	defer to.mu.Unlock()
+	to.direct = conn
+}
+
+// Send implements [consensus.Host].
+func (h host) Send(m *pb.Message) {
+	to := h.transport.remote(m.GetTo())
+	if m.GetType() == pb.MsgSnap {
+		h.running.Go(func() { h.sendSnapshot(to, m) })
+		return
+	}
+	if to == nil {
+		return
+	}
+	queue := to.control
+	if m.GetType() == pb.MsgApp {
+		queue = to.entries
+	} else if to.writeNow(m) {
+		return
+	}
+	select {
+	case queue <- m:
+	default:
+	}
+}
+
+func (t *transport) locate(id uint64) (consensus.Member, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if member, known := t.announced[id]; known {
+		return member, true
+	}
+	return t.node.members().Find(id)
+}
+
+// remote returns nil for a node whose address is unknown.
+func (t *transport) remote(id uint64) *remote {
+	n := t.node
+	member, known := t.locate(id)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	to := t.peers[id]
+	if to != nil && to.member.Address == member.Address && to.life.Err() == nil {
+		return to
+	}
+	if delete(t.peers, id); to != nil {
+		to.forget()
+	}
+	if !known || n.life.Err() != nil {
+		return nil
+	}
+	to = &remote{member: member, entries: make(chan *pb.Message, maxQueued), control: make(chan *pb.Message, maxQueued)}
+	to.life, to.forget = context.WithCancel(n.life)
+	t.peers[id] = to
+	n.running.Go(func() { t.deliver(to, to.entries) })
+	n.running.Go(func() { t.deliver(to, to.control) })
+	return to
+}
+
+// reset ends the connections to the nodes for which drop is true. The next message makes new ones.
+func (t *transport) reset(drop func(consensus.Member) bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for id, to := range t.peers {
+		if drop(to.member) {
+			to.forget()
+			delete(t.peers, id)
+		}
+	}
+}
+
+func (t *transport) deliver(to *remote, queue <-chan *pb.Message) {
+	n, id := t.node, to.member.ID.Raft()
+	for {
+		var first *pb.Message
+		select {
+		case <-to.life.Done():
+			return
+		case first = <-queue:
+		}
+		conn, err := n.open(serviceRaft, to)
+		if err == nil {
+			t.stream(to, conn, first, queue)
+		} else {
+			t.mu.Lock()
+			if t.announced[id].Address == to.member.Address {
+				delete(t.announced, id)
+			}
+			t.mu.Unlock()
+			time.Sleep(n.tick / 2)
+		}
+		for len(queue) > 0 { // they are out of date by now
+			<-queue
+		}
+		n.raft().ReportUnreachable(id)
+	}
+}
+
+// stream writes messages until that fails, and closes the connection.
+func (t *transport) stream(to *remote, conn net.Conn, m *pb.Message, queue <-chan *pb.Message) {
+	life, end := context.WithCancel(to.life)
+	defer end()
+	context.AfterFunc(life, func() { conn.Close() })
+	// Nothing comes back but the end. Unless that is noticed, the first message after the peer's restart is lost.
+	go func() {
+		_, _ = conn.Read(make([]byte, 1))
+		end()
+	}()
+	send := to.writeNow
+	if queue == to.control {
+		to.setDirect(&patient{Conn: conn, timeout: t.node.tick})
+		defer to.setDirect(nil)
+	} else {
+		out, buffer := patient{Conn: conn}, []byte(nil)
+		send = func(m *pb.Message) bool {
+			if buffer = appendMessage(buffer, m); len(queue) > 0 && len(buffer) < pieceBytes {
+				return true
+			}
+			_, err := out.Write(buffer)
+			buffer = buffer[:0]
+			return err == nil
+		}
+	}
+	for send(m) {
+		select {
+		case <-life.Done():
+			return
+		case m = <-queue:
+		}
+	}
+}
+
+func (n *Node) dial(service peer.Service, member consensus.Member) (net.Conn, error) {
+	return n.port.Dial(member.Address, peer.Request{Service: service, Node: string(member.ID), Group: n.groupID()})
+}
+
+// open dials a service that begins with a hello.
+func (n *Node) open(service peer.Service, to *remote) (net.Conn, error) {
+	conn, err := n.dial(service, to.member)
+	if err != nil {
+		return nil, err
+	}
+	text, _ := json.Marshal(hello{consensus.Member{ID: n.id, Address: n.config.Address}, n.roster.seen(to.member.ID)}) // of strings and numbers alone
+	if _, err := (&patient{Conn: conn}).Write(append(binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text...)); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// A frame is a length (u32, little-endian) and that many bytes.
+func appendMessage(buffer []byte, m *pb.Message) []byte {
+	start := len(buffer)
+	buffer, _ = proto.MarshalOptions{}.MarshalAppend(append(buffer, 0, 0, 0, 0), m) // it has no field that can be invalid
+	binary.LittleEndian.PutUint32(buffer[start:], uint32(len(buffer)-start-4))
+	return buffer
+}
+
+// A frameReader reads what one node sends on a connection.
+type frameReader struct {
+	*bufio.Reader
+	from   uint64
+	buffer []byte
+}
+
+func (r *frameReader) frame() ([]byte, error) {
+	head, err := r.Peek(4)
+	if err != nil {
+		return nil, err
+	}
+	size := int(binary.LittleEndian.Uint32(head))
+	if size > maxFrame {
+		return nil, errors.New("the frame is too large")
+	}
+	r.buffer = slices.Grow(r.buffer[:0], 4+size)[:4+size]
+	_, err = io.ReadFull(r, r.buffer)
+	return r.buffer[4:], err
+}
+
+func (n *Node) readMessage(r *frameReader) (*pb.Message, error) {
+	frame, err := r.frame()
+	if err != nil {
+		return nil, err
+	}
+	m := new(pb.Message)
+	if err = proto.Unmarshal(frame, m); err == nil && (m.GetFrom() != r.from || m.GetTo() != n.id.Raft()) {
+		err = errors.New("the message is not from this peer to this node")
+	}
+	return m, err
+}
+
+// greet reads a hello.
+func (n *Node) greet(conn io.Reader) (*frameReader, error) {
+	r := &frameReader{Reader: bufio.NewReaderSize(conn, 64<<10)}
+	frame, err := r.frame()
+	var h hello
+	if err == nil {
+		err = errors.Join(json.Unmarshal(frame, &h), checkAddress(h.From.Address))
+	}
+	if r.from = h.From.ID.Raft(); err != nil || r.from == 0 || r.from == n.id.Raft() {
+		return nil, errors.New("the hello is malformed")
+	}
+	if err := n.raft().CheckSeen(h.Seen); err != nil {
+		n.fail(err)
+		return nil, err
+	}
+	n.transport.mu.Lock()
+	defer n.transport.mu.Unlock()
+	n.transport.announced[r.from] = h.From
+	return r, nil
+}
+
+func (n *Node) serveRaft(conn net.Conn) {
+	r, err := n.greet(conn)
+	for err == nil && n.life.Err() == nil {
+		var m *pb.Message
+		if m, err = n.readMessage(r); err != nil || m.GetType() == pb.MsgSnap {
+			return
+		}
+		if _, err = n.raft().Step(m); err != nil {
+			n.fail(err)
+		}
+	}
 }
 
 func (n *Node) admit(request peer.Request) (peer.Handler, error) {
 	if request.Service == serviceControl {
 		return func(conn net.Conn) { serveRPC(conn, "Control", control{n}) }, nil
 	}
+	// A node takes only what is meant for its id, so one that has lost its directory is never mistaken for its former self.
 	if request.Node != string(n.id) {
 		return nil, errors.New("another node is at this address now")
 	}
@@ -56,172 +323,48 @@ func (n *Node) admit(request peer.Request) (peer.Handler, error) {
 	}
 	switch request.Service {
 	case serviceRaft:
-		return n.streams.serve, nil
-	case serviceTerm:
-		return n.serveTerm, nil
+		return n.serveRaft, nil
+	case serviceSnapshot:
+		return n.serveSnapshot, nil
 	case serviceLeader:
 		return n.serveLeader, nil
 	}
 	return nil, errors.New("unknown service")
 }
 
-// streams is Raft's share of the peer port.
-type streams struct {
-	node     *Node
-	accepted chan net.Conn
-}
-
-func (s streams) serve(conn net.Conn) {
-	ended, end := context.WithCancel(s.node.life)
-	defer end()
-	select {
-	case s.accepted <- &inbound{Conn: conn, end: end, patience: s.node.patience}:
-		<-ended.Done()
-	case <-ended.Done():
-	}
-}
-
-func (s streams) Accept() (net.Conn, error) {
-	select {
-	case conn := <-s.accepted:
-		return conn, nil
-	case <-s.node.life.Done():
-		return nil, net.ErrClosed
-	}
-}
-
-func (s streams) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
-	conn, err := s.node.dial(serviceRaft, address)
-	return outbound{conn}, err
-}
-
-func (s streams) Close() error    { return nil }
-func (s streams) Addr() net.Addr  { return s }
-func (s streams) Network() string { return "tcp" }
-func (s streams) String() string  { return string(addressOf(s.node.id, s.node.config.Address)) }
-
-// inbound ends a request that stops halfway. Raft reads a snapshot in its main
-// loop, so a leader that froze while sending one would keep this node from voting.
-type inbound struct {
+// patient waits for a slow peer, and not for one that has stopped.
+type patient struct {
 	net.Conn
-	end      func()
-	patience time.Duration
-	midway   bool // something has been read since the last response
+	timeout  time.Duration // pieceTimeout if 0
+	deadline time.Time
 }
 
-func (c *inbound) Read(buffer []byte) (int, error) {
-	var deadline time.Time
-	if c.midway {
-		deadline = time.Now().Add(c.patience)
+// extend allows between one and two timeouts, which spares most calls a new deadline.
+func (c *patient) extend(set func(time.Time) error) error {
+	timeout, now := cmp.Or(c.timeout, pieceTimeout), time.Now()
+	if c.deadline.Sub(now) >= timeout {
+		return nil
 	}
-	c.midway = true
-	if err := c.SetReadDeadline(deadline); err != nil {
+	c.deadline = now.Add(2 * timeout)
+	return set(c.deadline)
+}
+
+func (c *patient) Write(data []byte) (written int, err error) {
+	for written < len(data) {
+		if err := c.extend(c.SetWriteDeadline); err != nil {
+			return written, err
+		}
+		n, err := c.Conn.Write(data[written:min(written+pieceBytes, len(data))])
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func (c *patient) Read(buffer []byte) (int, error) {
+	if err := c.extend(c.SetReadDeadline); err != nil {
 		return 0, err
 	}
-	n, err := c.Conn.Read(buffer)
-	if err != nil {
-		c.end() // or Raft would wait as long again, to discard the rest
-	}
-	return n, err
-}
-
-func (c *inbound) Write(data []byte) (int, error) {
-	c.midway = false
-	return c.Conn.Write(data)
-}
-
-func (c *inbound) Close() error {
-	c.end()
-	return nil
-}
-
-// outbound gives up on a node that has stopped reading, however large the snapshot is.
-type outbound struct{ net.Conn }
-
-func (c outbound) Write(data []byte) (int, error) {
-	if err := c.SetWriteDeadline(time.Now().Add(messageTimeout)); err != nil {
-		return 0, err
-	}
-	return c.Conn.Write(data)
-}
-
-// transport repeats messages, which is safe in Raft, where the library would wait for too long.
-type transport struct {
-	*raft.NetworkTransport
-	node  *Node
-	early *headStarts
-}
-
-func newTransport(n *Node, logger hclog.Logger) transport {
-	network := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: n.streams, Logger: logger, MaxPool: pooledConns, Timeout: messageTimeout, MsgpackUseNewTimeFormat: true,
-		MaxRPCsInFlight: 1, // like entries; inbound depends on it
-	})
-	network.TimeoutScale = 1 << 20
-	return transport{network, n, new(headStarts)}
-}
-
-// SetHeartbeatHandler leaves heartbeats to Raft's main loop. Handled beside it, one can raise the term of a
-// candidate, which then counts its old votes and leads in the new term as well (hashicorp/raft#695).
-func (transport) SetHeartbeatHandler(func(raft.RPC)) {}
-
-// AppendEntries keeps trying a member that is down or cannot write. Raft would back off for up to ten
-// seconds, in which the member, though back, could not make up a majority. And it would take a full
-// disk for a log that differs, and go back entry by entry until it sent a snapshot.
-func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
-	isHeartbeat := request.PrevLogEntry == 0 && len(request.Entries) == 0
-	for {
-		err := t.send(id, target, request, response)
-		if isHeartbeat {
-			return err
-		}
-		if r := t.node.machine.reign.Load(); err == nil && response.Success && r != nil && r.term == request.Term {
-			r.match(id, request.PrevLogEntry+uint64(len(request.Entries)))
-		}
-		answered := err == nil && (response.Success || response.NoRetryBackoff || response.Term > request.Term)
-		if answered || !t.pause(target, request.Term) {
-			return err
-		}
-	}
-}
-
-// pause waits a moment, and reports whether this node still leads the target in that term.
-func (t transport) pause(target raft.ServerAddress, term uint64) bool {
-	select {
-	case <-t.node.life.Done():
-		return false
-	case <-time.After(t.node.tick / 2):
-	}
-	consensus := t.node.raft.Load()
-	isMember := slices.ContainsFunc(t.node.servers(), func(s raft.Server) bool { return s.Address == target })
-	return isMember && consensus.State() == raft.Leader && consensus.CurrentTerm() == term
-}
-
-func (t transport) RequestVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
-	return pastStaleConns(func() error { return t.NetworkTransport.RequestVote(id, target, request, response) })
-}
-
-func (t transport) RequestPreVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
-	return pastStaleConns(func() error { return t.NetworkTransport.RequestPreVote(id, target, request, response) })
-}
-
-// TimeoutNow does not wait long for an heir that has frozen: Raft takes no entries meanwhile.
-func (t transport) TimeoutNow(id raft.ServerID, target raft.ServerAddress, request *raft.TimeoutNowRequest, _ *raft.TimeoutNowResponse) error {
-	sent := make(chan error, 1)
-	go func() { sent <- t.NetworkTransport.TimeoutNow(id, target, request, new(raft.TimeoutNowResponse)) }()
-	select {
-	case err := <-sent:
-		return err
-	case <-time.After(t.node.config.ElectionTimeout):
-		return errSilent
-	}
-}
-
-// pastStaleConns uses up the pooled connections to a node that has restarted. Each would cost an election.
-func pastStaleConns(send func() error) error {
-	err := send()
-	for retries := 0; err != nil && retries < pooledConns; retries++ {
-		err = send()
-	}
-	return err
+	return c.Conn.Read(buffer)
 }

@@ -10,49 +10,50 @@ import (
 
 // watch does what is due by the clock. Safety rests on none of it.
 func (n *Node) watch() {
-	ticker := time.NewTicker(n.tick)
-	defer ticker.Stop()
 	var lag lagMeter
-	flushes := rate.Sometimes{Interval: n.config.ElectionTimeout}
-	for {
+	flushes, advice := rate.Sometimes{Interval: n.config.ElectionTimeout}, rate.Sometimes{First: 1}
+	n.every(min(2*n.tick, 100*time.Millisecond), func() {
 		n.roster.refresh(n.contacts())
 		if n.groupID() == "" {
 			n.chore(n.seek)
 		} else {
 			n.announceMove()
 		}
-		if r := n.machine.reign.Load(); r.leads() {
-			n.guardDisks(r)
-			n.promote()
+		if l := n.raft().Leadership(); l.Active() {
+			n.guardDisks(l)
+			n.promote(l)
 		}
 		n.watchLeader(&lag)
 		if n.cutOff() {
 			// Changes may be passing this node by, so what clients have cached can no longer be vouched for.
-			flushes.Do(n.machine.keys.FlushWatchers)
+			flushes.Do(n.keys.FlushWatchers)
 		} else {
 			flushes = rate.Sometimes{Interval: n.config.ElectionTimeout}
 		}
-		if n.raft.Load() != nil && n.saveDue() {
-			_ = n.BackgroundSave() // or one is running already
+		if n.storage.snapshotWanted.Load() {
+			_ = n.store.BackgroundSave() // or one is running already
 		}
-		select {
-		case <-n.life.Done():
-			return
-		case <-ticker.C:
+		if len(n.config.Peers) == 1 && len(n.members()) > 1 {
+			advice.Do(func() {
+				n.config.Logger.Warn("the group has grown: put its members in this node's --peers, so that it cannot found another if it loses its directory")
+			})
 		}
-	}
+	})
 }
 
 // contacts returns the peer addresses of the other members, or of the configured peers until the node knows better.
 func (n *Node) contacts() []string {
 	var hosts []string
-	for _, member := range n.servers() {
-		hosts = append(hosts, hostOf(member.Address))
+	for _, member := range n.members() {
+		hosts = append(hosts, member.Address)
 	}
 	if !slices.Contains(hosts, n.config.Address) {
 		hosts = append(hosts, n.config.Peers...)
 	}
-	if leader := hostOf(n.leaderAddress()); leader != "" {
+	if caller := n.roster.caller.Load(); caller != nil && n.groupID() == "" {
+		hosts = append(hosts, *caller)
+	}
+	if leader := n.leaderAddress(); leader != "" {
 		hosts = append(hosts, leader)
 	}
 	return slices.DeleteFunc(hosts, func(host string) bool { return host == n.config.Address })
@@ -85,9 +86,9 @@ func (n *Node) watchLeader(lag *lagMeter) {
 		n.lagging.Store(false)
 		return
 	}
-	s, _ := n.roster.last(hostOf(leader.address))
-	if lag.since.IsZero() || n.machine.index.Load() >= lag.goal && s.at.After(lag.since) {
-		*lag = lagMeter{s.Index, time.Now()}
+	s, _ := n.roster.last(leader.Address)
+	if lag.since.IsZero() || n.raft().Applied().Index >= lag.goal && s.at.After(lag.since) {
+		*lag = lagMeter{s.Durable.Index, time.Now()}
 	}
 	n.lagging.Store(time.Since(lag.since) > 2*n.config.ElectionTimeout)
 	if time.Since(s.at) > n.patience && time.Since(lag.since) > n.patience {
@@ -97,8 +98,8 @@ func (n *Node) watchLeader(lag *lagMeter) {
 
 // cutOff reports whether changes may be made in the group that this node does not soon hear of.
 func (n *Node) cutOff() bool {
-	if r := n.machine.reign.Load(); r.leads() {
-		return r.stalled(n.patience)
+	if n.raft().Leadership().Active() {
+		return n.stalled()
 	}
-	return n.leader.Load() == nil || n.lagging.Load() || !n.machine.whole.Load()
+	return n.leader.Load() == nil || n.lagging.Load() || !n.raft().Loaded()
 }

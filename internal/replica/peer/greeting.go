@@ -1,8 +1,8 @@
 // Package peer is the port on which the nodes of a group talk to each other.
 // One listener carries several services. A connection opens like this:
 //
-//	dialer:   BLOOMD-PEER/1 <its own address> <tls|plain>\n
-//	listener: OK\n, or the reason for a refusal
+//	dialer:   BLOOMD-PEER/<its latest version> <its own address> <tls|plain>\n
+//	listener: OK <the latest version that both speak>\n, or the reason for a refusal
 //	          (the TLS handshake, in which both sides prove themselves)
 //	dialer:   <service> <the id it expects, or -> <its group, or ->\n
 //	listener: OK\n, or the reason for a refusal
@@ -15,15 +15,24 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 )
 
 const (
-	protocol = "BLOOMD-PEER/1"
+	// Version is the latest version of all that the services say, and oldestVersion the first that this release still speaks.
+	// A release that keeps speaking its predecessor's version can replace it node by node.
+	Version       = 2
+	oldestVersion = 2
+
+	protocol = "BLOOMD-PEER/"
 	accepted = "OK"
 	absent   = "-"
 	maxLine  = 512
 )
+
+// ErrVersion says that two nodes have no version in common.
+var ErrVersion = errors.New("the two nodes' versions of bloomd cannot work together: stop all nodes of the group, then start the new version on each")
 
 // A Service names what a connection is for.
 type Service string
@@ -71,16 +80,29 @@ func writeLine(w io.Writer, line string) error {
 	return err
 }
 
-// ask sends a line and reads the verdict on it.
-func ask(conn io.ReadWriter, line string) error {
+// ask sends a line, and returns what follows the OK of the verdict.
+func ask(conn io.ReadWriter, line string) (detail string, err error) {
 	if err := writeLine(conn, line); err != nil {
-		return err
+		return "", err
 	}
 	verdict, err := readLine(conn)
-	if err == nil && verdict != accepted {
-		return fmt.Errorf("refused: %s", verdict)
+	word, detail, _ := strings.Cut(verdict, " ")
+	switch {
+	case err != nil || word == accepted:
+		return detail, err
+	case verdict == ErrVersion.Error() || strings.HasSuffix(verdict, protocol+"1"): // as version 1 refuses all others
+		return "", ErrVersion
 	}
-	return err
+	return "", fmt.Errorf("refused: %s", verdict)
+}
+
+// agree returns the version that is spoken with a node that offers one.
+func agree(offer string) (int, error) {
+	version, err := strconv.Atoi(offer)
+	if err != nil || version < oldestVersion {
+		return 0, ErrVersion
+	}
+	return min(version, Version), nil
 }
 
 // answer sends the verdict on a line, and returns the refusal if there is one.

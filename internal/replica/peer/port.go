@@ -116,16 +116,20 @@ func (p *Port) greet(conn net.Conn) (net.Conn, Request, error) {
 		return nil, Request{}, err
 	}
 	fields := strings.Fields(line)
-	if len(fields) != 3 || fields[0] != protocol {
-		return nil, Request{}, answer(conn, errors.New("this is a peer port that speaks "+protocol))
+	if len(fields) != 3 || !strings.HasPrefix(fields[0], protocol) {
+		return nil, Request{}, answer(conn, errors.New("this is a peer port of bloomd"))
 	}
-	host, _, err := net.SplitHostPort(fields[1])
-	if err != nil || host == "" {
+	version, err := agree(fields[0][len(protocol):])
+	host, _, addressErr := net.SplitHostPort(fields[1])
+	if addressErr != nil || host == "" {
 		err = errors.New("malformed address")
-	} else if fields[2] != p.config.Credentials.mode() {
+	} else if err == nil && fields[2] != p.config.Credentials.mode() {
 		err = errors.New("only one of the two nodes has a peer secret or certificate")
 	}
-	if err := answer(conn, err); err != nil {
+	if err != nil {
+		return nil, Request{}, answer(conn, err)
+	}
+	if err := writeLine(conn, fmt.Sprint(accepted, " ", version)); err != nil {
 		return nil, Request{}, err
 	}
 	if p.config.Credentials != nil {
@@ -159,13 +163,17 @@ func (p *Port) introduce(conn net.Conn, address string, request Request, deadlin
 	if err = errors.Join(err, conn.SetDeadline(deadline)); err != nil {
 		return nil, err
 	}
-	if err := ask(conn, protocol+" "+p.config.Address+" "+p.config.Credentials.mode()); err != nil {
+	version, err := ask(conn, fmt.Sprint(protocol, Version, " ", p.config.Address, " ", p.config.Credentials.mode()))
+	if err == nil {
+		_, err = agree(version)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if p.config.Credentials != nil {
 		conn = abrupt{tls.Client(conn, p.config.Credentials.config(host))}
 	}
-	if err := ask(conn, request.line()); err != nil {
+	if _, err := ask(conn, request.line()); err != nil {
 		return nil, err
 	}
 	return conn, conn.SetDeadline(time.Time{})

@@ -135,7 +135,7 @@ func TestJunkEndsItsConnectionAndNothingElse(t *testing.T) {
 	port := echoPort(t, must(FromSecret(secret)))
 	for _, junk := range []string{
 		"*1\r\n$4\r\nPING\r\n", "GET / HTTP/1.1\r\n\r\n", "\x00\xdd\xff\xff\xff\xff", strings.Repeat("A", 1<<20),
-		protocol + " nowhere tls\n", protocol + " a:1 plain\necho - g\n", protocol + " a:1 tls\necho - g\n",
+		protocol + " nowhere tls\n", protocol + "2 a:1 plain\necho - g\n", protocol + " a:1 tls\necho - g\n",
 	} {
 		conn := must(net.Dial("tcp", port.addr()))
 		_ = conn.SetDeadline(time.Now().Add(time.Minute))
@@ -160,8 +160,23 @@ func TestIdleStrangersKeepNoPeerOut(t *testing.T) {
 	if err := echo(port, port.addr()); err != nil {
 		t.Fatal("a new peer:", err)
 	}
-	if err := ask(admitted, accepted); err != nil {
+	if _, err := ask(admitted, accepted); err != nil {
 		t.Fatal("an earlier peer:", err)
+	}
+}
+
+func TestNodesAgreeOnAVersionOrSayWhatToDo(t *testing.T) {
+	port := echoPort(t, nil)
+	for offer, want := range map[string]error{"1": ErrVersion, "x": ErrVersion, "2": nil, "99": nil} {
+		conn := must(net.Dial("tcp", port.addr()))
+		version, err := ask(conn, protocol+offer+" 127.0.0.1:1 plain")
+		if conn.Close(); !errors.Is(err, want) || err == nil && version != "2" {
+			t.Errorf("an offer of version %s gave %q, %v", offer, version, err)
+		}
+	}
+	first := scripted{Reader: strings.NewReader("this is a peer port that speaks BLOOMD-PEER/1\n")}
+	if _, err := port.introduce(first, "127.0.0.1:1", Request{}, time.Time{}); !errors.Is(err, ErrVersion) {
+		t.Errorf("dialing the first release: %v", err)
 	}
 }
 

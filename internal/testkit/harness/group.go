@@ -151,3 +151,8 @@ func (g *Group) Isolate(some ...*Node) {
 
 // Heal ends all partitions. What was held back arrives late, as it does over TCP.
 func (g *Group) Heal() { g.net.heal() }
+
+// Throttle puts a node behind a link of some speed, which all that the others send to it shares.
+func (g *Group) Throttle(node *Node, bitsPerSecond int) {
+	g.net.throttle(node.RaftAddr, bitsPerSecond/8)
+}

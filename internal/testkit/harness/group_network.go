@@ -7,6 +7,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
+
+	"golang.org/x/time/rate"
 )
 
 // A network is a proxy in front of each peer port. It learns who dials from the
@@ -14,13 +17,14 @@ import (
 type network struct {
 	t       testing.TB
 	mu      sync.Mutex
-	blocked map[route]chan struct{} // each is closed when its route opens again
+	blocked map[route]chan struct{}  // each is closed when its route opens again
+	links   map[string]*rate.Limiter // by receiver, for those behind a slow link
 }
 
 type route struct{ from, to string }
 
 func newNetwork(t testing.TB) *network {
-	n := &network{t: t, blocked: map[route]chan struct{}{}}
+	n := &network{t: t, blocked: map[route]chan struct{}{}, links: map[string]*rate.Limiter{}}
 	t.Cleanup(n.heal)
 	return n
 }
@@ -42,12 +46,24 @@ func (n *network) heal() {
 	clear(n.blocked)
 }
 
-func (n *network) pass(r route) {
+// packetSize is the most that is relayed at a time.
+const packetSize = 16 << 10
+
+func (n *network) throttle(to string, bytesPerSecond int) {
 	n.mu.Lock()
-	opened := n.blocked[r]
+	defer n.mu.Unlock()
+	n.links[to] = rate.NewLimiter(rate.Limit(bytesPerSecond), packetSize)
+}
+
+func (n *network) pass(r route, size int) {
+	n.mu.Lock()
+	opened, link := n.blocked[r], n.links[r.to]
 	n.mu.Unlock()
 	if opened != nil {
 		<-opened
+	}
+	if link != nil {
+		time.Sleep(link.ReserveN(time.Now(), size).Delay())
 	}
 }
 
@@ -88,9 +104,9 @@ func (n *network) relay(dialer net.Conn, front, back string) {
 // pump holds back the end of a stream as it does the data.
 func (n *network) pump(to net.Conn, from io.Reader, r route) {
 	defer to.Close()
-	for buffer := make([]byte, 64<<10); ; {
+	for buffer := make([]byte, packetSize); ; {
 		size, readErr := from.Read(buffer)
-		n.pass(r)
+		n.pass(r, size)
 		if _, err := to.Write(buffer[:size]); err != nil || readErr != nil {
 			return
 		}

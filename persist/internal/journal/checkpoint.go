@@ -11,6 +11,11 @@ func (j *Journal) Checkpoint(position uint64) (Start, error) {
 			return start, nil
 		}
 	}
+	return j.StartAt(position), err
+}
+
+// StartAt returns where a replay from a position begins.
+func (j *Journal) StartAt(position uint64) Start {
 	j.writeMu.Lock()
 	defer j.writeMu.Unlock()
 	start := Start{j.last + 1, position}
@@ -19,7 +24,7 @@ func (j *Journal) Checkpoint(position uint64) (Start, error) {
 			start.Segment = segment.end.segment
 		}
 	}
-	return start, err
+	return start
 }
 
 // startAfresh is for a snapshot that holds everything, and so needs no journal, not even one that

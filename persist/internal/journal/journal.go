@@ -43,7 +43,7 @@ type Start struct {
 	Position uint64
 }
 
-// A Journal holds the records of a single node's [keyspace.Log].
+// A Journal holds the records of a single node's [keyspace.Log], or those of a group's log.
 //
 // Always synced ≤ written ≤ tail. No record is dropped before a file or a
 // snapshot holds it, so a change that failed becomes durable once the disk works.

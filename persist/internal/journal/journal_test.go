@@ -39,7 +39,7 @@ func create(t failer, fs vfs.FS) *Journal {
 }
 
 func reopen(fs vfs.FS, start Start) (j *Journal, records []string, err error) {
-	j, err = Open(testOptions(fs), start, func(record []byte) error {
+	j, err = Open(testOptions(fs), start, func(record []byte, _ uint64) error {
 		records = append(records, string(record))
 		return nil
 	})

@@ -25,7 +25,7 @@ func Create(fs vfs.FS, dir string) (Start, error) {
 // Open passes every record after start to apply, and returns the journal ready
 // for more. It needs no free space. A torn end is dropped; for any other loss
 // it returns a [disk.DamageError] and changes no file.
-func Open(options Options, start Start, apply func(record []byte) error) (*Journal, error) {
+func Open(options Options, start Start, apply Replay) (*Journal, error) {
 	options.FirstSegmentSize = cmp.Or(options.FirstSegmentSize, DefaultSegmentSize)
 	names, err := disk.RestoreNames(options.FS, options.Dir, func(string) bool { return true })
 	if errors.Is(err, fs.ErrNotExist) {

@@ -16,11 +16,14 @@ import (
 
 const readBufferSize = 256 << 10
 
+// A Replay takes a record, and the position after it.
+type Replay = func(record []byte, end uint64) error
+
 // A replay follows the stream of records through the segments as far as it is
 // whole, and then judges whether a crash alone can explain that it ends there.
 type replay struct {
 	Options
-	apply    func(record []byte) error
+	apply    Replay
 	position uint64 // reached so far
 	segments []*segment
 	used     int       // of the segments, up to the last that holds a frame of the stream
@@ -136,12 +139,10 @@ func (r *replay) applyFrames(s *segment) (reason, error) {
 			}
 			return r.explain(s.end.offset + headerSize), nil
 		}
-		if seen := r.position - h.position; seen < h.length {
-			if err := r.applyRecords(r.records[seen:h.length]); err != nil {
-				return 0, fmt.Errorf("the frame at byte %d: %w", s.end.offset, err)
-			}
-			r.position = h.position + h.length
+		if err := visitRecords(h, r.records, &r.position, r.apply); err != nil {
+			return 0, fmt.Errorf("the frame at byte %d: %w", s.end.offset, err)
 		}
+		s.noteFrame(h.position)
 		r.unsynced = append(r.unsynced, frameAt{s.end, h.position + h.length})
 		s.end.offset += size
 	}
@@ -167,16 +168,18 @@ func (r *replay) explainFilled(data []byte) reason {
 	return overwritten
 }
 
-func (r *replay) applyRecords(records []byte) error {
-	for len(records) > 0 {
-		length, n := binary.Uvarint(records)
-		if n <= 0 || length > uint64(len(records)-n) {
+// visitRecords passes on the records of a frame from a position on, which it moves along.
+func visitRecords(h header, records []byte, position *uint64, visit Replay) error {
+	for *position < h.position+h.length {
+		rest := records[*position-h.position : h.length]
+		length, n := binary.Uvarint(rest)
+		if n <= 0 || length > uint64(len(rest)-n) {
 			return errors.New("a record is longer than its frame")
 		}
-		if err := r.apply(records[n:][:length]); err != nil {
+		*position += uint64(n) + length
+		if err := visit(rest[n:][:length], *position); err != nil {
 			return err
 		}
-		records = records[n:][length:]
 	}
 	return nil
 }

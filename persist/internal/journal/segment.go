@@ -22,6 +22,7 @@ type segment struct {
 	start    uint64   // once it is the current one: earlier segments hold nothing after this position
 	end      place    // of the mark
 	size     int64
+	seeks    []seekPoint
 	filled   bool // what was never written holds filler, not zeros
 	followed bool // a spare has been asked for
 }

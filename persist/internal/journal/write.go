@@ -101,6 +101,7 @@ func (j *Journal) placeFrame() error {
 		j.suspect = j.last
 		return j.refuse(fmt.Errorf("writing the journal: %w", err))
 	}
+	s.noteFrame(j.frameEnd - length)
 	s.end = after
 	j.orderSpare(s)
 	return nil

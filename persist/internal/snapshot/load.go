@@ -16,11 +16,16 @@ import (
 
 const maxLoaders = 8
 
-// Load puts the snapshot into an empty keyspace.
-func (s *Store) Load(ks *keyspace.Keyspace) error {
+// Load puts the snapshot into an empty keyspace, and returns its label.
+func (s *Store) Load(ks *keyspace.Keyspace) (Label, error) {
 	j := s.begin(context.Background(), nil)
 	defer s.mu.Unlock() // with no tidying: a start that fails leaves the files as they were
 	m := j.current.Load()
+	return m.Label, j.load(m, ks)
+}
+
+func (j job) load(m *manifest, ks *keyspace.Keyspace) error {
+	s := j.Store
 	if m.Keyspace == nil {
 		// There may be chunks all the same, from a first snapshot that was interrupted.
 		s.orphans = nil

@@ -33,11 +33,11 @@ type manifest struct {
 
 // A Label says which point of its owner's log a snapshot stands for.
 type Label struct {
-	Journal *JournalStart `json:"journal,omitempty"` // nil in a group
+	Journal *JournalStart `json:"journal,omitempty"` // nil in a member's directory of format 1
 	Meta    []byte        `json:"meta,omitempty"`    // a group's
 }
 
-// A JournalStart is where a single node's replay begins.
+// A JournalStart is where replay begins.
 type JournalStart struct {
 	Segment  uint64 `json:"segment"`
 	Position uint64 `json:"position"`

@@ -84,8 +84,8 @@ func (e *Export) Close() error {
 	return e.part.Close()
 }
 
-// Import replaces the snapshot with an exported one, or changes nothing.
-func (s *Store) Import(stream io.Reader, label Label) error {
+// Import replaces the snapshot with an exported one, or changes nothing. It asks for the label once all has arrived.
+func (s *Store) Import(stream io.Reader, label func() (Label, error)) error {
 	j := s.begin(context.Background(), disk.NewPacer(nil))
 	defer j.end()
 	j.tidy()
@@ -93,7 +93,7 @@ func (s *Store) Import(stream io.Reader, label Label) error {
 	if err != nil {
 		return fmt.Errorf("reading the manifest: %w", err)
 	}
-	next.Label, next.Generation = label, j.current.Load().Generation+1
+	next.Generation = j.current.Load().Generation + 1
 	for _, m := range j.doubtful {
 		next.Generation = max(next.Generation, m.Generation+1)
 	}
@@ -110,6 +110,9 @@ func (s *Store) Import(stream io.Reader, label Label) error {
 		}
 	}
 	if err := j.verify(next); err != nil {
+		return err
+	}
+	if next.Label, err = label(); err != nil {
 		return err
 	}
 	if err := j.commit(next); err != nil {

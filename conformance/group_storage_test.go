@@ -1,0 +1,187 @@
+package conformance
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+)
+
+func groupOnSmallDisks(t *testing.T, megabytes int) *harness.Group {
+	g := harness.NewGroup(t, 3, groupCalm...)
+	for _, node := range g.Nodes {
+		node.Dir = filepath.Join(smallDisk(t, megabytes), "data")
+	}
+	g.Start()
+	return g
+}
+
+// groupAwaitStored waits until each node's journal and snapshot take at most so many bytes.
+func groupAwaitStored(t *testing.T, g *harness.Group, most int) {
+	t.Helper()
+	for _, node := range g.Nodes {
+		harness.Eventually(t, func() error {
+			info, err := node.Info()
+			journal, _ := strconv.Atoi(info["aof_current_size"])
+			snapshot, _ := strconv.Atoi(info["snapshot_bytes"])
+			if err == nil && journal+snapshot > most {
+				err = fmt.Errorf("the journal has %d bytes, and the snapshot %d", journal, snapshot)
+			}
+			return err
+		})
+	}
+}
+
+func TestGroupOnSmallDisksCompactsItsLog(t *testing.T) {
+	groupPatient(t)
+	g := groupOnSmallDisks(t, 24)
+	c := g.Leader().Connect()
+	c.Must("BF.RESERVE", "f", "0.01", "3000000")
+	var items []string
+	for batch := range 150 { // twice the disk
+		items = harness.Items(fmt.Sprint(batch, ":"), 20_000)
+		c.Add("f", items)
+	}
+	groupHolds(t, g.Nodes, "f", items)
+}
+
+func TestGroupDeletesAFilterThatOutgrewItsDisks(t *testing.T) {
+	groupPatient(t)
+	g := groupOnSmallDisks(t, 16)
+	c, kept := g.Leader().Connect(), harness.Items("kept", 3000)
+	c.Add("kept", kept)
+	c.Must("BF.RESERVE", "f", "0.01", "30000000")
+	var held []string
+	for batch := 0; ; batch++ {
+		items := harness.Items(fmt.Sprint(batch, ":"), 2000)
+		if err := fullDiskAdd(c, items); err != nil && strings.Contains(err.Error(), "MISCONF") {
+			break
+		} else if err != nil || batch == 5000 {
+			t.Fatalf("batch %d: %v", batch, err)
+		}
+		held = items
+	}
+	groupHolds(t, g.Nodes, "f", held)
+
+	c.Want(":1\r\n", "DEL", "f")
+	groupAwaitStored(t, g, 3<<20)
+	groupEventually(t, c, "BF.ADD", "new", "a")
+	for _, node := range g.Nodes {
+		node.Kill()
+	}
+	g.Start()
+	groupHolds(t, g.Nodes, "kept", kept)
+	c = g.Leader().Connect()
+	c.Want(":2\r\n", "DBSIZE")
+}
+
+func TestGroupFollowerCatchesUpBehindASlowLink(t *testing.T) {
+	groupPatient(t)
+	for name, compact := range map[string]bool{"from the log": false, "from a snapshot": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := harness.StartGroup(t, 3)
+			leader, follower, behind := groupRoles(g)
+			c := leader.Connect()
+			c.Must("BF.RESERVE", "f", "0.01", "7500000")
+			groupHolds(t, g.Nodes, "f", nil)
+			behind.Kill()
+			for batch := range 32 { // 10 MB
+				c.Add("f", harness.Items(fmt.Sprint(batch, ":"), 20_000))
+			}
+			if compact {
+				leader.Restart()
+				follower.Restart()
+			}
+			leader = g.Settle(leader, follower)
+			groupEventually(t, leader.Connect(), "BF.ADD", "f", "last")
+			info, err := leader.Info()
+			if err != nil {
+				t.Fatal(err)
+			}
+			g.Throttle(behind, 5_000_000)
+			behind.Start()
+			harness.Eventually(t, func() error {
+				own, err := behind.Info()
+				reached, _ := strconv.Atoi(own["slave_repl_offset"])
+				if goal, _ := strconv.Atoi(info["master_repl_offset"]); err == nil && reached < goal {
+					err = fmt.Errorf("it is at entry %d of %d", reached, goal)
+				}
+				return err
+			})
+			if received := strings.Contains(behind.Output(), "receiving a snapshot"); received != compact {
+				t.Errorf("it received a snapshot: %v", received)
+			}
+		})
+	}
+}
+
+func TestGroupNodeOnAnOldCopyOfItsDirectorySaysWhatToDo(t *testing.T) {
+	groupPatient(t)
+	for name, newLeader := range map[string]bool{"under the same leader": false, "under one that never led it": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := harness.StartGroup(t, 3)
+			leader, follower, node := groupRoles(g)
+			node.Stop()
+			old := filepath.Join(t.TempDir(), "copy")
+			if err := os.CopyFS(old, os.DirFS(node.Dir)); err != nil {
+				t.Fatal(err)
+			}
+			g.Start()
+			groupEventually(t, leader.Connect(), "BF.ADD", "f", "a")
+			// Once the follower shows how far the node has come, it can tell.
+			harness.Eventually(t, func() error {
+				ownID := node.Connect().Must("CLUSTER", "MYID").Text()
+				reached := follower.Connect().Must("ROLE").Elements()[4]
+				for _, member := range follower.Connect().Must("CLUSTER", "SHARDS").Elements()[0].Fields()["nodes"].Elements() {
+					if fields := member.Fields(); fields["id"].Text() == ownID && fields["replication-offset"] == reached && follower.Connect().Found("f", []string{"a"}) == 1 {
+						return nil
+					}
+				}
+				return fmt.Errorf("the follower has not seen the node at %q", reached)
+			})
+			node.Kill()
+			if newLeader {
+				follower.Connect().Must("CLUSTER", "FAILOVER")
+				leader.Kill()
+			}
+
+			node.Dir = old
+			wantPrinted(t, node.StartFails(), "old copy", "empty the directory")
+			for _, other := range g.Without(node) {
+				other.Kill()
+			}
+			wantPrinted(t, node.StartFails(), "old copy") // with nobody left to tell it
+			groupWipe(t, node)
+			g.Start()
+			groupHolds(t, g.Nodes, "f", []string{"a"})
+		})
+	}
+}
+
+func TestGroupOfOneGrowsAndIsNotFoundedAgain(t *testing.T) {
+	groupPatient(t)
+	g := harness.StartGroup(t, 1)
+	first, items := g.Nodes[0], harness.Items("i", 2000)
+	first.Connect().Add("f", items[:1000])
+	first.Crash()
+	groupHolds(t, g.Nodes, "f", items[:1000])
+	for range 2 {
+		g.NewNode()
+		g.Start()
+	}
+	g.Nodes[2].Connect().Add("f", items[1000:])
+
+	// Its flags still name no other node.
+	groupAwaitOutput(t, first, "the group has grown")
+	first.Kill()
+	groupWipe(t, first)
+	g.Start()
+	groupHolds(t, g.Nodes, "f", items)
+	groupAgrees(t, g.Nodes, "f")
+}

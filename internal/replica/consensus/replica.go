@@ -1,0 +1,339 @@
+package consensus
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+	"go.etcd.io/raft/v3/tracker"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+)
+
+const (
+	// ElectionTicks is how many ticks a silent leader is waited for, at least. It sends a heartbeat at each.
+	ElectionTicks = 10
+	// maxUncommitted is how many full entries may be on their way at once.
+	maxUncommitted = 4
+)
+
+// ErrOldCopy says that this node has lost what it once stored.
+var ErrOldCopy = errors.New("this directory is an old copy: the group has seen this node with more than it holds")
+
+// A Host does a replica's I/O. It is called under locks, so it must be quick and must not call back.
+type Host interface {
+	// Send sends a message, or drops it. For MsgSnap it sends the stored snapshot, and then calls ReportSnapshot.
+	Send(*pb.Message)
+	// WantWrite asks for NextWrite, WantApply for Apply, and WantSnapshot for a Cut.
+	WantWrite()
+	WantApply()
+	WantSnapshot()
+	// Changed says that the Status has.
+	Changed()
+}
+
+// Config describes a replica.
+type Config struct {
+	ID      ID
+	Host    Host
+	Log     *Log // replayed
+	Journal Journal
+	// Keys has been started on a log that calls Append and Tail, and follows.
+	Keys   *keyspace.Keyspace
+	Load   Loader
+	Logger raft.Logger
+	// Nonce differs each time that a node starts, so that a late answer to its former self is not taken for one to it.
+	Nonce uint64
+}
+
+// A Replica is one node's part in a group. It is safe for concurrent use.
+type Replica struct {
+	Config
+	machine machine
+	status  atomic.Pointer[Status]
+	durable atomic.Uint64 // the last term that has been synced
+	written HardState     // belongs to the writer; what the next record will hold
+
+	mu            sync.Mutex // guards the rest
+	raw           *raft.RawNode
+	state         raft.SoftState
+	term          uint64
+	last          uint64 // the index of the last entry, stored or not
+	silence       int    // ticks since the leader was heard
+	configuration Configuration
+	changing      bool // a change of members has been proposed, and not applied
+	leadership    *Leadership
+	writes        []*pb.Message
+	applies       []*pb.Message
+	reads         reads
+}
+
+// Status is the group as one node knows it.
+type Status struct {
+	Term    uint64
+	Leader  uint64 // as the library knows it; 0 if none has been heard of late
+	Members Members
+}
+
+// New loads the keyspace, and returns its replica.
+func New(config Config) (r *Replica, err error) {
+	config.Log.journal = config.Journal
+	label := config.Log.stored()
+	r = &Replica{Config: config, configuration: label.configuration(), last: config.Log.last, written: config.Log.state}
+	r.term, r.machine.keys, r.machine.log, r.machine.load = r.written.Term, config.Keys, config.Log, config.Load
+	r.durable.Store(r.term)
+	if err := r.machine.reload(0); err != nil {
+		return nil, err
+	}
+	r.raw, err = raft.NewRawNode(&raft.Config{
+		ID: config.ID.Raft(), Storage: config.Log, Applied: label.Last.Index, Logger: config.Logger,
+		ElectionTick: ElectionTicks, HeartbeatTick: 1, CheckQuorum: true, PreVote: true, StepDownOnRemoval: true,
+		// The leader runs commands, and logs their effects.
+		DisableProposalForwarding: true,
+		// So the leader's disk works beside the followers' (thesis §10.2.1).
+		AsyncStorageWrites: true,
+		MaxSizePerMsg:      config.Log.limits.Entry, MaxCommittedSizePerReady: 8 * config.Log.limits.Entry,
+		MaxInflightMsgs: 256, MaxInflightBytes: maxUncommitted * config.Log.limits.Entry,
+	})
+	if err != nil {
+		return nil, err
+	}
+	r.publish()
+	return r, nil
+}
+
+// do uses the library, and passes on all that comes of it.
+func (r *Replica) do(use func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	use()
+	r.drain()
+}
+
+func (r *Replica) drain() {
+	for r.raw.HasReady() {
+		ready := r.raw.Ready()
+		r.noteState(ready)
+		for _, m := range ready.Messages {
+			r.route(m)
+		}
+		for _, state := range ready.ReadStates {
+			r.finishRead(state)
+		}
+	}
+}
+
+func (r *Replica) noteState(ready raft.Ready) {
+	if ready.SoftState == nil && ready.GetTerm() <= r.term {
+		return
+	}
+	if r.term = max(r.term, ready.GetTerm()); ready.SoftState != nil {
+		r.state = *ready.SoftState
+	}
+	if l := r.leadership; l != nil && (l.Term != r.term || r.state.RaftState != raft.StateLeader) {
+		l.end()
+		r.leadership, r.changing = nil, false
+	}
+	r.silence = 0
+	r.publish()
+	r.sendRead()
+}
+
+func (r *Replica) publish() {
+	status := Status{Term: r.term, Members: r.configuration.Members}
+	// A node that cannot stand for election never forgets its leader otherwise.
+	if r.silence < 2*ElectionTicks {
+		status.Leader = r.state.Lead
+	}
+	r.status.Store(&status)
+	r.Host.Changed()
+}
+
+// Status never waits.
+func (r *Replica) Status() Status { return *r.status.Load() }
+
+func (r *Replica) route(m *pb.Message) {
+	switch m.GetTo() {
+	case raft.LocalAppendThread:
+		if m.GetSnapshot() != nil {
+			summary, _ := ParseSummary(m.GetSnapshot()) // as Step has
+			r.last, r.configuration = summary.Last.Index, Configuration{summary.Last, summary.Members}
+			r.publish()
+		}
+		if entries := m.GetEntries(); len(entries) > 0 {
+			r.last = entries[len(entries)-1].GetIndex()
+		}
+		r.writes = append(r.writes, m)
+		r.Host.WantWrite()
+	case raft.LocalApplyThread:
+		r.applies = append(r.applies, m)
+		r.Host.WantApply()
+	default:
+		r.send(m)
+	}
+}
+
+func (r *Replica) send(m *pb.Message) {
+	if m.GetType() == pb.MsgSnap {
+		// A node takes no snapshot that leaves it out, as one from before it joined does.
+		if _, named := r.Log.stored().Members.Find(m.GetTo()); !named {
+			r.raw.ReportSnapshot(m.GetTo(), raft.SnapshotFailure)
+			r.Host.WantSnapshot()
+			return
+		}
+	}
+	r.Host.Send(m)
+}
+
+// Tick tells the replica that a tenth of the election timeout has passed.
+func (r *Replica) Tick() {
+	r.do(func() {
+		if r.state.RaftState != raft.StateLeader {
+			if r.silence++; r.silence == 2*ElectionTicks {
+				r.publish()
+			}
+		}
+		r.raw.Tick()
+		r.tickReads()
+	})
+}
+
+// Step takes a message from another node. After an error this one must stop.
+// If it reports true, the message was a snapshot, which NextWrite will ask to install.
+func (r *Replica) Step(m *pb.Message) (install bool, err error) {
+	if m.GetType() == pb.MsgSnap {
+		if _, err := ParseSummary(m.GetSnapshot()); err != nil {
+			return false, nil
+		}
+	}
+	r.do(func() {
+		switch {
+		// A leader names no commit beyond what the follower has acknowledged. The library would panic.
+		case m.GetType() == pb.MsgHeartbeat && m.GetCommit() > r.last:
+			err = ErrOldCopy
+		case m.GetType() == pb.MsgReadIndex && !r.answersReads():
+		default:
+			if m.GetFrom() == r.state.Lead && m.GetTerm() == r.term {
+				silent := r.silence >= 2*ElectionTicks
+				if r.silence = 0; silent {
+					r.publish()
+				}
+			}
+			queued := len(r.writes)
+			_ = r.raw.Step(m) // it refuses what comes from a stranger, or is not meant for the network
+			r.drain()
+			install = slices.ContainsFunc(r.writes[queued:], func(write *pb.Message) bool { return write.GetSnapshot() != nil })
+		}
+	})
+	return install, err
+}
+
+// Campaign starts an election at once, for a founder, who has no leader to wait for.
+func (r *Replica) Campaign() { r.do(func() { _ = r.raw.Campaign() }) }
+
+// ReportUnreachable says that messages to a node have been lost.
+func (r *Replica) ReportUnreachable(id uint64) { r.do(func() { r.raw.ReportUnreachable(id) }) }
+
+// ReportSnapshot says how the sending of a snapshot ended.
+func (r *Replica) ReportSnapshot(id uint64, status raft.SnapshotStatus) {
+	r.do(func() { r.raw.ReportSnapshot(id, status) })
+}
+
+// Transfer asks another voter to take over (thesis §3.10).
+func (r *Replica) Transfer(to ID) { r.do(func() { r.raw.TransferLeader(to.Raft()) }) }
+
+// Progress returns, on a leader, how far each member has the log.
+func (r *Replica) Progress() map[uint64]tracker.Progress {
+	all := map[uint64]tracker.Progress{}
+	r.do(func() {
+		if r.state.RaftState == raft.StateLeader {
+			r.raw.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) { all[id] = progress })
+		}
+	})
+	return all
+}
+
+// Propose hands the leader's records to the library, and reports whether any entry is on its way.
+// One that is not full waits until all before it are committed, so that more records share its sync,
+// and with onlyFull it waits anyway.
+func (r *Replica) Propose(onlyFull bool) (busy bool) {
+	r.do(func() {
+		for l := r.leadership; l != nil; r.last++ {
+			uncommitted := r.last - r.machine.applied.Load()
+			if busy = uncommitted > 0; uncommitted >= maxUncommitted || !l.offer(busy || onlyFull, r.raw.Propose) {
+				return
+			}
+		}
+	})
+	return busy
+}
+
+// Apply applies the entries that have been committed. After an error the node must stop.
+func (r *Replica) Apply() error {
+	r.mu.Lock()
+	applies := r.applies
+	r.applies = nil
+	r.mu.Unlock()
+
+	m := &r.machine
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, batch := range applies {
+		if err := m.applyAll(batch.GetEntries()); err != nil {
+			return err
+		}
+		var elected *Leadership
+		r.do(func() {
+			r.configure(m.current)
+			r.respond(batch)
+			r.drain() // configure may have removed this node
+			// Once an entry of its term is applied, so is everything that any leader acknowledged (thesis §6.4).
+			if r.leadership == nil && r.state.RaftState == raft.StateLeader && m.current.Last.Term == r.term {
+				elected = newLeadership(r.term, m.current.Records, int(r.Log.limits.Entry))
+				r.leadership = elected
+				r.sendRead()
+			}
+		})
+		if elected != nil {
+			m.becomeLeader(elected)
+			r.Host.Changed()
+		}
+	}
+	return nil
+}
+
+// respond delivers what a message to the log or the machine carries for when it is done.
+func (r *Replica) respond(done *pb.Message) {
+	for _, m := range done.GetResponses() {
+		if m.GetTo() == r.ID.Raft() {
+			_ = r.raw.Step(m) // it refuses its own acknowledgement once it has been removed
+		} else {
+			r.route(m)
+		}
+	}
+}
+
+// Applied returns the last entry that has been applied, short of any that end inside a record.
+func (r *Replica) Applied() Point { return r.machine.boundary.Load().Last }
+
+// Loaded reports whether the keyspace is whole.
+func (r *Replica) Loaded() bool { return r.machine.whole.Load() }
+
+// Leadership returns the latest, which may have ended, or nil.
+func (r *Replica) Leadership() *Leadership { return r.machine.leadership.Load() }
+
+// Append is that of the keyspace's log. It finds a leadership, since one is removed only while no write is under way.
+func (r *Replica) Append(record []byte) keyspace.Position {
+	return keyspace.Position(r.Leadership().append(record))
+}
+
+// Tail is that of the keyspace's log.
+func (r *Replica) Tail() keyspace.Position {
+	if l := r.Leadership(); l != nil {
+		return keyspace.Position(l.tail.Load())
+	}
+	return keyspace.Position(r.machine.held.Load())
+}

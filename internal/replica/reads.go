@@ -1,0 +1,89 @@
+package replica
+
+import (
+	"sync"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
+)
+
+const (
+	// readGatherTime is the longest that a read waits for more batches. An idle runtime rounds it up to a millisecond.
+	readGatherTime = 300 * time.Microsecond
+	// maxReadPause is the most reads that leave at once after one has waited in vain.
+	maxReadPause = 1024
+)
+
+// A readGatherer says how many batches a read should wait for. A read costs more than a batch of
+// a hundred lookups, and clients that were just served mostly come straight back.
+// Clients that come at their own times make it wait in vain, so it then tries ever more rarely.
+type readGatherer struct {
+	mu             sync.Mutex // guards the rest
+	waiting        int        // batches in any read
+	expected       int        // the most that have waited at once, of late
+	pause, backoff int
+}
+
+// enter returns how many batches the next read should have.
+func (g *readGatherer) enter() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.waiting++
+	if g.expected = max(g.expected, g.waiting); g.pause > 0 {
+		return 1
+	}
+	return g.expected
+}
+
+// leave is told whether the batch opened its read, and then whether it waited in vain.
+func (g *readGatherer) leave(opened, inVain bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch g.waiting--; {
+	case inVain:
+		g.backoff = min(4*g.backoff+1, maxReadPause)
+		g.expected, g.pause = 0, g.backoff
+	case opened && g.pause > 0:
+		if g.pause--; g.pause == 1 {
+			g.expected = 0
+		}
+	case opened && g.expected > 1:
+		g.backoff -= (g.backoff + 63) / 64
+	}
+}
+
+// readIndex has a ticket join a read, and reports whether that was answered while there was hope.
+func (n *Node) readIndex(t *consensus.Ticket, timeout time.Duration, hope func() bool) bool {
+	deadline := time.Now().Add(timeout)
+	wait := func(event <-chan struct{}) bool {
+		for {
+			select {
+			case <-event:
+				return true
+			case <-n.changed.Next():
+			case <-n.life.Done():
+			}
+			if !hope() || n.life.Err() != nil || time.Now().After(deadline) {
+				return false
+			}
+		}
+	}
+	r, expected, inVain := n.raft(), n.reads.enter(), false
+	read, joined := r.Join(t)
+	defer func() { n.reads.leave(joined == 1, inVain) }()
+	if joined == 1 && !wait(read.Previous()) {
+		return false
+	}
+	if joined == 1 && expected > 1 {
+		timer := time.NewTimer(readGatherTime)
+		select {
+		case <-read.Done():
+		case <-timer.C:
+			inVain = r.SendRead(read)
+		}
+		timer.Stop()
+	} else if joined >= expected {
+		r.SendRead(read)
+	}
+	return wait(read.Done())
+}
