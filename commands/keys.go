@@ -31,20 +31,7 @@ func (s *Session) del(args [][]byte) error {
 
 // EXISTS key [key ...]
 func (s *Session) exists(args [][]byte) error {
-	var n int64
-	count := func() {
-		for _, key := range args[1:] {
-			if s.keys.Exists(key) {
-				n++
-			}
-		}
-	}
-	if len(args) > 2 {
-		s.atomically(count) // or a RENAME could be seen half done
-	} else {
-		count()
-	}
-	s.reply.Int(n)
+	s.reply.Int(int64(s.keys.Existing(args[1:])))
 	return nil
 }
 

@@ -9,6 +9,18 @@ func (s *Session) Exists(key []byte) bool {
 	return s.find(key) != nil
 }
 
+// Existing returns how many of the keys have a filter, all at one moment.
+func (s *Session) Existing(keys [][]byte) (n int) {
+	s.beginRead()
+	defer s.endRead()
+	for _, key := range keys {
+		if s.find(key) != nil {
+			n++
+		}
+	}
+	return n
+}
+
 // Len returns the number of keys in the database.
 func (s *Session) Len() int {
 	s.beginRead()

@@ -23,11 +23,17 @@ const (
 	effectDefaults            // 0, the defaults (see defaults.append)
 	effectPlace               // id of a merge's result, database, key length, key: it replaces any filter of that name
 	effectClock               // 0, a reading of the clocks (see clockMark.append)
+	effectIsolated            // 0: it ends a transaction that would otherwise pass for a plain add
 )
 
 // Apply repeats the change in a record, at recovery or on a follower. It decides
 // nothing: no clock, default or memory limit has a say.
 func (k *Keyspace) Apply(record []byte) error {
+	if isPlainAdd(record) {
+		if found, err := k.applyPlainAdd(record); found {
+			return err
+		}
+	}
 	k.lockAll()
 	defer k.unlockAll()
 	k.indexByID()
@@ -42,6 +48,36 @@ func (k *Keyspace) Apply(record []byte) error {
 		}
 	}
 	return nil
+}
+
+// isPlainAdd reports whether a record only adds items to the layers that one filter has.
+func isPlainAdd(record []byte) bool {
+	r := wire.NewReader(record)
+	code, _ := r.Uint(), r.Uint()
+	return code == effectAlter && stack.SkipAdds(r) && !r.More()
+}
+
+// applyPlainAdd takes only the locks that the add took on the leader, so lookups go on.
+func (k *Keyspace) applyPlainAdd(record []byte) (found bool, err error) {
+	k.writers.RLock()
+	defer k.writers.RUnlock()
+	if k.byID == nil {
+		return false, nil
+	}
+	r := wire.NewReader(record)
+	_, id := r.Uint(), r.Uint()
+	e, found := k.byID.Get(id)
+	if !found {
+		return false, nil
+	}
+	e.mu.Lock()
+	err = k.applyAlteration(effectAlter, e, r)
+	e.mu.Unlock()
+	k.notify(e, nil) // after the unlock: see Session.finish
+	if err != nil {
+		err = fmt.Errorf("adding to filter %d: %w", id, err)
+	}
+	return true, err
 }
 
 // indexByID makes the index that only Apply and Restore need.
@@ -65,6 +101,8 @@ func (k *Keyspace) apply(code, subject uint64, r *wire.Reader) error {
 		}
 		k.flush(uint8(subject))
 		return nil
+	case effectIsolated:
+		return nil
 	case effectDefaults:
 		return k.defaults.read(r)
 	case effectClock:
@@ -85,6 +123,7 @@ func (k *Keyspace) apply(code, subject uint64, r *wire.Reader) error {
 	}
 	switch code {
 	case effectAlter, effectLoaded:
+		defer k.notify(e, k.actor)
 		return k.applyAlteration(code, e, r)
 	case effectDelete:
 		k.remove(e)
@@ -115,7 +154,6 @@ func (k *Keyspace) applyAlteration(code uint64, e *entry, r *wire.Reader) (err e
 		err = e.stack.Apply(r, &stack.Writer{Sole: true, Budget: overdraft{&k.budget}})
 	}
 	k.timers.move(k.timers.windows, e, due, e.due())
-	k.notify(e, k.actor)
 	return err
 }
 

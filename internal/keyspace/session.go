@@ -66,7 +66,9 @@ func (s *Session) Transact(claim Claim, do func()) {
 		s.refusal = s.k.log.Writable(claim.Purpose)
 	}
 	defer func() {
-		s.atomic, s.growth = false, nil
+		if s.atomic, s.growth = false, nil; isPlainAdd(s.writer.Effects) {
+			s.record(effectIsolated, 0)
+		}
 		s.log()
 	}()
 	do()

@@ -95,6 +95,18 @@ func (s *Stack) Apply(r *wire.Reader, w *Writer) error {
 	}
 }
 
+// SkipAdds reads effects up to EndOfEffects, and reports whether they only add to layers that exist.
+// Those may be applied while lookups run.
+func SkipAdds(r *wire.Reader) bool {
+	for {
+		if code := r.Uint(); code != effectAdd {
+			return code == EndOfEffects && r.Err() == nil
+		}
+		r.Uint()
+		r.Bytes(r.UintTo(layer.RunLength) * hashBytes)
+	}
+}
+
 func (s *Stack) apply(code uint64, r *wire.Reader, w *Writer) error {
 	if code == effectLayer {
 		state, err := readLayerState(r, s.Params())
