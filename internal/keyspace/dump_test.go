@@ -229,3 +229,35 @@ func TestAHalfLoadedFilterAnswersWithAnError(t *testing.T) {
 		}
 	})
 }
+
+func TestAStalledDumpOfAReplacedKeyEndsInAnError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := start(t, Options{})
+		key, slow := []byte("f"), s.k.NewSession()
+		must(t, s.Reserve(key, stack.Params{ErrorRate: 0.001, Capacity: 100, Expansion: 2, Layout: layer.RedisBloom}))
+		add(t, s, "f", items("%d", 0, 500))
+		iterator, _, err := slow.ScanDump(key, 0)
+		must(t, err)
+		iterator, _, err = slow.ScanDump(key, iterator)
+		// The dump of the cleared filter ends at the iterator where the slow one stands.
+		must(t, errors.Join(err, s.Clear(key)))
+		time.Sleep(dumpPatience)
+		_, err = scanDump(s, "f", func() {})
+		must(t, err)
+		for _, connection := range []*Session{s, slow} {
+			if _, _, err := connection.ScanDump(key, iterator); !errors.Is(err, errReplaced) {
+				t.Errorf("after one of three layers: %v", err)
+			}
+		}
+
+		// Nor does it get the chunks of another dump that stands at its iterator.
+		add(t, s, "f", items("other %d", 0, 500))
+		other, _, err := s.ScanDump(key, 0)
+		must(t, err)
+		other, _, err = s.ScanDump(key, other)
+		must(t, err)
+		if _, _, err := slow.ScanDump(key, iterator); other != iterator || !errors.Is(err, errReplaced) {
+			t.Errorf("at %d, beside a dump at %d: %v", iterator, other, err)
+		}
+	})
+}

@@ -37,7 +37,12 @@ type dumpState struct {
 	next, previous int64 // the iterator expected, and the one that a retry would bring
 	session        *Session
 	used           time.Time
+	// stalled says that its filter was replaced and that it then outlasted dumpPatience, so other dumps may pass it.
+	stalled bool
 }
+
+// endsAt reports whether an iterator is past the dump's last chunk.
+func (d *dumpState) endsAt(iterator int64) bool { return uint64(iterator-d.base) >= d.plan.End() }
 
 func (d *dumpState) cost() int {
 	return len(d.name.key) + plannedLayerBytes*len(d.plan.Description.Layers)
@@ -67,7 +72,7 @@ func (d *dumps) put(state *dumpState) {
 			break
 		}
 	}
-	state.used = time.Now()
+	state.used, state.stalled = time.Now(), false
 	d.states = append(slices.Delete(d.states, 0, from), state)
 }
 
@@ -79,17 +84,22 @@ func (d *dumps) put(state *dumpState) {
 func (d *dumps) take(s *Session, e *entry, iterator int64) (*dumpState, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	var current, replaced []*dumpState
+	var current, replaced, stalled []*dumpState
 	for _, state := range d.states {
 		switch {
 		case state.next != iterator && state.previous != iterator || state.name != name{e.db, e.key}:
 		case state.entry == e:
 			current = append(current, state)
+		case state.stalled:
+			stalled = append(stalled, state)
 		default:
 			replaced = append(replaced, state)
 		}
 	}
 	if err := d.checkReplaced(s, current, replaced); err != nil {
+		return nil, err
+	}
+	if err := d.checkStalled(s, iterator, current, stalled); err != nil {
 		return nil, err
 	}
 	top := e.stack.Newest().Number()
@@ -116,7 +126,7 @@ func (d *dumps) take(s *Session, e *entry, iterator int64) (*dumpState, error) {
 		other.plan = longest
 	}
 	d.remove(state)
-	if uint64(iterator-state.base) < longest.End() {
+	if !state.endsAt(iterator) {
 		return state, nil
 	}
 	end := dumpEnd{filter: e.id, iterator: iterator, native: longest.Format == dump.Native}
@@ -137,12 +147,33 @@ func (d *dumps) checkReplaced(s *Session, current, replaced []*dumpState) error 
 		d.remove(slices.Concat(current, replaced)[0])
 		return errReplaced
 	}
-	d.remove(replaced...)
-	if slices.ContainsFunc(current, func(state *dumpState) bool { return state.session == s }) {
+	for _, state := range replaced {
+		state.stalled = true
+	}
+	if calledLast(s, current) {
 		return nil
 	}
 	d.remove(current...)
 	return errReplaced
+}
+
+// checkStalled fails a call that is more likely from a stalled dump than from one of the present filter.
+func (d *dumps) checkStalled(s *Session, iterator int64, current, stalled []*dumpState) error {
+	for _, state := range stalled {
+		switch {
+		case len(current) == 0 && !state.endsAt(iterator):
+			return errReplaced // or it would pass for the repeated end of a shorter dump
+		case state.session == s && !calledLast(s, current):
+			d.remove(state)
+			return errReplaced
+		}
+	}
+	return nil
+}
+
+// calledLast reports whether the last call of any of the dumps came from s.
+func calledLast(s *Session, states []*dumpState) bool {
+	return slices.ContainsFunc(states, func(state *dumpState) bool { return state.session == s })
 }
 
 func (d *dumps) remove(states ...*dumpState) {
