@@ -150,6 +150,7 @@ func (k *Keyspace) trackExpiry(e *entry, from, to int64) {
 // flush deletes the entries of one database, or of allDatabases.
 func (k *Keyspace) flush(which uint8) {
 	k.announceFlush(which)
+	k.merges.flush(which)
 	for i := range uint8(Databases) {
 		if which == i || which == allDatabases {
 			for _, e := range k.databases[i].entries {

@@ -171,6 +171,9 @@ func (s *Session) stage(m *merge, result stack.Description) (err error) {
 	if err := s.beginWrite(exclusive, KeyClaim(key, len(result.Layers))); err != nil {
 		return err
 	}
+	if m.flushed {
+		return errUnsteady
+	}
 	m.result, err = s.newResult(stagingDB, key, result)
 	if err == nil {
 		s.bind(m.result)

@@ -225,3 +225,17 @@ func TestAddsToASourceDuringAMergeCannotBreakTheErrorRate(t *testing.T) {
 		checkAccount(t, s)
 	})
 }
+
+func TestAMergeThatWasPlannedBeforeAFlushBringsNothingBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _, _ := largeMerge(t, Options{})
+		m, err := s.beginMerge([]byte("new"), [][]byte{[]byte("shard")}, false)
+		must(t, err)
+		must(t, s.k.NewSession().Flush(false))
+		err = s.mergeInSteps(m, false)
+		if s.endMerge(m); !errors.Is(err, errUnsteady) || s.Len() != 0 {
+			t.Errorf("%v, and %d keys exist", err, s.Len())
+		}
+		checkAccount(t, s)
+	})
+}

@@ -23,6 +23,7 @@ type merge struct {
 	inputs      []*entry     // distinct; the destination first, if there is one
 	views       []stack.View // of the inputs
 	result      *entry       // nil until it is made
+	flushed     bool         // its database was; guarded by Keyspace.writers
 	ended       chan struct{}
 }
 
@@ -71,6 +72,13 @@ func (s *Session) Merging(written func(key string) bool) <-chan struct{} {
 
 // crowded reports whether another merge would leave too few cores to other work.
 func (all *merges) crowded() bool { return len(all.running) >= max(2, runtime.GOMAXPROCS(0)/2) }
+
+// flush fails the merges in a database, or in allDatabases, that have no result yet for the flush to delete.
+func (all *merges) flush(which uint8) {
+	for _, m := range all.running {
+		m.flushed = m.flushed || which == allDatabases || which == m.name.db
+	}
+}
 
 func (all *merges) reads(e *entry) bool {
 	return slices.ContainsFunc(all.running, func(m *merge) bool { return slices.Contains(m.inputs, e) })

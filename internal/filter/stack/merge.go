@@ -68,8 +68,9 @@ func (u *Union) Fill(s *Stack, w *Writer) (done bool) {
 	if u.buffer == nil {
 		u.buffer = make([]byte, min(u.Description().Bytes(), layer.ChunkSize))
 	}
+	levels := s.Levels()
 	for written, reads := 0, 0; u.index < len(u.columns) && written+layer.ChunkSize <= StepBytes && reads < StepLayers; {
-		c, level := u.columns[u.index], s.Level(uint64(u.index))
+		c, level := u.columns[u.index], levels[u.index]
 		chunk, changed := u.buffer[:min(c.shape.Bytes-u.offset, layer.ChunkSize)], false
 		for _, p := range c.parts {
 			if p.Level != level {

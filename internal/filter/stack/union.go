@@ -34,7 +34,7 @@ func (s *Stack) View() View {
 	return view
 }
 
-// Equal reports whether no add came between two views of a filter.
+// Equal reports whether no add or merge came between two views of a filter.
 func (v View) Equal(other View) bool { return slices.Equal(v.parts, other.parts) }
 
 // Bytes returns the size of the bitmaps.
@@ -119,6 +119,8 @@ func (c *column) estimate() (changes bool) {
 		union := layer.MeasureUnion(c.layers())
 		c.count, c.rate = max(least, uint64(math.Round(min(union.Items, float64(c.count))))), union.ErrorRate
 	}
+	// A new bit is a new item, and [View.Equal] sees a change only in the counts.
+	c.count = max(c.count, min(first.count+1, MaxCount))
 	return true
 }
 

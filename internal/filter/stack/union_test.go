@@ -134,3 +134,15 @@ func TestAForcedMergeLosesNothing(t *testing.T) {
 		}
 	}
 }
+
+// A large merge tells by the views whether its destination has changed meanwhile.
+func TestAMergeThatSetsABitChangesTheView(t *testing.T) {
+	params := Params{ErrorRate: 0.01, Capacity: 10_000, Expansion: 2}
+	for n := range 20 {
+		s := filled(t, params, span{n * 5000, (n + 1) * 5000})
+		before, held := s.View(), s.ContainsOne("-1", 0)
+		if err := s.Merge([]*Stack{filled(t, params, span{-1, 0})}, new(Writer)); err != nil || s.View().Equal(before) != held {
+			t.Errorf("filter %d, which held the item before (%v), has the wrong view: %v", n, held, err)
+		}
+	}
+}
