@@ -16,9 +16,12 @@ type Forecast struct {
 	db      uint8
 	filters map[name]int64 // the memory of those that it has named, or 0 for one that is gone
 	flushed [Databases]bool
-	// used and peak count from the present. record is the bitmap that merges put into the record.
+	// used and peak count from the present, so they may be negative. peak is the most in use when
+	// a command takes memory, or noPeak. record is the bitmap that merges put into the record.
 	used, peak, record int64
 }
+
+const noPeak = math.MinInt64
 
 // HasRoomForDefaults reports whether so many filters with the default parameters, and so
 // many bytes of keys, are certain to fit. That saves most transactions their forecast.
@@ -29,15 +32,19 @@ func (s *Session) HasRoomForDefaults(filters, keyBytes int) bool {
 }
 
 // Forecast begins a forecast. It is for use inside Atomically.
-func (s *Session) Forecast() *Forecast { return &Forecast{s: s, db: s.db, filters: map[name]int64{}} }
+func (s *Session) Forecast() *Forecast {
+	return &Forecast{s: s, db: s.db, filters: map[name]int64{}, peak: noPeak}
+}
 
 // Accept returns ErrMemory unless all that was foreseen fits. If it does, its room is kept from the growth of filters.
 func (f *Forecast) Accept() error {
 	b := &f.s.k.budget
-	if f.peak > 0 && !b.hasRoom(f.peak) {
+	if f.peak == noPeak {
+		return nil
+	} else if !b.hasRoom(f.peak) {
 		return ErrMemory
 	}
-	if limit := b.limit.Load(); limit > 0 && f.peak > 0 {
+	if limit := b.limit.Load(); limit > 0 {
 		f.s.growth = &allowance{b, limit - b.used.Load() - f.peak}
 	}
 	return nil
