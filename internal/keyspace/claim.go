@@ -35,6 +35,7 @@ const (
 	createBytes = 128 // a new entry, without its key and its layers
 	deleteBytes = 11
 	hashBytes   = 16
+	retireBytes = layerBytes + 4*effectBytes // the move of a window
 )
 
 // KeyClaim covers a write that creates a filter of so many layers, or renames one or sets its expiry time.
@@ -108,7 +109,7 @@ func (s *Session) AddClaim(key []byte, items, calls int) Claim {
 func (s *Session) MergeClaim(destination []byte, sources [][]byte) Claim {
 	s.beginRead()
 	defer s.endRead()
-	// It takes it that the layers at each depth are united.
+	// This assumes that the layers at each depth are united. The merge claims more if it keeps some apart.
 	var bytes int64
 	layers := 0
 	for _, key := range append([][]byte{destination}, sources...) {

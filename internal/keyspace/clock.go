@@ -68,7 +68,7 @@ func (c *clock) read(r *wire.Reader, inGroup bool) {
 	c.used.Store(true)
 }
 
-// stepped reports whether the log lacks a mark that tells how the wall clock stands to a window time of this moment.
+// stepped reports whether the wall clock has stepped since the last mark, or there is no mark. now is the window time.
 func (c *clock) stepped(now int64) bool {
 	mark := c.marked.Load()
 	if mark == nil {
@@ -81,6 +81,7 @@ func (c *clock) stepped(now int64) bool {
 func (c *clock) forgetMark() { c.marked.Store(nil) }
 
 // markClock logs a mark, if one is due, ahead of a write to a window.
+// Outside a transaction the mark is a record of its own, ahead of the one being made, which must stay whole.
 func (s *Session) markClock(now int64) error {
 	c := &s.k.clock
 	if mark := c.marked.Load(); !c.stepped(now) && now-mark.window < markInterval {
@@ -92,10 +93,11 @@ func (s *Session) markClock(now int64) error {
 	if err := s.cover(Claim{s.claimed + 2*effectBytes + int64(len(mark.boot)), Free}); err != nil {
 		return err
 	}
+	start := len(s.writer.Effects)
 	if s.record(effectClock, 0); s.writer.Recording {
 		s.writer.Effects = mark.append(s.writer.Effects)
 	}
-	s.log()
+	s.logFrom(start)
 	c.used.Store(true)
 	c.marked.Store(&mark)
 	return nil

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
+	"github.com/bloomd-io/bloomd/internal/rdb"
 )
 
 func TestOnlyTimeThatCertainlyPassedCountsBetweenProcesses(t *testing.T) {
@@ -72,4 +73,43 @@ func TestAStepOfTheWallClockShortensNoWindow(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAMarkOfTheClockSplitsNoRecord(t *testing.T) {
+	key, list := []byte("f"), items("%d", 0, 5)
+	source, _ := start(t, Options{})
+	must(t, source.Reserve(key, stack.Params{ErrorRate: 1e-9, Capacity: 10, Window: time.Hour}))
+	add(t, source, "f", list)
+	var data []byte
+	must(t, source.DumpPayload(key, func(size uint64) ([]byte, error) {
+		data = make([]byte, size)
+		return data, nil
+	}))
+	payload, err := rdb.ParsePayload(data)
+	must(t, err)
+
+	s, log := start(t, Options{})
+	add(t, s, "f", list)
+	must(t, s.RestorePayload(Restoration{Key: key, Payload: payload, Replace: true}))
+	s.k.Close()
+	for kept := 1; kept <= len(log.records); kept++ {
+		if k := newStore().recover(t, &memoryLog{records: log.records[:kept]}); !holds(t, k.NewSession(), "f", list) {
+			t.Errorf("with %d of %d records, the filter denies its items", kept, len(log.records))
+		}
+	}
+}
+
+func TestAWindowThatIsOnlyReservedKeepsItsClockAcrossARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, log := start(t, Options{})
+		s.k.clock.offset.Store(time.Hour.Milliseconds())
+		must(t, s.Reserve([]byte("f"), stack.Params{ErrorRate: 1e-9, Capacity: 10, Window: time.Minute}))
+		k := newStore().recover(t, log)
+		k.Start(nil)
+		defer k.Close()
+		add(t, k.NewSession(), "f", items("%d", 0, 5))
+		if time.Sleep(2 * time.Minute); holds(t, k.NewSession(), "f", items("%d", 0, 5)) {
+			t.Error("the window does not forget")
+		}
+	})
 }

@@ -40,7 +40,7 @@ func (s *Session) Add(key []byte, items [][]byte, added []bool, create *stack.Pa
 		case errors.Is(err, ErrNotFound) && params != create:
 			how, params = exclusive, create
 		case errors.Is(err, stack.ErrRetireFirst):
-			if err := s.sweepBatch(); err != nil {
+			if err := s.moveWindow(key); err != nil {
 				return 0, err
 			}
 		case !s.awaitMerge(err):
@@ -124,6 +124,7 @@ func (s *Session) newFilter(key []byte, params stack.Params, expireAt int64, bud
 	return s.newEntry(s.db, key, expireAt, budget, func(e *entry, w *stack.Writer) error {
 		if params.Window != 0 {
 			w.Now = s.k.clock.now()
+			_ = s.markClock(w.Now) // or the first add logs it
 		}
 		return e.stack.Init(params, w)
 	})

@@ -85,3 +85,50 @@ func TestAWindowThatIsReservedIsNeverRefusedMemory(t *testing.T) {
 		})
 	})
 }
+
+func TestAnAddMovesOnlyItsOwnWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := start(t, Options{})
+		s.k.Close() // as if the sweeper were behind
+		keys, params := items("%d", 0, 2*sweepBatch), stack.Params{ErrorRate: 0.01, Capacity: 10, Window: time.Minute}
+		for _, key := range keys {
+			_, err := s.Add(key, keys[:1], []bool{false}, &params)
+			must(t, err)
+		}
+		time.Sleep(time.Hour)
+		add(t, s, string(keys[len(keys)-1]), keys[:1])
+		if left := len(s.k.timers.due(s.k.timers.windows, s.k.clock.now(), len(keys))); left != len(keys)-1 {
+			t.Errorf("the add waited for %d windows to move", len(keys)-left)
+		}
+	})
+}
+
+func TestAForecastThatFreesAsMuchAsItTakesStillNeedsRoom(t *testing.T) {
+	key, params := []byte("f"), stack.Params{ErrorRate: 0.01, Capacity: 10_000}
+	s, _ := start(t, Options{})
+	must(t, s.Reserve(key, params))
+	must(t, s.Reserve([]byte("growing"), strict))
+	// replace is MULTI, DEL f, BF.MADD growing ..., BF.RESERVE f ..., EXEC.
+	replace := func(list [][]byte) (err error) {
+		s.Atomically(func() {
+			f := s.Forecast()
+			f.Delete(key)
+			f.Create(key, params)
+			if err = f.Accept(); err == nil {
+				_, _ = s.Delete([][]byte{key})
+				_, _ = s.Add([]byte("growing"), list, make([]bool, len(list)), nil)
+				err = s.Reserve(key, params)
+			}
+		})
+		return err
+	}
+	used := s.Stats().Memory
+	s.k.SetMaxMemory(used)
+	if err := replace(items("%d", 0, 100)); err != nil {
+		t.Fatalf("growth took the room of the new filter: %v", err)
+	}
+	s.k.SetMaxMemory(used - 1)
+	if err := replace(nil); !errors.Is(err, ErrMemory) || !s.Exists(key) {
+		t.Errorf("past the limit: %v, and the filter exists: %v", err, s.Exists(key))
+	}
+}

@@ -159,10 +159,13 @@ func (s *Session) record(code uint64, fields ...uint64) {
 }
 
 // log hands the record to the log, unless a transaction is still adding to it.
-func (s *Session) log() {
-	if !s.atomic && len(s.writer.Effects) > 0 {
-		s.pending = s.k.log.Append(s.writer.Effects)
-		s.writer.Effects = s.writer.Effects[:0]
+func (s *Session) log() { s.logFrom(0) }
+
+// logFrom is log for the effects from an offset on.
+func (s *Session) logFrom(start int) {
+	if !s.atomic && len(s.writer.Effects) > start {
+		s.pending = s.k.log.Append(s.writer.Effects[start:])
+		s.writer.Effects = s.writer.Effects[:start]
 	}
 }
 

@@ -147,7 +147,7 @@ func (s *Session) sweep() bool {
 func (s *Session) sweepBatch() (err error) {
 	// What falls due after this count is left to the next batch.
 	keys, windows := len(s.k.timers.due(s.k.timers.expiries, s.now(), sweepBatch)), len(s.k.timers.due(s.k.timers.windows, s.k.clock.now(), sweepBatch))
-	claim := Claim{int64(keys)*deleteBytes + int64(windows)*(layerBytes+4*effectBytes), Free}
+	claim := Claim{int64(keys)*deleteBytes + int64(windows)*retireBytes, Free}
 	s.Transact(claim, func() {
 		defer s.endWrite(exclusive)
 		if err = s.beginWrite(exclusive, claim); err != nil || s.k.following.Load() {
@@ -163,10 +163,29 @@ func (s *Session) sweepBatch() (err error) {
 			err = cmp.Or(s.markClock(now), err)
 		}
 		for _, e := range s.k.timers.due(s.k.timers.windows, now, windows) {
-			a := s.alter(e)
-			err = cmp.Or(e.stack.Retire(&s.writer), err)
-			s.finish(a)
+			err = cmp.Or(s.retire(e), err)
 		}
 	})
 	return err
+}
+
+// moveWindow is the sweep of one key, for an add that cannot wait for the sweeper to reach it.
+func (s *Session) moveWindow(key []byte) (err error) {
+	claim := Claim{retireBytes, Keep}
+	s.Transact(claim, func() {
+		defer s.endWrite(exclusive)
+		if err = s.beginWrite(exclusive, claim); err != nil {
+			return
+		}
+		if e := s.find(key); e != nil && e.due() != 0 {
+			err = s.retire(e)
+		}
+	})
+	return err
+}
+
+// retire drops the generations of a window whose time is over. It is for use inside Atomically.
+func (s *Session) retire(e *entry) error {
+	defer s.finish(s.alter(e))
+	return e.stack.Retire(&s.writer)
 }
