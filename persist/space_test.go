@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -42,14 +43,16 @@ func (d *smallDisk) free() int64 {
 	return d.size - d.taken - d.used()
 }
 
-func (d *smallDisk) fill() {
+func (d *smallDisk) locked(do func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.taken = d.size - d.used()
+	do()
 }
 
+func (d *smallDisk) fill() { d.locked(func() { d.taken = max(d.size-d.used(), 0) }) }
+
 func (d *smallDisk) GetDiskUsage(string) (vfs.DiskUsage, error) {
-	return vfs.DiskUsage{AvailBytes: uint64(d.free()), TotalBytes: uint64(d.size)}, nil
+	return vfs.DiskUsage{AvailBytes: uint64(max(d.free(), 0)), TotalBytes: uint64(d.size)}, nil
 }
 
 func (d *smallDisk) Rename(from, to string) error {
@@ -201,6 +204,30 @@ func TestDeletionGivesRoomBackWhileAnotherFilterDoesNotFit(t *testing.T) {
 	})
 }
 
+func TestManySmallFiltersGiveAllTheirRoomBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := &smallDisk{FS: vfs.NewMem(), t: t, size: 8 << 20}
+		n := open(t, standard(disk))
+		for i := range 8000 {
+			n.do(t, add(fmt.Sprint(i), 0, 1))
+		}
+		must(t, n.Save())
+		disk.fill()
+		stored := n.Status().SnapshotBytes
+		for i := 0; i < 8000; i += 2 {
+			n.do(t, remove(fmt.Sprint(i)))
+		}
+		if settle(); n.Status().SnapshotBytes > stored*2/3 || n.Status().WriteError != nil {
+			t.Errorf("half of the filters of %d bytes are deleted: %+v", stored, n.Status())
+		}
+		disk.fill()
+		n.do(t, func(s *keyspace.Session) error { return s.Flush(true) })
+		if settle(); n.Status().SnapshotBytes > stored/100 {
+			t.Errorf("%d bytes are left of %d", n.Status().SnapshotBytes, stored)
+		}
+	})
+}
+
 func TestFlushAllWorksWhenDeletionsHaveUsedEveryReserve(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var full atomic.Bool
@@ -268,5 +295,57 @@ func TestUnwrittenRecordsAreBounded(t *testing.T) {
 		if backlog := n.journal.Backlog(); backlog > 18<<20 {
 			t.Fatalf("%d bytes wait in memory", backlog)
 		}
+	}
+}
+
+func TestRandomWorkOnADiskThatKeepsFillingLosesNothing(t *testing.T) {
+	seeds := uint64(4)
+	if os.Getenv("BLOOMD_LONG") != "" {
+		seeds = 150
+	} else if testing.Short() {
+		seeds = 1
+	}
+	for seed := range seeds {
+		synctest.Test(t, func(t *testing.T) {
+			random, memory := rand.New(rand.NewPCG(seed, 4)), vfs.NewCrashableMem()
+			disk := &smallDisk{FS: memory, t: t, size: 2 << 20}
+			options := standard(disk)
+			options.Fsync = Always
+			n := open(t, options)
+			for step := range 120 {
+				key, from := fmt.Sprint(random.IntN(8)), random.IntN(1e6)
+				switch choice := random.IntN(20); {
+				case choice < 4:
+					_ = commit(n.session, reserve(key, 1000<<random.IntN(11)))
+				case choice < 11:
+					_ = commit(n.session, add(key, from, from+1<<random.IntN(12)))
+				case choice < 14:
+					n.do(t, remove(key))
+				case choice < 16:
+					_ = n.Save()
+				case choice < 17:
+					disk.fill()
+				case choice < 18:
+					disk.locked(func() { disk.taken = 0 })
+					settle()
+				default:
+					want := state(t, n.keyspace)
+					memory = memory.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100 * random.IntN(2), RNG: random})
+					_ = n.CloseWithoutSave()
+					disk = &smallDisk{FS: memory, t: t, size: disk.size, taken: disk.taken}
+					options.fs = disk
+					if n = open(t, options); state(t, n.keyspace) != want {
+						t.Fatalf("seed %d, step %d: recovered\n%s\nwant\n%s", seed, step, state(t, n.keyspace), want)
+					}
+				}
+			}
+			disk.fill()
+			n.do(t, func(s *keyspace.Session) error { return s.Flush(true) })
+			settle()
+			must(t, n.Save())
+			if status := n.Status(); status.SnapshotBytes > 64<<10 {
+				t.Errorf("seed %d, after FLUSHALL: %+v", seed, status)
+			}
+		})
 	}
 }

@@ -15,6 +15,8 @@ const (
 	// new filters, nor one of which most was replaced. These bound what that may waste.
 	replacedShare  = 3
 	maxSmallTables = 256
+
+	maxDeletionsTable = 4 * chunkKeySize * maxRangeDeletions
 )
 
 // Every key lies between these.
@@ -30,9 +32,12 @@ func (s *Store) Compact(ctx context.Context, shouldRest func() bool) {
 	garbage := min(int64(m.Garbage), m.bytes())
 	deleted, replaced := garbage > m.bytes()/garbageShare, m.Replaced > m.bytes()/replacedShare
 	fragmented := replaced || int64(len(m.Tables)) > maxSmallTables+2*m.bytes()/j.TableSize
-	// A purge is one commit, so it needs room for a copy of all that stays.
-	if roomy := j.room() >= m.bytes()-max(garbage, m.Replaced)+j.TableSize; roomy && (fragmented || deleted) {
+	// A purge is one commit, so it needs room for a copy of all that stays. The garbage may be far less than its estimate.
+	if roomy := j.room() >= m.bytes()-m.Replaced+j.TableSize; roomy && (fragmented || deleted) {
 		j.report(j.purge(fragmented))
+		// Pebble keeps for good a table of deletions that had nothing under it when it came.
+		sizes := j.current.Load().Tables
+		j.report(j.repack(deletions{}, func(f *tableFile) bool { return sizes[f.number] <= maxDeletionsTable }))
 	} else if deleted || replaced || garbage+m.Replaced > disk.Available(j.FS, j.Dir) {
 		j.report(j.repackGarbage())
 	}
@@ -41,7 +46,7 @@ func (s *Store) Compact(ctx context.Context, shouldRest func() bool) {
 
 func (j job) report(err error) {
 	if err != nil && !errors.Is(err, errUnchanged) && j.ctx.Err() == nil {
-		j.Logger.Warn("the snapshot could not be compacted", "error", err)
+		j.Logger.Warn("the snapshot could not be compacted", "error", err.Error()) // without Pebble's stack trace
 	}
 }
 

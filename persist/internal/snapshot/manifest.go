@@ -24,7 +24,7 @@ type manifest struct {
 	Tables     map[uint64]int64  `json:"tables,omitempty"`   // sizes by number
 	Pebble     map[string][]byte `json:"pebble,omitempty"`   // Pebble's own manifest and markers, by name
 
-	// Estimates that tell when to compact: bytes of deleted chunks, of parts of
+	// Estimates that tell when to compact: bytes of deleted filters and layers, of parts of
 	// tables that newer ones replaced, and of Pebble's level 0.
 	Garbage  uint64 `json:"garbage,omitempty"`
 	Replaced int64  `json:"replaced,omitempty"`

@@ -114,17 +114,11 @@ func (j job) wastefulFiles(dead deletions, consider func(*tableFile) bool) (wast
 			if !consider(f) {
 				continue
 			}
-			for _, keys := range f.ranges {
-				overhead := tableOverhead
-				if err := db.scanLive(keys, dead, func(key, value []byte) error {
-					f.live, overhead = f.live+int64(len(key)+len(value)+overhead), 0
-					return nil
-				}); err != nil {
-					return err
-				}
-			}
-			if size := m.Tables[f.number]; f.live < size-size/garbageShare {
+			size := m.Tables[f.number]
+			if err := db.measure(f, dead, size-size/garbageShare); err == nil {
 				wasteful = append(wasteful, f)
+			} else if !errors.Is(err, errMostlyLive) {
+				return err
 			}
 		}
 		return nil
@@ -133,6 +127,25 @@ func (j job) wastefulFiles(dead deletions, consider func(*tableFile) bool) (wast
 		return cmp.Or(cmp.Compare(a.live, b.live), cmp.Compare(a.number, b.number))
 	})
 	return wasteful, err
+}
+
+var errMostlyLive = errors.New("the file is not worth replacing")
+
+// measure sets a file's live bytes, and gives up when they reach a limit.
+func (db *database) measure(f *tableFile, dead deletions, limit int64) error {
+	for _, keys := range f.ranges {
+		overhead := tableOverhead
+		err := db.scanLive(keys, dead, func(key, value []byte) error {
+			if f.live, overhead = f.live+int64(len(key)+len(value)+overhead), 0; f.live >= limit {
+				return errMostlyLive
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (db *database) files() ([]*tableFile, error) {

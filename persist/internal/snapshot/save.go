@@ -11,6 +11,9 @@ import (
 // Chunks are committed in batches of at least this many tables, so that the disk never holds two whole copies.
 const minBatchTables = 8
 
+// descriptionBytes is about what a description and its deletion take in the tables.
+const descriptionBytes = 64
+
 // A Log is the owner's record of changes. The chunks of a snapshot are copied
 // after its cut, and must not reach the disk before the later changes that they hold.
 type Log interface {
@@ -70,6 +73,7 @@ type saver struct {
 	log             Log
 	chunks, filters staging
 	key             []byte
+	deleted         uint64 // filters
 
 	first, next address // of the chunks in the open table
 	unbroken    bool    // they have no gap
@@ -83,6 +87,7 @@ func (w *saver) Filter(id uint64, description []byte, firstLayer uint64) error {
 
 func (w *saver) Delete(id uint64) error {
 	w.dropFilter(id)
+	w.deleted++
 	w.key = appendFilterKey(w.key[:0], id)
 	return w.filters.delete(w.key)
 }
@@ -148,6 +153,7 @@ func (w *saver) commit(header []byte) error {
 	}
 	return w.change(w.pebbleOptions(), func(db *database, next *manifest) error {
 		next.Label, next.Keyspace = label, header
+		next.Garbage += w.deleted * descriptionBytes
 		if err := drops(db, next); err != nil {
 			return err
 		}
