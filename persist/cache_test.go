@@ -12,6 +12,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -199,9 +200,9 @@ func TestRestartAfterAFailedSyncTrustsNothingThatOnlyTheCacheHolds(t *testing.T)
 					}
 					fs.failSync = func() bool { return false }
 					n := open(t, small(fs, Always))
-					for _, do := range []change{add("a", 0, 1), add("later", 0, 10)} { // the first may only answer "seen"
+					for i, do := range []change{add("a", 0, 1), add("later", 0, 10), func(*keyspace.Session) error { return n.Save() }} { // the first may only answer "seen"
 						n.do(t, do)
-						recovered, err := tryOpen(small(fs.powerCut(t, nth%2 == 0), Always))
+						recovered, err := tryOpen(small(fs.powerCut(t, i > 0), Always))
 						if err == nil {
 							if got, want := state(t, recovered.keyspace), state(t, n.keyspace); got != want {
 								err = fmt.Errorf("recovered\n%s\nwant\n%s", got, want)

@@ -286,6 +286,8 @@ func TestWritersAreSlowedToKeepTheDirectoryWithinItsBound(t *testing.T) {
 func TestUnwrittenRecordsAreBounded(t *testing.T) {
 	n := open(t, onDisk(t))
 	n.do(t, add("a", 0, 1))
+	must(t, n.journal.Claim(keyspace.Claim{Bytes: 40 << 20}, nil)) // so that no lack of room forces a write
+	n.journal.Unclaim(40 << 20)
 	long := []byte(strings.Repeat("k", 1<<20))
 	for range 30 { // as a pipeline that does not wait for the log
 		_, err := n.session.Rename([]byte("a"), long, false)
@@ -333,7 +335,7 @@ func TestRandomWorkOnADiskThatKeepsFillingLosesNothing(t *testing.T) {
 					memory = memory.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100 * random.IntN(2), RNG: random})
 					_ = n.CloseWithoutSave()
 					disk = &smallDisk{FS: memory, t: t, size: disk.size, taken: disk.taken}
-					options.fs = disk
+					options.FS = disk
 					if n = open(t, options); state(t, n.keyspace) != want {
 						t.Fatalf("seed %d, step %d: recovered\n%s\nwant\n%s", seed, step, state(t, n.keyspace), want)
 					}
