@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -133,6 +134,24 @@ func TestCheckExitsAsGrepDoes(t *testing.T) {
 			return map[string]harness.Reply{"BF.MEXISTS": reply}[args[0]]
 		})
 		tool(t, "check", "--url", proxy, "--absent", "f").given("ada\nbob\n").prints("", 2, "stopped at line 1")
+	}
+}
+
+func TestAnInputFileIsNotAlsoTheOutput(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t)
+	c.Must("BF.ADD", "f", "ada")
+	path := toolFile(t, "list", []byte("ada\nbob\n"))
+	output, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer output.Close()
+	for _, command := range []string{"check", "dedupe", "load"} {
+		tool(t, command, "--url", url, "f", path).writing(output).fails("also the output")
+	}
+	if got := string(toolRead(t, path)); got != "ada\nbob\n" {
+		t.Errorf("the file now holds %q", got)
 	}
 }
 

@@ -41,6 +41,9 @@ func (f inputFlags) open(path verbatim) (input bulk.Input, err error) {
 	if input.Reader = os.Stdin; path != "-" {
 		input.Reader, err = os.Open(string(path))
 	}
+	if err == nil && input.IsFile(os.Stdout) {
+		err = errors.New("the input file is also the output")
+	}
 	return input, err
 }
 

@@ -36,6 +36,16 @@ func (in Input) Size() int64 {
 	return -1
 }
 
+// IsFile reports whether the input is a regular file, and the same as other. Lines that are printed to it would be read again, without end.
+func (in Input) IsFile(other *os.File) bool {
+	if in.Size() < 0 {
+		return false
+	}
+	mine, _ := in.Reader.(*os.File).Stat()
+	others, _ := other.Stat()
+	return os.SameFile(mine, others)
+}
+
 // scan reads the input until ctx ends, and tells progress how many bytes that has taken.
 func (in Input) scan(ctx context.Context, progress func(int), emit func(*lines.Batch) error) (lines.Summary, error) {
 	in.Format.Live = in.Size() < 0
