@@ -24,11 +24,10 @@ type layout struct {
 	checksums bool // the output of sha1sum or its like
 	noQuotes  bool
 
-	column      int   // from 0, or -1 for the only one that is filled
-	skip        int64 // lines before the items
-	header      string
-	headerWidth int   // 0 without a header
-	title       int64 // the last line of a title above a single column
+	column int   // from 0, or -1 for the only one that is filled
+	skip   int64 // lines before the items
+	header row   // without cells if there is none
+	title  int64 // the last line of a title above a single column
 }
 
 // A row is one of the sample's. It has no cells if it cannot be split.
@@ -188,8 +187,48 @@ func (l *layout) findColumn(rows []row, name string) error {
 	if len(columns) > 1 {
 		return fmt.Errorf("columns %d and %d are both named %s: give --column a number", columns[0]+1, columns[1]+1, Quote(name))
 	}
-	l.column, l.skip, l.header, l.headerWidth = columns[0], header.last, header.text, len(header.cells)
+	l.column, l.skip, l.header = columns[0], max(l.skip, aboveRows(rows, *header)), *header
 	return nil
+}
+
+// aboveRows returns the last line above a table's rows. That is the header's, unless
+// rows of its shape stand right above it, as they do once sort or tac has moved it.
+func aboveRows(rows []row, header row) int64 {
+	above := rows[:slices.IndexFunc(rows, func(r row) bool { return r.first == header.first })]
+	for i := min(len(above), maxTitle+1) - 1; i >= 0; i-- {
+		if above[i].blank() {
+			above = above[i+1:]
+			break
+		}
+	}
+	if slices.ContainsFunc(above, func(r row) bool {
+		return len(r.cells) == len(header.cells) && filled(r.cells) >= min(2, filled(header.cells))
+	}) {
+		return above[0].first - 1
+	}
+	return header.last
+}
+
+// isOtherHeader reports whether a row is the header of a further table, which has the column elsewhere or another separator.
+// One name is not enough to tell, since a value may be "email" too.
+func (l *layout) isOtherHeader(cells []string) bool {
+	name := trim(l.header.cells[l.column])
+	isName := func(cell string) bool { return len(cell) == len(name) && strings.EqualFold(cell, name) }
+	if len(cells) == 1 && len(l.header.cells) > 1 {
+		cells = strings.FieldsFunc(cells[0], func(char rune) bool { return strings.ContainsRune("\t;,", char) })
+	} else if l.column < len(cells) && isName(cells[l.column]) {
+		return false
+	}
+	if !slices.ContainsFunc(cells, isName) {
+		return false
+	}
+	shared := 0
+	for _, known := range l.header.cells {
+		if trim(known) != "" && columnsNamed(cells, known) != nil {
+			shared++
+		}
+	}
+	return shared >= 2 && 2*shared > min(filled(cells), filled(l.header.cells))
 }
 
 func checkColumn(rows []row, number int) error {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // batchRecords is the most records in a batch.
@@ -73,6 +74,7 @@ type scanner struct {
 
 	records, items int64
 	marks          marks
+	stretch        stretch
 	skipped        tally
 }
 
@@ -86,22 +88,48 @@ func (t *tally) add(line int64) {
 }
 
 func (s *scanner) run() error {
-	sample, err := s.text.sample()
+	l, err := s.awaitLayout()
 	if err != nil {
-		return err
-	}
-	if err := refuseOtherFormats(s.text.start, sample, s.Options); err != nil {
 		return err
 	}
 	s.text.beforeRead = s.flush
+	s.text.afterSample = func() error { return s.confirm(l) }
 	if !s.isTable() {
 		return s.readList()
 	}
-	layout, err := findLayout(sample, s.Options)
-	if err != nil {
+	return s.readTable(l)
+}
+
+// awaitLayout looks ahead until it can tell what the input is. Live input may pause after a blank line or a title.
+func (s *scanner) awaitLayout() (l layout, err error) {
+	for t := s.text; ; {
+		if err := t.lookFurther(); err != nil {
+			return l, err
+		}
+		if err := refuseOtherFormats(t.start, t.sample, s.Options); err != nil {
+			return l, err
+		}
+		if s.isTable() {
+			l, err = findLayout(t.sample, s.Options)
+		}
+		hasText := slices.ContainsFunc(t.sample, func(line string) bool { return s.Exact && line != "" || trim(line) != "" })
+		settled := err == nil && hasText && (s.Column == "" || l.column >= 0)
+		if settled || t.in == nil || len(t.start) >= lookAheadSize || len(t.sample) >= headerRows {
+			return l, err
+		}
+	}
+}
+
+// confirm judges the input again when its sample has grown, so that a pause in it cannot hide what it is.
+func (s *scanner) confirm(l layout) error {
+	if err := refuseOtherFormats(s.text.start, s.text.sample, s.Options); err != nil || !s.isTable() {
 		return err
 	}
-	return s.readTable(layout)
+	now, err := findLayout(s.text.sample, s.Options)
+	if err == nil && now.separator != l.separator {
+		err = fmt.Errorf("its columns are separated by %q, which its first lines did not show: give --separator", now.separator)
+	}
+	return err
 }
 
 func (s *scanner) readList() error {
@@ -115,6 +143,11 @@ func (s *scanner) readList() error {
 			s.marks.inspect(line, classes, s.text.number)
 			if inner, ok := unquote(trim(line)); ok {
 				s.read(inner, classes)
+			}
+		}
+		if !whole && s.text.number%probeInterval == 0 {
+			if err := s.stretch.probe(line, s.text.number); err != nil {
+				return err
 			}
 		}
 		s.endRecord(line, s.text.number)

@@ -122,21 +122,24 @@ func TestAListMayHaveSomeSeparators(t *testing.T) {
 func TestWhatIsNoListIsRefusedWithItsCause(t *testing.T) {
 	hash := strings.Repeat("5b", 20)
 	wantRefusals(t, Options{}, map[string]string{
-		"ada,x\n":                         `line 1 ("ada,x") has a comma…--column…--exact`,
-		"Users\n\nada;\nbob;\n":           "line 3…semicolon…--column",
-		"ada\t1\n":                        "a tab…--column",
-		"\"ada\"\r\n\"bob\"\r\n":          "quoted CSV…--column 1",
-		"1|ada|x\n":                       "--separator '|'",
-		hash + ":12\r\n":                  "--separator : --column 1",
-		hash + "  a.txt\n":                "--separator ' ' --column 1",
-		`["ada"]`:                         "JSON…--exact",
-		"\uFEFF [\n  \"ada\"\n]\n":        "JSON",
-		"{\"a\":1}\n{\"a\":2}\n":          "JSON",
-		"[" + strings.Repeat("1,", 1<<20): "JSON",
-		"<!DOCTYPE html>\n<title>404\n":   "HTML",
-		"ada\x00bob\x00":                  "NUL…--null",
-		"a\x00\n\x00b\x00":                "--encoding utf-16le",
-		"\x00a\x00\n":                     "utf-16be",
+		"ada,x\n":                                     `line 1 ("ada,x") has a comma…--column…--exact`,
+		"Users\n\nada;\nbob;\n":                       "line 3…semicolon…--column",
+		"ada\t1\n":                                    "a tab…--column",
+		"\"ada\"\r\n\"bob\"\r\n":                      "quoted CSV…--column 1",
+		" id | name\n----+-----\n 1 | ada\n":          "--separator '|'",
+		"\xff\xfea\x00\n\x00b\x00\n":                  "line 2…not valid UTF-16",
+		"\xfe\xff\x00a\xd8\x00\x00\n":                 "line 1…not valid UTF-16",
+		"1|ada|x\n":                                   "--separator '|'",
+		hash + ":12\r\n":                              "--separator : --column 1",
+		hash + "  a.txt\n":                            "--separator ' ' --column 1",
+		`["ada"]`:                                     "JSON…--exact",
+		"\uFEFF [\n  \"ada\"\n]\n":                    "JSON",
+		"{\"a\":1}\n{\"a\":2}\n":                      "JSON",
+		"[" + strings.Repeat("1,", 1<<20):             "JSON",
+		"<!DOCTYPE html>\n<title>404\n":               "HTML",
+		"ada\x00bob\x00":                              "NUL…--null",
+		"a\x00\n\x00b\x00":                            "--encoding utf-16le",
+		"\x00a\x00\n":                                 "utf-16be",
 		"\xff\xfe\x00\x00a\x00\x00\x00\n\x00\x00\x00": "convert it to UTF-8",
 		"ada\n\xd5\xc5\xc8\xfd\n":                     "line 2…not UTF-8…--encoding…--exact",
 		"ada\n\x1b[1mbob\n":                           `line 2 ("\x1b[1mbob")…control character`,
@@ -281,4 +284,70 @@ func FuzzRecordsAreSound(f *testing.F) {
 			return nil
 		})
 	})
+}
+
+// scanSlowly scans live input that pauses at each "…".
+func scanSlowly(t *testing.T, text string, options Options) (got result) {
+	t.Helper()
+	synctest.Test(t, func(*testing.T) {
+		input, writer := io.Pipe()
+		written := make(chan struct{})
+		go func() {
+			defer close(written)
+			defer writer.Close()
+			for part := range strings.SplitSeq(text, "…") {
+				fmt.Fprint(writer, part)
+				time.Sleep(time.Second)
+			}
+		}()
+		options.Live = true
+		got = scan(input, options)
+		input.Close()
+		<-written
+	})
+	return got
+}
+
+func TestAPauseDoesNotHideWhatTheInputIs(t *testing.T) {
+	hash := strings.Repeat("5b", 20)
+	for _, c := range []struct {
+		options    Options
+		text, want string
+	}{
+		{Options{}, "\n…[\"ada\"]\n", "JSON"},
+		{Options{}, "\r\n… \n…<html>\n", "HTML"},
+		{Options{}, "Fetching\n…" + hash + ":12\n", "--separator :"},
+		{Options{}, "Sums\n…" + hash + "  a\n", "--separator ' '"},
+		{Options{}, "Users\n…1|ada|x\n", "--separator '|'"},
+		{Options{Column: "name"}, "\n…email\n…ada\n", "no column is named"},
+		{Options{Column: "name"}, strings.Repeat("\n", sampleLines) + "…email\nada\n", "--column a number"},
+		{Options{Column: "1"}, "Users\n…ada\t\"x\"\n", "--separator"},
+		{Options{Column: "1", Exact: true}, "Users\n…ada;1\n", "--separator"},
+		{Options{Column: "1"}, "Users, March\n…ada\t1\nbob\t2\n", "--separator"},
+	} {
+		if got := scanSlowly(t, c.text, c.options); got.err == nil || !strings.Contains(got.err.Error(), c.want) || len(got.Items) > 1 {
+			t.Errorf("%.80q gave %q, %v; want %q", c.text, got.Items, got.err, c.want)
+		}
+	}
+}
+
+func TestAHeaderIsAwaited(t *testing.T) {
+	for _, text := range []string{"\n…id,name\n1,ada\n…2,bob", "Users\r…\n…id;na…me\r\n…1;ada\r\n2;bob\r\n", "sep=;\n…name\n…ada\n…bob\n"} {
+		if got := scanSlowly(t, text, Options{Column: "name"}); got.err != nil || !slices.Equal(got.Items, []string{"ada", "bob"}) {
+			t.Errorf("%q gave %q, %v", text, got.Items, got.err)
+		}
+	}
+}
+
+func TestATableThatFollowsAListIsRefused(t *testing.T) {
+	hash, list := strings.Repeat("5b", 20), strings.Repeat("ada\n", 5000)
+	for row, separator := range map[string]string{"bob,1\n": `","`, "bob\t1\r\n\r\n": `"\t"`, hash + ":1\n": `":"`, hash + "  a\n": `" "`} {
+		text := list + strings.Repeat(row, 1100)
+		wantRefusals(t, Options{}, map[string]string{text: "lines 5025…separated by " + separator + "…--exact"})
+		for _, got := range []result{scan(strings.NewReader(text), Options{Exact: true}), scan(strings.NewReader(list+strings.Repeat(row+"a\nb\n", 1100)), Options{})} {
+			if got.err != nil {
+				t.Errorf("%q: %v", row, got.err)
+			}
+		}
+	}
 }

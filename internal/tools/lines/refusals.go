@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
 )
 
 const orExact = "or use --exact for whole lines byte for byte"
+
+// shortestHash is the length of an MD5 in hex digits.
+const shortestHash = 32
 
 var (
 	filterFile = regexp.MustCompile(`^((REDIS|VALKEY)\d{3}|bloomd backup \d)`)
@@ -75,13 +79,13 @@ func refuseOtherFormats(start string, sample []string, o Options) error {
 	case usually(sample, countLine.MatchString):
 		return errors.New("it has two columns, of hashes and counts: give --separator : --column 1, " + orExact)
 	}
-	// One bar is common inside an identifier, so it takes two, unless the input is known to be a table.
+	// One bar is common inside an identifier, so it takes two, unless it has spaces around it, as from psql, or the input is known to be a table.
 	bars := 2
 	if o.isTable() {
 		bars = 1
 	}
 	if usually(sample, func(line string) bool {
-		return strings.Count(line, "|") >= bars && line[0] != '"' && (!o.isTable() || classify(line)&separators == 0)
+		return (strings.Count(line, "|") >= bars || strings.Contains(line, " | ")) && line[0] != '"' && (!o.isTable() || classify(line)&separators == 0)
 	}) {
 		return errors.New("it has several columns, separated by |: give --separator '|' and --column, " + orExact)
 	}
@@ -138,4 +142,50 @@ func (m *marks) note() string {
 		}
 	}
 	return ""
+}
+
+const (
+	// probeInterval is how far apart the lines are that a stretch looks at. It is odd, to meet the rows of double-spaced text too.
+	probeInterval = 25
+	// stretchProbes is how many of them in a row make a stretch.
+	stretchProbes = sampleLines / probeInterval
+)
+
+// A stretch finds a table that follows a list, as in files that were joined: about a thousand lines on end that look like rows.
+type stretch struct {
+	separator string
+	rows      tally
+	example   string
+}
+
+func (s *stretch) probe(line string, number int64) error {
+	if line = trim(line); line == "" {
+		return nil
+	}
+	if s.separator == "" || !looksLikeRow(line, s.separator) {
+		*s = stretch{}
+		i := slices.IndexFunc(rowSeparators, func(separator string) bool { return looksLikeRow(line, separator) })
+		if i < 0 {
+			return nil
+		}
+		s.separator, s.example = rowSeparators[i], line
+	}
+	if s.rows.add(number); s.rows.count < stretchProbes {
+		return nil
+	}
+	return fmt.Errorf("lines %d (%s) to %d seem to have several columns, separated by %q: read that part by itself with --column, %s",
+		s.rows.first, Quote(s.example), number, s.separator, orExact)
+}
+
+var rowSeparators = []string{"\t", ";", ",", ":", " "}
+
+func looksLikeRow(line, separator string) bool {
+	switch i := strings.IndexByte(line, separator[0]); separator {
+	case ":":
+		return i >= shortestHash && countLine.MatchString(line)
+	case " ":
+		return i >= shortestHash && checksumLine.MatchString(line)
+	default:
+		return i >= 0
+	}
 }

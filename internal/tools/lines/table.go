@@ -7,7 +7,7 @@ import (
 )
 
 func (s *scanner) readTable(l layout) error {
-	s.header = l.header
+	s.header = l.header.text
 	rows := newRowReader(s.text.next, l.separator, l.noQuotes)
 	for {
 		line, err := s.text.next()
@@ -15,7 +15,7 @@ func (s *scanner) readTable(l layout) error {
 			return err
 		}
 		number, classes := s.text.number, s.text.classes
-		if number <= l.skip {
+		if number <= l.skip || l.header.first <= number && number <= l.header.last {
 			continue
 		}
 		cells, err := rows.split(line)
@@ -36,6 +36,12 @@ func (s *scanner) readTable(l layout) error {
 		if err != nil {
 			return fmt.Errorf("line %d (%s) %w", number, Quote(line), err)
 		}
+		// Exports write ="007" to keep a spreadsheet from dropping the zeros.
+		if formula, ok := strings.CutPrefix(value, "="); ok && !s.Exact {
+			if inner, ok := unquote(formula); ok {
+				s.read(inner, classes)
+			}
+		}
 		// Another separator, outside quotes, may yet prove to be the real one.
 		if !l.certain && !s.Exact && classes&quote == 0 && len(s.readings) > 0 {
 			if inside := classify(value) & separators; inside != 0 {
@@ -48,8 +54,12 @@ func (s *scanner) readTable(l layout) error {
 }
 
 func (s *scanner) readColumn(l *layout, cells []string, number int64, classes class) (value string, err error) {
-	if l.headerWidth > 0 && len(cells) > l.headerWidth && width(cells) > l.headerWidth {
-		return "", fmt.Errorf("has %d columns where the header has %d: quote the values that hold %q, give --separator, or give --column a number", width(cells), l.headerWidth, l.separator)
+	headerWidth := len(l.header.cells)
+	if headerWidth > 0 && l.isOtherHeader(cells) {
+		return "", errors.New("is the header of another table, with other columns: read each table by itself")
+	}
+	if headerWidth > 0 && len(cells) > headerWidth && width(cells) > headerWidth {
+		return "", fmt.Errorf("has %d columns where the header has %d: quote the values that hold %q, give --separator, or give --column a number", width(cells), headerWidth, l.separator)
 	}
 	if l.column < len(cells) {
 		value = cells[l.column]
@@ -66,6 +76,9 @@ func (s *scanner) readColumn(l *layout, cells []string, number int64, classes cl
 // readOnlyCell reads a row of a table that has one filled column.
 func (s *scanner) readOnlyCell(l *layout, cells []string, line string, number int64, classes class) (value string, err error) {
 	n := filled(cells)
+	if n > 0 && s.Column != "" {
+		return "", fmt.Errorf("is too far down, or too long, to be searched for the column %s: give --column a number", Quote(s.Column))
+	}
 	if n > 1 && (number > l.title || n > maxTitle) {
 		return "", fmt.Errorf("has several columns, separated by %q: choose one with --column, %s", l.separator, orExact)
 	}

@@ -72,6 +72,35 @@ func TestAColumnIsFoundByItsName(t *testing.T) {
 	})
 }
 
+func TestRowsAboveAMovedHeaderAreRead(t *testing.T) {
+	all := []string{"ada", "bob", "zed"}
+	wantItems(t, Options{Column: "name"}, map[string][]string{
+		"ada,\nbob,2\nname,n\nzed,3\n":          all,
+		"ada\nbob\nname\nzed\n":                 all,
+		"\n1;ada\n2;bob\n3;zed\nid;name\n":      all,
+		"By,me\n\nname,n\nada,1\nbob,2\nzed,3":  all,
+		"Users,\nname,n\nada,1\nbob,2\nzed,3\n": all,
+	})
+}
+
+func TestJoinedTablesMustHaveTheColumnInOnePlace(t *testing.T) {
+	wantItems(t, Options{Column: "name"}, map[string][]string{
+		"id,name\n1,ada\nid,name\n2,bob\n": {"ada", "name", "bob"},
+		"sort,name\nname,ada\n":            {"ada"},
+	})
+	wantRefusals(t, Options{Column: "name"}, map[string]string{
+		"name,id\nada,1\nid,Name\n2,bob\n":       "line 3…another table",
+		"id,x,name\n1,y,ada\nname,id\nbob,2\n":   "line 3…another table",
+		"name,id\nada,1\nbob,2\nname;id\ncy;3\n": "line 4…another table",
+	})
+}
+
+func TestAFormulaThatKeepsZerosIsReadBothWays(t *testing.T) {
+	text := "=\"007\",x\n\"=\"\"08\"\"\",y\n=1,z\n"
+	wantItems(t, Options{Column: "1"}, map[string][]string{text: {`="007"`, "007", `="08"`, "08", "=1"}})
+	wantItems(t, Options{Column: "1", Exact: true}, map[string][]string{text: {`="007"`, `="08"`, "=1"}})
+}
+
 func TestAColumnIsFoundByItsNumber(t *testing.T) {
 	hash := strings.Repeat("5b", 20)
 	wantItems(t, Options{Column: "1", Separator: ":"}, map[string][]string{hash + ":12\r\nada:b:c\r\n": {hash, "ada"}})
@@ -99,7 +128,7 @@ func TestWhatTheLibraryWritesIsReadBack(t *testing.T) {
 		var text strings.Builder
 		writer := csv.NewWriter(&text)
 		writer.Comma, writer.UseCRLF = rapid.SampledFrom([]rune(",;\t")).Draw(t, "separator"), rapid.Bool().Draw(t, "CRLF")
-		header := []string{"A", "B", "C", "D"}[:rapid.IntRange(2, 4).Draw(t, "width")]
+		header := []string{"W", "X", "Y", "Z"}[:rapid.IntRange(2, 4).Draw(t, "width")]
 		cell := rapid.Map(rapid.StringMatching(`[a-c,;\t\n" é]{0,6}`), func(s string) string { return strings.ReplaceAll(s, "cc", strings.Repeat("c", 4095)) })
 		rows := rapid.SliceOf(rapid.SliceOfN(cell, len(header), len(header))).Draw(t, "rows")
 		if err := writer.WriteAll(append([][]string{header}, rows...)); err != nil {

@@ -31,6 +31,12 @@ type text struct {
 	options    Options
 	start      string       // all that was looked ahead at
 	beforeRead func() error // called when the lines read so far have been taken
+	utf16      bool         // it has that byte-order mark
+
+	// The sample is the first lines, which decide what the input is. Live input may bring some after the look-ahead.
+	sample      []string
+	sampleSize  int
+	afterSample func() error // called when those have come, before any of them is taken
 
 	in      io.Reader // nil after its end
 	end     byte      // of a line
@@ -47,45 +53,54 @@ type text struct {
 }
 
 func openText(input io.Reader, options Options) (*text, error) {
-	in, err := decode(input, options)
-	if err != nil {
-		return nil, err
-	}
 	t := &text{options: options, end: options.LineEnd(), runes: new(runeClasses)}
-	if t.partial, t.in, err = lookAhead(in, options.Live); err != nil {
-		return nil, err
-	}
-	t.returns = !options.Null && !bytes.Contains(t.partial, []byte("\n")) && bytes.Contains(t.partial, []byte("\r"))
-	t.convertReturns(t.partial)
-	t.start = string(t.partial)
 	if !options.Exact {
 		t.suspect = nonASCII
 		if !options.Null {
 			t.suspect |= control
 		}
 	}
+	return t, t.decode(input)
+}
+
+// lookFurther adds to what was looked ahead at, and samples it. No line may have been taken yet.
+func (t *text) lookFurther() (err error) {
+	var more []byte
+	if more, t.in, err = lookAhead(t.in, t.options.Live); err != nil {
+		return err
+	}
+	t.start += string(more)
+	t.partial, t.sample, t.sampleSize, t.chunks = append(more[:0], t.start...), nil, len(t.start), 0
+	t.returns = !t.options.Null && !strings.Contains(t.start, "\n") && strings.Contains(t.start, "\r")
+	t.convertReturns(t.partial)
 	t.cut(0)
-	return t, nil
+	// NUL-separated or binary input may have no line end to wait for.
+	if t.chunk == "" && t.suspect&control != 0 && strings.Contains(t.start, "\x00") {
+		t.number, t.classes = 1, control
+		return t.check(t.start)
+	}
+	return t.extendSample()
 }
 
 // decode decompresses the input, and converts it to UTF-8 from the encoding that its byte-order mark or the user names.
-func decode(input io.Reader, options Options) (io.Reader, error) {
+func (t *text) decode(input io.Reader) error {
 	in, err := compressed.NewReader(input)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	var decoder transform.Transformer = transform.Nop
-	if named, _ := options.encoding(); named != nil {
+	if named, _ := t.options.encoding(); named != nil {
 		decoder = named.NewDecoder()
 	}
 	// BOMOverride holds back input of under three bytes, so it gets only what may have a mark.
 	if first, _ := in.Peek(1); len(first) > 0 && first[0] >= byteOrderMark[0] {
-		decoder = unicode.BOMOverride(decoder)
+		mark, _ := in.Peek(2)
+		decoder, t.utf16 = unicode.BOMOverride(decoder), string(mark) == "\xff\xfe" || string(mark) == "\xfe\xff"
 	}
-	if decoder == transform.Nop {
-		return in, nil
+	if t.in = in; decoder != transform.Nop {
+		t.in = transform.NewReader(in, decoder)
 	}
-	return transform.NewReader(in, decoder), nil
+	return nil
 }
 
 func (t *text) convertReturns(data []byte) {
@@ -138,7 +153,12 @@ func (t *text) fill() error {
 		t.convertReturns(t.partial[from:])
 		t.cut(from)
 	}
-	return nil
+	if len(t.sample) == sampleLines || t.sampleSize >= lookAheadSize {
+		return nil
+	}
+	t.sampleSize += len(t.chunk)
+	_ = t.extendSample() // A faulty line is reported in its turn.
+	return t.afterSample()
 }
 
 // next returns the next line, or io.EOF. Carriage returns at either end of it,
@@ -175,21 +195,16 @@ func (t *text) linesLeft() int {
 	return strings.Count(t.chunk[:min(len(t.chunk), chunkSize)], string(t.end))
 }
 
-// sample returns the first lines of what was looked ahead at, and leaves them to be read again.
-func (t *text) sample() (sample []string, err error) {
-	// NUL-separated or binary input may have no line end to wait for.
-	if t.chunk == "" && t.suspect&control != 0 && strings.Contains(t.start, "\x00") {
-		t.number, t.classes = 1, control
-		return nil, t.check(t.start)
-	}
-	for ahead := *t; ahead.chunk != "" && len(sample) < sampleLines; {
+// extendSample adds the first lines of the chunk to the sample, and leaves them to be read again.
+func (t *text) extendSample() error {
+	for ahead := *t; ahead.chunk != "" && len(t.sample) < sampleLines; {
 		line, err := ahead.next()
 		if err != nil {
-			return nil, err
+			return err
 		}
-		sample = append(sample, line)
+		t.sample = append(t.sample, line)
 	}
-	return sample, nil
+	return nil
 }
 
 // check refuses a line that is not text, and says what it may be.
@@ -206,7 +221,7 @@ func (t *text) check(line string) error {
 		return nil
 	}
 	// A decoder puts U+FFFD in the place of what it cannot read.
-	undecoded := t.options.Encoding != "" && strings.ContainsRune(line, utf8.RuneError)
+	undecoded := (t.utf16 || t.options.Encoding != "") && strings.ContainsRune(line, utf8.RuneError)
 	if i < 0 && !undecoded && utf8.ValidString(line) {
 		return nil
 	}
@@ -220,6 +235,8 @@ func (t *text) check(line string) error {
 		fault = "has a carriage return inside: give the lines one kind of end"
 	case i >= 0:
 		fault = fmt.Sprintf("has the control character %q, so the input is binary or holds terminal codes: remove them", line[i])
+	case undecoded && t.utf16:
+		fault = "is not valid UTF-16, so the input is damaged or cut short: save it again"
 	case undecoded:
 		fault = fmt.Sprintf("is not valid %s: give another --encoding", t.options.Encoding)
 	default:
