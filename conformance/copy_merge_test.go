@@ -119,18 +119,22 @@ func TestCopyMergeLeavesBothWhereItCannotUnite(t *testing.T) {
 	items := copyRecorded(t, old)
 	old.Must("BF.INSERT", "window", "WINDOW", "3600", "ITEMS", "theirs")
 	old.Add("plain", copyItems)
+	old.Add("fixed", copyItems)
+	c.Must("BF.RESERVE", "fixed", "0.01", "1000", "NONSCALING")
 	before := map[string]string{}
-	for _, key := range []string{"dump0", "window", "plain"} {
+	for _, key := range []string{"dump0", "window", "fixed", "plain"} {
 		c.Add(key, []string{"ours"})
 		c.Must("EXPIRE", key, "3600")
 		before[key] = copyContent(t, c, key)
 	}
-	tool(t, "copy", oldURL, url, "--merge").fails("copied 4 filters", "1 of them merged", "2 failed",
+	tool(t, "copy", oldURL, url, "--merge").fails("copied 4 filters", "1 of them merged", "3 failed", `"fixed" is not copied`, "differ in size",
 		`"dump0" is not copied`, "layouts differ", `"window" is not copied`, "has a window", "--key with --as")
-	c.Want(":6\r\n", "DBSIZE")
+	c.Want(":7\r\n", "DBSIZE")
 	c.Holds("plain", append([]string{"ours"}, copyItems...))
-	if copyContent(t, c, "dump0") != before["dump0"] || copyContent(t, c, "window") != before["window"] {
-		t.Error("a refused merge changed the destination")
+	for key, content := range before {
+		if key != "plain" && copyContent(t, c, key) != content {
+			t.Errorf("a refused merge changed %q", key)
+		}
 	}
 	tool(t, "copy", oldURL, url, "--key=dump0", "--as=dump0:old").succeeds()
 	c.Holds("dump0:old", items[0])
