@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc64"
 	"io"
+	"math"
 	"strconv"
 
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
@@ -22,11 +23,7 @@ const (
 	encodingLZF   = 0xc3
 )
 
-const (
-	// maxKey is the longest string that Redis takes by default.
-	maxKey        = 512 << 20
-	checksumBytes = 8
-)
+const checksumBytes = 8
 
 var jones = crc64.MakeTable(0x95ac9329ac4bc9b5)
 
@@ -144,7 +141,10 @@ func (in *input) raw(size uint64, put func([]byte)) {
 }
 
 // string is raw for the content of a string, and returns its size.
-func (in *input) string(put func([]byte)) (size uint64) {
+func (in *input) string(put func([]byte)) (size uint64) { return in.stringUpTo(math.MaxUint64, put) }
+
+// stringUpTo refuses a string over a limit before it reads any of it.
+func (in *input) stringUpTo(limit uint64, put func([]byte)) (size uint64) {
 	switch first := in.byte(); first {
 	case encodingInt8, encodingInt16, encodingInt32:
 		width := 1 << (first - encodingInt8)
@@ -157,26 +157,28 @@ func (in *input) string(put func([]byte)) (size uint64) {
 		return uint64(len(text))
 	case encodingLZF:
 		packed := in.length()
-		if size = in.length(); put == nil {
+		if size = in.within(limit, in.length()); put == nil {
 			in.raw(packed, nil)
 		} else {
 			in.expand(packed, size, put)
 		}
 	default:
-		size = in.lengthFrom(first)
+		size = in.within(limit, in.lengthFrom(first))
 		in.raw(size, put)
 	}
 	return size
 }
 
+func (in *input) within(limit, size uint64) uint64 {
+	if size > limit {
+		in.fail(badData("a string near byte %d claims %d bytes, where at most %d can be", in.position(), size, limit))
+		return 0
+	}
+	return size
+}
+
 // text reads a string into memory, as its bytes arrive.
-func (in *input) text() (text []byte) {
-	in.string(func(part []byte) {
-		if len(text)+len(part) > maxKey {
-			in.fail(badData("a name near byte %d is longer than %d bytes", in.position(), maxKey))
-		} else {
-			text = append(text, part...)
-		}
-	})
+func (in *input) text(limit uint64) (text []byte) {
+	in.stringUpTo(limit, func(part []byte) { text = append(text, part...) })
 	return text
 }

@@ -40,10 +40,12 @@ func ParsePayload(data []byte) (*Payload, error) {
 		return nil, ErrChecksum
 	}
 	covered := data[:len(data)-checksumBytes]
-	if stored := binary.LittleEndian.Uint64(data[len(covered):]); stored != 0 && stored != updateChecksum(0, covered) {
+	p := &Payload{value: data[:len(data)-trailerBytes]}
+	version, stored := binary.LittleEndian.Uint16(data[len(p.value):]), binary.LittleEndian.Uint64(data[len(covered):])
+	// A checksum of 0 stands for none. With no version either, zeros have replaced the payload's end.
+	if stored == 0 && version == 0 || stored != 0 && stored != updateChecksum(0, covered) {
 		return nil, ErrChecksum
 	}
-	p := &Payload{value: data[:len(data)-trailerBytes]}
 	var err error
 	// Expanding the bits now is what lets Pieces not fail.
 	if p.Description, err = p.read(func(dump.Piece) {}); err != nil {
@@ -92,7 +94,7 @@ func (p *Payload) read(put func(dump.Piece)) (d stack.Description, err error) {
 
 func (in *input) native(put func(dump.Piece)) (stack.Description, error) {
 	in.expect(fieldString)
-	plan, err := dump.ParseHeader(in.text())
+	plan, err := dump.ParseHeader(in.text(dump.MaxPieceSize))
 	if err != nil {
 		return stack.Description{}, fmt.Errorf("reading the header: %w", err)
 	}

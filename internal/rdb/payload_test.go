@@ -125,8 +125,38 @@ func TestADamagedPayloadIsRefused(t *testing.T) {
 	}
 }
 
+// A file that was torn may end in zeros, and 0 also stands for "no checksum".
+func TestAPayloadThatEndsInZerosIsRefused(t *testing.T) {
+	for _, layout := range []layer.Layout{layer.Blocked, layer.RedisBloom} {
+		whole := payloadOf(filled(t, stack.Params{Layout: layout, ErrorRate: 0.01, Capacity: 100}, 100))
+		for kept := range len(whole) - trailerBytes - 1 {
+			if _, err := ParsePayload(slices.Concat(whole[:kept], make([]byte, len(whole)-kept))); err == nil {
+				t.Fatalf("%v: a payload with %d of its %d bytes was taken", layout, kept, len(whole))
+			}
+		}
+	}
+}
+
+func TestAPayloadOfARedisThatComputesNoChecksumsIsTaken(t *testing.T) {
+	payload := recordedPayloads(t)[0].Payload
+	clear(payload[len(payload)-checksumBytes:])
+	if _, err := ParsePayload(payload); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestACompressedHeaderIsRefusedByItsClaimedSize(t *testing.T) {
+	const matches = 100_000 // 300 kB that expand to 26 MB
+	packed := "\x00x" + strings.Repeat("\xe0\xff\x00", matches)
+	value := append(appendLengths([]byte{typeModule}, uint64(nativeID), fieldString), encodingLZF)
+	value = append(appendLengths(value, uint64(len(packed)), 1+matches*lzfLongestMatch), packed...)
+	if _, err := Describe(sealed(value)); err == nil || !strings.Contains(err.Error(), "claims 26400001 bytes") {
+		t.Error(err)
+	}
+}
+
 func sealed(value []byte) []byte {
-	payload := slices.Concat(value, make([]byte, trailerBytes))
+	payload := slices.Concat(value, []byte{payloadVersion, 0}, make([]byte, checksumBytes))
 	SealPayload(payload)
 	return payload
 }

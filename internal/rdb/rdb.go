@@ -43,6 +43,10 @@ const (
 	oldestVersion = 8
 	// markBytes is the size of the mark after a snapshot that a server streams. redis-cli --rdb - leaves it on.
 	markBytes = 40
+	// maxKey is the longest string that Redis takes by default.
+	maxKey = 512 << 20
+	// maxAuxiliary is far above the name of any auxiliary field.
+	maxAuxiliary = 64 << 10
 )
 
 var magic = regexp.MustCompile(`^(?:REDIS(\d{4})|VALKEY(\d{3}))`)
@@ -106,7 +110,7 @@ func (r *Reader) Next() (key Key, err error) {
 			r.auxiliary()
 		default:
 			if !r.skipOperation(code) {
-				key.Database, key.Name = r.database, string(in.text())
+				key.Database, key.Name = r.database, string(in.text(maxKey))
 				key.Type = r.value(code)
 			}
 		}
@@ -185,9 +189,9 @@ func (r *Reader) selectDatabase() {
 }
 
 func (r *Reader) auxiliary() {
-	switch in := &r.in; string(in.text()) {
+	switch in := &r.in; string(in.text(maxAuxiliary)) {
 	case "aof-base", "aof-preamble":
-		if string(in.text()) == "1" {
+		if string(in.text(maxAuxiliary)) == "1" {
 			in.fail(errAppendOnly)
 		}
 	case "df-ver":

@@ -175,6 +175,8 @@ func TestWhatCannotBeReadIsNamed(t *testing.T) {
 		"type 242":                       seal("REDIS0015", "\xf2\x01"),
 		"type 24 ":                       seal("VALKEY080", "\x18\x01k"),
 		"type 22 ":                       seal("REDIS0012", "\x16\x01k"),
+		"claims 2147483648 bytes":        seal("REDIS0012", "\x00\x80\x80\x00\x00\x00key"),
+		"claims 16777216 bytes":          seal("REDIS0012", "\xfa\x80\x01\x00\x00\x00name"),
 		"slot was being moved":           seal("VALKEY080", "\xf3"),
 		"cut short":                      seal("REDIS0012", "\x02\x01k\x81\x7f\xff\xff\xff\xff\xff\xff\xff\x81\x7f"),
 	} {
