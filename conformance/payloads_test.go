@@ -145,6 +145,52 @@ func TestRestoreThatCannotFitChangesNothing(t *testing.T) {
 	}
 }
 
+// densePayload returns the DUMP of a filter of over 1 MiB, every chunk of which has bits set.
+func densePayload(t *testing.T) string {
+	_, c := toolServer(t)
+	c.Must("BF.RESERVE", "f", "0.01", "6000000")
+	c.Add("f", harness.Items("item", 20_000))
+	return c.Must("DUMP", "f").Text()
+}
+
+func TestRestoreThatCannotFitOnTheDiskChangesNothing(t *testing.T) {
+	t.Parallel()
+	payload, root := densePayload(t), smallDisk(t, 24)
+	server := startOnDisk(t, root)
+	c := server.Connect()
+	c.Add("f", copyItems)
+	leaveFree(t, root, 1<<20)
+	c.Refused("no space left", "RESTORE", "f", "0", payload, "REPLACE")
+	for _, reply := range transact(c, []string{"DEL", "f"}, []string{"RESTORE", "f", "0", payload}) {
+		if reply.Err() == nil {
+			t.Errorf("the transaction answered %q", reply)
+		}
+	}
+	c.Add("small writes go on", copyItems[:1])
+	acrossRestarts(server, func(c *harness.Session) {
+		c.Want(":2\r\n", "DBSIZE")
+		c.Holds("f", copyItems)
+	})
+}
+
+func TestARestoreInATransactionOutlivesTheLeader(t *testing.T) {
+	t.Parallel()
+	payload, group := densePayload(t), harness.StartGroup(t, 3)
+	leader := group.Leader()
+	c := group.Without(leader)[0].Connect()
+	c.Add("f", []string{"replaced"})
+	replies := transact(c, []string{"RESTORE", "f", "0", payload, "REPLACE"}, []string{"BF.ADD", "f", "added"}, []string{"DUMP", "f"})
+	if !slices.Equal(replies[:2], []harness.Reply{"+OK\r\n", ":1\r\n"}) {
+		t.Fatalf("the replies are %q", replies[:2])
+	}
+	leader.Kill()
+	harness.Eventually(t, func() error { _, err := c.Call("BF.ADD", "after", "a"); return err })
+	if c.Must("DUMP", "f") != replies[2] {
+		t.Error("the new leader has another filter")
+	}
+	c.Holds("f", append(harness.Items("item", 20_000), "added"))
+}
+
 func TestDumpRefusesWhatIsTooLargeOrHalfLoaded(t *testing.T) {
 	t.Parallel()
 	_, c := toolServer(t, "--client-output-buffer-limit=4mb")
