@@ -83,7 +83,13 @@ func (w *liveWriter) wantAllIn(c *harness.Session) {
 // migrationBlock returns the block of code in docs/migration.md that has some text.
 func migrationBlock(t *testing.T, text string) string {
 	t.Helper()
-	for _, block := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(string(toolRead(t, "../docs/migration.md")), -1) {
+	return migrationText(t, "(?s)```\\w+\n(.*?)```", text)
+}
+
+// migrationText is migrationBlock for the first group of any pattern.
+func migrationText(t *testing.T, pattern, text string) string {
+	t.Helper()
+	for _, block := range regexp.MustCompile(pattern).FindAllStringSubmatch(string(toolRead(t, "../docs/migration.md")), -1) {
 		if strings.Contains(block[1], text) {
 			return block[1]
 		}
@@ -107,6 +113,8 @@ func TestACutoverWithRedisShakeLosesNoAdd(t *testing.T) {
 	old.Must("EVAL", "return redis.call('BF.ADD', KEYS[1], 'early')", "1", "bf:scripted")
 	writer := startWriter(t, peer.Addr(), "bf:large", "bf:growing", "bf:new#")
 
+	old.Must("BF.MADD", "bf:cutover", "ready", "done") // of an attempt that was given up
+	old.Must(strings.Fields(migrationText(t, "`(DEL .*?)` on the old server", "DEL"))...)
 	settings := strings.NewReplacer("old:6379", peer.Addr(), "new:6379", server.Addr()).Replace(migrationBlock(t, "[sync_reader]"))
 	follower := exec.CommandContext(t.Context(), shake, toolFile(t, "shake.toml", []byte(settings)))
 	var log strings.Builder
@@ -133,6 +141,7 @@ func TestACutoverWithRedisShakeLosesNoAdd(t *testing.T) {
 	old.Must("PUBLISH", "news", "1")
 	old.Must("EVAL", "return redis.call('BF.ADD', KEYS[1], 'late')", "1", "bf:scripted")
 	writer.await(3000)
+	c.Want(":0\r\n", "BF.EXISTS", "bf:cutover", "done")
 
 	for line := range strings.Lines(migrationBlock(t, "min-replicas-to-write")) {
 		if words := strings.Fields(line); len(words) > 0 {

@@ -85,6 +85,59 @@ func TestCopyTakesNothingFromADamagedRDB(t *testing.T) {
 	tool(t, "copy", toolFile(t, "dump.rdb", unchecked), url).succeeds("copied 4 filters", "without a checksum")
 }
 
+func TestASignalStopsTheReadingOfAnRDBWithoutFilters(t *testing.T) {
+	t.Parallel()
+	run := tool(t, "list", "-")
+	pipe, err := run.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	run.start()
+	emptyStrings := make([]byte, 3<<20) // more than a pipe holds, so the tool has begun to read
+	_, err = pipe.Write(append([]byte("REDIS0011"), emptyStrings...))
+	if err = errors.Join(err, run.Process.Signal(os.Interrupt)); err != nil {
+		t.Fatal(err)
+	}
+	for range 100 {
+		if _, err = pipe.Write(emptyStrings); err != nil {
+			break
+		}
+	}
+	pipe.Close()
+	if run.fails("interrupted"); err == nil {
+		t.Error("it read on to the end")
+	}
+}
+
+func TestCopyFailsOnTheFiltersOfValkeyBloom(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t)
+	// The key f, with the module ID of bloomfltr and no fields, in a file without a checksum.
+	rdb := toolFile(t, "dump.rdb", []byte("REDIS0011\x07\x01f\x81\x6e\x5a\x28\x99\xf9\x6d\xac\x01\x00\xff\x00\x00\x00\x00\x00\x00\x00\x00"))
+	c.Add("f", copyItems)
+	server := copyAt(t, url, "TYPE", 1, func() harness.Reply { return "+bloomfltr\r\n" })
+	for _, source := range []string{rdb, server} {
+		tool(t, "copy", source, url+"/1").fails("1 failed", `"f" is not copied`, "valkey-bloom")
+	}
+	tool(t, "list", rdb).fails(`"f" is not listed`, "valkey-bloom")
+}
+
+func TestAFiltersKeyLacksTheExtensionOfAnyCompression(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t)
+	c.Add("f", copyItems)
+	path := filepath.Join(t.TempDir(), "f.bloom")
+	tool(t, "copy", url, path).succeeds()
+	for _, name := range []string{"a.bloom.bz2", "b.bloom.zstd", "c.bloom.GZ"} {
+		tool(t, "copy", toolFile(t, name, toolRead(t, path)), url).succeeds()
+		c.Holds(name[:1], copyItems)
+	}
+	tool(t, "copy", url, path+".bz2", "--key=f").succeeds("will not be compressed")
+	if !bytes.Equal(toolRead(t, path+".bz2"), toolRead(t, path)) {
+		t.Error("it is not the filter's file")
+	}
+}
+
 func TestABackupIsCompressedByItsName(t *testing.T) {
 	t.Parallel()
 	url, c := toolServer(t)
@@ -97,7 +150,7 @@ func TestABackupIsCompressedByItsName(t *testing.T) {
 	plain := toolRead(t, path)
 
 	toURL, to := toolServer(t)
-	for _, extension := range []string{".gz", ".ZST"} {
+	for _, extension := range []string{".gz", ".ZST", ".zstd"} {
 		tool(t, "copy", url, path+extension).succeeds("copied 4 filters")
 		packed := toolRead(t, path+extension)
 		if len(packed) > len(plain)/100 {

@@ -23,7 +23,10 @@ import (
 )
 
 const (
-	magic = "bloomd backup "
+	magic      = "bloomd backup "
+	labelStart = "filter "
+	// MagicBytes is how much of a file Detect needs.
+	MagicBytes = len(magic)
 	// Start is the first line of a backup.
 	Start = magic + "1\n"
 )
@@ -37,18 +40,15 @@ type Label struct {
 
 // Line returns the line that goes before the filter.
 func (l Label) Line() []byte {
-	line := fmt.Appendf(nil, "filter %d %+q %d ", l.Database, l.Key, l.ExpireAt)
+	line := fmt.Appendf(nil, labelStart+"%d %+q %d ", l.Database, l.Key, l.ExpireAt)
 	return fmt.Appendf(line, "%08x\n", crc32.ChecksumIEEE(line))
 }
 
 // End returns the last line of a backup of count filters.
 func End(count int) string { return fmt.Sprintf("end %d\n", count) }
 
-// Detect reports whether what follows claims to be a backup, and consumes nothing.
-func Detect(in *bufio.Reader) bool {
-	start, _ := in.Peek(len(magic))
-	return string(start) == magic
-}
+// Detect reports whether a file that starts so claims to be a backup.
+func Detect(start []byte) bool { return bytes.HasPrefix(start, []byte(magic)) }
 
 // A Reader reads the lines of a backup. Its caller reads each filter from the same stream.
 type Reader struct {
@@ -77,7 +77,7 @@ func (r *Reader) Next() (Label, error) {
 		return label, nil
 	}
 	if string(line) != End(r.count) {
-		return Label{}, fmt.Errorf("%w: the backup is damaged after %d filters", dump.ErrBadData, r.count)
+		return Label{}, r.damaged()
 	}
 	if _, err = r.in.Peek(1); err == nil {
 		err = fmt.Errorf("%w: more follows the end of the backup", dump.ErrBadData)
@@ -85,17 +85,28 @@ func (r *Reader) Next() (Label, error) {
 	return Label{}, err
 }
 
-func (r *Reader) line() ([]byte, error) {
-	line, err := r.in.ReadBytes('\n')
-	if errors.Is(err, io.EOF) {
-		err = fmt.Errorf("%w: the backup is cut short after %d filters", dump.ErrBadData, r.count)
+func (r *Reader) damaged() error {
+	return fmt.Errorf("%w: the backup is damaged after %d filters", dump.ErrBadData, r.count)
+}
+
+// line stops at what cannot be a long key: damage, such as a run of zeros, may have no line end for gigabytes.
+func (r *Reader) line() (line []byte, _ error) {
+	for {
+		part, err := r.in.ReadSlice('\n')
+		switch line = append(line, part...); {
+		case errors.Is(err, io.EOF):
+			return nil, fmt.Errorf("%w: the backup is cut short after %d filters", dump.ErrBadData, r.count)
+		case !errors.Is(err, bufio.ErrBufferFull):
+			return line, err
+		case !bytes.HasPrefix(line, []byte(labelStart)) || bytes.ContainsFunc(part, func(char rune) bool { return char < ' ' || char > '~' }):
+			return nil, r.damaged()
+		}
 	}
-	return line, err
 }
 
 // parseLabel ignores errors on the way: only a line that it would write itself passes the last test.
 func parseLabel(line []byte) (label Label, ok bool) {
-	database, rest, _ := strings.Cut(strings.TrimPrefix(string(line), "filter "), " ")
+	database, rest, _ := strings.Cut(strings.TrimPrefix(string(line), labelStart), " ")
 	quoted, _ := strconv.QuotedPrefix(rest)
 	expiry, _, _ := strings.Cut(strings.TrimPrefix(rest[len(quoted):], " "), " ")
 	label.Database, _ = strconv.Atoi(database)

@@ -71,6 +71,31 @@ func TestEveryCutAndEveryFlippedBitIsNoticed(t *testing.T) {
 	}
 }
 
+func TestDamageIsNoticedWithoutReadingOnToALineEnd(t *testing.T) {
+	for _, start := range []string{magic, Start, Start + `filter 0 "key`, Start + "end "} {
+		for _, filler := range []string{"\x00", "\xff", "x"} {
+			if filler == "x" && strings.HasSuffix(start, "key") {
+				continue // A key may be that long.
+			}
+			rest := strings.NewReader(strings.Repeat(filler, 1<<20))
+			r, err := NewReader(bufio.NewReader(io.MultiReader(strings.NewReader(start), rest)))
+			if err == nil {
+				_, err = r.Next()
+			}
+			if read := rest.Size() - int64(rest.Len()); !errors.Is(err, dump.ErrBadData) || read > 1<<16 {
+				t.Errorf("after %q it read %d times %q, and gave %v", start, read, filler, err)
+			}
+		}
+	}
+}
+
+func TestAKeyMayBeLongerThanTheBuffer(t *testing.T) {
+	label := Label{Key: strings.Repeat("k\x00", 100_000)}
+	if got, err := read(write(label)); err != nil || !slices.Equal(got, []Label{label}) {
+		t.Errorf("read %d labels: %v", len(got), err)
+	}
+}
+
 func FuzzOnlyWhatWasWrittenIsRead(f *testing.F) {
 	f.Add(pinned)
 	f.Fuzz(func(t *testing.T, text string) {

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/klauspost/compress/gzip"
@@ -47,6 +49,14 @@ func bzip2Magics() (magics []string) {
 		magics = append(magics, "BZh"+string(level)+"1AY&SY", "BZh"+string(level)+"\x17\x72\x45\x38\x50\x90")
 	}
 	return magics
+}
+
+// TrimExtension returns the name that a file would have if it were not compressed.
+func TrimExtension(name string) string {
+	if extension := filepath.Ext(name); slices.Contains([]string{".gz", ".zst", ".zstd", ".bz2"}, strings.ToLower(extension)) {
+		return strings.TrimSuffix(name, extension)
+	}
+	return name
 }
 
 // NewReader returns the content of in: decompressed if it is gzip, zstd or bzip2, and otherwise as it is.

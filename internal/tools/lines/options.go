@@ -11,6 +11,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/ianaindex"
+
+	"github.com/bloomd-io/bloomd/internal/tools/compressed"
 )
 
 // noSeparator is the Separator of a list whose lines are never split.
@@ -66,10 +68,7 @@ func (o Options) isTable() bool {
 
 // separatorByName returns the separator that the file's extension stands for, or 0.
 func (o Options) separatorByName() rune {
-	name := strings.ToLower(o.Name)
-	for _, extension := range []string{".gz", ".zst", ".zstd", ".bz2"} {
-		name = strings.TrimSuffix(name, extension)
-	}
+	name := strings.ToLower(compressed.TrimExtension(o.Name))
 	return map[string]rune{".csv": ',', ".tsv": '\t'}[filepath.Ext(name)]
 }
 

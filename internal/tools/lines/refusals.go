@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/rdb"
+	"github.com/bloomd-io/bloomd/internal/tools/backup"
 )
 
 const orExact = "or use --exact for whole lines byte for byte"
@@ -18,15 +20,14 @@ const orExact = "or use --exact for whole lines byte for byte"
 const shortestHash = 32
 
 var (
-	filterFile = regexp.MustCompile(`^((REDIS|VALKEY)\d{3}|bloomd backup \d)`)
-	markup     = regexp.MustCompile(`(?i)^<(\?xml|!doctype|html)\b`)
+	markup = regexp.MustCompile(`(?i)^<(\?xml|!doctype|html)\b`)
 	// sha1sum and its like put a backslash before the line of a name that they have escaped.
 	checksumLine = regexp.MustCompile(`^\\?[[:xdigit:]]{32,} [ *].`)
 	countLine    = regexp.MustCompile(`^[[:xdigit:]]{32,}:\d+\s*$`)
 )
 
-func holdsFilters(start string) bool {
-	return filterFile.MatchString(start) || dump.IsNativeHeader([]byte(start))
+func holdsFilters(start []byte) bool {
+	return rdb.Detect(start) || backup.Detect(start) || dump.IsNativeHeader(start)
 }
 
 // isJSON reports whether a text is, as far as it goes, one or more of JSON's arrays or objects.

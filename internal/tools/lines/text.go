@@ -227,7 +227,7 @@ func (t *text) check(line string) error {
 	}
 	var fault string
 	switch {
-	case holdsFilters(t.start):
+	case holdsFilters([]byte(t.start)):
 		return errors.New("it is a binary file of filters, not a list of items: bloomd copy reads it")
 	case i >= 0 && line[i] == 0:
 		fault = "has a NUL byte, so the input is binary, NUL-separated or UTF-16: give --null if NUL ends each item, --encoding utf-16le or utf-16be for UTF-16, or convert it to UTF-8"

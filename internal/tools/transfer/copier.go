@@ -19,6 +19,10 @@ var (
 	errChanged    = transient{errors.New("it was replaced each time that it was read")}
 )
 
+const valkeyBloomType = "bloomfltr"
+
+var errValkeyBloom = refusal{errors.New("it is a filter of valkey-bloom, whose hash and layout bloomd does not have: add its items again")}
+
 // A refusal is a failure of one filter alone.
 type refusal struct{ error }
 
@@ -180,7 +184,13 @@ func (c *copier) leave(key string, reason error) {
 	c.count(key, reason)
 }
 
-func (c *copier) skipType(name string) {
+// skipType counts a key that holds no filter of RedisBloom's.
+func (c *copier) skipType(key, name string) {
+	// Clients reach these with the same BF.* commands, so a move without them would deny their items.
+	if name == valkeyBloomType {
+		c.leave(key, errValkeyBloom)
+		return
+	}
 	if c.report.OtherTypes == nil {
 		c.report.OtherTypes = map[string]int{}
 	}

@@ -16,27 +16,6 @@ type compressor interface {
 	Reset(io.Writer)
 }
 
-// compressors are chosen by the last extension of a destination's name.
-var compressors = map[string]func(io.Writer) compressor{
-	".gz": func(out io.Writer) compressor { return gzip.NewWriter(out) },
-	".zst": func(out io.Writer) compressor {
-		compressor, _ := zstd.NewWriter(out) // only an option can be wrong
-		return compressor
-	},
-}
-
-func compressorFor(path string) func(io.Writer) compressor {
-	return compressors[strings.ToLower(filepath.Ext(path))]
-}
-
-// trimCompression takes off the extension of a compressed file.
-func trimCompression(path string) string {
-	if compressorFor(path) == nil {
-		return path
-	}
-	return strings.TrimSuffix(path, filepath.Ext(path))
-}
-
 // An encoder writes a file's content, compressed if its name asks for that.
 type encoder struct {
 	io.Writer
@@ -44,10 +23,17 @@ type encoder struct {
 	out        *bufio.Writer
 }
 
-func newEncoder(path string, out *bufio.Writer) *encoder {
+func newEncoder(path string, out *bufio.Writer, options *Options) *encoder {
 	e := &encoder{Writer: out, out: out}
-	if create := compressorFor(path); create != nil {
-		e.compressor = create(out)
+	switch strings.ToLower(filepath.Ext(path)) {
+	case ".gz":
+		e.compressor = gzip.NewWriter(out)
+	case ".zst", ".zstd":
+		e.compressor, _ = zstd.NewWriter(out) // only an option can be wrong
+	case ".bz2", ".xz", ".zip":
+		options.note("%s will not be compressed: for that, end its name in .zst or .gz", path)
+	}
+	if e.compressor != nil {
 		e.Writer = e.compressor
 	}
 	return e

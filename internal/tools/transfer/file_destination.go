@@ -14,6 +14,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
 	"github.com/bloomd-io/bloomd/internal/tools/backup"
+	"github.com/bloomd-io/bloomd/internal/tools/compressed"
 )
 
 // singleExtension marks a destination that holds one filter and nothing else.
@@ -54,8 +55,8 @@ func openFileDestination(path string, src source, options *Options) (_ *fileDest
 	if err != nil {
 		return nil, err
 	}
-	d.out = newEncoder(path, bufio.NewWriterSize(d.output, fileBuffer))
-	switch strings.ToLower(filepath.Ext(trimCompression(path))) {
+	d.out = newEncoder(path, bufio.NewWriterSize(d.output, fileBuffer), options)
+	switch strings.ToLower(filepath.Ext(compressed.TrimExtension(path))) {
 	case singleExtension:
 		d.single = true
 		return d, nil

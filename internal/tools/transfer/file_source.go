@@ -54,24 +54,25 @@ func openFileSource(ctx context.Context, path string, options *Options) (_ sourc
 			f.start = offset
 		}
 	}
-	src, err := f.identify(ctx, path, options)
+	context.AfterFunc(ctx, f.close) // which stops a long reading that passes nothing on
+	src, err := f.identify(path, options)
 	if err != nil {
 		f.close()
 	}
 	return src, err
 }
 
-func (f *sourceFile) identify(ctx context.Context, path string, options *Options) (source, error) {
-	if err := f.decompress(ctx); err != nil {
+func (f *sourceFile) identify(path string, options *Options) (source, error) {
+	if err := f.decompress(); err != nil {
 		return nil, err
 	}
 	name := cmp.Or(options.Key, options.As)
-	start, err := f.in.Peek(rdb.MagicBytes)
+	start, err := f.in.Peek(max(rdb.MagicBytes, backup.MagicBytes))
 	isRDB, isFilter := rdb.Detect(start), dump.IsNativeHeader(start)
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
 		return nil, f.failure(err)
-	case !isRDB && !isFilter && !backup.Detect(f.in):
+	case !isRDB && !isFilter && !backup.Detect(start):
 		return nil, fmt.Errorf("%s is neither a backup nor an RDB nor a filter's file", f.file.Name())
 	case !isFilter && options.As != nil && options.Key == nil:
 		return nil, errAsNeedsKey
@@ -82,31 +83,18 @@ func (f *sourceFile) identify(ctx context.Context, path string, options *Options
 	case name == nil && path == StandardStream && !options.listing:
 		return nil, errors.New("a filter from standard input needs a key: give it one with --as")
 	case name == nil:
-		base := trimCompression(filepath.Base(path))
+		base := compressed.TrimExtension(filepath.Base(path))
 		name = new(strings.TrimSuffix(base, filepath.Ext(base)))
 	}
 	return &backupSource{f, &backup.Label{Key: *name}}, nil
 }
 
 // decompress begins to read the content from where the file stands.
-func (f *sourceFile) decompress(ctx context.Context) (err error) {
-	if f.in, err = compressed.NewReader(cancellable{ctx, f.file}); err != nil {
+func (f *sourceFile) decompress() (err error) {
+	if f.in, err = compressed.NewReader(f.file); err != nil {
 		return f.failure(err)
 	}
 	return nil
-}
-
-// A cancellable stops a long reading that passes nothing on.
-type cancellable struct {
-	ctx context.Context
-	io.Reader
-}
-
-func (c cancellable) Read(buffer []byte) (int, error) {
-	if err := c.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return c.Reader.Read(buffer)
 }
 
 func (f *sourceFile) is(other fs.FileInfo) bool {

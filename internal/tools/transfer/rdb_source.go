@@ -47,7 +47,7 @@ func (s *rdbSource) read(ctx context.Context, c *copier) error {
 	if second == nil {
 		if _, err := s.file.Seek(s.start, io.SeekStart); err != nil {
 			return s.failure(err)
-		} else if err := s.decompress(ctx); err != nil {
+		} else if err := s.decompress(); err != nil {
 			return err
 		}
 		second = s.in
@@ -82,7 +82,7 @@ func (s *rdbSource) list(_ context.Context, c *copier, show func(Entry)) error {
 func (s *rdbSource) survey(c *copier, content io.Reader, found func(backup.Label, stack.Description, bool)) error {
 	r, err := s.visit(c, content, func(r *rdb.Reader, key rdb.Key, label backup.Label) error {
 		if key.Type != rdb.FilterType {
-			c.skipType(key.Type)
+			c.skipType(key.Name, key.Type)
 			return nil
 		}
 		description, unusable, err := r.Filter(nil)

@@ -106,7 +106,7 @@ func (s *serverSource) filtersAmong(ctx context.Context, c *copier, database int
 		switch name := types[i].Val(); {
 		case name == "none":
 		case name != rdb.FilterType:
-			c.skipType(name)
+			c.skipType(key, name)
 		case isPartial(key):
 			c.report.Unfinished++
 		default:
