@@ -36,6 +36,14 @@ func (s *scanner) readTable(l layout) error {
 		if err != nil {
 			return fmt.Errorf("line %d (%s) %w", number, Quote(line), err)
 		}
+		if s.Separator == "" && !s.Exact && number%probeInterval == 0 {
+			// Rows that the separator does not split may be a further table's, which has another.
+			if len(cells) > 1 || line != value {
+				s.stretch = stretch{}
+			} else if err := s.stretch.probe(line, number); err != nil {
+				return err
+			}
+		}
 		// Exports write ="007" to keep a spreadsheet from dropping the zeros.
 		if formula, ok := strings.CutPrefix(value, "="); ok && !s.Exact {
 			if inner, ok := unquote(formula); ok {

@@ -95,6 +95,14 @@ func TestJoinedTablesMustHaveTheColumnInOnePlace(t *testing.T) {
 	})
 }
 
+func TestAJoinedTableWithAnotherSeparatorIsRefused(t *testing.T) {
+	first := strings.Repeat("ada,1;2;3\n", 10) + strings.Repeat("ada,1\n", 5000)
+	wantRefusals(t, Options{Column: "1"}, map[string]string{first + strings.Repeat("bob;2\n", 1100): `lines 5025…separated by ";"`})
+	if got := scan(strings.NewReader(first+strings.Repeat("\"bob;2\"\n", 1100)), Options{Column: "1"}); got.err != nil {
+		t.Error(got.err)
+	}
+}
+
 func TestAFormulaThatKeepsZerosIsReadBothWays(t *testing.T) {
 	text := "=\"007\",x\n\"=\"\"08\"\"\",y\n=1,z\n"
 	wantItems(t, Options{Column: "1"}, map[string][]string{text: {`="007"`, "007", `="08"`, "08", "=1"}})
