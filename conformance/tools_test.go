@@ -209,6 +209,13 @@ func TestToolsRefuseFlagsThatWouldBeIgnored(t *testing.T) {
 	tool(t, "copy", url, file, "--match", "").fails("--match is empty")
 }
 
+func TestCopySaysWhenANameDoesNotCompress(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t)
+	c.Must("BF.ADD", "f", "ada")
+	tool(t, "copy", url, filepath.Join(t.TempDir(), "monday.backup.xz")).succeeds("will not be compressed")
+}
+
 func TestToolsReachAServerOverTLSAndAUnixSocket(t *testing.T) {
 	t.Parallel()
 	authority, port := testenv.NewAuthority(t), harness.Port(t)
