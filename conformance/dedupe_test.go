@@ -37,6 +37,15 @@ func TestDedupePrintsEachLineOnceAcrossRuns(t *testing.T) {
 	tool(t, "dedupe", "--url", url, "--column=name", "f").given("id,name\n1,ada\n2,cy\n3,cy\n").prints("id,name\n2,cy\n", 0)
 }
 
+func TestDedupeDropsNoLineAfterASmallFirstFile(t *testing.T) {
+	t.Parallel()
+	url, _ := toolServer(t, "--bf-layout=redisbloom")
+	_, distinct := dedupeInput(500_000)
+	first, rest := asLines(distinct[:100]), asLines(distinct[100:])
+	tool(t, "dedupe", "--url", url, "f", toolFile(t, "first", []byte(first))).prints(first, 0)
+	tool(t, "dedupe", "--url", url, "f").given(rest).prints(rest, 0)
+}
+
 func TestOneOfSeveralDedupesPrintsEachLine(t *testing.T) {
 	t.Parallel()
 	url, _ := toolServer(t)

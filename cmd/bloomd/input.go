@@ -85,7 +85,7 @@ type addFlags struct {
 	File verbatim `arg:"" optional:"" default:"-" help:"A list with one item per line, or a table, which may be compressed. Standard input if left out."`
 
 	ErrorRate *float64 `placeholder:"RATE" help:"A new filter's error rate. By default ${error_rate}."`
-	Capacity  *uint64  `placeholder:"ITEMS" help:"A new filter's capacity. By default a file's number of items, or 100000 for a pipe."`
+	Capacity  *uint64  `placeholder:"ITEMS" help:"A new filter's capacity. By default a file's number of items, or 100000 for a pipe. That is also the least for dedupe."`
 
 	serverFlags `embed:""`
 	inputFlags  `embed:""`

@@ -28,6 +28,7 @@ type adder struct {
 	filter      Filter
 	input       Input
 	defaultRate float64 // 0 for the server's
+	minCapacity uint64  // of a filter that is sized by its input
 
 	feed    *feed
 	missing bool
@@ -66,7 +67,7 @@ func (a *adder) next(ctx context.Context) (group, error) {
 func (a *adder) create(ctx context.Context) error {
 	capacity := cmp.Or(a.Capacity, streamCapacity)
 	if a.Capacity == 0 && a.counted >= 0 {
-		capacity = max(uint64(a.counted), stack.Defaults.Capacity)
+		capacity = max(uint64(a.counted), a.minCapacity)
 	}
 	rate := cmp.Or(a.ErrorRate, a.defaultRate)
 	if rate == 0 {

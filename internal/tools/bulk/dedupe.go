@@ -25,7 +25,8 @@ func Dedupe(ctx context.Context, filter Filter, input Input, params Params, out 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	d := &deduper{sender: sender{Filter: filter}, printer: newPrinter(out, &input), note: input.note}
-	a := &adder{Params: params, filter: filter, input: input, defaultRate: DedupeErrorRate}
+	// Later runs add to the filter, and in RedisBloom's layout a small first layer is far from so low a rate.
+	a := &adder{Params: params, filter: filter, input: input, defaultRate: DedupeErrorRate, minCapacity: streamCapacity}
 	if err := a.start(ctx, func(int64) {}); err != nil {
 		return err
 	}

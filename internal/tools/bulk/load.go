@@ -3,6 +3,8 @@ package bulk
 import (
 	"context"
 	"errors"
+
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 // A Report counts what the server has acknowledged.
@@ -20,7 +22,7 @@ type Report struct {
 func Load(ctx context.Context, filter Filter, input Input, params Params, progress func(Report)) (report Report, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	a, s := &adder{Params: params, filter: filter, input: input}, &sender{Filter: filter}
+	a, s := &adder{Params: params, filter: filter, input: input, minCapacity: stack.Defaults.Capacity}, &sender{Filter: filter}
 	if err := a.start(ctx, func(bytes int64) { progress(Report{Bytes: bytes, Surveying: true}) }); err != nil {
 		return report, err
 	}
