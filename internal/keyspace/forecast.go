@@ -36,18 +36,12 @@ func (s *Session) Forecast() *Forecast {
 	return &Forecast{s: s, db: s.db, filters: map[name]int64{}, peak: noPeak}
 }
 
-// Accept returns ErrMemory unless all that was foreseen fits. If it does, its room is kept from the growth of filters.
-func (f *Forecast) Accept() error {
-	b := &f.s.k.budget
-	if f.peak == noPeak {
-		return nil
-	} else if !b.hasRoom(f.peak) {
-		return ErrMemory
+// Accept returns ErrMemory unless all that was foreseen fits. If it does, its room is kept from growth and loans.
+func (f *Forecast) Accept() (err error) {
+	if f.peak != noPeak {
+		f.s.growth, err = f.s.k.budget.setAside(f.peak)
 	}
-	if limit := b.limit.Load(); limit > 0 {
-		f.s.growth = &allowance{b, limit - b.used.Load() - f.peak}
-	}
-	return nil
+	return err
 }
 
 // find returns a key's entry, if the transaction has left that alone so far, or else the memory that the key has come to.

@@ -132,3 +132,25 @@ func TestAForecastThatFreesAsMuchAsItTakesStillNeedsRoom(t *testing.T) {
 		t.Errorf("past the limit: %v, and the filter exists: %v", err, s.Exists(key))
 	}
 }
+
+func TestALoanLeavesATransactionTheRoomThatItWasPromised(t *testing.T) {
+	key, params := []byte("f"), stack.Params{ErrorRate: 0.01, Capacity: 10_000}
+	s, _ := start(t, Options{})
+	must(t, s.Reserve(key, params))
+	const spare = 100
+	s.k.SetMaxMemory(s.Stats().Memory + spare)
+	s.Atomically(func() {
+		f := s.Forecast()
+		f.Delete(key)
+		f.Create(key, params)
+		must(t, f.Accept())
+		_, _ = s.Delete([][]byte{key})
+		if s.k.budget.lend(spare+1) == nil || s.k.budget.lend(spare) != nil {
+			t.Error("a client may borrow more or less than the transaction leaves")
+		}
+		must(t, s.Reserve(key, params))
+	})
+	if s.k.budget.Hold(-spare); s.k.budget.lend(spare) != nil {
+		t.Error("nothing is lent after the transaction")
+	}
+}

@@ -15,7 +15,7 @@ const (
 	mergeAttempts = 3
 )
 
-var errUnsteady = errors.New("the destination was replaced again and again during the merge")
+var errInterrupted = errors.New("the destination was replaced again and again during the merge")
 
 // Merge makes destination the union of itself, if it exists, and the sources, or changes nothing.
 // With force it may break the error rate: see [stack.PlanUnion].
@@ -30,7 +30,7 @@ func (s *Session) Merge(destination []byte, sources [][]byte, force bool) (err e
 			err = s.mergeInSteps(m, force)
 			s.endMerge(m)
 		}
-		if errors.Is(err, errUnsteady) {
+		if errors.Is(err, errInterrupted) {
 			attempts++
 		} else if !s.awaitMerge(err) {
 			break
@@ -172,7 +172,7 @@ func (s *Session) stage(m *merge, result stack.Description) (err error) {
 		return err
 	}
 	if m.flushed {
-		return errUnsteady
+		return errInterrupted
 	}
 	m.result, err = s.newResult(stagingDB, key, result)
 	if err == nil {
@@ -199,7 +199,7 @@ func storedBytes(d stack.Description) (bytes int64) {
 func (s *Session) changeResult(m *merge, claim Claim, change func() error) error {
 	err := s.beginWrite(shared, claim)
 	if err == nil && m.result.dead {
-		err = errUnsteady // by a flush
+		err = errInterrupted // by a flush
 	} else if err == nil {
 		a := s.alter(m.result)
 		err = change()
@@ -219,7 +219,7 @@ func (s *Session) place(m *merge) error {
 	}
 	e, old := m.result, s.find([]byte(m.name.key))
 	if e.dead || old != m.destination || old != nil && !old.stack.View().Equal(m.views[0]) {
-		return errUnsteady
+		return errInterrupted
 	}
 	var expireAt int64
 	if old != nil {

@@ -233,7 +233,7 @@ func TestAMergeThatWasPlannedBeforeAFlushBringsNothingBack(t *testing.T) {
 		must(t, err)
 		must(t, s.k.NewSession().Flush(false))
 		err = s.mergeInSteps(m, false)
-		if s.endMerge(m); !errors.Is(err, errUnsteady) || s.Len() != 0 {
+		if s.endMerge(m); !errors.Is(err, errInterrupted) || s.Len() != 0 {
 			t.Errorf("%v, and %d keys exist", err, s.Len())
 		}
 		checkAccount(t, s)

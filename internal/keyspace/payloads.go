@@ -60,7 +60,7 @@ func (s *Session) RestorePayload(r Restoration) error {
 			err = s.restoreInSteps(m, r)
 			s.endMerge(m)
 		}
-		if errors.Is(err, errUnsteady) {
+		if errors.Is(err, errInterrupted) {
 			return errFlushed
 		} else if !s.awaitMerge(err) {
 			return err
@@ -150,7 +150,7 @@ func (s *Session) restoreInSteps(m *merge, r Restoration) error {
 	}
 	old := s.find(r.Key)
 	if m.result.dead {
-		return errUnsteady
+		return errInterrupted
 	} else if old != nil && !r.Replace {
 		return ErrExists
 	}

@@ -66,6 +66,9 @@ func (s *Session) Transact(claim Claim, do func()) {
 		s.refusal = s.k.log.Writable(claim.Purpose)
 	}
 	defer func() {
+		if s.growth != nil {
+			s.k.budget.endAllowance()
+		}
 		if s.atomic, s.growth = false, nil; isPlainAdd(s.writer.Effects) {
 			s.record(effectIsolated, 0)
 		}
