@@ -116,14 +116,15 @@ func store(bitmap, data []byte, mode storeMode) (changed bool) {
 		return copy(bitmap, data) > 0
 	}
 	var missing uint64
-	for ; len(data) >= 8; data, bitmap = data[8:], bitmap[8:] {
-		old, word := binary.NativeEndian.Uint64(bitmap), binary.NativeEndian.Uint64(data)
-		binary.NativeEndian.PutUint64(bitmap, old|word)
+	bitmap = bitmap[:len(data)]
+	for i := 0; i <= len(data)-8; i += 8 {
+		old, word := binary.NativeEndian.Uint64(bitmap[i:i+8]), binary.NativeEndian.Uint64(data[i:i+8])
+		binary.NativeEndian.PutUint64(bitmap[i:i+8], old|word)
 		missing |= word &^ old
 	}
-	for i, b := range data {
-		missing |= uint64(b &^ bitmap[i])
-		bitmap[i] |= b
+	for i := len(data) &^ 7; i < len(data); i++ {
+		missing |= uint64(data[i] &^ bitmap[i])
+		bitmap[i] |= data[i]
 	}
 	return missing != 0
 }

@@ -53,15 +53,16 @@ const prefetchStep = 16
 
 // SumRun hashes each item into run, and prefetches from l as [Layer.Prefetch] does.
 func SumRun[T Item](l *Layer, items []T, run []Hash, everyProbe bool) {
-	// The kernel prefetches each first probe as it goes.
-	prefetched, step := l.Tuned() && (!everyProbe || l.probes == 1 || !l.Large()), prefetchStep
+	// The kernel prefetches each first probe as it goes. Where Prefetch follows, asking
+	// twice for a line under way would be slower, so a span of 0 keeps the kernel to one line.
+	prefetched, step, span := l.Tuned() && (!everyProbe || l.probes == 1 || !l.Large()), prefetchStep, uint64(0)
 	if prefetched {
-		step = RunLength
+		step, span = RunLength, l.span()
 	}
 	for len(items) > 0 {
 		part := run[:min(len(items), step)]
 		if l.Tuned() {
-			sumRunAVX2(l.first, l.span(), unsafe.Pointer(&items[0]), unsafe.Sizeof(items[0]), len(part), &part[0])
+			sumRunAVX2(l.first, span, unsafe.Pointer(&items[0]), unsafe.Sizeof(items[0]), len(part), &part[0])
 		} else {
 			for i := range part {
 				part[i] = Sum(l.layout, items[i])

@@ -167,7 +167,7 @@ func firstPage(data []byte, offset uint64) []byte {
 
 // read copies the bitmap from offset into all of buffer.
 func (p *pages) read(buffer []byte, offset uint64) {
-	for len(buffer) > 0 {
+	for len(buffer) > 0 && p.phase.Load() == sparse {
 		part := firstPage(buffer, offset)
 		if p.blank(offset) {
 			clear(part)
@@ -176,6 +176,7 @@ func (p *pages) read(buffer []byte, offset uint64) {
 		}
 		buffer, offset = buffer[len(part):], offset+uint64(len(part))
 	}
+	copy(buffer, p.memory[offset:])
 }
 
 // write stores data at offset, but for its pages of zeros, which would take memory for nothing.
