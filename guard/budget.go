@@ -3,6 +3,7 @@ package guard
 import (
 	"hash/maphash"
 	"maps"
+	"sync/atomic"
 	"time"
 )
 
@@ -26,17 +27,18 @@ const (
 //  2. new;
 //  3. checked lately, for a time that doubles with each check.
 //
-// So a flood of one rank empties the bucket only to that rank's level. Guard.mu guards it.
+// So a flood of one rank empties the bucket only to that rank's level. Most
+// of a flood is refused without a lock, which a rate.Limiter would take.
 type budget struct {
-	// Every denial reads the level, which in a rate.Limiter takes a lock and is several times slower.
-	perSecond, capacity, tokens float64
-	filled                      instant
+	interval time.Duration // between tokens
+	capacity int64
+	emptyAt  atomic.Int64 // the bucket holds the tokens since this instant; stored under Guard.mu
 
 	seed maphash.Seed
 	// refusals holds a part of a key's hash and, in the low bits, its count. Keys
 	// overwrite each other. It is nil until the budget first runs out.
-	refusals []uint32
-	checked  map[uint64]recheck
+	refusals atomic.Pointer[[refusalSlots]atomic.Uint32]
+	checked  map[uint64]recheck // guarded by Guard.mu
 }
 
 type recheck struct {
@@ -45,33 +47,62 @@ type recheck struct {
 }
 
 func newBudget(perSecond float64) *budget {
-	capacity := reserve + max(1, 2*perSecond)
-	return &budget{perSecond: perSecond, capacity: capacity, tokens: capacity, seed: maphash.MakeSeed(), checked: map[uint64]recheck{}}
+	b := &budget{
+		interval: time.Duration(min(float64(time.Second)/perSecond, float64(maxDuration))),
+		capacity: reserve + max(1, int64(2*perSecond)),
+		seed:     maphash.MakeSeed(), checked: map[uint64]recheck{},
+	}
+	b.emptyAt.Store(-b.capacity * int64(b.interval))
+	return b
 }
 
-// take reports whether to check a denial of the key.
-func (b *budget) take(name string, now instant) bool {
-	hash := maphash.String(b.seed, name)
-	slot, tag := hash%refusalSlots, uint32(hash>>32)<<refusalBits
-	var refusals uint32
-	if b.refusals != nil && b.refusals[slot]^tag <= maxRefusals {
-		refusals = b.refusals[slot] ^ tag
-	}
-	if now > b.filled {
-		b.tokens, b.filled = min(b.capacity, b.tokens+(now-b.filled).Seconds()*b.perSecond), now
-	}
-	if left := b.tokens - 1; left >= float64(int(reserve)>>refusals) {
-		if last := b.checked[hash]; now >= last.after || left >= (reserve+b.capacity-1)/2 {
-			wait := min(max(2*last.wait, firstRecheck), lastRecheck)
-			b.tokens, b.checked[hash] = left, recheck{wait, now + wait}
-			return true
+// A claim is a denied key's standing.
+type claim struct {
+	hash     uint64
+	refusals uint32
+}
+
+func (c claim) tag() uint32 { return uint32(c.hash>>32) << refusalBits }
+
+func (b *budget) claimOf(name string) claim {
+	c := claim{hash: maphash.String(b.seed, name)}
+	if table := b.refusals.Load(); table != nil {
+		if count := table[c.hash%refusalSlots].Load() ^ c.tag(); count <= maxRefusals {
+			c.refusals = count
 		}
 	}
-	if b.refusals == nil {
-		b.refusals = make([]uint32, refusalSlots)
+	return c
+}
+
+// holdsMore reports whether the bucket has more than so many tokens.
+func (b *budget) holdsMore(tokens int64, now instant) bool {
+	return int64(now)-b.emptyAt.Load() >= (tokens+1)*int64(b.interval)
+}
+
+// affords reports whether take may succeed.
+func (b *budget) affords(c claim, now instant) bool { return b.holdsMore(reserve>>c.refusals, now) }
+
+// take reports whether to check the key. The caller holds Guard.mu.
+func (b *budget) take(c claim, now instant) bool {
+	last := b.checked[c.hash]
+	if !b.affords(c, now) || now < last.after && !b.holdsMore((reserve+b.capacity)/2, now) {
+		return false
 	}
-	b.refusals[slot] = tag | min(refusals+1, maxRefusals)
-	return false
+	b.emptyAt.Store(max(b.emptyAt.Load(), int64(now)-b.capacity*int64(b.interval)) + int64(b.interval))
+	wait := min(max(2*last.wait, firstRecheck), lastRecheck)
+	b.checked[c.hash] = recheck{wait, now + wait}
+	return true
+}
+
+// refuse betters the key's next claim.
+func (b *budget) refuse(c claim) {
+	if c.refusals == maxRefusals {
+		return
+	}
+	if b.refusals.Load() == nil {
+		b.refusals.CompareAndSwap(nil, new([refusalSlots]atomic.Uint32))
+	}
+	b.refusals.Load()[c.hash%refusalSlots].Store(c.tag() | (c.refusals + 1))
 }
 
 func (b *budget) sweep(now instant) {

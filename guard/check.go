@@ -12,26 +12,25 @@ import (
 // check asks the loader about keys that the filter denied, as far as the budget
 // goes, since a row may have been inserted without a word to the guard. A key
 // whose check fails stays denied, like one that gets none.
-func (g *Guard[K, V]) check(ctx context.Context, denied []*lookup[K, V]) {
+func (g *Guard[K, V]) check(ctx context.Context, denied []*lookup[K, V], now instant) {
 	if g.budget == nil || len(denied) == 0 {
 		return
 	}
 	var checked []*lookup[K, V]
 	var batch []*call[K, V]
-	now := g.now()
-	g.mu.Lock()
 	for _, l := range denied {
-		id := callID{l.name, forCheck}
-		l.call = g.calls[id]
-		if l.leader = l.call == nil && g.budget.take(l.name, now); l.leader {
-			l.call = g.newCall(l.key, id)
+		claim := g.budget.claimOf(l.name)
+		if g.budget.affords(claim, now) || g.checking.Load() > 0 {
+			g.joinCheck(l, claim, now)
+		}
+		if l.call == nil {
+			g.budget.refuse(claim)
+			continue
+		}
+		if checked = append(checked, l); l.leader {
 			batch = append(batch, l.call)
 		}
-		if l.call != nil {
-			checked = append(checked, l)
-		}
 	}
-	g.mu.Unlock()
 	g.start(ctx, batch, g.runChecks)
 	for _, l := range checked {
 		if r := g.await(ctx, l); r.found() || r.err != nil && ctx.Err() != nil || errors.Is(r.err, ErrClosed) {
@@ -40,10 +39,28 @@ func (g *Guard[K, V]) check(ctx context.Context, denied []*lookup[K, V]) {
 	}
 }
 
+// joinCheck gives a lookup the check of its key that is in progress, or a new one, or none.
+func (g *Guard[K, V]) joinCheck(l *lookup[K, V], c claim, now instant) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	id := callID{l.name, forCheck}
+	if l.call = g.calls[id]; l.call != nil {
+		return
+	}
+	// Counted first, so a lookup that finds the last token gone looks for this check.
+	g.checking.Add(1)
+	if l.leader = g.budget.take(c, now); l.leader {
+		l.call = g.newCall(l.key, id)
+	} else {
+		g.checking.Add(-1)
+	}
+}
+
 // runChecks finishes the calls of checks. It leaves Redis out, and caches
 // nothing: a cached absence would hide the row from the next check.
 func (g *Guard[K, V]) runChecks(ctx context.Context, calls []*call[K, V]) {
 	g.counters.addMany(checks, len(calls))
+	defer g.checking.Add(-int64(len(calls)))
 	for len(calls) > 0 {
 		var answered []*call[K, V]
 		answered, calls = g.query(ctx, calls)

@@ -134,11 +134,11 @@ func TestKeyThatIsAskedForAgainIsCheckedDespiteAFlood(t *testing.T) {
 	for name, most := range map[string]int{"of new keys": 2, "of each key twice": 3, "of one key": 1, "of fifty dead links": 5} {
 		filtered(t, 0, options{}, func(t *testing.T, db *table, g *subject) {
 			defer floodAbsent(t, g, floods[name])()
-			time.Sleep(time.Minute + 500*time.Microsecond)
+			time.Sleep(time.Minute + 50500*time.Microsecond) // halfway between two tokens
 			db.set(0, row(0))
 			for asks := 1; serves(g, 0, row(0)) != nil; asks++ {
 				must(t, unless(asks < most, "in a flood %s, the row was denied %d times", name, asks))
-				time.Sleep(1037 * time.Millisecond)
+				time.Sleep(time.Second)
 			}
 		})
 	}

@@ -158,7 +158,7 @@ func (g *Guard[K, V]) askFilter(ctx context.Context, lookups []*lookup[K, V]) (p
 			l.source, denied = filtered, append(denied, l)
 		}
 	}
-	g.check(ctx, denied)
+	g.check(ctx, denied, q.at)
 	return append(passed, g.settleDenials(denied, q)...)
 }
 

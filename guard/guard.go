@@ -96,10 +96,11 @@ type Guard[K comparable, V any] struct {
 	filterReady  atomic.Bool
 	filterSought atomic.Bool   // by any lookup yet
 	retryRebuild atomic.Bool   // the table has changed since a rebuild failed
+	checking     atomic.Int64  // checks in progress
 	rowsFound    atomic.Uint64 // counts the times that checks found rows
 	known        known[K]
 
-	mu     sync.Mutex // guards calls, budget and changes to local; taken before any other lock
+	mu     sync.Mutex // guards calls, and changes to budget and local; taken before any other lock
 	budget *budget    // nil without checks
 	calls  map[callID]*call[K, V]
 
