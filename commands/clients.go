@@ -28,6 +28,10 @@ type clientState struct {
 	tracking bool
 }
 
+func (c *clientState) labelsSize() int64 {
+	return int64(len(c.name) + len(c.library) + len(c.libraryVersion))
+}
+
 func (s *Session) state() clientState {
 	s.shard.mu.Lock()
 	defer s.shard.mu.Unlock()

@@ -14,9 +14,9 @@ import (
 
 // tunables are the values that CONFIG SET can change.
 type tunables struct {
-	defaults  stack.Params
-	maxMemory int64
-	fsync     persist.Fsync
+	defaults                    stack.Params
+	maxMemory, maxMemoryClients int64
+	fsync                       persist.Fsync
 }
 
 type setting struct {
@@ -44,6 +44,7 @@ var settings = map[string]setting{
 			return err
 		},
 	},
+	"maxmemory-clients": maxMemoryClients,
 	"appendfsync": {
 		func(t tunables) string { return t.fsync.String() },
 		func(t *tunables, text []byte) error { return t.fsync.UnmarshalText(clip(text)) },
@@ -53,7 +54,7 @@ var settings = map[string]setting{
 func isFilterSetting(name []byte) bool { return len(name) >= 3 && is(name[:3], "bf-") }
 
 func (s *Session) tunables() tunables {
-	return tunables{s.engine.options.Keyspace.Defaults(), s.keys.Stats().MaxMemory, s.engine.storageStatus().Fsync}
+	return tunables{s.engine.options.Keyspace.Defaults(), s.keys.Stats().MaxMemory, s.engine.options.Budget.Stats().Limit, s.engine.storageStatus().Fsync}
 }
 
 // allSettings returns what CONFIG GET can show, which never includes the password.
@@ -133,7 +134,7 @@ func (s *Session) setSettings(words [][]byte, which scope) (err error) {
 			after.defaults = before.defaults
 		}
 		if which&nodeSettings == 0 {
-			after.maxMemory, after.fsync = before.maxMemory, before.fsync
+			after.maxMemory, after.maxMemoryClients, after.fsync = before.maxMemory, before.maxMemoryClients, before.fsync
 		}
 		err = s.apply(before, after)
 	})
@@ -172,6 +173,7 @@ func (s *Session) apply(before, after tunables) error {
 		}
 	}
 	s.engine.options.Keyspace.SetMaxMemory(after.maxMemory)
+	s.engine.options.Budget.SetLimit(after.maxMemoryClients)
 	if after.fsync != before.fsync {
 		s.engine.options.Storage.SetFsync(after.fsync)
 	}

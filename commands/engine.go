@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -55,6 +56,7 @@ type Options struct {
 	// Settings are what CONFIG GET shows and CONFIG SET cannot change.
 	Settings map[string]string
 
+	Budget         *budget.Budget // of all clients; nil for no limit
 	MaxClients     int
 	MaxTransaction int // bytes queued after MULTI
 	MaxReply       int // bytes in the reply to EXEC
@@ -84,6 +86,10 @@ type Engine struct {
 func NewEngine(options Options) *Engine {
 	var id [20]byte
 	rand.Read(id[:])
+	if options.Budget == nil {
+		options.Budget = budget.New(0, nil)
+	}
+	options.Keyspace.ChargeWatchesTo(options.Budget.NewAccount(watchStep, watchEighths))
 	return &Engine{
 		options: options, password: sha256.Sum256([]byte(options.Password)),
 		runID: hex.EncodeToString(id[:]), started: time.Now(), sessions: map[int64]*Session{},
@@ -104,6 +110,8 @@ type Client struct {
 	// MoreInput, unless nil, reports whether bytes of requests have arrived beyond the batch that Execute
 	// was given. Only the connection's goroutine may call it, during Execute. It may take milliseconds.
 	MoreInput func() bool
+	// Extend, unless nil, asks during Execute for more memory than the plan has. It does not wait.
+	Extend func(bytes int64) bool
 }
 
 // Connect starts a client's session, which must be closed.
@@ -121,6 +129,14 @@ func (e *Engine) Connect(client Client) (*Session, error) {
 	s := e.newSessionLocked(client)
 	e.sessions[s.id] = s
 	return s, nil
+}
+
+// Reject counts a connection that there is no memory for, and returns what it is told.
+func (e *Engine) Reject() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.rejected++
+	return errTooManyClients
 }
 
 // newSessionLocked returns a session that CLIENT LIST does not show yet. It needs mu held.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -28,7 +29,7 @@ func ErrorReply(err error) resp.Error {
 	code := "ERR "
 	if errors.Is(err, persist.ErrUnwritable) {
 		code = "MISCONF "
-	} else if errors.Is(err, keyspace.ErrMemory) {
+	} else if _, tooLarge := errors.AsType[budget.TooLargeError](err); tooLarge || errors.Is(err, keyspace.ErrMemory) {
 		code = "OOM "
 	} else if errors.Is(err, replica.ErrUnavailable) {
 		code = "CLUSTERDOWN "

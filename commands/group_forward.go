@@ -142,13 +142,17 @@ func replyLength(replies []byte) (length int) {
 }
 
 // A guest runs, on the leader, the stretches of a client of another node.
-type guest struct{ session *Session }
+type guest struct {
+	session *Session
+	lease   *guestLease
+}
 
 // NewGuest returns a session for a client that another node of the group has let in.
 func (e *Engine) NewGuest() replica.Guest {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return guest{e.newSessionLocked(Client{Trusted: true, Wake: func() {}})}
+	lease := newGuestLease(e.options.Budget)
+	return guest{e.newSessionLocked(Client{Trusted: true, Wake: func() {}, Extend: lease.extend}), lease}
 }
 
 func (g guest) Close() { g.session.Close() }
@@ -156,7 +160,7 @@ func (g guest) Close() { g.session.Close() }
 func (g guest) Run(request []byte) []byte {
 	s, r := g.session, wire.NewReader(request)
 	db, protocol, watchState, kind := r.UintTo(keyspace.Databases-1), r.Uint(), r.Uint(), stretchKind(r.Uint())
-	requests, ok := readRequests(r, kind)
+	requests, ok := readRequests(r, len(request), kind)
 	out := make([]byte, countSize, 512)
 	done := 1
 	if !ok {
@@ -172,6 +176,7 @@ func (g guest) Run(request []byte) []byte {
 			requests = resp.Batch{}
 			requests.Append([][]byte{[]byte("EXEC")})
 		}
+		g.begin(requests)
 		out, done = s.Execute(out, requests)
 	}
 	binary.LittleEndian.PutUint32(out, uint32(done))
@@ -179,20 +184,18 @@ func (g guest) Run(request []byte) []byte {
 }
 
 // readRequests accepts only what a member sends.
-func readRequests(r *wire.Reader, kind stretchKind) (requests resp.Batch, ok bool) {
-	var args [][]byte
+func readRequests(r *wire.Reader, size int, kind stretchKind) (requests resp.Batch, ok bool) {
 	for r.More() {
-		args = args[:0]
-		for words := r.Uint(); words > 0 && r.Err() == nil; words-- {
-			args = append(args, r.Bytes(r.Uint()))
+		args := requests.Extend(int(r.UintTo(uint64(size))))
+		for i := range args {
+			args[i] = r.Bytes(r.Uint())
 		}
-		if len(args) == 0 {
+		if len(args) == 0 || r.Err() != nil {
 			return requests, false
 		}
 		if _, err := resolve(args); err != nil || !travels(args) {
 			return requests, false
 		}
-		requests.Append(args)
 	}
 	return requests, r.Err() == nil && (requests.Len() > 0 || kind == execStretch)
 }

@@ -113,6 +113,7 @@ func (r *report) clients() {
 	r.field("maxclients", r.engine.options.MaxClients)
 	r.field("blocked_clients", 0) // no command blocks
 	r.field("tracking_clients", len(tracking))
+	r.field("clients_waiting_for_memory", r.stats.Buffers.Waiting)
 }
 
 // process returns what the system knows of the process, where it has /proc.
@@ -132,6 +133,8 @@ func (r *report) memory() {
 	}
 	r.size("maxmemory", r.stats.Keyspace.MaxMemory)
 	r.field("maxmemory_policy", "noeviction")
+	r.field("mem_clients_normal", r.stats.Buffers.Used)
+	r.size("maxmemory_clients", r.stats.Buffers.Limit)
 }
 
 func (r *report) persistence() {
@@ -169,6 +172,9 @@ func (r *report) counters() {
 	r.field("rejected_connections", r.stats.Rejected)
 	r.field("expired_keys", r.stats.Keyspace.Expired)
 	r.field("evicted_keys", 0) // no filter ever is
+	r.field("evicted_clients", r.stats.Buffers.Evictions)
+	r.field("client_memory_waits", r.stats.Buffers.Waits)
+	r.field("client_memory_refusals", r.stats.Buffers.Refusals)
 	r.field("bf_lookup_hits", r.stats.Hits)
 	r.field("bf_lookup_misses", r.stats.Lookups-r.stats.Hits)
 	r.field("bf_adds_new", r.stats.Added)

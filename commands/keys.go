@@ -80,38 +80,49 @@ func (s *Session) flagUnless(flag bool, err error) error {
 	return err
 }
 
-// SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]
-func (s *Session) scan(args [][]byte) error {
-	cursor, err := strconv.ParseUint(string(args[1]), 10, 64)
-	if err != nil {
-		return errors.New("invalid cursor")
+type scanOptions struct {
+	cursor  uint64
+	pattern []byte
+	count   int
+	wanted  bool // whether the type is that of filters
+}
+
+func parseScan(args [][]byte) (options scanOptions, err error) {
+	options = scanOptions{pattern: []byte("*"), count: 10, wanted: true}
+	if options.cursor, err = strconv.ParseUint(string(args[1]), 10, 64); err != nil {
+		return options, errors.New("invalid cursor")
 	}
 	if len(args)%2 != 0 {
-		return errSyntax
+		return options, errSyntax
 	}
-	pattern, count, wanted := []byte("*"), int64(10), true
 	for option, value := range pairs(args[2:]) {
-		var ok bool
-		switch {
+		switch count, isNumber := resp.ParseInt(value); {
 		case is(option, "match"):
-			pattern = value
+			options.pattern = value
 		case is(option, "type"):
-			wanted = strings.EqualFold(string(value), filterType)
-		case !is(option, "count"):
-			return errSyntax
+			options.wanted = strings.EqualFold(string(value), filterType)
+		case is(option, "count") && !isNumber:
+			return options, errNotInteger
+		case is(option, "count") && count > 0:
+			options.count = int(min(count, math.MaxInt))
 		default:
-			if count, ok = resp.ParseInt(value); !ok {
-				return errNotInteger
-			} else if count < 1 {
-				return errSyntax
-			}
+			return options, errSyntax
 		}
 	}
-	keys, cursor, err := s.matchKeys(pattern, cursor, int(min(count, math.MaxInt)))
+	return options, nil
+}
+
+// SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]
+func (s *Session) scan(args [][]byte) error {
+	options, err := parseScan(args)
 	if err != nil {
 		return err
 	}
-	if !wanted {
+	keys, cursor, err := s.affordablePage(options)
+	if err != nil {
+		return err
+	}
+	if !options.wanted {
 		keys = nil
 	}
 	s.reply.Array(2)
@@ -123,10 +134,13 @@ func (s *Session) scan(args [][]byte) error {
 // KEYS pattern
 func (s *Session) listKeys(args [][]byte) error {
 	keys, _, err := s.matchKeys(args[1], 0, math.MaxInt)
-	if err == nil {
-		s.reply.Strings(keys)
+	if err != nil {
+		return err
+	} else if !s.affordReply(keysReply(keys)) {
+		return errNoRoom
 	}
-	return err
+	s.reply.Strings(keys)
+	return nil
 }
 
 // matchKeys matches after it has let go of the keyspace, so that a slow pattern delays nobody else.

@@ -23,6 +23,9 @@ func (s *Session) dump(args [][]byte) error {
 		if limit := s.engine.options.MaxReply; size > uint64(limit) {
 			return nil, fmt.Errorf("the filter takes %d bytes, and a reply at most %d: use BF.SCANDUMP or bloomd copy", size, limit)
 		}
+		if !s.affordReply(int64(size)) {
+			return nil, errNoRoom
+		}
 		reply := fmt.Appendf(s.reply.Buffer, "$%d\r\n", size)
 		start, end := len(reply), len(reply)+int(size)
 		s.reply.Buffer = append(slices.Grow(reply, int(size)+2)[:end], "\r\n"...)

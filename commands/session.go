@@ -27,6 +27,11 @@ type Session struct {
 	reply resp.Writer // has a buffer only during Execute
 	work  *scratch    // nil outside Execute
 
+	// These hold for the requests that run next.
+	plan      Plan
+	replyRoom int64 // how long the replies may grow
+	refusal   error
+
 	authenticated bool
 	quitting      bool
 	killed        atomic.Bool
@@ -44,11 +49,16 @@ type Session struct {
 
 // scratch is what a session needs only while it runs a batch.
 type scratch struct {
-	batch   resp.Batch // kept here, where taking its address allocates nothing
-	items   [][]byte   // as long as the batch's longest run
+	batch  resp.Batch  // kept here, where taking its address allocates nothing
+	writes []replySpan // the replies that are void unless the log takes the batch
+	tally  tally
+	*itemScratch
+}
+
+// itemScratch is the part that can be large. It is not held during the wait for the log, which thousands may be in.
+type itemScratch struct {
+	items   [][]byte // as long as the batch's longest run
 	answers []bool
-	writes  []replySpan // the replies that are void unless the log takes the batch
-	tally   tally
 
 	hints      []keyspace.Hint
 	prefetched int // requests ahead for which hints have been given
@@ -57,26 +67,36 @@ type scratch struct {
 // A replySpan is a run of whole replies in the buffer.
 type replySpan struct{ from, to, replies int }
 
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
+var (
+	scratches     = sync.Pool{New: func() any { return new(scratch) }}
+	itemScratches = sync.Pool{New: func() any { return new(itemScratch) }}
+)
 
 func (w *scratch) recycle() {
+	w.batch, w.writes = resp.Batch{}, w.writes[:0]
+	scratches.Put(w)
+}
+
+func (w *itemScratch) recycle() {
 	if cap(w.answers) <= maxPooledItems {
 		clear(w.items) // or they would keep a huge read buffer alive
 		if len(w.hints) > 0 {
 			clear(w.hints[:cap(w.hints)])
 		}
-		w.batch, w.items, w.writes, w.hints, w.prefetched = resp.Batch{}, w.items[:0], w.writes[:0], w.hints[:0], 0
-		scratches.Put(w)
+		w.items, w.hints, w.prefetched = w.items[:0], w.hints[:0], 0
+		itemScratches.Put(w)
 	}
 }
 
 // Execute runs requests in order, waits once for the log, and counts them once.
 func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 	s.reply.Buffer, s.work = out, scratches.Get().(*scratch)
-	s.work.batch, s.work.tally.began = batch, s.engine.uptime()
+	s.work.batch, s.work.tally.began, s.work.itemScratch = batch, s.engine.uptime(), itemScratches.Get().(*itemScratch)
 	for done < batch.Len() && !s.quitting && len(s.reply.Buffer)-len(out) < enoughReplies {
 		done += s.dispatch(&s.work.batch, done)
 	}
+	s.work.itemScratch.recycle()
+	s.work.itemScratch = nil
 	if err := s.keys.Commit(); err != nil {
 		s.voidWrites(err)
 	}
@@ -118,6 +138,8 @@ func (s *Session) admit(args [][]byte) (*command, error) {
 		return c, errNoAuth
 	case s.transaction != nil && c.is(noMulti):
 		return c, errNotInTransaction
+	case s.refusal != nil:
+		return c, s.refusal
 	}
 	return c, nil
 }
@@ -127,6 +149,9 @@ func (s *Session) run(c *command, batch *resp.Batch, i int) (n int) {
 	start := len(s.reply.Buffer)
 	if s.tracker != nil && c.is(readOnly) {
 		s.track(c, batch.At(i))
+	}
+	if c.access == Write {
+		s.expectRecord()
 	}
 	if c.runMany != nil {
 		n = c.runMany(s, c, batch, i)

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/persist"
 )
@@ -117,6 +118,7 @@ type Stats struct {
 	Clients            int
 	Accepted, Rejected uint64 // connections
 
+	Buffers  budget.Stats // the clients' memory
 	Keyspace keyspace.Stats
 	Stored   bool // whether there is a storage for Storage to describe
 	Storage  persist.Status
@@ -127,6 +129,7 @@ func (e *Engine) Stats() Stats { return e.stats(e.options.Keyspace.Stats()) }
 
 func (e *Engine) stats(keys keyspace.Stats) Stats {
 	stats := Stats{Commands: map[string]CommandStats{}, Keyspace: keys, Stored: e.options.Storage != nil, Storage: e.storageStatus()}
+	stats.Buffers = e.options.Budget.Stats()
 	var commands [maxCommands]CommandStats
 	for i := range e.shards {
 		shard := &e.shards[i]

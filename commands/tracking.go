@@ -8,12 +8,13 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
 const (
-	// maxDueBytes bounds a client's waiting invalidations. Past it, one message invalidates everything.
+	// maxDueBytes bounds a client's waiting invalidations, as does their account. Past that, one message invalidates everything.
 	maxDueBytes = 1 << 20
 	// maxPrefixes bounds a client's prefixes, since every write is compared with each.
 	maxPrefixes = 1024
@@ -31,16 +32,18 @@ const (
 
 // A tracker collects the invalidations for a client that caches replies.
 type tracker struct {
-	session  *Session
-	mode     trackingMode
-	prefixes []string
-	noLoop   atomic.Bool // the client's own changes are left out
-	due      atomic.Bool // set and cleared under mu
+	session     *Session
+	mode        trackingMode
+	prefixes    []string
+	prefixBytes int64
+	noLoop      atomic.Bool // the client's own changes are left out
+	due         atomic.Bool // set and cleared under mu
 
-	mu    sync.Mutex // guards the rest
-	keys  map[string]struct{}
-	bytes int
-	all   bool
+	mu      sync.Mutex // guards the rest
+	keys    map[string]struct{}
+	bytes   int
+	account *budget.Account
+	all     bool
 }
 
 func (t *tracker) Changed(key string, by *keyspace.Session) {
@@ -55,8 +58,10 @@ func (t *tracker) Changed(key string, by *keyspace.Session) {
 			t.keys = map[string]struct{}{}
 		}
 		t.keys[key] = struct{}{}
-		t.bytes += len(key) + wordOverhead
-		t.all = t.bytes > maxDueBytes && len(t.keys) > 1
+		// A key is in the map, then in a list, and then twice in the message.
+		if t.bytes += len(key) + wordOverhead; t.bytes > maxDueBytes && len(t.keys) > 1 || !t.account.Resize(3*int64(t.bytes)) {
+			t.invalidateAll()
+		}
 	}
 	if !t.due.Swap(true) && !own { // its own connection is about to look
 		t.session.client.Wake()
@@ -66,10 +71,16 @@ func (t *tracker) Changed(key string, by *keyspace.Session) {
 func (t *tracker) Flushed() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.all = true
+	t.invalidateAll()
 	if !t.due.Swap(true) {
 		t.session.client.Wake()
 	}
+}
+
+// invalidateAll needs mu held.
+func (t *tracker) invalidateAll() {
+	t.keys, t.bytes, t.all = nil, 0, true
+	t.account.Resize(0)
 }
 
 // AppendPushes appends the invalidations that are due. They must be sent after
@@ -82,6 +93,7 @@ func (s *Session) AppendPushes(out []byte) []byte {
 	t.mu.Lock()
 	keys, all := t.keys, t.all
 	t.keys, t.bytes, t.all = nil, 0, false
+	t.account.Resize(0)
 	t.due.Store(false)
 	t.mu.Unlock()
 
@@ -108,6 +120,7 @@ func (s *Session) track(c *command, args [][]byte) {
 func (s *Session) stopTracking() {
 	if s.tracker != nil {
 		s.engine.options.Keyspace.Unwatch(s.tracker)
+		s.tracker.account.Resize(0) // nothing else reaches it any more
 		s.tracker, s.caching = nil, false
 	}
 }
@@ -188,7 +201,7 @@ func (s *Session) startTracking(options trackingOptions) error {
 		return err
 	}
 	if t == nil {
-		t = &tracker{session: s}
+		t = &tracker{session: s, account: s.engine.options.Budget.NewAccount(invalidationStep, invalidationEighths)}
 	}
 	if mode == broadcast && options.prefixes == nil {
 		options.prefixes = []string{""}
@@ -204,7 +217,7 @@ func (s *Session) startTracking(options trackingOptions) error {
 	t.noLoop.Store(options.noLoop)
 	for _, prefix := range options.prefixes {
 		if !slices.Contains(t.prefixes, prefix) {
-			t.prefixes = append(t.prefixes, prefix)
+			t.prefixes, t.prefixBytes = append(t.prefixes, prefix), t.prefixBytes+int64(len(prefix)+2*stringSize)
 			s.engine.options.Keyspace.WatchPrefix(prefix, t)
 		}
 	}

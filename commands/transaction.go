@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -16,7 +15,7 @@ const (
 	errAborted          = resp.Error("EXECABORT Transaction discarded because of previous errors.")
 	errReplyTooLarge    = resp.Error("ERR the command ran, but the transaction's reply is too large to hold its answer")
 
-	wordOverhead = int(unsafe.Sizeof([]byte{}))
+	wordOverhead = resp.WordSize
 	// blockSize is how much room for queued words is allocated at a time.
 	blockSize = 32 << 10
 	// maxPooledTransaction keeps the storage of a rare huge transaction out of the pool.
@@ -154,7 +153,7 @@ func (s *Session) runQueue(queue *resp.Batch) {
 		start := len(s.reply.Buffer)
 		n := s.run(c, queue, i)
 		// A few small requests can ask for any amount of data, and none can be sent from in here.
-		if len(s.reply.Buffer) > limit && len(s.reply.Buffer)-start > n*len(errReplyTooLarge) {
+		if len(s.reply.Buffer)-start > n*len(errReplyTooLarge) && (len(s.reply.Buffer) > limit || !s.affordReply(0)) {
 			s.reply.Buffer = s.reply.Buffer[:start]
 			for range n {
 				s.fail(errReplyTooLarge)

@@ -10,8 +10,7 @@ import (
 	"math"
 	"strconv"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
-
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/filter/layer"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -45,12 +44,18 @@ type Config struct {
 	// "everysec", to reply once the operating system has it.
 	AppendFsync string
 
-	// MaxMemory bounds the bytes of all filters. 0 is 70% of the machine's or the
-	// container's memory, and a negative number is no limit.
+	// MemoryLimit is the memory from which the next two take their defaults. 0 is the machine's or the container's.
+	// The server does not tune the garbage collector: set GOMEMLIMIT to keep garbage within the limit too.
+	MemoryLimit int64
+	// MaxMemory bounds the bytes of all filters. 0 is 70% of MemoryLimit, and a negative number is no limit.
 	MaxMemory int64
-	Defaults  Defaults
-	Limits    Limits
-	Group     Group
+	// MaxMemoryClients bounds the bytes of all clients' connections, requests and replies.
+	// 0 is up to 20% of MemoryLimit, and a negative number is no limit.
+	MaxMemoryClients int64
+
+	Defaults Defaults
+	Limits   Limits
+	Group    Group
 
 	// Version is what INFO and the metrics report.
 	Version string
@@ -79,8 +84,7 @@ type Limits struct {
 }
 
 const (
-	memoryShare = 0.7
-	maxInline   = 64 << 10
+	maxInline = 64 << 10
 	// reservedFiles are kept from clients, so that storage can always open its files.
 	reservedFiles = 512
 )
@@ -108,10 +112,8 @@ func (c Config) complete() (Config, error) {
 	c.AppendFsync = cmp.Or(c.AppendFsync, persist.Always.String())
 	c.Version = cmp.Or(c.Version, "unknown")
 	c.Logger = cmp.Or(c.Logger, slog.Default())
-	if c.MaxMemory == 0 {
-		c.MaxMemory = int64(memoryShare * float64(availableMemory()))
-	}
-	c.MaxMemory = max(c.MaxMemory, 0)
+	filters, clients := budget.Defaults(cmp.Or(c.MemoryLimit, budget.ProcessLimit()))
+	c.MaxMemory, c.MaxMemoryClients = max(cmp.Or(c.MaxMemory, filters), 0), max(cmp.Or(c.MaxMemoryClients, clients), 0)
 
 	l, files := &c.Limits, fileLimit()
 	mostClients := files - min(reservedFiles, files/4)
@@ -128,10 +130,12 @@ func (c Config) complete() (Config, error) {
 
 func (c Config) validate() error {
 	switch l := c.Limits; {
-	case min(l.Clients, l.Arguments, l.Bulk, l.Request, l.UnreadReplies) < 0:
+	case min(l.Clients, l.Arguments, l.Bulk, l.Request, l.UnreadReplies) < 0 || c.MemoryLimit < 0:
 		return errors.New("a limit is negative")
 	case max(l.Arguments, l.Bulk, l.Request, l.UnreadReplies) > math.MaxInt/4:
 		return errors.New("a limit is too large")
+	case c.MaxMemoryClients != 0 && c.MaxMemoryClients < budget.Minimum:
+		return errors.New("maxmemory-clients must be at least 8mb, or 0 for no limit")
 	case len(c.Password) > strangerLimits.request.Bulk:
 		return fmt.Errorf("the password is longer than %d bytes", strangerLimits.request.Bulk)
 	case c.TLSAddr != "" && c.TLS == nil:
@@ -163,16 +167,6 @@ func (d Defaults) params() stack.Params {
 		params.Layout, params.ErrorRate = layer.RedisBloom, min(params.ErrorRate, stack.MaxErrorRate)
 	}
 	return params
-}
-
-// availableMemory returns the machine's memory or the container's, whichever is less, or 0 if neither is known.
-func availableMemory() (bytes uint64) {
-	for _, provider := range []memlimit.Provider{memlimit.FromSystem, memlimit.FromCgroup} {
-		if limit, err := provider(); err == nil && (bytes == 0 || limit < bytes) {
-			bytes = limit
-		}
-	}
-	return bytes
 }
 
 // settings returns what CONFIG GET shows of the configuration.

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
@@ -17,8 +19,6 @@ const (
 	// restAfter is how long after input a connection's read is interrupted, once,
 	// to give back its buffers and to look for an end of stream.
 	restAfter = 100 * time.Millisecond
-	// hugePatience is how much longer the buffers of a huge request wait for another, since making them takes longer than using them.
-	hugePatience = time.Second
 	// limitPatience is how long a client with the most unread replies may read none.
 	limitPatience    = 2 * time.Second
 	handshakeTimeout = 10 * time.Second
@@ -42,18 +42,26 @@ type conn struct {
 	executor commands.Executor
 	parser   resp.Parser
 
-	work      *workspace // nil while idle
-	parked    []byte     // the start of a request, while there is no workspace
-	parsed    int        // how much of the workspace's input the batches so far were parsed from
-	active    bool       // input came since the last rest, and a read deadline will bring the next
-	expecting bool       // the last rest kept a huge workspace, and a read deadline will bring the next
+	work         *workspace // nil while idle
+	parked       []byte     // the start of a request, while there is no workspace
+	parsed       int        // how much of the workspace's input has been handed to Execute, or -1 in the middle of a batch
+	parseFailure error      // why there was no memory for a request's words
+	bulky        bool       // the last read would have filled a small workspace
+	active       bool       // input came since the last rest, and a read deadline will bring the next
+
+	lease      budget.Lease
+	pace       pace
+	inputBytes int64
+	deafAt     int64 // what the client had read when it was found to be writing instead, or -1
 
 	stoppedServer bool
 }
 
 // newConn takes any connection, which speaks TLS unless security is nil.
 func (s *Server) newConn(socket net.Conn, security *tls.Config) *conn {
-	c := &conn{server: s, outbox: newOutbox(socket)}
+	c := &conn{server: s, outbox: newOutbox(socket), deafAt: -1}
+	wake := c.wake
+	c.lease, c.outbox.drained, c.parser.Afford = s.budget.NewLease(wake), wake, c.affordWords
 	c.stream = c.outbox
 	if security != nil {
 		c.stream = tls.Server(c.outbox, security)
@@ -63,18 +71,17 @@ func (s *Server) newConn(socket net.Conn, security *tls.Config) *conn {
 
 // run serves a session until the connection ends.
 func (c *conn) run() {
+	defer c.lease.Release()
 	defer c.close()
 	s, socket := c.server, c.outbox.Conn
 	// Set before the session exists, so that it cannot undo a wake.
 	c.setDeadline(handshakeTimeout)
 	var err error
 	c.session, err = s.engine.Connect(commands.Client{
-		Addr: socket.RemoteAddr(), LocalAddr: socket.LocalAddr(), Wake: c.wake, Shutdown: c.shutdown, MoreInput: c.moreInput,
+		Addr: socket.RemoteAddr(), LocalAddr: socket.LocalAddr(), Wake: c.wake, Shutdown: c.shutdown, MoreInput: c.moreInput, Extend: c.extend,
 	})
 	if err != nil {
-		c.setDeadline(linger)
-		c.sendError(err)
-		_ = c.outbox.waitFor(0, linger, func() bool { return false })
+		c.reject(err)
 		return
 	}
 	c.executor = s.engine.Executor(c.session)
@@ -104,47 +111,58 @@ func (c *conn) serve() error {
 
 // pumpPortable reads and handles input until an error, which a deadline is too.
 func (c *conn) pumpPortable() error {
-	if !c.active {
-		// An idle connection waits without a buffer.
-		var first [1]byte
-		if _, err := io.ReadFull(c.stream, first[:]); err != nil {
-			return err
-		}
-		if err := c.received(copy(c.space(), first[:])); err != nil {
-			return err
-		}
-	}
 	for {
-		n, readErr := c.stream.Read(c.space())
-		if err := c.received(n); err != nil {
+		if c.work == nil {
+			// It waits without a buffer.
+			var first [1]byte
+			if _, err := io.ReadFull(c.stream, first[:]); err != nil {
+				return err
+			}
+			space, err := c.space()
+			if err == nil {
+				err = c.received(copy(space, first[:]))
+			}
+			if err != nil {
+				return err
+			}
+			continue
+		}
+		space, err := c.space()
+		if err != nil {
 			return err
 		}
-		if readErr != nil {
-			return readErr
+		n, readErr := c.stream.Read(space)
+		c.bulky = n >= min(len(space), smallInput)
+		if err := cmp.Or(c.received(n), readErr); err != nil {
+			return err
 		}
 	}
 }
 
 // moreInput is [commands.Client.MoreInput].
 func (c *conn) moreInput() bool {
-	if len(c.work.input) > c.parsed || c.outbox.raw.readable() {
+	input := c.work.input
+	if len(input) > c.parsed || c.outbox.raw != nil && c.outbox.raw.mayHold(1) {
 		return true
 	}
 	if c.direct() {
 		return false
+	} else if len(input) == cap(input) {
+		return true // there is no room to find out
 	}
 	// Only a read shows what TLS holds. The flush after Execute makes up for a wake that these deadlines undo.
 	c.setDeadline(peekPatience)
 	defer c.setDeadline(restAfter)
-	var next [1]byte
-	n, _ := c.stream.Read(next[:]) // the next read meets a lasting error again
-	c.work.input = append(c.work.input, next[:n]...)
+	n, _ := c.stream.Read(input[len(input) : len(input)+1]) // the next read meets a lasting error again
+	c.work.input = input[:len(input)+n]
 	c.session.CountInput(n)
 	return n > 0
 }
 
 // direct reports whether requests are read straight from the socket.
-func (c *conn) direct() bool { return c.outbox.raw != nil && c.stream == net.Conn(c.outbox) }
+func (c *conn) direct() bool { return c.outbox.raw != nil && !c.secure() }
+
+func (c *conn) secure() bool { return c.stream != net.Conn(c.outbox) }
 
 // wake makes the connection's goroutine look at its session. It never blocks.
 func (c *conn) wake() {
@@ -159,14 +177,24 @@ func (c *conn) setDeadline(after time.Duration) {
 
 // rest runs whenever a read was interrupted.
 func (c *conn) rest() error {
-	c.expecting, c.active = c.active && c.work != nil && c.work.huge(), false
-	if c.expecting {
-		c.setDeadline(hugePatience)
-	} else {
+	c.active = false
+	c.shed()
+	if err := c.flush(nil); err != nil {
+		return err
+	}
+	if err := c.reserve(0); err != nil { // for invalidations that the client has not read
+		return err
+	}
+	// A connection that holds memory looks again later, since others may come to want that.
+	switch c.settle(); {
+	case c.lease.HasTurn():
+		c.setDeadline(restAfter)
+	case c.lease.Size() > budget.Allowance:
+		c.setDeadline(largePatience)
+	default:
 		_ = c.outbox.SetReadDeadline(time.Time{})
 	}
-	c.release(maxParked)
-	return c.flush(nil)
+	return cmp.Or(c.flush(nil), c.checkPace())
 }
 
 // received handles n bytes that were read into space.
@@ -175,6 +203,7 @@ func (c *conn) received(n int) error {
 		return nil
 	}
 	c.session.CountInput(n)
+	c.inputBytes += int64(n)
 	if !c.active {
 		c.active = true
 		c.setDeadline(restAfter)
@@ -192,12 +221,8 @@ func (c *conn) received(n int) error {
 		}
 		work.batch.Reset()
 		size, parseErr := c.parser.Parse(&work.batch, work.input[used:], &c.limits().request, most)
-		c.parsed = used + size
-		if err := c.execute(work); err != nil {
+		if err := cmp.Or(c.execute(work, used+size), parseErr, c.parseFailure); err != nil {
 			return err
-		}
-		if parseErr != nil {
-			return parseErr
 		}
 		if size == 0 {
 			break
@@ -206,41 +231,61 @@ func (c *conn) received(n int) error {
 	}
 	if used > 0 {
 		work.input = work.input[:copy(work.input, work.input[used:])]
+		c.shed()
+	}
+	c.settle()
+	if len(c.unparsed()) > 0 {
+		return c.checkPending()
 	}
 	return nil
 }
 
-// execute answers a batch with one write, unless its replies are very large.
-func (c *conn) execute(work *workspace) error {
+// execute answers a batch, which ends at parsed in the input, with one write unless that takes too much memory.
+func (c *conn) execute(work *workspace, parsed int) error {
 	for next, end := 0, work.batch.Len(); next < end; {
-		if c.session.Killed() {
-			return errKilled
+		n, err := c.prepare(work.batch.Slice(next, end))
+		if err = cmp.Or(err, c.checkKilled()); err != nil {
+			return err
 		}
-		var done int
-		work.output, done = c.executor.Execute(work.output[:0], work.batch.Slice(next, end))
-		next += done
+		if c.parsed = parsed; next+n < end {
+			c.parsed = -1
+		}
+		work.output, n = c.executor.Execute(work.output[:0], work.batch.Slice(next, next+n))
 		if err := c.flush(work.output); err != nil {
 			return err
 		}
 		if c.session.Quitting() {
 			return errQuit
 		}
+		work.ran()
+		if next += n; next < end {
+			if c.lease.HasTurn() && c.lease.Contended() {
+				work.output = nil
+			}
+			c.settle()
+		}
 	}
 	return nil
 }
 
-// flush sends replies and then the invalidations that are due.
-func (c *conn) flush(replies []byte) error {
+// send sends replies and then the invalidations that are due.
+func (c *conn) send(replies []byte) (err error) {
 	if replies = c.session.AppendPushes(replies); len(replies) > 0 {
-		if _, err := c.stream.Write(replies); err != nil {
-			return err
-		}
+		_, err = c.stream.Write(replies)
+	}
+	return err
+}
+
+// flush is send, and then a wait if the client has left too much unread.
+func (c *conn) flush(replies []byte) error {
+	if err := c.send(replies); err != nil {
+		return err
 	}
 	if c.session.Killed() {
 		return errKilled
 	}
 	if limit := c.limits().unreadReplies; c.outbox.unsent.Load() > limit {
-		return c.outbox.waitFor(limit, limitPatience, c.session.Killed)
+		return c.outbox.waitFor(limit, limitPatience, c.checkPace)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
@@ -26,17 +27,30 @@ func (c *conn) sendError(err error) {
 	_, _ = c.stream.Write(reply.Buffer) // the connection ends either way
 }
 
+// reject answers a connection that gets no session.
+func (c *conn) reject(reason error) {
+	c.setDeadline(linger)
+	c.sendError(reason)
+	_ = c.outbox.waitFor(0, linger, func() error { return nil })
+}
+
 // finish delivers what is owed to the client, with the reason for the end if that is its fault.
 func (c *conn) finish(reason error) {
-	c.work, c.parked = nil, nil
+	c.work, c.parked, c.active = nil, nil, false
+	c.settle()
 	if c.session.Killed() || c.stoppedServer {
-		_ = c.outbox.waitFor(0, restAfter, deadline(restAfter))
+		c.leave()
 		return
 	}
-	if fault, ok := errors.AsType[resp.Error](reason); ok {
+	if fault, ok := c.faultOf(reason); ok {
 		c.server.warnings.Do(func() {
 			c.server.logger.Warn("closing a connection", "client", c.outbox.RemoteAddr(), "reason", fault)
 		})
+		if fault == errStalled && c.lease.Size() > budget.Allowance {
+			c.sendError(fault) // which arrives unless replies are ahead of it
+			c.leave()
+			return
+		}
 		if fault != resp.ErrHTTP { // a browser is told nothing
 			c.sendError(fault)
 		}
@@ -51,18 +65,38 @@ func (c *conn) finish(reason error) {
 		if errors.Is(reason, errUnread) {
 			patience = limitPatience
 		}
-		if c.outbox.waitFor(0, patience, c.session.Killed) == nil {
+		if c.outbox.waitFor(0, patience, func() error { c.settle(); return c.checkPace() }) == nil {
 			c.outbox.closeWrite()
 		}
 	})
+	c.discardInput(reason)
+	delivery.Wait()
+}
+
+// leave gives the last replies only a moment.
+func (c *conn) leave() {
+	over := deadline(restAfter)
+	_ = c.outbox.waitFor(0, restAfter, func() error {
+		if over() {
+			return errKilled
+		}
+		return nil
+	})
+}
+
+// discardInput lets a client finish writing, since most read no reply before that.
+func (c *conn) discardInput(reason error) {
+	_, tooLarge := errors.AsType[budget.TooLargeError](reason)
 	// A late invalidation interrupts the read as well.
-	for over := deadline(linger); !over() && !c.session.Killed(); {
+	for over, allOver := deadline(linger), deadline(closingPatience); !over() && !allOver() && !c.session.Killed(); {
 		c.setDeadline(restAfter)
-		if _, err := io.Copy(io.Discard, c.outbox); !errors.Is(err, os.ErrDeadlineExceeded) {
-			break
+		n, err := io.Copy(io.Discard, c.outbox)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return
+		} else if tooLarge && n > 0 {
+			over = deadline(linger)
 		}
 	}
-	delivery.Wait()
 }
 
 func (c *conn) shutdown(save bool) {
@@ -86,4 +120,13 @@ func (c *conn) close() {
 func deadline(after time.Duration) func() bool {
 	start := time.Now()
 	return func() bool { return time.Since(start) >= after }
+}
+
+// faultOf returns what a client is told about the end of its connection, if that is its fault.
+func (c *conn) faultOf(reason error) (fault resp.Error, ok bool) {
+	if _, tooLarge := errors.AsType[budget.TooLargeError](reason); tooLarge {
+		c.server.budget.CountRefusal()
+		return commands.ErrorReply(reason), true
+	}
+	return errors.AsType[resp.Error](reason)
 }

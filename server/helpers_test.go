@@ -79,7 +79,7 @@ func dialer(t *testing.T, s *Server, kind transport, security *tls.Config) func(
 	t.Cleanup(func() { l.Close() })
 	s.running.Go(func() {
 		for socket, err := l.Accept(); err == nil; socket, err = l.Accept() {
-			s.running.Go(s.newConn(disguised{socket}, nil).run)
+			s.running.Go(s.admit(s.newConn(disguised{socket}, nil)))
 		}
 	})
 	return func() (net.Conn, error) { return net.Dial("tcp", l.Addr().String()) }
@@ -87,8 +87,12 @@ func dialer(t *testing.T, s *Server, kind transport, security *tls.Config) func(
 
 // overEachTransport runs a test on a new server for each kind of connection, in parallel.
 func overEachTransport(t *testing.T, config Config, test func(*testing.T, connector)) {
+	overTransports(t, []transport{plainTCP, secureTCP, unixSocket, "portable"}, config, test)
+}
+
+func overTransports(t *testing.T, kinds []transport, config Config, test func(*testing.T, connector)) {
 	t.Parallel()
-	for _, kind := range []transport{plainTCP, secureTCP, unixSocket, "portable"} {
+	for _, kind := range kinds {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
 			config := config

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -23,7 +24,9 @@ type outbox struct {
 	net.Conn
 	raw      *rawSocket // nil if the socket has no write that never blocks
 	unsent   atomic.Int64
+	written  int64 // in all
 	progress chan struct{}
+	drained  func() // if not nil, it is called when a large queue has been sent
 
 	mu      sync.Mutex // guards the rest
 	queue   [][]byte
@@ -37,6 +40,7 @@ func newOutbox(socket net.Conn) *outbox {
 
 func (o *outbox) Write(data []byte) (int, error) {
 	rest := data
+	o.written += int64(len(data))
 	if o.raw != nil && o.unsent.Load() == 0 {
 		n, err := o.raw.tryWrite(data)
 		if rest = data[n:]; err != nil || len(rest) == 0 {
@@ -73,7 +77,8 @@ func (o *outbox) send() {
 	defer o.nudge()
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for len(o.queue) > 0 && o.failure == nil {
+	pieces := 0
+	for ; len(o.queue) > 0 && o.failure == nil; pieces++ {
 		piece := o.queue[0]
 		o.queue[0], o.queue = nil, o.queue[1:]
 		o.mu.Unlock()
@@ -83,7 +88,22 @@ func (o *outbox) send() {
 		o.mu.Lock()
 		o.failure = err
 	}
-	o.queue, o.sending = nil, false
+	if o.queue, o.sending = nil, false; pieces > 1 && o.drained != nil {
+		o.drained()
+	}
+}
+
+// sent returns how many bytes the kernel has taken. Only the writer may ask.
+func (o *outbox) sent() int64 { return o.written - o.unsent.Load() }
+
+// footprint returns the memory of the queue, whose pieces grow by a quarter at a time.
+func (o *outbox) footprint() int64 { return o.unsent.Load() * 5 / 4 }
+
+// err returns why nothing more can be sent, or nil.
+func (o *outbox) err() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.failure
 }
 
 // nudge makes waitFor look again.
@@ -95,28 +115,22 @@ func (o *outbox) nudge() {
 }
 
 // waitFor waits until at most limit bytes are unsent. It gives up when the
-// client reads nothing for as long as patience, or when stopped says so.
-func (o *outbox) waitFor(limit int64, patience time.Duration, stopped func() bool) error {
-	timer := time.NewTimer(patience)
-	defer timer.Stop()
-	for before := o.unsent.Load(); before > limit; {
-		o.mu.Lock()
-		failure := o.failure
-		o.mu.Unlock()
-		if failure != nil {
-			return failure
-		}
-		if stopped() {
-			return errKilled
+// client reads nothing for as long as patience, or with the first error of check.
+func (o *outbox) waitFor(limit int64, patience time.Duration, check func() error) error {
+	tick := time.NewTicker(restAfter)
+	defer tick.Stop()
+	for before, since := o.unsent.Load(), time.Now(); before > limit; {
+		if err := cmp.Or(o.err(), check()); err != nil {
+			return err
 		}
 		select {
-		case <-timer.C:
-			return errUnread
+		case <-tick.C:
 		case <-o.progress:
 		}
 		if now := o.unsent.Load(); now < before {
-			before = now
-			timer.Reset(patience)
+			before, since = now, time.Now()
+		} else if time.Since(since) >= patience {
+			return errUnread
 		}
 	}
 	return nil

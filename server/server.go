@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/metrics"
 	"github.com/bloomd-io/bloomd/internal/replica"
 )
@@ -33,6 +34,8 @@ type Server struct {
 	logger      *slog.Logger
 	warnings    rate.Sometimes // about clients, who must not be able to fill the log
 	engine      *commands.Engine
+	budget      *budget.Budget
+	rejecting   chan struct{} // a place for each connection that is being told that there is no memory for it
 	listeners   listeners
 	metrics     *http.Server
 	stopStorage func(save bool) error
@@ -53,6 +56,7 @@ func Start(config Config) (*Server, error) {
 	s := &Server{
 		config: config, limits: config.Limits.ofConn(), logger: config.Logger,
 		warnings: rate.Sometimes{Interval: 10 * time.Second}, done: make(chan struct{}),
+		rejecting: make(chan struct{}, maxRejecting),
 	}
 	// First, so that a port in use is reported before a long load and leaves no directory behind.
 	if s.listeners, err = listen(config); err != nil {
@@ -66,6 +70,8 @@ func Start(config Config) (*Server, error) {
 		s.listeners.close()
 		return nil, err
 	}
+	s.budget = budget.New(config.MaxMemoryClients, options.Keyspace)
+	options.Budget = s.budget
 	s.engine = commands.NewEngine(options)
 	if config.MetricsAddr != "" {
 		s.metrics = metrics.NewServer(s.engine.Stats, config.Version, s.logger)
@@ -99,7 +105,7 @@ func (s *Server) accept(l listener) {
 			time.Sleep(acceptPause)
 			continue
 		}
-		s.running.Go(s.newConn(socket, security).run)
+		s.running.Go(s.admit(s.newConn(socket, security)))
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
@@ -38,8 +39,8 @@ func TestTheDefaultsAreSafe(t *testing.T) {
 	if err != nil || config.Addr != "127.0.0.1:6379" || config.AppendFsync != "always" || config.InMemory || config.Dir != "bloomd-data" {
 		t.Errorf("got %+v, %v", config, err)
 	}
-	if config.MaxMemory <= 0 || uint64(config.MaxMemory) >= availableMemory() || config.Limits.Clients >= fileLimit() {
-		t.Errorf("%d of %d bytes, and %d clients on %d files", config.MaxMemory, availableMemory(), config.Limits.Clients, fileLimit())
+	if config.MaxMemory <= 0 || config.MaxMemory >= budget.ProcessLimit() || config.Limits.Clients >= fileLimit() {
+		t.Errorf("%d of %d bytes, and %d clients on %d files", config.MaxMemory, budget.ProcessLimit(), config.Limits.Clients, fileLimit())
 	}
 }
 

@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"math"
 	"net"
@@ -9,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/bloomd-io/bloomd/internal/budget"
 )
 
 // A rawSocket reads and writes without blocking, and so without telling the scheduler.
@@ -66,13 +69,21 @@ func (r *rawSocket) tryWrite(data []byte) (int, error) {
 	return r.written, err
 }
 
-// readable reports whether the kernel is known to hold input. r may be nil.
-func (r *rawSocket) readable() bool {
-	var waiting int
-	if r != nil {
-		_ = r.Control(func(fd uintptr) { waiting, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) }) // a closed socket has none
+// mayHold is false if the kernel is known to hold less input than that. r may be nil.
+func (r *rawSocket) mayHold(bytes int) bool {
+	if r == nil {
+		return true
 	}
-	return waiting > 0
+	var waiting int
+	_ = r.Control(func(fd uintptr) { waiting, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) }) // a closed socket has none
+	return waiting >= bytes
+}
+
+// idle reports whether a read would find nothing, not even the end of the stream.
+func idle(fd uintptr) bool {
+	var next [1]byte
+	_, _, err := unix.Recvfrom(int(fd), next[:], unix.MSG_PEEK)
+	return errors.Is(err, unix.EAGAIN)
 }
 
 // pump reads and handles input until an error, which a deadline is too.
@@ -87,10 +98,17 @@ func (c *conn) pump() error {
 	var failure error
 	err := c.outbox.raw.Read(func(fd uintptr) (done bool) {
 		for failure == nil {
-			space := c.space()
+			if !c.active && (c.parked != nil || c.lease.Size() > budget.Allowance) && idle(fd) {
+				return false // rather than wait for memory that it has no use for
+			}
+			var space []byte
+			if space, failure = c.space(); failure != nil {
+				break
+			}
 			n, errno := transfer(unix.SYS_RECVFROM, fd, space)
 			switch {
 			case n > 0:
+				c.bulky = n >= min(len(space), smallInput)
 				failure = c.received(n)
 			case errno == 0:
 				failure = io.EOF
@@ -98,10 +116,9 @@ func (c *conn) pump() error {
 				failure = errno
 			}
 			if failure == nil && n < len(space) {
-				if c.active {
-					c.release(0)
-				} else {
-					c.release(maxParked)
+				if n == 0 && (!c.active || len(c.work.input) == 0) {
+					c.shed()
+					c.settle()
 				}
 				return false
 			}

@@ -14,7 +14,7 @@ func newRawSocket(net.Conn) *rawSocket { return nil }
 
 func (*rawSocket) tryWrite([]byte) (int, error) { return 0, nil }
 
-func (*rawSocket) readable() bool { return false }
+func (*rawSocket) mayHold(int) bool { return true }
 
 func (c *conn) pump() error { return c.pumpPortable() }
 

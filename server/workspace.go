@@ -2,19 +2,27 @@ package server
 
 import (
 	"bytes"
+	"errors"
 	"sync"
+	"time"
 
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
 const (
 	inputSize = 64 << 10
-	// minRead is the least room that a read is given.
-	minRead = 4 << 10
 	// maxParked is the longest start of a request that a resting connection moves out of its workspace.
 	maxParked = inputSize / 2
-	// maxPooled keeps the buffers of a rare huge request or reply out of the pool.
-	maxPooled = 2 << 20
+	// maxPooled keeps the buffers of a rare large request or reply out of the pool.
+	maxPooled = 512 << 10
+
+	// A small workspace is for when memory is short. With a small request's cost it fits a lease's allowance.
+	smallInput     = 1 << 10
+	smallWorkspace = 3 << 10
+
+	// largePatience is how long the buffers of a large request wait for another, since making them takes longer than using them.
+	largePatience = time.Second
 )
 
 // A workspace holds the buffers that a connection needs only while it has input.
@@ -22,39 +30,141 @@ type workspace struct {
 	input  []byte // read and not yet parsed
 	batch  resp.Batch
 	output []byte
+
+	neededAt time.Time // when a large one last held more than an ordinary one does
 }
 
-func (w *workspace) huge() bool { return max(cap(w.input), cap(w.output)) > maxPooled }
+var (
+	workspaces      = sync.Pool{New: func() any { return &workspace{input: make([]byte, 0, inputSize)} }}
+	smallWorkspaces = sync.Pool{New: func() any { return &workspace{input: make([]byte, 0, smallInput)} }}
+)
 
-var workspaces = sync.Pool{New: func() any { return &workspace{input: make([]byte, 0, inputSize)} }}
+func (w *workspace) footprint() int64 {
+	return int64(cap(w.input) + w.batch.Footprint() + cap(w.output))
+}
 
-// space returns room for the next read. It grows with what has arrived, never with what a request announces.
-func (c *conn) space() []byte {
+// large reports whether the workspace has outgrown the pool.
+func (w *workspace) large() bool { return cap(w.input) >= inputSize && w.footprint() > maxPooled }
+
+// ran follows each run of requests.
+func (w *workspace) ran() {
+	if max(len(w.input), len(w.output)) > inputSize {
+		w.neededAt = time.Now()
+	}
+	if cap(w.input) == smallInput && w.footprint() > smallWorkspace {
+		w.output = nil
+	}
+}
+
+func (w *workspace) recycle() {
+	switch size := w.footprint(); {
+	case cap(w.input) >= inputSize && size <= maxPooled:
+		workspaces.Put(w)
+	case cap(w.input) == smallInput && size <= smallWorkspace:
+		smallWorkspaces.Put(w)
+	}
+}
+
+// unparsed returns the start of a request, if there is one.
+func (c *conn) unparsed() []byte {
 	if c.work == nil {
-		c.work = workspaces.Get().(*workspace)
-		c.work.input, c.parked = append(c.work.input[:0], c.parked...), nil
+		return c.parked
+	}
+	return c.work.input
+}
+
+// space returns room for the next read, for which it may have to wait.
+func (c *conn) space() ([]byte, error) {
+	if c.work == nil || len(c.work.input) == cap(c.work.input) {
+		if err := c.enlarge(); err != nil {
+			return nil, err
+		}
 	}
 	input := c.work.input
-	if cap(input)-len(input) < minRead {
-		input = append(make([]byte, 0, 2*cap(input)), input...)
-		c.work.input = input
+	end := cap(input)
+	if c.lease.HasTurn() && c.lease.Contended() {
+		// The start of the next request would keep the turn from the others.
+		end = min(end, max(c.parser.Pending().Least, len(input)+smallInput))
 	}
-	return input[len(input):cap(input)]
+	return input[len(input):end], nil
 }
 
-// release gives the workspace back, unless it holds more than most bytes of a request.
-func (c *conn) release(most int) {
+// enlarge moves the unparsed input to a workspace with room for more.
+func (c *conn) enlarge() error {
+	have := len(c.unparsed())
+	if have < inputSize && (c.bulky || have >= smallInput || c.server.budget.Ample()) {
+		work := workspaces.Get().(*workspace)
+		if c.afford(work.footprint()) {
+			c.moveTo(work)
+			return nil
+		}
+		workspaces.Put(work)
+	}
+	if have < smallInput {
+		if err := c.reserve(smallWorkspace); err != nil {
+			return err
+		}
+		c.moveTo(smallWorkspaces.Get().(*workspace))
+		return nil
+	}
+
+	pending := c.parser.Pending()
+	size := nextInputSize(have, min(pending.Likely, c.limits().request.Request))
+	err := c.reserve(int64(size))
+	if tooLarge, ok := errors.AsType[budget.TooLargeError](err); ok {
+		// The guess may be too high.
+		if size -= int(tooLarge.Need - tooLarge.Most); size >= max(pending.Least, have+have/8) {
+			err = c.reserve(int64(size))
+		}
+	}
+	if err == nil {
+		c.moveTo(&workspace{input: make([]byte, 0, size)})
+	}
+	return err
+}
+
+// nextInputSize grows a buffer in steps that end at a request's likely size, so that little
+// is copied or left unused. It follows what has arrived: a request may announce any size.
+func nextInputSize(have, likely int) int {
+	size := likely + likely/32 + smallInput
+	for size > 8*have {
+		size /= 4
+	}
+	if have < maxPooled {
+		return max(size, 2*have)
+	}
+	return max(size, have+have/4)
+}
+
+func (c *conn) moveTo(work *workspace) {
+	work.input = append(work.input[:0], c.unparsed()...)
+	if c.work != nil {
+		c.work.recycle()
+	}
+	c.work, c.parked = work, nil
+}
+
+// shed gives the workspace back unless it is about to be used again. It must not interrupt the arrival of a request.
+func (c *conn) shed() {
 	work := c.work
-	if work == nil || len(work.input) > most {
+	if work == nil {
+		return
+	}
+	yielding := c.lease.Contended() && (c.lease.HasTurn() || work.large())
+	switch {
+	case yielding:
+	case work.large() && time.Since(work.neededAt) < largePatience && work.footprint() < c.server.budget.Largest()/4:
+		return // more of the same may follow
+	case c.active && len(work.input) > 0 && !work.large():
+		return
+	}
+	if len(work.input) > maxParked {
+		work.batch, work.output = resp.Batch{}, nil
 		return
 	}
 	if len(work.input) > 0 {
 		c.parked = bytes.Clone(work.input)
 	}
-	if !work.huge() {
-		workspaces.Put(work)
-	} else if c.active || c.expecting {
-		return // more of the same may follow
-	}
+	work.recycle()
 	c.work = nil
 }

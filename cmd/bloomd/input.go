@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/bloomd-io/bloomd/internal/collector"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/tools/bulk"
 	"github.com/bloomd-io/bloomd/internal/tools/lines"
@@ -37,7 +38,7 @@ func (f inputFlags) open(path verbatim) (input bulk.Input, err error) {
 	if err := input.Format.Validate(); err != nil {
 		return input, err
 	}
-	paceCollector() // Little of the heap is live, so Go would collect after every few batches.
+	collector.Pace() // Little of the heap is live, so Go would collect after every few batches.
 	if input.Reader = os.Stdin; path != "-" {
 		input.Reader, err = os.Open(string(path))
 	}

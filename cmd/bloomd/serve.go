@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/internal/budget"
+	"github.com/bloomd-io/bloomd/internal/collector"
 	"github.com/bloomd-io/bloomd/server"
 )
 
@@ -39,7 +42,9 @@ type serveCommand struct {
 	Expansion   uint32  `group:"Filters that an add creates" name:"bf-expansion-factor" env:"BLOOMD_BF_EXPANSION_FACTOR" default:"2" help:"Growth past the capacity; 0 for none."`
 	Layout      string  `group:"Filters that an add creates" name:"bf-layout" env:"BLOOMD_BF_LAYOUT" default:"blocked" enum:"blocked,redisbloom" help:"Of reserved filters too. redisbloom is slower, and lets them be copied to RedisBloom."`
 
-	Maxmemory               *size `group:"Limits" env:"BLOOMD_MAXMEMORY" placeholder:"SIZE" help:"Memory for all filters, such as 4gb; 0 for no limit. By default 70% of the machine's or the container's."`
+	MemoryLimit             size  `group:"Limits" env:"BLOOMD_MEMORY_LIMIT" placeholder:"SIZE" help:"Memory for the whole process, from which the next two follow. By default the machine's or the container's."`
+	Maxmemory               *size `group:"Limits" env:"BLOOMD_MAXMEMORY" placeholder:"SIZE" help:"Memory for all filters, such as 4gb; 0 for no limit. By default 70% of the memory limit."`
+	MaxmemoryClients        *size `group:"Limits" env:"BLOOMD_MAXMEMORY_CLIENTS" placeholder:"SIZE" help:"Memory for all clients' connections, requests and replies; 0 for no limit. By default up to 20% of the memory limit."`
 	Maxclients              int   `group:"Limits" env:"BLOOMD_MAXCLIENTS" placeholder:"20000" help:"Connections."`
 	ProtoMaxArguments       int   `group:"Limits" env:"BLOOMD_PROTO_MAX_ARGUMENTS" placeholder:"4194304" help:"Arguments in a request."`
 	ProtoMaxBulkLen         size  `group:"Limits" env:"BLOOMD_PROTO_MAX_BULK_LEN" placeholder:"128mb" help:"Size of an argument."`
@@ -56,6 +61,14 @@ func (s *size) UnmarshalText(text []byte) error {
 	bytes, err := commands.ParseSize(string(text))
 	*s = size(bytes)
 	return err
+}
+
+// limit returns the size as a limit in [server.Config], where 0 is the default and a negative one is none.
+func (s *size) limit() int64 {
+	if s == nil {
+		return 0
+	}
+	return cmp.Or(int64(*s), -1)
 }
 
 // A fileMode is permission bits, written in octal.
@@ -84,11 +97,12 @@ func (c *serveCommand) Run() error {
 	context.AfterFunc(signalled, restoreSignals)
 	logHangups(config.Logger)
 
+	collector.Limit(cmp.Or(config.MemoryLimit, budget.ProcessLimit()))
 	running, err := server.Start(config)
 	if err != nil {
 		return err
 	}
-	paceCollector() // only now, since nearly all that a load allocates stays
+	collector.Pace() // only now, since nearly all that a load allocates stays
 	config.Logger.Info("ready to accept connections", "version", config.Version, "pid", os.Getpid())
 	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 		config.Logger.Warn("telling systemd that the server is ready", "error", err)
@@ -124,11 +138,7 @@ func (c *serveCommand) config() (server.Config, error) {
 			Request: int(c.ClientQueryBufferLimit), UnreadReplies: int(c.ClientOutputBufferLimit),
 		},
 	}
-	if c.Maxmemory != nil {
-		if config.MaxMemory = int64(*c.Maxmemory); config.MaxMemory == 0 {
-			config.MaxMemory = -1
-		}
-	}
+	config.MemoryLimit, config.MaxMemory, config.MaxMemoryClients = int64(c.MemoryLimit), c.Maxmemory.limit(), c.MaxmemoryClients.limit()
 	// The server would take each of these for a request for its default.
 	switch {
 	case config.Addr == "" && config.TLSAddr == "" && config.UnixSocket == "":

@@ -8,11 +8,13 @@ import (
 	"sync/atomic"
 )
 
-// maxWatchedBytes bounds what watches take. Past it, some are told of a change
+// maxWatchedBytes bounds what watches take, as does their account. Past that, some are told of a change
 // that did not happen, which costs a client a lookup or a retry.
 const (
 	maxWatchedBytes = 256 << 20
-	watchOverhead   = 256
+	watchOverhead   = 384
+	// Maps that have held no more than this are not worth making anew.
+	watchesKept = 1 << 20
 )
 
 // A Watcher hears of changes, for WATCH and for client-side caching. It is called
@@ -21,6 +23,19 @@ type Watcher interface {
 	// Changed names the session that made the change, or nil if none of a client did.
 	Changed(key string, by *Session)
 	Flushed()
+}
+
+// An Account covers the memory of watches.
+type Account interface {
+	// Resize reports whether it covers that many bytes.
+	Resize(bytes int64) bool
+}
+
+// ChargeWatchesTo must come before the first watch.
+func (k *Keyspace) ChargeWatchesTo(account Account) {
+	k.watchers.mu.Lock()
+	defer k.watchers.unlock()
+	k.watchers.account = account
 }
 
 type name struct {
@@ -38,19 +53,26 @@ type prefixWatch struct {
 // A relation is a map to sets, which drops a set when it is empty.
 type relation[K, V comparable] map[K]map[V]struct{}
 
-func (r relation[K, V]) add(key K, value V) (isNew bool) {
+func (r relation[K, V]) add(key K, value V) {
 	if r[key] == nil {
 		r[key] = map[V]struct{}{}
 	}
-	_, had := r[key][value]
 	r[key][value] = struct{}{}
-	return !had
 }
 
 func (r relation[K, V]) remove(key K, value V) {
 	if delete(r[key], value); len(r[key]) == 0 {
 		delete(r, key)
 	}
+}
+
+// compact returns a copy, since a map keeps the size that it has once had.
+func (r relation[K, V]) compact() relation[K, V] {
+	compacted := make(relation[K, V], len(r))
+	for key, values := range r {
+		compacted[key] = maps.Collect(maps.All(values))
+	}
+	return compacted
 }
 
 type watchers struct {
@@ -60,6 +82,8 @@ type watchers struct {
 	byName    relation[name, Watcher]
 	byWatcher relation[Watcher, name]
 	bytes     int
+	peak      int     // of bytes, since the maps were made
+	account   Account // nil if there is none
 	prefixes  []prefixWatch
 	ofFlushes map[Watcher]bool
 }
@@ -73,19 +97,37 @@ func (s *Session) Watch(key []byte, w Watcher) bool {
 	if all.byName == nil {
 		all.byName, all.byWatcher = relation[name, Watcher]{}, relation[Watcher, name]{}
 	}
+	watched := name{s.db, string(key)}
+	if _, known := all.byName[watched][w]; known {
+		return false
+	}
+	if !all.makeRoom(watched.cost()) {
+		w.Changed(watched.key, nil)
+		return true
+	}
+	all.byName.add(watched, w)
+	all.byWatcher.add(w, watched)
+	all.bytes += watched.cost()
+	return true
+}
+
+// makeRoom ends other watches as far as it must, but not for a key that is longer than all of theirs together.
+func (all *watchers) makeRoom(cost int) bool {
+	fits := func() bool {
+		return all.bytes+cost <= maxWatchedBytes && (all.account == nil || all.account.Resize(int64(all.bytes+cost)))
+	}
+	if fits() {
+		return true
+	}
 	for victim := range all.byName {
-		if all.bytes < maxWatchedBytes {
+		if cost > all.bytes {
 			break
 		}
-		all.fire(victim, nil)
+		if all.fire(victim, nil); fits() {
+			return true
+		}
 	}
-	watched := name{s.db, string(key)}
-	isNew := all.byName.add(watched, w)
-	if isNew {
-		all.byWatcher.add(w, watched)
-		all.bytes += watched.cost()
-	}
-	return isNew
+	return false
 }
 
 // WatchPrefix tells w of every change to a key with a prefix, in any database, until Unwatch.
@@ -128,6 +170,12 @@ func (k *Keyspace) announceFlush(which uint8) {
 }
 
 func (all *watchers) unlock() {
+	if all.peak = max(all.peak, all.bytes); all.peak > 4*all.bytes+watchesKept {
+		all.byName, all.byWatcher, all.peak = all.byName.compact(), all.byWatcher.compact(), all.bytes
+	}
+	if all.account != nil {
+		all.account.Resize(int64(all.bytes))
+	}
 	all.active.Store(len(all.byName) > 0 || len(all.prefixes) > 0)
 	all.mu.Unlock()
 }

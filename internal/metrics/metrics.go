@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/internal/budget"
 )
 
 // NewServer returns an HTTP server with /metrics and /healthz.
@@ -80,12 +81,13 @@ func (s scrape) all(stats commands.Stats, version string) {
 
 	s.gauge("connected_clients", "Open connections.", float64(stats.Clients), nil)
 	s.counter("connections_accepted", "Connections accepted.", stats.Accepted, nil)
-	s.counter("connections_rejected", "Connections refused because of maxclients.", stats.Rejected, nil)
+	s.counter("connections_rejected", "Connections refused because of maxclients or maxmemory-clients.", stats.Rejected, nil)
 	s.counter("net_input_bytes", "Bytes of requests.", stats.InputBytes, nil)
 	s.counter("net_output_bytes", "Bytes of replies.", stats.OutputBytes, nil)
 
 	s.gauge("memory_used_bytes", "Memory of all filters, as maxmemory counts it.", float64(stats.Keyspace.Memory), nil)
 	s.gauge("memory_max_bytes", "The maxmemory setting; 0 is no limit.", float64(stats.Keyspace.MaxMemory), nil)
+	s.buffers(stats.Buffers)
 	s.counter("expired_keys", "Keys that expired.", stats.Keyspace.Expired, nil)
 	for db, keys := range stats.Keyspace.Keys {
 		if keys > 0 || db == 0 {
@@ -95,6 +97,15 @@ func (s scrape) all(stats commands.Stats, version string) {
 	if stats.Stored {
 		s.storage(stats)
 	}
+}
+
+func (s scrape) buffers(stats budget.Stats) {
+	s.gauge("client_memory_used_bytes", "Memory of all clients, as maxmemory-clients counts it.", float64(stats.Used), nil)
+	s.gauge("client_memory_max_bytes", "The maxmemory-clients setting; 0 is no limit.", float64(stats.Limit), nil)
+	s.gauge("client_memory_waiting", "Clients that are waiting for memory.", float64(stats.Waiting), nil)
+	s.counter("client_memory_waits", "Times that a client had to wait for memory.", stats.Waits, nil)
+	s.counter("client_memory_refusals", "Requests refused because they could never fit.", stats.Refusals, nil)
+	s.counter("evicted_clients", "Clients cut off because they stalled while others waited for their memory.", stats.Evictions, nil)
 }
 
 func (s scrape) command(name string, stats commands.CommandStats) {

@@ -49,6 +49,8 @@ type Work interface {
 	Run()
 	// Encode returns them as a request for a [Guest]. It may be called more than once.
 	Encode(Place) []byte
+	// Memory returns what they take on the leader, beside that request.
+	Memory() int64
 }
 
 // A Client is one connection's way to the group. It calls Do for each stretch of

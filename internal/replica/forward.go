@@ -19,6 +19,10 @@ const forwardTimeout = 2 * time.Minute
 type Guest interface {
 	// Run runs what [Work.Encode] made, and returns a reply that is not empty.
 	Run(request []byte) []byte
+	// Reserve takes memory for the next request, until Release. If it has waited in vain, it keeps its place
+	// for the next call. It returns the reply to a request that can never fit, unless patience is 0.
+	Reserve(bytes int64, patience time.Duration) (granted bool, refusal []byte)
+	Release()
 	Close()
 }
 
@@ -26,10 +30,12 @@ type Guest interface {
 type (
 	forwardRequest = struct {
 		Session uint64
-		Work    []byte
+		Work    []byte // nil if it has been staged
+		Memory  int64
 	}
 	forwardReply = struct {
 		Ran, Confirmed bool
+		NoMemory       bool // so it has to be staged
 		Reply          []byte
 	}
 )
@@ -71,8 +77,21 @@ func (c *Client) forward(leader *leader, need Need, work Work) ([]byte, error) {
 		c.Close()
 		c.guestOn = line
 	}
-	var reply forwardReply
-	err = line.call(forwardTimeout, "Leader.Run", forwardRequest{c.session, work.Encode(line.place)}, &reply)
+	encoded := work.Encode(line.place)
+	request, reply := forwardRequest{c.session, encoded, work.Memory() + int64(len(encoded))}, forwardReply{}
+	for staged := len(encoded) > stagedPiece; ; staged = true {
+		if staged {
+			if refusal, err := line.stage(c.session, request.Memory, encoded); err != nil {
+				return nil, errRetry
+			} else if request.Work = nil; refusal != nil {
+				return refusal, nil
+			}
+		}
+		reply = forwardReply{}
+		if err = line.call(forwardTimeout, "Leader.Run", request, &reply); err != nil || !reply.NoMemory {
+			break
+		}
+	}
 	switch {
 	case err == nil && reply.Confirmed:
 		return reply.Reply, nil
@@ -95,11 +114,11 @@ type forwarded struct {
 	node *Node
 
 	mu     sync.Mutex
-	guests map[uint64]Guest // guarded by mu
+	guests map[uint64]*stagedGuest // guarded by mu
 }
 
 func (n *Node) serveLeader(conn net.Conn) {
-	h := &forwarded{node: n, guests: map[uint64]Guest{}}
+	h := &forwarded{node: n, guests: map[uint64]*stagedGuest{}}
 	serveRPC(conn, "Leader", h)
 	for _, guest := range h.guests {
 		guest.Close()
@@ -108,17 +127,19 @@ func (n *Node) serveLeader(conn net.Conn) {
 
 // Run runs a follower's request, if this node leads.
 func (h *forwarded) Run(request forwardRequest, reply *forwardReply) error {
-	client := Client{node: h.node}
-	reply.Ran = client.runAsLeader(func() { reply.Reply = h.guest(request.Session).Run(request.Work) })
-	reply.Confirmed = reply.Ran && client.Confirm()
+	reply.NoMemory = !h.guest(request.Session).admit(request, func(guest Guest, work []byte) {
+		client := Client{node: h.node}
+		reply.Ran = client.runAsLeader(func() { reply.Reply = guest.Run(work) })
+		reply.Confirmed = reply.Ran && client.Confirm()
+	})
 	return nil
 }
 
-func (h *forwarded) guest(session uint64) Guest {
+func (h *forwarded) guest(session uint64) *stagedGuest {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.guests[session] == nil {
-		h.guests[session] = h.node.newSession()
+		h.guests[session] = &stagedGuest{guest: h.node.newSession()}
 	}
 	return h.guests[session]
 }

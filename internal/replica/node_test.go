@@ -62,3 +62,5 @@ func TestANodeStopsWhenItsLogCannotBeSynced(t *testing.T) {
 		t.Errorf("the node stopped with %v", err)
 	}
 }
+
+func (*addition) Memory() int64 { return 0 }

@@ -1,6 +1,6 @@
 package resp
 
-import "slices"
+import "unsafe"
 
 // A Batch is a run of requests, each a command's name and its arguments. It
 // refers to the bytes that it was parsed from. The zero value is empty.
@@ -10,6 +10,14 @@ type Batch struct {
 }
 
 type span struct{ from, to int }
+
+// WordSize is what a batch takes for each word.
+const WordSize = int(unsafe.Sizeof([]byte{}))
+
+const spanSize = int(unsafe.Sizeof(span{}))
+
+// Footprint returns the memory that the batch takes, without the bytes of its words.
+func (b *Batch) Footprint() int { return cap(b.words)*WordSize + cap(b.requests)*spanSize }
 
 // Len returns the number of requests.
 func (b *Batch) Len() int { return len(b.requests) }
@@ -30,14 +38,49 @@ func (b *Batch) Append(request [][]byte) {
 	b.end(from)
 }
 
+// Extend adds a request of n words, and returns them to be filled in.
+func (b *Batch) Extend(n int) [][]byte {
+	if !b.fits(n) {
+		b.grow(n, nil)
+	}
+	words := b.spare(n)
+	b.keep(n)
+	return words
+}
+
 // Reset empties the batch and keeps its storage.
 func (b *Batch) Reset() { b.words, b.requests = b.words[:0], b.requests[:0] }
 
-// spare returns room for n words after the last request.
-func (b *Batch) spare(n int) [][]byte {
-	b.words = slices.Grow(b.words, n)
-	return b.words[len(b.words):][:n]
+// fits reports whether the batch takes a request of n words without growing.
+func (b *Batch) fits(n int) bool {
+	return cap(b.words)-len(b.words) >= n && len(b.requests) < cap(b.requests)
 }
+
+// grow makes a request of n words fit, unless afford, which may be nil, refuses the bytes for that.
+func (b *Batch) grow(n int, afford func(bytes int) bool) bool {
+	var words, requests int
+	if len(b.words)+n > cap(b.words) {
+		if words = max(len(b.words)+n, 2*len(b.words), 16); len(b.words) == 0 {
+			b.words = nil
+		}
+	}
+	if len(b.requests) == cap(b.requests) {
+		requests = max(2*len(b.requests), 8)
+	}
+	if afford != nil && !afford(words*WordSize+requests*spanSize) {
+		return false
+	}
+	if words > 0 {
+		b.words = append(make([][]byte, 0, words), b.words...)
+	}
+	if requests > 0 {
+		b.requests = append(make([]span, 0, requests), b.requests...)
+	}
+	return true
+}
+
+// spare returns the room after the last request for one of n words, which must fit.
+func (b *Batch) spare(n int) [][]byte { return b.words[len(b.words):][:n] }
 
 // keep adds the request whose n words were put into spare.
 func (b *Batch) keep(n int) {

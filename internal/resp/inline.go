@@ -27,12 +27,21 @@ func (p *Parser) parseInline(batch *Batch, input []byte, limits *Limits) (size i
 		return 0, nil
 	}
 	line := input[:p.checked+end]
-	*p = Parser{}
+	most := 1 // words
+	for _, char := range line {
+		if char <= ' ' {
+			most++
+		}
+	}
+	if !batch.fits(most) && !batch.grow(most, p.Afford) {
+		return 0, nil
+	}
+	p.progress = progress{}
 
 	if bytes.IndexByte(line, 0) >= 0 {
 		return 0, protocolError("zero byte in an inline request")
 	}
-	var request [][]byte
+	request := batch.spare(most)[:0]
 	for rest := bytes.TrimLeft(line, blanks); len(rest) > 0; rest = bytes.TrimLeft(rest, blanks) {
 		var word []byte
 		if word, rest, err = cutWord(rest); err != nil {
@@ -46,7 +55,7 @@ func (p *Parser) parseInline(batch *Batch, input []byte, limits *Limits) (size i
 	if isHTTP(request) {
 		return 0, ErrHTTP
 	}
-	batch.Append(request)
+	batch.keep(len(request))
 	return len(line) + 1, nil
 }
 

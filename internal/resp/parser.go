@@ -8,6 +8,7 @@ package resp
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"strconv"
 
 	"github.com/tidwall/redcon"
@@ -35,11 +36,34 @@ const maxHeader = 32
 
 // A Parser splits one connection's input into requests. The zero value is ready.
 type Parser struct {
-	// These describe the request that has begun to arrive, so that no byte of it is checked twice.
+	// Afford, unless nil, is asked before a batch grows by so many bytes. If it says no, parsing stops before that request.
+	Afford func(bytes int) bool
+	progress
+}
+
+// progress describes the request that has begun to arrive, so that no byte of it is checked twice.
+type progress struct {
 	checked int // bytes found in order
 	header  int // of those, the line that announces the words
 	words   int // announced
 	missing int // of those, how many lie beyond the checked bytes
+	next    int // bytes in the first of those, if it has announced them
+}
+
+// Pending describes a request that has begun to arrive.
+type Pending struct {
+	Words         int // as announced
+	Least, Likely int // its size in bytes, for certain and going by its words so far
+}
+
+// Pending describes the request that the last call of Parse stopped in.
+func (p *Parser) Pending() Pending {
+	known, unknown := p.checked+p.next, p.missing
+	if p.next > 0 {
+		unknown--
+	}
+	mean := float64(p.checked-p.header) / float64(max(p.words-p.missing, 1))
+	return Pending{p.words, known + unknown*shortestBulk, known + int(min(float64(unknown)*mean, math.MaxInt/4))}
 }
 
 // Parse appends to batch up to most of the whole requests at the start of
@@ -75,13 +99,16 @@ func (p *Parser) parseArray(batch *Batch, input []byte, limits *Limits) (size in
 		case words > int64(limits.Words):
 			return 0, protocolError("invalid multibulk length (the limit is %d)", limits.Words)
 		}
-		*p = Parser{checked: header, header: header, words: int(words), missing: int(words)}
+		p.progress = progress{checked: header, header: header, words: int(words), missing: int(words)}
 		// Most requests come whole. Room is made only for words that can have arrived.
 		if header+p.words*shortestBulk <= len(allowed) {
+			if !batch.fits(p.words) && !batch.grow(p.words, p.Afford) {
+				return 0, nil
+			}
 			size, scanned := scanShort(allowed[header:], p.words, longest, batch.spare(p.words))
 			if scanned == p.words {
 				batch.keep(scanned)
-				*p = Parser{}
+				p.progress = progress{}
 				return header + size, nil
 			}
 			p.checked, p.missing = header+size, p.words-scanned
@@ -92,12 +119,16 @@ func (p *Parser) parseArray(batch *Batch, input []byte, limits *Limits) (size in
 	for p.missing > 0 {
 		size, scanned := scanShort(allowed[min(p.checked, len(allowed)):], p.missing, longest, nil)
 		if scanned == 0 {
-			if size, err = checkBulk(input[p.checked:], limits.Request-p.checked, limits); size == 0 {
+			if size, err = checkBulk(input[p.checked:], limits.Request-p.checked, limits); size == 0 || p.checked+size > len(input) {
+				p.next = size
 				return 0, err
 			}
 			scanned = 1
 		}
-		p.checked, p.missing = p.checked+size, p.missing-scanned
+		p.checked, p.missing, p.next = p.checked+size, p.missing-scanned, 0
+	}
+	if !batch.fits(p.words) && !batch.grow(p.words, p.Afford) {
+		return 0, nil
 	}
 	size, words := p.checked, batch.spare(p.words)
 	if _, scanned := scanShort(input[p.header:size], p.words, maxShort, words); scanned < p.words {
@@ -107,11 +138,11 @@ func (p *Parser) parseArray(batch *Batch, input []byte, limits *Limits) (size in
 		}
 	}
 	batch.keep(p.words)
-	*p = Parser{}
+	p.progress = progress{}
 	return size, nil
 }
 
-// checkBulk returns the size of the bulk string that input starts with, or 0 until it is whole.
+// checkBulk returns the size of the bulk string that input starts with, which may not be whole yet, or 0 until that is known.
 func checkBulk(input []byte, room int, limits *Limits) (int, error) {
 	if len(input) == 0 {
 		return 0, nil
@@ -130,9 +161,7 @@ func checkBulk(input []byte, room int, limits *Limits) (int, error) {
 		return 0, protocolError("invalid bulk length (the limit is %d)", limits.Bulk)
 	case size > room:
 		return 0, protocolError("too big request (the limit is %d bytes)", limits.Request)
-	case size > len(input):
-		return 0, nil
-	case input[size-2] != '\r' || input[size-1] != '\n':
+	case size <= len(input) && string(input[size-2:size]) != "\r\n":
 		return 0, protocolError("expected CRLF after a bulk string")
 	}
 	return size, nil

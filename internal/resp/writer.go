@@ -46,6 +46,11 @@ func (w *Writer) String(text string) { w.Buffer = redcon.AppendBulkString(w.Buff
 
 // Strings writes an array of bulk strings.
 func (w *Writer) Strings(texts []string) {
+	size := 0
+	for _, text := range texts {
+		size += len(text) + shortestBulk + 1
+	}
+	w.Buffer = slices.Grow(w.Buffer, size)
 	w.Array(len(texts))
 	for _, text := range texts {
 		w.String(text)

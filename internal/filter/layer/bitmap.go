@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/bloomd-io/bloomd/internal/collector"
 )
 
 const (
@@ -41,6 +43,7 @@ func allocate(bytes uint64) (*uint64, *mapping, error) {
 		mappedSinceCollection.Store(0)
 		go runtime.GC()
 	}
+	collector.Mapped(size)
 	mapped := new(mapping)
 	mapped.init(memory)
 	mapped.cleanup = runtime.AddCleanup(mapped, free, memory)
@@ -50,6 +53,7 @@ func allocate(bytes uint64) (*uint64, *mapping, error) {
 func free(memory []byte) {
 	mappedBytes.Add(-int64(len(memory)))
 	unmapMemory(memory)
+	collector.Mapped(-int64(len(memory)))
 }
 
 // Release returns a large bitmap's memory without waiting for the collector.

@@ -1,0 +1,127 @@
+package commands
+
+import (
+	"github.com/bloomd-io/bloomd/internal/budget"
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
+	"github.com/bloomd-io/bloomd/internal/resp"
+)
+
+// A Plan is the cost of a batch's first requests.
+type Plan struct {
+	Requests int
+	Cost
+}
+
+// Plan returns the cost of as many requests as come to at most limit bytes, and at least of the first. It changes nothing.
+func (s *Session) Plan(batch resp.Batch, limit int64) (plan Plan) {
+	p := planner{Session: s, open: s.transaction, queueing: s.transaction != nil}
+	for most := batch.Len(); plan.Requests < batch.Len(); {
+		var run itemRun
+		p.gatherItems(batch.Slice(plan.Requests, min(plan.Requests+most, batch.Len())), &run)
+		next := plan.Cost
+		if run.requests > 0 && !p.queueing {
+			next.add(p.itemsCost(&run))
+		} else if run.requests > 0 {
+			next.add(p.enqueue(run.requests, run.words, run.bytes, p.itemsCost(&run)))
+		} else if cost, known := p.request(batch.At(plan.Requests)); known {
+			next.add(cost)
+		} else {
+			break
+		}
+		if n := max(run.requests, 1); next.Bytes() <= limit || plan.Requests+n == 1 {
+			plan = Plan{plan.Requests + n, next}
+		} else if most = n / 2; most == 0 {
+			break
+		}
+	}
+	if plan.Forwarded > budget.Ordinary && s.engine.groupStatus().Self.Leader {
+		plan.Forwarded = 0
+	}
+	return plan
+}
+
+// A planner follows what a batch's requests will do to their session.
+type planner struct {
+	*Session
+	open     *transaction // the one that was open before the batch, until it ends
+	queueing bool
+	queued   Cost // of running what the batch has queued
+	measured bool // that depends on the keyspace
+	stale    bool // a request may have changed what a later one would find
+}
+
+// request returns what a request costs now, unless that shows only once those before it have run.
+func (p *planner) request(args [][]byte) (cost Cost, known bool) {
+	c, err := resolve(args)
+	switch {
+	case err != nil:
+		return Cost{Reply: usualReply}, true
+	case !p.authenticated:
+		known, p.stale = !p.stale, true
+		return Cost{Reply: usualReply}, known
+	case p.queueing && !c.is(immediate):
+		p.measured = p.measured || c.measuresData()
+		return p.enqueue(1, len(args), sizeOf(args), p.running(c, args)), true
+	case p.stale && (c.measuresData() || p.measured && c.name == "exec"):
+		return cost, false
+	}
+	cost = p.running(c, args)
+	if c.name == "exec" {
+		cost.add(p.transactionCost())
+	}
+	if c.is(immediate) && c.name != "watch" && (c.name != "multi" || !p.queueing) {
+		p.open, p.queueing, p.queued = nil, c.name == "multi", Cost{}
+	}
+	p.stale = p.stale || c.name == "select" || c.name == "reset"
+	return cost, true
+}
+
+// enqueue returns the cost of queueing requests, and keeps that of running them for EXEC.
+func (p *planner) enqueue(requests, words int, bytes int64, running Cost) Cost {
+	p.queued.add(running)
+	// The queue is copied as it grows.
+	return Cost{Reply: int64(requests * len("+QUEUED\r\n")), Scratch: bytes + 2*int64((words+requests)*resp.WordSize)}
+}
+
+func (p *planner) transactionCost() Cost {
+	cost := p.queued
+	for i := 0; p.open != nil && i < p.open.queue.Len(); i++ {
+		args := p.open.queue.At(i)
+		c, _ := resolve(args) // as it did when it was queued
+		cost.add(p.running(c, args))
+	}
+	cost.Reply = min(cost.Reply, int64(p.engine.options.MaxReply)+dump.PieceSize)
+	return cost
+}
+
+// An itemRun sums up requests whose words are mostly items.
+type itemRun struct {
+	requests, words  int
+	adds, addedWords int   // of those, the ones that write
+	keyBytes         int   // of the adds
+	bytes            int64 // only where they are copied: in a transaction or a group
+}
+
+// gatherItems is the fast way through nearly all requests: the first ones, as clients spell them, without a look at the table.
+func (p *planner) gatherItems(batch resp.Batch, run *itemRun) {
+	var n, words, adds, addedWords, keyBytes int
+gathering:
+	for ; n < batch.Len(); n++ {
+		args := batch.At(n)
+		if len(args) < 3 {
+			break
+		}
+		switch string(args[0]) {
+		case "BF.ADD", "BF.MADD", "bf.add", "bf.madd":
+			adds, addedWords, keyBytes = adds+1, addedWords+len(args), keyBytes+len(args[1])
+		case "BF.EXISTS", "BF.MEXISTS", "bf.exists", "bf.mexists":
+		default:
+			break gathering
+		}
+		words += len(args)
+	}
+	run.requests, run.words, run.adds, run.addedWords, run.keyBytes, run.bytes = n, words, adds, addedWords, keyBytes, 0
+	for i := 0; i < n && (p.queueing || p.engine.options.Group != nil); i++ {
+		run.bytes += sizeOf(batch.At(i))
+	}
+}
