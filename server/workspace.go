@@ -138,7 +138,8 @@ func nextInputSize(have, likely int) int {
 
 func (c *conn) moveTo(work *workspace) {
 	work.input = append(work.input[:0], c.unparsed()...)
-	if c.work != nil {
+	// An ordinary one that has been outgrown stays out of the pool, or the next such request would get it and grow again.
+	if c.work != nil && cap(c.work.input) == smallInput {
 		c.work.recycle()
 	}
 	c.work, c.parked = work, nil
