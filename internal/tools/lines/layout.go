@@ -170,6 +170,8 @@ func findHeader(rows []row, name string) (header *row) {
 			mayBeTitle = true
 		} else if columnsNamed(r.cells, name) != nil && (header == nil || mayBeTitle && i <= maxTitle && filled(r.cells) > filled(header.cells)) {
 			header, mayBeTitle = &r, filled(r.cells) == 1
+		} else {
+			mayBeTitle = false // it has rows of its own
 		}
 	}
 	return header

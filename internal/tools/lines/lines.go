@@ -143,6 +143,8 @@ func (s *scanner) readList() error {
 			s.marks.inspect(line, classes, s.text.number)
 			if inner, ok := unquote(trim(line)); ok {
 				s.read(inner, classes)
+			} else {
+				s.readUnterminated(line, classes)
 			}
 		}
 		if !whole && s.text.number%probeInterval == 0 {

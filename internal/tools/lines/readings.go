@@ -29,7 +29,15 @@ func (s *scanner) read(value string, classes class) bool {
 	if classes&unstable != 0 {
 		s.add(normalize(trimmed))
 	}
+	if last := len(trimmed) - 1; trimmed[0] == '\'' && last > 1 && trimmed[last] == '\'' {
+		s.add(strings.ReplaceAll(trimmed[1:last], "''", "'"))
+	}
 	return true
+}
+
+// readUnterminated reads a value without the separators that end it.
+func (s *scanner) readUnterminated(value string, classes class) {
+	s.read(strings.TrimRight(trim(value), ",;"), classes)
 }
 
 func (s *scanner) add(item string) {

@@ -54,7 +54,7 @@ func (s *scanner) readTable(l layout) error {
 		if !l.certain && !s.Exact && classes&quote == 0 && len(s.readings) > 0 {
 			if inside := classify(value) & separators; inside != 0 {
 				s.marks.inspect(value, inside, number)
-				s.read(strings.TrimRight(trim(value), ",;"), classes)
+				s.readUnterminated(value, classes)
 			}
 		}
 		s.endRecord(line, number)

@@ -157,3 +157,16 @@ func TestWhatTheLibraryWritesIsReadBack(t *testing.T) {
 		}
 	})
 }
+
+func TestSingleQuotesAndAStraySeparatorAreReadBothWays(t *testing.T) {
+	for _, name := range []string{"a.csv", "a.txt"} {
+		wantItems(t, Options{Name: name}, map[string][]string{
+			"'ada'\n'O''Neil'\n": {"'ada'", "ada", "'O''Neil'", "O'Neil"},
+			"ada;\nbob\ncy\n":    {"ada;", "ada", "bob", "cy"},
+		})
+	}
+}
+
+func TestAHeaderWithRowsBelowItIsNoTitle(t *testing.T) {
+	wantRefusals(t, Options{Column: "name"}, map[string]string{"name\nada\nbob\nname,x\ncy\n": "line 4…2 columns where the header has 1"})
+}
