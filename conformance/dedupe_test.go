@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -74,8 +75,14 @@ type dedupeFault struct {
 }
 
 // dedupeProxy lets some adds pass, and gives those after them a fault each.
-func dedupeProxy(t *testing.T, url string, c *harness.Session, pass int, faults ...dedupeFault) (proxy string, adds *atomic.Int64) {
+func dedupeProxy(t *testing.T, url string, pass int, faults ...dedupeFault) (proxy string, adds *atomic.Int64) {
 	adds = new(atomic.Int64)
+	var mu sync.Mutex // each of the tool's connections is relayed by a goroutine of its own
+	c, err := harness.Dial(strings.TrimPrefix(url, "redis://"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { c.Close() })
 	return toolProxy(t, url, func(args []string) harness.Reply {
 		if args[0] != "BF.INSERT" {
 			return ""
@@ -85,6 +92,8 @@ func dedupeProxy(t *testing.T, url string, c *harness.Session, pass int, faults 
 			return ""
 		}
 		if faults[i].applied {
+			mu.Lock()
+			defer mu.Unlock()
 			if _, err := c.Call(args...); err != nil {
 				t.Error(err)
 			}
@@ -118,7 +127,7 @@ func TestDedupeLosesNoLineToAFailedAdd(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.Must("BF.INSERT", name, "ERROR", "1e-12", "ITEMS", "old")
-			proxy, adds := dedupeProxy(t, url, harness.Connect(t, strings.TrimPrefix(url, "redis://")), 0, test.faults...)
+			proxy, adds := dedupeProxy(t, url, 0, test.faults...)
 			// The library's own retry would hear that nothing is new.
 			tool(t, "dedupe", "--url", proxy+"?max_retries=5", name, toolFile(t, "list", []byte(input))).prints(test.first, test.status, test.says)
 			if got := adds.Load(); got != test.adds {
@@ -133,7 +142,7 @@ func TestDedupeIsExactThroughALostReplyHalfway(t *testing.T) {
 	t.Parallel()
 	url, c := toolServer(t)
 	all, distinct := dedupeInput(200_000)
-	proxy, _ := dedupeProxy(t, url, c, 2, dedupeFault{true, toolHangUp}, dedupeFault{}, dedupeFault{true, toolHangUp})
+	proxy, _ := dedupeProxy(t, url, 2, dedupeFault{true, toolHangUp}, dedupeFault{}, dedupeFault{true, toolHangUp})
 	tool(t, "dedupe", "--url", proxy, "f").given(asLines(all)).prints(asLines(distinct), 0, "was not acknowledged")
 }
 

@@ -136,7 +136,7 @@ func (k *Keyspace) Start(log Log) {
 	}
 	k.recording = log != nil || k.changes.tracked
 	k.byID = nil
-	k.merges.orphans.Store(true)
+	k.merges.orphans.Store(len(k.databases[stagingDB].entries) > 0)
 	k.timers.sweeper.Go(k.sweepOnTime)
 }
 
@@ -155,7 +155,7 @@ func (k *Keyspace) Follow(following bool) {
 	// What this node knew as a leader is out of date by the time that it leads again.
 	k.dumps.forget()
 	k.clock.forgetMark()
-	k.merges.orphans.Store(!following)
+	k.merges.orphans.Store(!following && len(k.databases[stagingDB].entries) > 0)
 	k.timers.wake()
 }
 
