@@ -140,7 +140,7 @@ func TestDedupeLosesNoLineToAFailedAdd(t *testing.T) {
 
 func TestDedupeIsExactThroughALostReplyHalfway(t *testing.T) {
 	t.Parallel()
-	url, c := toolServer(t)
+	url, _ := toolServer(t)
 	all, distinct := dedupeInput(200_000)
 	proxy, _ := dedupeProxy(t, url, 2, dedupeFault{true, toolHangUp}, dedupeFault{}, dedupeFault{true, toolHangUp})
 	tool(t, "dedupe", "--url", proxy, "f").given(asLines(all)).prints(asLines(distinct), 0, "was not acknowledged")
