@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/resp"
-	"github.com/bloomd-io/bloomd/persist"
+	"github.com/bloomd-io/bloomd/internal/storage"
 )
 
 const (
@@ -32,7 +32,7 @@ func (s *Session) backgroundSave(args [][]byte) error {
 		return errInMemory
 	}
 	err := s.engine.options.Storage.BackgroundSave()
-	if errors.Is(err, persist.ErrSaveInProgress) {
+	if errors.Is(err, storage.ErrSaveInProgress) {
 		return errorf("Background save already in progress")
 	} else if err == nil {
 		s.reply.Status("Background saving started")
@@ -46,9 +46,9 @@ func (s *Session) lastSave([][]byte) error {
 	return nil
 }
 
-func (e *Engine) storageStatus() persist.Status {
+func (e *Engine) storageStatus() storage.Status {
 	if e.options.Storage == nil {
-		return persist.Status{LastSave: e.started}
+		return storage.Status{LastSave: e.started}
 	}
 	return e.options.Storage.Status()
 }

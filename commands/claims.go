@@ -1,8 +1,10 @@
 package commands
 
 import (
+	"time"
+
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
 const (
@@ -14,10 +16,10 @@ const (
 
 // transactionClaim returns what a transaction asks of the log, so that one that cannot fit changes nothing.
 func (s *Session) transactionClaim(t *transaction) (claim keyspace.Claim) {
-	if t.access < Write {
+	if t.access < route.Write {
 		return claim
 	}
-	if t.adds && !t.merges && t.bytes <= smallTransaction {
+	if t.adds && !t.bulky && t.bytes <= smallTransaction {
 		return keyspace.Claim{Bytes: int64(recordFactor * t.bytes)}
 	}
 	type target struct {
@@ -27,18 +29,17 @@ func (s *Session) transactionClaim(t *transaction) (claim keyspace.Claim) {
 	type volume struct{ items, calls int }
 	adds := map[target]volume{}
 	defer s.keys.Select(s.keys.DB())
-	for i := range t.queue.Len() {
-		args := t.queue.At(i)
-		switch c, _ := resolve(args); {
-		case c.name == "select":
-			if db, ok := resp.ParseInt(args[1]); ok && db >= 0 && db < keyspace.Databases {
-				s.keys.Select(int(db))
-			}
+	for c, args := range requestsOf(&t.queue) {
+		switch {
+		case c.is(selects):
+			s.followSelect(args)
 		case c.isAdd():
 			to := target{s.keys.DB(), string(args[1])}
 			adds[to] = volume{adds[to].items + len(args) - 2, adds[to].calls + 1}
+		case c.claim != nil:
+			claim = claim.Plus(c.claim(s, args))
 		case c.is(write):
-			claim = claim.Plus(s.writeClaim(c, args))
+			claim = claim.Plus(keyspace.KeyClaim(args[1], 1))
 		}
 	}
 	for to, added := range adds {
@@ -48,34 +49,36 @@ func (s *Session) transactionClaim(t *transaction) (claim keyspace.Claim) {
 	return claim
 }
 
-func (c *command) isAdd() bool {
-	return c.name == "bf.add" || c.name == "bf.madd" || c.name == "bf.insert"
+func (c *command) isAdd() bool { return c.is(itemized) && c.is(write) }
+
+// A claimer returns what a queued write asks of the log.
+type claimer func(s *Session, args [][]byte) keyspace.Claim
+
+func claimDelete(_ *Session, args [][]byte) keyspace.Claim {
+	return keyspace.DeleteClaim(len(args) - 1)
 }
 
-func (c *command) isMerge() bool { return c.name == "bf.merge" || c.name == "bf.forcemerge" }
+func claimFlush(_ *Session, args [][]byte) keyspace.Claim {
+	return keyspace.FlushClaim(is(args[0], "flushall"))
+}
 
-// writeClaim returns the claim of a write that is not an add.
-func (s *Session) writeClaim(c *command, args [][]byte) keyspace.Claim {
-	switch c.name {
-	case "del", "unlink":
-		return keyspace.DeleteClaim(len(args) - 1)
-	case "flushdb", "flushall":
-		return keyspace.FlushClaim(c.name == "flushall")
-	case "bf.clear":
-		return keyspace.ClearClaim(args[1])
-	case "bf.merge", "bf.forcemerge":
-		return s.keys.MergeClaim(args[1], args[2:])
-	case "bf.loadchunk":
-		return keyspace.BitsClaim(int64(len(args[3])), 1).Plus(keyspace.KeyClaim(args[1], 1))
-	case "restore":
-		return restoreClaim(args)
-	case "rename", "renamenx":
-		return keyspace.KeyClaim(args[2], 0)
-	case "expire", "pexpire", "expireat", "pexpireat":
-		latest := map[string]int64{"expireat": fromNow() / 1000, "pexpireat": fromNow()}[c.name]
-		if n, ok := resp.ParseInt(args[2]); ok && n <= latest {
+func claimClear(_ *Session, args [][]byte) keyspace.Claim { return keyspace.ClearClaim(args[1]) }
+
+func claimMerge(s *Session, args [][]byte) keyspace.Claim {
+	return s.keys.MergeClaim(args[1], args[2:])
+}
+
+func claimLoadChunk(_ *Session, args [][]byte) keyspace.Claim {
+	return keyspace.BitsClaim(int64(len(args[3])), 1).Plus(keyspace.KeyClaim(args[1], 1))
+}
+
+func claimRename(_ *Session, args [][]byte) keyspace.Claim { return keyspace.KeyClaim(args[2], 0) }
+
+func claimExpire(unit time.Duration, from origin) claimer {
+	return func(_ *Session, args [][]byte) keyspace.Claim {
+		if at, err := parseExpiry(args, unit, from); err == nil && at <= fromNow() {
 			return keyspace.DeleteClaim(1)
 		}
+		return keyspace.KeyClaim(args[1], 1)
 	}
-	return keyspace.KeyClaim(args[1], 1)
 }

@@ -33,8 +33,8 @@ func (c *clientState) labelsSize() int64 {
 }
 
 func (s *Session) state() clientState {
-	s.shard.mu.Lock()
-	defer s.shard.mu.Unlock()
+	s.stripe.mu.Lock()
+	defer s.stripe.mu.Unlock()
 	return s.shown
 }
 
@@ -50,8 +50,8 @@ func checkLabel(what string, label []byte) error {
 }
 
 func (s *Session) setLabel(field *string, label []byte) {
-	s.shard.mu.Lock()
-	defer s.shard.mu.Unlock()
+	s.stripe.mu.Lock()
+	defer s.stripe.mu.Unlock()
 	*field = string(label)
 }
 

@@ -2,14 +2,13 @@ package commands
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net"
 	"strconv"
 	"strings"
 
-	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
 // A client that gets an answer to CLUSTER SLOTS moves to the addresses in it, so a single node gives none.
@@ -22,8 +21,8 @@ func clusterCommands() []*command {
 	return []*command{
 		{name: "cluster", arity: -2, summary: "Describes and changes a group. A single node answers with an error.", subcommands: []*command{
 			{name: "cluster|info", arity: 2, run: grouped((*Session).clusterInfo), summary: "Says whether this node can serve."},
-			{name: "cluster|slots", arity: 2, run: grouped((*Session).clusterSlots), summary: "Returns the leader and the followers that answer, as one shard."},
-			{name: "cluster|shards", arity: 2, run: grouped((*Session).clusterShards), summary: "Returns the members and their health, as one shard."},
+			{name: "cluster|slots", arity: 2, flags: waits, run: grouped((*Session).clusterSlots), summary: "Returns the leader and the followers that answer, as one shard."},
+			{name: "cluster|shards", arity: 2, flags: waits, run: grouped((*Session).clusterShards), summary: "Returns the members and their health, as one shard."},
 			{name: "cluster|nodes", arity: 2, run: grouped((*Session).clusterNodes), summary: "Lists the members with their ids and addresses."},
 			{name: "cluster|myid", arity: 2, run: grouped((*Session).clusterMyID), summary: "Returns this node's id."},
 			{name: "cluster|meet", syntax: "host raft-port", arity: 4, flags: admin | noMulti, run: grouped((*Session).clusterMeet), summary: "Takes a node that was removed back into the group."},
@@ -37,47 +36,43 @@ func clusterCommands() []*command {
 }
 
 // grouped makes the handler of a command that only a node of a group has.
-func grouped(run func(*Session, *replica.Node, [][]byte) error) func(*Session, [][]byte) error {
+func grouped(run func(*Session, route.Group, [][]byte) error) func(*Session, [][]byte) error {
 	return func(s *Session, args [][]byte) error {
 		node := s.engine.options.Group
 		if node == nil {
 			return errNoCluster
 		}
-		err := run(s, node, args)
-		if errors.Is(err, replica.ErrUnavailable) {
-			return errClusterDown
-		}
-		return err
+		return run(s, node, args)
 	}
 }
 
 // READONLY
 // READWRITE
-func (s *Session) servesAll(*replica.Node, [][]byte) error { return s.okUnless(nil) }
+func (s *Session) servesAll(route.Group, [][]byte) error { return s.okUnless(nil) }
 
 // CLUSTER MYID
-func (s *Session) clusterMyID(node *replica.Node, _ [][]byte) error {
+func (s *Session) clusterMyID(node route.Group, _ [][]byte) error {
 	s.reply.String(node.Status().Self.ID)
 	return nil
 }
 
 // CLUSTER MEET host raft-port
-func (s *Session) clusterMeet(node *replica.Node, args [][]byte) error {
+func (s *Session) clusterMeet(node route.Group, args [][]byte) error {
 	return s.okUnless(node.Add(net.JoinHostPort(string(args[2]), string(args[3]))))
 }
 
 // CLUSTER FORGET id-or-raft-address
-func (s *Session) clusterForget(node *replica.Node, args [][]byte) error {
+func (s *Session) clusterForget(node route.Group, args [][]byte) error {
 	return s.okUnless(node.Remove(string(args[2][:min(len(args[2]), 512)])))
 }
 
 // CLUSTER FAILOVER
-func (s *Session) clusterFailover(node *replica.Node, _ [][]byte) error {
+func (s *Session) clusterFailover(node route.Group, _ [][]byte) error {
 	return s.okUnless(node.TakeOver())
 }
 
 // CLUSTER INFO
-func (s *Session) clusterInfo(node *replica.Node, _ [][]byte) error {
+func (s *Session) clusterInfo(node route.Group, _ [][]byte) error {
 	status := node.Status()
 	state, served := "fail", 0
 	if status.Serving {
@@ -98,7 +93,7 @@ func (s *Session) clusterInfo(node *replica.Node, _ [][]byte) error {
 }
 
 // topology returns the members for a cluster client, which takes the first for the leader.
-func (s *Session) topology(node *replica.Node) ([]replica.Member, error) {
+func (s *Session) topology(node route.Group) ([]route.Member, error) {
 	if !s.isolated {
 		status, err := node.ProvenStatus()
 		return status.Members, err
@@ -106,7 +101,7 @@ func (s *Session) topology(node *replica.Node) ([]replica.Member, error) {
 	if status := node.Status(); status.Serving { // a transaction must not wait for other nodes
 		return status.Members, nil
 	}
-	return nil, replica.ErrUnavailable
+	return nil, route.ErrUnavailable
 }
 
 // endpoint splits an address. One that is unknown gives "" and 0.
@@ -117,12 +112,12 @@ func endpoint(address string) (host string, port int64) {
 }
 
 // CLUSTER SLOTS
-func (s *Session) clusterSlots(node *replica.Node, _ [][]byte) error {
+func (s *Session) clusterSlots(node route.Group, _ [][]byte) error {
 	members, err := s.topology(node)
 	if err != nil {
 		return err
 	}
-	var listed []replica.Member
+	var listed []route.Member
 	for _, m := range members {
 		if m.Leader || m.Reachable && !m.Loading {
 			listed = append(listed, m)
@@ -144,7 +139,7 @@ func (s *Session) clusterSlots(node *replica.Node, _ [][]byte) error {
 }
 
 // CLUSTER SHARDS
-func (s *Session) clusterShards(node *replica.Node, _ [][]byte) error {
+func (s *Session) clusterShards(node route.Group, _ [][]byte) error {
 	members, err := s.topology(node)
 	if err != nil {
 		return err
@@ -184,7 +179,7 @@ func (s *Session) clusterShards(node *replica.Node, _ [][]byte) error {
 // CLUSTER NODES
 //
 // It answers without a leader too: it is what an operator looks at then.
-func (s *Session) clusterNodes(node *replica.Node, _ [][]byte) error {
+func (s *Session) clusterNodes(node route.Group, _ [][]byte) error {
 	status := node.Status()
 	leader, _ := status.Leader()
 	members := status.Members
@@ -211,7 +206,7 @@ func (s *Session) clusterNodes(node *replica.Node, _ [][]byte) error {
 	return nil
 }
 
-func nodeFlags(m replica.Member) string {
+func nodeFlags(m route.Member) string {
 	var flags []string
 	for _, flag := range []struct {
 		name string

@@ -6,24 +6,11 @@ import (
 	"strings"
 
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
-// Access is what a command needs of the data. Each level includes those before it.
-type Access uint8
-
-const (
-	// Local commands concern only the connection or the process.
-	Local Access = iota
-	// Read commands look at the keyspace.
-	Read
-	// Write commands may change it.
-	Write
-	// Leader commands use state that, in a group, only the leader has.
-	Leader
-)
-
-// flags are the properties that COMMAND reports, and one that it does not.
-type flags uint16
+// flags are the properties that COMMAND reports, and from immediate on those that only the pipeline reads.
+type flags uint32
 
 const (
 	write flags = 1 << iota
@@ -34,6 +21,15 @@ const (
 	noAuth
 	noMulti
 	immediate // runs at once after MULTI
+	opens     // starts a transaction
+	commits   // runs a transaction
+	watches   // leaves a watch on the node where it ran
+	selects   // changes the database, for the leader too if it is in a transaction
+	caches    // speaks of the tracking of the next command
+	waits     // may take long or wait for the group, so the requests before it are confirmed first
+	itemized  // its words are mostly items of one filter
+	measured  // its cost depends on the keyspace
+	bulky     // its record can be far larger than the request
 )
 
 var flagNames = []string{"write", "readonly", "denyoom", "admin", "fast", "no_auth", "no_multi"}
@@ -47,7 +43,7 @@ type command struct {
 	syntax  string // of what follows the name, as in the reference
 	arity   int    // words, the name included; if negative, at least as many
 	flags   flags
-	access  Access // follows from write and readOnly, unless it is given
+	access  route.Access // follows from write and readOnly, unless it is given
 	keys    keyRange
 	summary string
 
@@ -56,7 +52,14 @@ type command struct {
 	// runMany answers and counts request i and those after it that it can take along, and returns how many.
 	runMany     func(s *Session, c *command, batch *resp.Batch, i int) int
 	subcommands []*command
-	forecast    forecaster // for a command that can make, delete or name another filter
+
+	// accessOf replaces access where that depends on the request. In a group such a request is routed alone.
+	accessOf func(s *Session, args [][]byte) route.Access
+	// followUp does this node's part, without a reply, of a request that has succeeded on the leader.
+	followUp func(s *Session, args [][]byte)
+	forecast forecaster // for a command that can make, delete or name another filter
+	claim    claimer    // for a write whose record is not just one key and one layer
+	cost     estimator  // for a command whose memory is not the usual
 
 	word  string // the last part of name
 	upper string // word as most clients send it, which compares faster
@@ -80,12 +83,10 @@ func (c *command) keysOf(args [][]byte) [][]byte {
 	return args[c.keys.first : last+1]
 }
 
-func (c *command) accessFor(args [][]byte) Access {
-	if c.name == "config|get" && slices.ContainsFunc(args[2:], isFilterSetting) {
-		return Read
-	}
-	if c.name == "config|set" && slices.ContainsFunc(args[2:], isFilterSetting) {
-		return Leader
+// access returns what a request needs if it is the session's next.
+func (s *Session) access(c *command, args [][]byte) route.Access {
+	if c.accessOf != nil {
+		return c.accessOf(s, args)
 	}
 	return c.access
 }
@@ -93,15 +94,26 @@ func (c *command) accessFor(args [][]byte) Access {
 // maxCommands is more than the table has, subcommands included.
 const maxCommands = 128
 
+// A request's tag is 0 until it is resolved, and then one more than its command's index, or one of these.
+const (
+	placeholderTag = 254
+	invalidTag     = 255
+)
+
+func (c *command) tag() uint8 { return uint8(c.index + 1) }
+
 var (
 	topCommands  []*command // in the table's order
 	everyCommand []*command // with subcommands
 	// byHash finds a name in any case without copying it, several times faster than a map.
 	byHash [256][]*command
+	// byTag finds the command of a request that has been resolved. It is nil at invalidTag.
+	byTag [256]*command
 )
 
 // The table's handlers read the table, so it cannot be a variable's initial value.
 func init() {
+	byTag[placeholderTag] = &command{flags: fast, runMany: (*Session).markPlaceholder}
 	for _, family := range table() {
 		for _, c := range family.commands {
 			register(c, family.group)
@@ -115,10 +127,14 @@ func init() {
 func register(c *command, group string) {
 	c.word, c.group, c.index = c.name[strings.IndexByte(c.name, '|')+1:], group, len(everyCommand)
 	c.upper, everyCommand = strings.ToUpper(c.word), append(everyCommand, c)
+	byTag[c.tag()] = c
 	if c.is(write) {
-		c.access = Write
+		c.access = route.Write
 	} else if c.is(readOnly) {
-		c.access = max(c.access, Read)
+		c.access = max(c.access, route.Read)
+	}
+	if c.is(admin) {
+		c.flags |= waits
 	}
 	for _, sub := range c.subcommands {
 		register(sub, group)
@@ -160,6 +176,34 @@ func is(word []byte, lower string) bool {
 		}
 	}
 	return true
+}
+
+// commandAt returns the command of request i, which it resolves only once. It is nil if [resolve] has an error.
+func commandAt(batch *resp.Batch, i int) *command {
+	tag := batch.Tag(i)
+	if *tag == 0 {
+		*tag = resolveTag(batch.At(i))
+	}
+	return byTag[*tag]
+}
+
+func resolveTag(args [][]byte) uint8 {
+	c, err := resolve(args)
+	if err != nil {
+		return invalidTag
+	}
+	return c.tag()
+}
+
+// requestsOf yields the command and the words of each request of a queue or a segment, all of which are valid.
+func requestsOf(batch *resp.Batch) iter.Seq2[*command, [][]byte] {
+	return func(yield func(*command, [][]byte) bool) {
+		for i := range batch.Len() {
+			if !yield(commandAt(batch, i), batch.At(i)) {
+				return
+			}
+		}
+	}
 }
 
 // resolve finds a request's command or subcommand, and checks its arity.

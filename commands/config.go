@@ -9,14 +9,15 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/persist"
+	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/storage"
 )
 
 // tunables are the values that CONFIG SET can change.
 type tunables struct {
 	defaults                    stack.Params
 	maxMemory, maxMemoryClients int64
-	fsync                       persist.Fsync
+	fsync                       storage.Fsync
 }
 
 type setting struct {
@@ -52,6 +53,16 @@ var settings = map[string]setting{
 }
 
 func isFilterSetting(name []byte) bool { return len(name) >= 3 && is(name[:3], "bf-") }
+
+// settingsAccess makes the accessOf of CONFIG, which concerns the group only for the settings of filters.
+func settingsAccess(access route.Access) func(*Session, [][]byte) route.Access {
+	return func(_ *Session, args [][]byte) route.Access {
+		if slices.ContainsFunc(args[2:], isFilterSetting) {
+			return access
+		}
+		return route.Local
+	}
+}
 
 func (s *Session) tunables() tunables {
 	return tunables{s.engine.options.Keyspace.Defaults(), s.keys.Stats().MaxMemory, s.engine.options.Budget.Stats().Limit, s.engine.storageStatus().Fsync}
@@ -112,10 +123,14 @@ func (s *Session) configSet(args [][]byte) error {
 	if len(args)%2 != 0 {
 		return errSyntax
 	}
-	if s.client.Addr == nil { // a client of another node, which sets its own
+	if s.forwarded { // the client's node sets its own
 		return s.okUnless(s.setSettings(args[2:], filterSettings))
 	}
 	return s.okUnless(s.setSettings(args[2:], filterSettings|nodeSettings))
+}
+
+func (s *Session) setOwnSettings(args [][]byte) {
+	_ = s.setSettings(args[2:], nodeSettings) // the leader has checked the values
 }
 
 // setSettings checks all of the settings, and changes those in a scope.
@@ -148,7 +163,7 @@ func (s *Session) change(t *tunables, name string, value []byte, again bool) (er
 		err = errors.New("duplicate parameter")
 	case name == "appendfsync" && s.engine.options.Storage == nil:
 		err = errors.New("the server was started with --in-memory")
-	case name == "appendfsync" && s.engine.options.Group != nil && !is(value, persist.Always.String()):
+	case name == "appendfsync" && s.engine.options.Group != nil && !is(value, storage.Always.String()):
 		err = errors.New("a node of a group syncs every write")
 	case changeable:
 		if err = setting.set(t, value); err == nil {

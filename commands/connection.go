@@ -131,17 +131,31 @@ func (s *Session) echo(args [][]byte) error {
 	return nil
 }
 
-// SELECT index
-func (s *Session) selectDB(args [][]byte) error {
+func parseSelect(args [][]byte) (int, error) {
 	db, ok := resp.ParseInt(args[1])
 	if !ok {
-		return errNotInteger
+		return 0, errNotInteger
 	}
 	if db < 0 || db >= keyspace.Databases {
-		return errors.New("DB index is out of range")
+		return 0, errors.New("DB index is out of range")
 	}
-	s.keys.Select(int(db))
-	return s.okUnless(nil)
+	return int(db), nil
+}
+
+// SELECT index
+func (s *Session) selectDB(args [][]byte) error {
+	db, err := parseSelect(args)
+	if err == nil {
+		s.keys.Select(db)
+	}
+	return s.okUnless(err)
+}
+
+// followSelect is SELECT without a reply.
+func (s *Session) followSelect(args [][]byte) {
+	if db, err := parseSelect(args); err == nil {
+		s.keys.Select(db)
+	}
 }
 
 // RESET

@@ -1,11 +1,8 @@
 package commands
 
 import (
-	"math"
-
-	"github.com/bloomd-io/bloomd/internal/filter/dump"
-	"github.com/bloomd-io/bloomd/internal/rdb"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
 // A Cost is the memory, in bytes, that requests take while they run, beside their own bytes and words.
@@ -53,15 +50,6 @@ const (
 	stringSize = 40
 )
 
-// measuresData reports whether the command's cost depends on the keyspace.
-func (c *command) measuresData() bool {
-	switch c.name {
-	case "bf.scandump", "bf.debug", "dump", "keys", "scan":
-		return true
-	}
-	return false
-}
-
 func (p *planner) itemsCost(run *itemRun) Cost {
 	items, added := int64(run.words-2*run.requests), int64(run.addedWords-2*run.adds)
 	cost := Cost{Reply: int64(run.requests)*itemsReply + 4*items, Scratch: items + min(items, maxRunItems)*int64(resp.WordSize)}
@@ -76,7 +64,7 @@ func (p *planner) itemsCost(run *itemRun) Cost {
 
 // running returns the cost of running a request that its command takes.
 func (p *planner) running(c *command, args [][]byte) Cost {
-	if c.runMany != nil || c.name == "bf.insert" {
+	if c.is(itemized) {
 		run := itemRun{requests: 1, words: len(args), bytes: sizeOf(args)}
 		if c.is(write) {
 			run.adds, run.addedWords, run.keyBytes = 1, len(args), len(args[1])
@@ -88,49 +76,15 @@ func (p *planner) running(c *command, args [][]byte) Cost {
 	if c.is(write) {
 		p.stale, cost.Record = true, usualRecord+size+words*hashRecord
 	}
-	switch c.name {
-	case "echo", "ping", "command|getkeys":
-		cost.Reply, cost.Scratch = itemsReply+size+words*int64(wordReply), 0
-	case "bf.loadchunk":
-		cost.Record, cost.Scratch = cost.Record+size/1024, 0
-	case "restore":
-		description, _ := rdb.Describe(args[3])
-		bitmap := int64(min(description.Bytes(), dump.MaxPieceSize))
-		cost.Record, cost.Scratch = usualRecord+min(bitmap, dump.PieceSize), bitmap
-	case "bf.scandump":
-		chunk := min(p.filterSize(args[1]), dump.PieceSize)
-		cost.Reply, cost.Scratch = usualReply+chunk, 2*chunk
-	case "dump":
-		if size := p.filterSize(args[1]); size <= int64(p.engine.options.MaxReply)+dump.PieceSize {
-			cost.Reply += size
-		}
-	case "bf.debug":
-		description, _ := p.keys.Describe(args[1])
-		cost.Reply += int64(len(description.Layers)) * layerReply
-		cost.Scratch += 2 * cost.Reply
-	case "keys":
-		cost.add(p.keysCost(args[1], 0, math.MaxInt))
-	case "scan":
-		cost.add(p.scanCost(args))
-	case "client|list", "client|info":
-		cost.Reply += p.clientsSize(c.name == "client|list")
-		cost.Scratch += 2 * cost.Reply
-	case "client|getname", "client|trackinginfo":
-		cost.Reply += p.Footprint()
-	case "command", "command|info", "command|docs":
-		if words <= 2 {
-			words = maxCommands / 4
-		}
-		cost.Reply = words * commandReply
-	default:
-		if c.access == Local && !c.is(fast) || c.group == "cluster" || c.name == "config|get" {
-			cost.Reply = reportReply
-		}
+	if c.cost != nil {
+		cost = c.cost(p.Session, args, cost)
+	} else if c.access == route.Local && !c.is(fast) {
+		cost.Reply = reportReply
 	}
 	if p.engine.options.Storage == nil {
 		cost.Record = 0
 	}
-	if p.engine.options.Group != nil && c.access != Local {
+	if p.engine.options.Group != nil && c.access != route.Local {
 		cost.Forwarded = size + 2*int64(len(args))
 	}
 	return cost
@@ -139,58 +93,6 @@ func (p *planner) running(c *command, args [][]byte) Cost {
 func sizeOf(words [][]byte) (size int64) {
 	for _, word := range words {
 		size += int64(len(word))
-	}
-	return size
-}
-
-// filterSize is more than any encoding of the filter takes.
-func (s *Session) filterSize(key []byte) int64 {
-	size, _ := s.keys.MemoryUsage(key)
-	return size
-}
-
-// keysCost returns the cost of listing those among count keys that match a pattern.
-func (s *Session) keysCost(pattern []byte, cursor uint64, count int) (cost Cost) {
-	cost.Scratch = int64(min(count, s.keys.Len())) * stringSize
-	for ; count > 0; count -= keyPage {
-		keys, next, _ := s.matchKeys(pattern, cursor, min(count, keyPage))
-		if cost.Reply += keysReply(keys); next == 0 {
-			break
-		}
-		cursor = next
-	}
-	return cost
-}
-
-func keysReply(keys []string) (size int64) {
-	for _, key := range keys {
-		size += int64(len(key) + wordReply)
-	}
-	return size
-}
-
-// scanCost judges by the first keys, and by no more than half of what a client can have: a page may be shorter than asked for.
-func (s *Session) scanCost(args [][]byte) Cost {
-	options, err := parseScan(args)
-	if err != nil {
-		return Cost{}
-	}
-	cost := s.keysCost(options.pattern, options.cursor, min(options.count, keyPage))
-	if pages := int64(min(options.count, s.keys.Len())/keyPage + 1); options.count > keyPage {
-		pages = max(min(pages, s.engine.options.Budget.Largest()/2/max(cost.Bytes(), 1)), 1)
-		cost.Reply, cost.Scratch = cost.Reply*pages, cost.Scratch*pages
-	}
-	return cost
-}
-
-func (s *Session) clientsSize(all bool) (size int64) {
-	sessions := []*Session{s}
-	if all {
-		sessions = s.engine.listSessions()
-	}
-	for _, other := range sessions {
-		state := other.state()
-		size += clientReply + state.labelsSize()
 	}
 	return size
 }

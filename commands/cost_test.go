@@ -9,14 +9,14 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/storage"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/persist"
 )
 
 // stored makes the plan count records.
 type stored struct{ Storage }
 
-func (stored) Status() persist.Status { return persist.Status{} }
+func (stored) Status() storage.Status { return storage.Status{} }
 
 func newPlannedSession(t *testing.T) *Session {
 	keys := keyspace.New(keyspace.Options{Stored: true})

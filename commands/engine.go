@@ -17,9 +17,9 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/internal/resp"
-	"github.com/bloomd-io/bloomd/persist"
+	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/storage"
 )
 
 // redisVersion is the version of Redis whose commands these follow. Clients choose features by it.
@@ -34,16 +34,8 @@ const (
 type Storage interface {
 	Save() error
 	BackgroundSave() error
-	SetFsync(persist.Fsync)
-	Status() persist.Status
-}
-
-// An Executor answers one connection's requests.
-type Executor interface {
-	// Execute appends to out one reply for each of the batch's first requests, and
-	// returns for how many: at least one. What the replies report is durable by then.
-	Execute(out []byte, batch resp.Batch) (_ []byte, done int)
-	Close()
+	SetFsync(storage.Fsync)
+	Status() storage.Status
 }
 
 // Options describe the server that an Engine works for.
@@ -61,9 +53,7 @@ type Options struct {
 	MaxTransaction int // bytes queued after MULTI
 	MaxReply       int // bytes in the reply to EXEC
 
-	Group *replica.Node // nil on a single node
-	// Wrap, unless nil, stands between each connection and its session.
-	Wrap func(*Session) Executor
+	Group route.Group // nil on a single node
 }
 
 // An Engine is what the sessions of one server share.
@@ -72,7 +62,7 @@ type Engine struct {
 	password [sha256.Size]byte // hashed, so that a comparison's time shows neither its bytes nor its length
 	runID    string
 	started  time.Time
-	shards   [16]shard
+	stripes  [16]stripe
 
 	mu       sync.Mutex // guards the rest
 	sessions map[int64]*Session
@@ -127,6 +117,9 @@ func (e *Engine) Connect(client Client) (*Session, error) {
 	}
 	e.accepted++
 	s := e.newSessionLocked(client)
+	if group := e.options.Group; group != nil {
+		s.router = &router{session: s, client: group.NewClient()}
+	}
 	e.sessions[s.id] = s
 	return s, nil
 }
@@ -144,18 +137,10 @@ func (e *Engine) newSessionLocked(client Client) *Session {
 	e.lastID++
 	s := &Session{
 		engine: e, client: client, id: e.lastID, keys: e.options.Keyspace.NewSession(),
-		shard: &e.shards[e.lastID%int64(len(e.shards))], connected: e.uptime(),
+		stripe: &e.stripes[e.lastID%int64(len(e.stripes))], connected: e.uptime(),
 	}
 	s.authenticated = s.needsNoPassword()
 	s.shown.active = s.connected
-	return s
-}
-
-// Executor returns what runs the requests of a session's connection. Closing it closes the session.
-func (e *Engine) Executor(s *Session) Executor {
-	if e.options.Wrap != nil {
-		return e.options.Wrap(s)
-	}
 	return s
 }
 

@@ -7,9 +7,9 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/internal/resp"
-	"github.com/bloomd-io/bloomd/persist"
+	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/storage"
 )
 
 const (
@@ -27,11 +27,11 @@ func ErrorReply(err error) resp.Error {
 		return reply
 	}
 	code := "ERR "
-	if errors.Is(err, persist.ErrUnwritable) {
+	if errors.Is(err, storage.ErrUnwritable) {
 		code = "MISCONF "
 	} else if _, tooLarge := errors.AsType[budget.TooLargeError](err); tooLarge || errors.Is(err, keyspace.ErrMemory) {
 		code = "OOM "
-	} else if errors.Is(err, replica.ErrUnavailable) {
+	} else if errors.Is(err, route.ErrUnavailable) {
 		code = "CLUSTERDOWN "
 	}
 	return resp.Error(code + err.Error())

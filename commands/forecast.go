@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
 // A forecaster tells a forecast what a queued request will do to memory. One with bad arguments will do nothing.
@@ -17,9 +16,9 @@ func (s *Session) checkRoom(t *transaction) error {
 		return nil
 	}
 	f := s.keys.Forecast()
-	for i := range t.queue.Len() {
-		if c, _ := resolve(t.queue.At(i)); c.forecast != nil {
-			c.forecast(s, f, t.queue.At(i))
+	for c, args := range requestsOf(&t.queue) {
+		if c.forecast != nil {
+			c.forecast(s, f, args)
 		}
 	}
 	return f.Accept()
@@ -27,9 +26,8 @@ func (s *Session) checkRoom(t *transaction) error {
 
 // writesTo reports whether a queued write names a key.
 func (t *transaction) writesTo(key string) bool {
-	for i := range t.queue.Len() {
-		args := t.queue.At(i)
-		if c, _ := resolve(args); c.is(write) && slices.ContainsFunc(c.keysOf(args), func(named []byte) bool { return string(named) == key }) {
+	for c, args := range requestsOf(&t.queue) {
+		if c.is(write) && slices.ContainsFunc(c.keysOf(args), func(named []byte) bool { return string(named) == key }) {
 			return true
 		}
 	}
@@ -85,7 +83,7 @@ func forecastFlush(_ *Session, f *keyspace.Forecast, args [][]byte) {
 }
 
 func forecastSelect(_ *Session, f *keyspace.Forecast, args [][]byte) {
-	if db, ok := resp.ParseInt(args[1]); ok && db >= 0 && db < keyspace.Databases {
-		f.Select(int(db))
+	if db, err := parseSelect(args); err == nil {
+		f.Select(db)
 	}
 }

@@ -34,7 +34,7 @@ func (s *Session) gather(c *command, batch *resp.Batch, i int) run {
 	r := run{from: i, to: i + 1, key: first[1], items: first[2:], array: c.arity < 0}
 	for ; r.to < batch.Len(); r.to++ {
 		next := batch.At(r.to)
-		if !bytes.Equal(next[0], first[0]) || !c.takes(len(next)) || !bytes.Equal(next[1], r.key) || len(r.items)+len(next) > maxRunItems {
+		if commandAt(batch, r.to) != c || !bytes.Equal(next[1], r.key) || len(r.items)+len(next) > maxRunItems {
 			break
 		}
 		if r.to == i+1 {
@@ -59,14 +59,13 @@ func (s *Session) gather(c *command, batch *resp.Batch, i int) run {
 }
 
 // prefetch serves a pipeline that keeps changing its command or its key, whose
-// runs are too short to hide their own cache misses. It only gives hints, so it
-// does not trouble to tell one BF command from another.
+// runs are too short to hide their own cache misses.
 func (s *Session) prefetch(batch *resp.Batch, from int) {
 	hints := s.work.hints[:0]
 	s.work.prefetched = 0
 	for i := from; i < batch.Len() && len(hints)+shortRun <= keyspace.MaxHints; i++ {
 		request := batch.At(i)
-		if len(request) < 3 || len(request) >= 2+shortRun || len(request[0]) < 3 || request[0][2] != '.' {
+		if c := commandAt(batch, i); c == nil || !c.is(itemized) || len(request) >= 2+shortRun {
 			break
 		}
 		for _, item := range request[2:] {

@@ -116,7 +116,7 @@ func forecastRestore(_ *Session, f *keyspace.Forecast, args [][]byte) {
 	}
 }
 
-func restoreClaim(args [][]byte) keyspace.Claim {
+func claimRestore(_ *Session, args [][]byte) keyspace.Claim {
 	description, err := rdb.Describe(args[3])
 	if err != nil {
 		return keyspace.Claim{}

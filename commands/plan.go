@@ -23,7 +23,7 @@ func (s *Session) Plan(batch resp.Batch, limit int64) (plan Plan) {
 			next.add(p.itemsCost(&run))
 		} else if run.requests > 0 {
 			next.add(p.enqueue(run.requests, run.words, run.bytes, p.itemsCost(&run)))
-		} else if cost, known := p.request(batch.At(plan.Requests)); known {
+		} else if cost, known := p.request(commandAt(&batch, plan.Requests), batch.At(plan.Requests)); known {
 			next.add(cost)
 		} else {
 			break
@@ -51,28 +51,27 @@ type planner struct {
 }
 
 // request returns what a request costs now, unless that shows only once those before it have run.
-func (p *planner) request(args [][]byte) (cost Cost, known bool) {
-	c, err := resolve(args)
+func (p *planner) request(c *command, args [][]byte) (cost Cost, known bool) {
 	switch {
-	case err != nil:
+	case c == nil:
 		return Cost{Reply: usualReply}, true
 	case !p.authenticated:
 		known, p.stale = !p.stale, true
 		return Cost{Reply: usualReply}, known
 	case p.queueing && !c.is(immediate):
-		p.measured = p.measured || c.measuresData()
+		p.measured = p.measured || c.is(measured)
 		return p.enqueue(1, len(args), sizeOf(args), p.running(c, args)), true
-	case p.stale && (c.measuresData() || p.measured && c.name == "exec"):
+	case p.stale && (c.is(measured) || p.measured && c.is(commits)):
 		return cost, false
 	}
 	cost = p.running(c, args)
-	if c.name == "exec" {
+	if c.is(commits) {
 		cost.add(p.transactionCost())
 	}
-	if c.is(immediate) && c.name != "watch" && (c.name != "multi" || !p.queueing) {
-		p.open, p.queueing, p.queued = nil, c.name == "multi", Cost{}
+	if c.is(immediate) && !c.is(watches) && (!c.is(opens) || !p.queueing) {
+		p.open, p.queueing, p.queued = nil, c.is(opens), Cost{}
 	}
-	p.stale = p.stale || c.name == "select" || c.name == "reset"
+	p.stale = p.stale || c.is(selects)
 	return cost, true
 }
 
@@ -85,10 +84,10 @@ func (p *planner) enqueue(requests, words int, bytes int64, running Cost) Cost {
 
 func (p *planner) transactionCost() Cost {
 	cost := p.queued
-	for i := 0; p.open != nil && i < p.open.queue.Len(); i++ {
-		args := p.open.queue.At(i)
-		c, _ := resolve(args) // as it did when it was queued
-		cost.add(p.running(c, args))
+	if p.open != nil {
+		for c, args := range requestsOf(&p.open.queue) {
+			cost.add(p.running(c, args))
+		}
 	}
 	cost.Reply = min(cost.Reply, int64(p.engine.options.MaxReply)+dump.PieceSize)
 	return cost
@@ -102,21 +101,16 @@ type itemRun struct {
 	bytes            int64 // only where they are copied: in a transaction or a group
 }
 
-// gatherItems is the fast way through nearly all requests: the first ones, as clients spell them, without a look at the table.
+// gatherItems is the fast way through nearly all requests.
 func (p *planner) gatherItems(batch resp.Batch, run *itemRun) {
 	var n, words, adds, addedWords, keyBytes int
-gathering:
 	for ; n < batch.Len(); n++ {
-		args := batch.At(n)
-		if len(args) < 3 {
+		c, args := commandAt(&batch, n), batch.At(n)
+		if c == nil || !c.is(itemized) {
 			break
 		}
-		switch string(args[0]) {
-		case "BF.ADD", "BF.MADD", "bf.add", "bf.madd":
+		if c.is(write) {
 			adds, addedWords, keyBytes = adds+1, addedWords+len(args), keyBytes+len(args[1])
-		case "BF.EXISTS", "BF.MEXISTS", "bf.exists", "bf.mexists":
-		default:
-			break gathering
 		}
 		words += len(args)
 	}

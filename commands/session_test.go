@@ -17,8 +17,9 @@ import (
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/storage"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/persist"
 )
 
 // A testLog takes every record, and fails Wait on demand.
@@ -138,7 +139,7 @@ func TestRunsAreCutToSize(t *testing.T) {
 }
 
 func TestWritesThatTheLogLosesAreAnsweredWithErrors(t *testing.T) {
-	log := &testLog{failure: fmt.Errorf("%w: no space", persist.ErrUnwritable)}
+	log := &testLog{failure: fmt.Errorf("%w: no space", storage.ErrUnwritable)}
 	s, lost := connect(newTestEngine(t, log)), "-MISCONF "+log.failure.Error()
 	got := do(s, "PING", "BF.ADD f a", "BF.ADD f a", "BF.MADD f b c", "BF.EXISTS f z",
 		"MULTI", "BF.ADD f d", "PING", "EXEC", "MULTI", "BF.EXISTS f z", "EXEC", "DEL g", "ECHO x")
@@ -239,24 +240,24 @@ func TestConfigSetChangesWhatAnAddCreates(t *testing.T) {
 func TestAccessSaysWhatARequestNeeds(t *testing.T) {
 	for _, c := range []struct {
 		before, request string
-		want            Access
+		want            route.Access
 	}{
-		{"", "PING", Local},
-		{"", "BF.ADD f", Local},
-		{"", "DBSIZE", Read},
-		{"", "BF.ADD f a", Write},
-		{"", "BF.SCANDUMP f 0", Leader},
-		{"", "CONFIG GET maxmemory", Local},
-		{"", "CONFIG SET BF-error-rate 0.1", Leader},
-		{"MULTI", "BF.ADD f a", Local},
-		{"MULTI\nTTL f", "EXEC", Read},
-		{"MULTI\nDEL f\nTTL f", "EXEC", Write},
-		{"MULTI\nDEL f\nNOPE", "EXEC", Local},
-		{"WATCH f\nMULTI", "EXEC", Leader},
+		{"", "PING", route.Local},
+		{"", "DBSIZE", route.Read},
+		{"", "BF.ADD f a", route.Write},
+		{"", "BF.SCANDUMP f 0", route.LeaderRead},
+		{"", "CONFIG GET maxmemory", route.Local},
+		{"", "CONFIG SET BF-error-rate 0.1", route.Write},
+		{"MULTI", "WATCH f", route.Local},
+		{"MULTI\nTTL f", "EXEC", route.Read},
+		{"MULTI\nDEL f\nTTL f", "EXEC", route.Write},
+		{"MULTI\nDEL f\nNOPE", "EXEC", route.Local},
+		{"WATCH f\nMULTI", "EXEC", route.LeaderRead},
 	} {
 		s, batch := connect(newTestEngine(t, nil)), batchOf(c.request+"\n")
-		if do(s, c.before); s.Access(batch.At(0)) != c.want {
-			t.Errorf("%q after %q needs %d, not %d", c.request, c.before, s.Access(batch.At(0)), c.want)
+		do(s, c.before)
+		if got := s.access(commandAt(&batch, 0), batch.At(0)); got != c.want {
+			t.Errorf("%q after %q needs %d, not %d", c.request, c.before, got, c.want)
 		}
 	}
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/persist"
+	"github.com/bloomd-io/bloomd/internal/storage"
 )
 
 // LatencyBounds are the upper bounds of [CommandStats.Latencies].
@@ -70,14 +70,14 @@ func (t *tally) count(c *command, calls int) {
 	t.last = c
 }
 
-// A shard holds the counts of some of the sessions, so that cores seldom want the same lock.
-type shard struct {
+// A stripe holds the counts of some of the sessions, so that cores seldom want the same lock.
+type stripe struct {
 	mu       sync.Mutex // guards the rest, and what those sessions show
 	counters Counters
 	commands [maxCommands]CommandStats
 }
 
-// publish moves the tally into the shard, and shows the session's state to others.
+// publish moves the tally into the stripe, and shows the session's state to others.
 func (s *Session) publish() {
 	t, now := &s.work.tally, s.engine.uptime()
 	took, bucket := now-t.began, 0
@@ -86,10 +86,10 @@ func (s *Session) publish() {
 	}
 	t.InputBytes, s.inputBytes = s.inputBytes, 0
 
-	s.shard.mu.Lock()
-	s.shard.counters.add(&t.Counters)
+	s.stripe.mu.Lock()
+	s.stripe.counters.add(&t.Counters)
 	for _, c := range t.called {
-		stats, calls := &s.shard.commands[c.index], t.calls[c.index]
+		stats, calls := &s.stripe.commands[c.index], t.calls[c.index]
 		stats.Calls += uint64(calls)
 		stats.Share += took * time.Duration(calls) / time.Duration(t.total)
 		stats.Latency += took * time.Duration(calls)
@@ -105,7 +105,7 @@ func (s *Session) publish() {
 	if t.last != nil {
 		shown.last = t.last
 	}
-	s.shard.mu.Unlock()
+	s.stripe.mu.Unlock()
 
 	t.Counters, t.began, t.called, t.total, t.last = Counters{}, now, t.called[:0], 0, nil
 }
@@ -121,7 +121,7 @@ type Stats struct {
 	Buffers  budget.Stats // the clients' memory
 	Keyspace keyspace.Stats
 	Stored   bool // whether there is a storage for Storage to describe
-	Storage  persist.Status
+	Storage  storage.Status
 }
 
 // Stats returns the present figures.
@@ -131,14 +131,14 @@ func (e *Engine) stats(keys keyspace.Stats) Stats {
 	stats := Stats{Commands: map[string]CommandStats{}, Keyspace: keys, Stored: e.options.Storage != nil, Storage: e.storageStatus()}
 	stats.Buffers = e.options.Budget.Stats()
 	var commands [maxCommands]CommandStats
-	for i := range e.shards {
-		shard := &e.shards[i]
-		shard.mu.Lock()
-		stats.add(&shard.counters)
+	for i := range e.stripes {
+		stripe := &e.stripes[i]
+		stripe.mu.Lock()
+		stats.add(&stripe.counters)
 		for _, c := range everyCommand {
-			commands[c.index].add(&shard.commands[c.index])
+			commands[c.index].add(&stripe.commands[c.index])
 		}
-		shard.mu.Unlock()
+		stripe.mu.Unlock()
 	}
 	for _, c := range everyCommand {
 		if commands[c.index].Calls > 0 {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
 const (
@@ -27,9 +28,9 @@ type transaction struct {
 	queue   resp.Batch
 	block   []byte // holds the latest words, which must outlive the read buffer
 	bytes   int
-	access  Access // the most that a queued command needs
-	adds    bool   // whether one is an add, and
-	merges  bool   // whether one is a merge or a RESTORE, for transactionClaim
+	access  route.Access // the most that a queued command needs
+	adds    bool         // whether one is an add, and
+	bulky   bool         // whether one is bulky, for transactionClaim
 	aborted bool
 	// sizesFilters says that it has a write other than an add, which makes at most a filter with the defaults.
 	sizesFilters bool
@@ -37,8 +38,16 @@ type transaction struct {
 
 var transactions = sync.Pool{New: func() any { return new(transaction) }}
 
-func (t *transaction) append(args [][]byte) {
+// note keeps what EXEC has to know of a queued request.
+func (t *transaction) note(c *command, access route.Access) {
+	t.access = max(t.access, access)
+	t.adds, t.bulky = t.adds || c.isAdd(), t.bulky || c.is(bulky)
+	t.sizesFilters = t.sizesFilters || c.is(write) && c.runMany == nil
+}
+
+func (t *transaction) append(c *command, args [][]byte) {
 	t.queue.Append(args)
+	*t.queue.Tag(t.queue.Len() - 1) = c.tag()
 	queued := t.queue.At(t.queue.Len() - 1)
 	for i, word := range queued {
 		if len(word) > cap(t.block)-len(t.block) {
@@ -70,17 +79,15 @@ func (s *Session) enqueue(c *command, args [][]byte) {
 			s.refuse(c, fmt.Errorf("too big transaction (the limit is %d bytes)", limit))
 			return
 		}
-		t.append(args)
-		t.access = max(t.access, c.accessFor(args))
-		t.adds, t.merges = t.adds || c.isAdd(), t.merges || c.isMerge() || c.name == "restore"
-		t.sizesFilters = t.sizesFilters || c.is(write) && c.runMany == nil
+		t.append(c, args)
+		t.note(c, s.access(c, args))
 	}
 	s.reply.Status("QUEUED")
 }
 
 // refuse answers a request that cannot run or be queued, which dooms a transaction. c may be nil.
 func (s *Session) refuse(c *command, err error) {
-	if c != nil && c.name == "exec" {
+	if c != nil && c.is(commits) {
 		s.endTransaction()
 		err = resp.Error("EXECABORT Transaction discarded because of: " + err.Error())
 	} else if s.transaction != nil {
@@ -109,22 +116,26 @@ func (s *Session) exec([][]byte) error {
 	if t.aborted {
 		return errAborted
 	}
-	start := len(s.reply.Buffer)
 	for {
 		var merging <-chan struct{}
 		var err error
 		s.transact(s.transactionClaim(t), func() { merging, err = s.tryExec(t) })
-		if err != nil {
+		if merging == nil {
 			return err
-		} else if merging == nil {
-			break
 		}
 		<-merging
 	}
-	if t.access >= Write {
-		s.wrote(start, 1)
+}
+
+func (s *Session) execAccess([][]byte) route.Access {
+	switch t := s.transaction; {
+	case t == nil || t.aborted:
+		return route.Local
+	case s.watch != nil:
+		return max(t.access, route.LeaderRead)
+	default:
+		return t.access
 	}
-	return nil
 }
 
 // tryExec runs a transaction, unless it has to wait for a merge into one of its keys.
@@ -133,7 +144,7 @@ func (s *Session) tryExec(t *transaction) (merging <-chan struct{}, _ error) {
 		s.reply.NullArray()
 		return nil, nil
 	}
-	if t.access >= Write {
+	if t.access == route.Write {
 		if merging = s.keys.Merging(t.writesTo); merging != nil {
 			return merging, nil
 		}
@@ -149,9 +160,8 @@ func (s *Session) runQueue(queue *resp.Batch) {
 	limit := len(s.reply.Buffer) + s.engine.options.MaxReply
 	s.reply.Array(queue.Len())
 	for i := 0; i < queue.Len(); {
-		c, _ := resolve(queue.At(i)) // as it did when it was queued
 		start := len(s.reply.Buffer)
-		n := s.run(c, queue, i)
+		n := s.run(commandAt(queue, i), queue, i)
 		// A few small requests can ask for any amount of data, and none can be sent from in here.
 		if len(s.reply.Buffer)-start > n*len(errReplyTooLarge) && (len(s.reply.Buffer) > limit || !s.affordReply(0)) {
 			s.reply.Buffer = s.reply.Buffer[:start]
@@ -217,6 +227,13 @@ func (s *Session) watchKeys(args [][]byte) error {
 	}
 	s.reply.OK()
 	return nil
+}
+
+func (s *Session) watchAccess([][]byte) route.Access {
+	if s.transaction != nil {
+		return route.Local // it is an error
+	}
+	return route.LeaderRead
 }
 
 // UNWATCH

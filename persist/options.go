@@ -13,10 +13,9 @@ package persist
 
 import (
 	"cmp"
-	"fmt"
 	"log/slog"
-	"strings"
 
+	"github.com/bloomd-io/bloomd/internal/storage"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/bloomd-io/bloomd/persist/internal/journal"
 	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
@@ -52,31 +51,10 @@ func (o Options) snapshots() snapshot.Options {
 }
 
 // Fsync says how durable a change is when it is acknowledged.
-type Fsync uint32
+type Fsync = storage.Fsync
 
+// The modes.
 const (
-	// Always acknowledges a change once it is on the disk.
-	Always Fsync = iota
-	// EverySec acknowledges a change once the operating system has it, and
-	// syncs every second. That survives the end of the process, but not a power cut.
-	EverySec
+	Always   = storage.Always
+	EverySec = storage.EverySec
 )
-
-// String returns the mode's name in Redis's appendfsync setting.
-func (f Fsync) String() string {
-	if f == EverySec {
-		return "everysec"
-	}
-	return "always"
-}
-
-// UnmarshalText accepts what String returns, in either case.
-func (f *Fsync) UnmarshalText(text []byte) error {
-	for _, mode := range []Fsync{Always, EverySec} {
-		if strings.EqualFold(string(text), mode.String()) {
-			*f = mode
-			return nil
-		}
-	}
-	return fmt.Errorf("appendfsync must be always or everysec, not %q", text)
-}

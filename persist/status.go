@@ -1,24 +1,9 @@
 package persist
 
-import "time"
+import "github.com/bloomd-io/bloomd/internal/storage"
 
 // Status describes a [Store] at one moment.
-type Status struct {
-	Fsync      Fsync
-	WriteError error // why changes that free nothing are refused; nil if they are not
-	SaveError  error // why the last snapshot failed; nil if it did not
-
-	Saving           bool
-	LastSave         time.Time // of the last success, or of the start
-	LastSaveDuration time.Duration
-
-	Saves, SaveFailures uint64
-	Syncs               uint64 // of the journal
-
-	JournalBytes, SnapshotBytes int64  // on the disk
-	UnsavedBytes                int64  // of records since the last snapshot
-	WrittenBytes                uint64 // of records since the start
-}
+type Status = storage.Status
 
 // Status never waits for the disk.
 func (s *Store) Status() Status {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/storage"
 	"github.com/bloomd-io/bloomd/persist/internal/journal"
 	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
 )
@@ -21,7 +22,7 @@ var (
 	// ErrUnwritable is wrapped by the error of every change that the disk has refused or failed.
 	ErrUnwritable = journal.ErrUnwritable
 	// ErrSaveInProgress is returned by [Store.BackgroundSave] while a snapshot is being written.
-	ErrSaveInProgress = errors.New("a snapshot is already being written")
+	ErrSaveInProgress = storage.ErrSaveInProgress
 
 	errClosed = errors.New("the data directory is closed")
 )

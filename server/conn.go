@@ -35,12 +35,11 @@ var (
 // requests and sends its invalidations, so none of those can overtake a reply.
 // Other goroutines only call wake.
 type conn struct {
-	server   *Server
-	outbox   *outbox  // the socket, with writes that never block
-	stream   net.Conn // the outbox, or TLS over it
-	session  *commands.Session
-	executor commands.Executor
-	parser   resp.Parser
+	server  *Server
+	outbox  *outbox  // the socket, with writes that never block
+	stream  net.Conn // the outbox, or TLS over it
+	session *commands.Session
+	parser  resp.Parser
 
 	work         *workspace // nil while idle
 	parked       []byte     // the start of a request, while there is no workspace
@@ -84,8 +83,7 @@ func (c *conn) run() {
 		c.reject(err)
 		return
 	}
-	c.executor = s.engine.Executor(c.session)
-	defer c.executor.Close()
+	defer c.session.Close()
 
 	if secure, ok := c.stream.(*tls.Conn); ok {
 		if err := secure.Handshake(); err != nil {
@@ -250,7 +248,7 @@ func (c *conn) execute(work *workspace, parsed int) error {
 		if c.parsed = parsed; next+n < end {
 			c.parsed = -1
 		}
-		work.output, n = c.executor.Execute(work.output[:0], work.batch.Slice(next, next+n))
+		work.output, n = c.session.Execute(work.output[:0], work.batch.Slice(next, next+n))
 		if err := c.flush(work.output); err != nil {
 			return err
 		}

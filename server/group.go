@@ -49,7 +49,7 @@ func (s *Server) openGroup(options *commands.Options) (stop func(save bool) erro
 		return nil, err
 	}
 	s.node = node
-	options.Keyspace, options.Storage, options.Group, options.Wrap = keys, groupStorage{node}, node, commands.InGroup
+	options.Keyspace, options.Storage, options.Group = keys, groupStorage{node}, node
 	options.Settings["cluster-enabled"], options.Settings["raft-addr"] = "yes", config.Address
 	options.Settings["advertise-addr"] = config.ClientAddr
 	return node.Close, nil
@@ -60,7 +60,7 @@ func (s *Server) startGroup() {
 	if s.node == nil {
 		return
 	}
-	s.node.Start(s.engine.NewGuest)
+	s.node.Start(s.engine.NewForwardedSession)
 	go func() {
 		select {
 		case <-s.node.Done():

@@ -7,26 +7,23 @@ import (
 
 	"github.com/bloomd-io/bloomd/commands"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
-// A probe stops before TIME, and then reports what its connection says of further input.
+// A probe stops in SAVE, and then reports what its connection says of further input.
 type probe struct {
-	commands.Executor
+	commands.Storage
 	conn    *conn
 	reached chan<- struct{}
 	proceed <-chan struct{}
 	more    chan<- bool
 }
 
-func (p probe) Execute(out []byte, batch resp.Batch) ([]byte, int) {
-	if string(batch.At(0)[0]) == "TIME" {
-		p.reached <- struct{}{}
-		<-p.proceed
-		p.more <- p.conn.moreInput()
-	}
-	return p.Executor.Execute(out, batch)
+func (p probe) Save() error {
+	p.reached <- struct{}{}
+	<-p.proceed
+	p.more <- p.conn.moreInput()
+	return nil
 }
 
 // probed returns a client whose connection runs its requests through a probe.
@@ -57,8 +54,7 @@ func probed(t *testing.T, kind transport, p probe) caller {
 	t.Cleanup(func() { near.Close() })
 	p.conn = s.newConn(far, security)
 	s.engine = commands.NewEngine(commands.Options{
-		Keyspace: keyspace.New(keyspace.Options{}), MaxClients: 1,
-		Wrap: func(session *commands.Session) commands.Executor { p.Executor = session; return p },
+		Keyspace: keyspace.New(keyspace.Options{}), MaxClients: 1, Storage: p,
 	})
 	go p.conn.run()
 	return caller{harness.NewClient(near), t}
@@ -75,7 +71,7 @@ func TestAConnectionKnowsWhetherMoreInputHasArrived(t *testing.T) {
 			{during: "PING\r\n"},
 			{during: "P", after: "ING\r\n"},
 		} {
-			client.write("TIME\r\n" + c.with)
+			client.write("SAVE\r\n" + c.with)
 			<-reached
 			client.write(c.during)
 			proceed <- struct{}{}
@@ -83,7 +79,7 @@ func TestAConnectionKnowsWhetherMoreInputHasArrived(t *testing.T) {
 				t.Errorf("%s, %+v: got %t", kind, c, got)
 			}
 			client.write(c.after)
-			client.expect("*2", "+PONG")
+			client.expect("+OK", "+PONG")
 		}
 	}
 }

@@ -9,22 +9,12 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
 // forwardTimeout is the last resort for a forwarded request, which may be a long one.
 // The loss of the leader ends it much sooner.
 const forwardTimeout = 2 * time.Minute
-
-// A Guest is the session on the leader of a client of another node.
-type Guest interface {
-	// Run runs what [Work.Encode] made, and returns a reply that is not empty.
-	Run(request []byte) []byte
-	// Reserve takes memory for the next request, until Release. If it has waited in vain, it keeps its place
-	// for the next call. It returns the reply to a request that can never fit, unless patience is 0.
-	Reserve(bytes int64, patience time.Duration) (granted bool, refusal []byte)
-	Release()
-	Close()
-}
 
 // The messages of the leader's service. As aliases they count as exported for net/rpc.
 type (
@@ -68,17 +58,17 @@ func (n *Node) follow(status consensus.Status) {
 	}
 }
 
-func (c *Client) forward(leader *leader, need Need, work Work) ([]byte, error) {
+func (c *Client) forward(leader *leader, access route.Access, segment route.Segment) ([]byte, error) {
 	line, err := leader.requests.connect()
 	if err != nil {
 		return nil, errRetry
 	}
-	if c.guestOn != line {
+	if c.forwardedOn != line {
 		c.Close()
-		c.guestOn = line
+		c.forwardedOn = line
 	}
-	encoded := work.Encode(line.place)
-	request, reply := forwardRequest{c.session, encoded, work.Memory() + int64(len(encoded))}, forwardReply{}
+	encoded := segment.Encode(line.place)
+	request, reply := forwardRequest{c.session, encoded, segment.Memory() + int64(len(encoded))}, forwardReply{}
 	for staged := len(encoded) > stagedPiece; ; staged = true {
 		if staged {
 			if refusal, err := line.stage(c.session, request.Memory, encoded); err != nil {
@@ -95,17 +85,17 @@ func (c *Client) forward(leader *leader, need Need, work Work) ([]byte, error) {
 	switch {
 	case err == nil && reply.Confirmed:
 		return reply.Reply, nil
-	case err == nil && !reply.Ran, errors.Is(err, rpc.ErrShutdown), need != LeaderToEdit:
+	case err == nil && !reply.Ran, errors.Is(err, rpc.ErrShutdown), access != route.Write:
 		return nil, errRetry
 	}
-	return nil, ErrUncertain
+	return nil, route.ErrUncertain
 }
 
-// Close ends the client's guest on the leader.
+// Close ends the client's session on the leader.
 func (c *Client) Close() {
-	if line := c.guestOn; line != nil {
-		c.guestOn = nil
-		go line.call(forwardTimeout, "Leader.Leave", c.session, new(bool)) //nolint:errcheck // a broken line ends its guests too
+	if line := c.forwardedOn; line != nil {
+		c.forwardedOn = nil
+		go line.call(forwardTimeout, "Leader.Leave", c.session, new(bool)) //nolint:errcheck // a broken line ends its sessions too
 	}
 }
 
@@ -113,45 +103,45 @@ func (c *Client) Close() {
 type forwarded struct {
 	node *Node
 
-	mu     sync.Mutex
-	guests map[uint64]*stagedGuest // guarded by mu
+	mu       sync.Mutex
+	sessions map[uint64]*stagedSession // guarded by mu
 }
 
 func (n *Node) serveLeader(conn net.Conn) {
-	h := &forwarded{node: n, guests: map[uint64]*stagedGuest{}}
+	h := &forwarded{node: n, sessions: map[uint64]*stagedSession{}}
 	serveRPC(conn, "Leader", h)
-	for _, guest := range h.guests {
-		guest.Close()
+	for _, session := range h.sessions {
+		session.Close()
 	}
 }
 
 // Run runs a follower's request, if this node leads.
 func (h *forwarded) Run(request forwardRequest, reply *forwardReply) error {
-	reply.NoMemory = !h.guest(request.Session).admit(request, func(guest Guest, work []byte) {
+	reply.NoMemory = !h.session(request.Session).admit(request, func(session route.ForwardedSession, work []byte) {
 		client := Client{node: h.node}
-		reply.Ran = client.runAsLeader(func() { reply.Reply = guest.Run(work) })
+		reply.Ran = client.runAsLeader(func() { reply.Reply = session.Run(work) })
 		reply.Confirmed = reply.Ran && client.Confirm()
 	})
 	return nil
 }
 
-func (h *forwarded) guest(session uint64) *stagedGuest {
+func (h *forwarded) session(id uint64) *stagedSession {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.guests[session] == nil {
-		h.guests[session] = &stagedGuest{guest: h.node.newSession()}
+	if h.sessions[id] == nil {
+		h.sessions[id] = &stagedSession{session: h.node.newSession()}
 	}
-	return h.guests[session]
+	return h.sessions[id]
 }
 
-// Leave ends a guest.
-func (h *forwarded) Leave(session uint64, _ *bool) error {
+// Leave ends a session.
+func (h *forwarded) Leave(id uint64, _ *bool) error {
 	h.mu.Lock()
-	guest := h.guests[session]
-	delete(h.guests, session)
+	session := h.sessions[id]
+	delete(h.sessions, id)
 	h.mu.Unlock()
-	if guest != nil {
-		guest.Close()
+	if session != nil {
+		session.Close()
 	}
 	return nil
 }

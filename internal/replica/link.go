@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
 // A link is the way to one RPC service of another node. It dials when it has no line.
@@ -22,7 +24,7 @@ type link struct {
 // A line is one connection, which carries many calls at once.
 type line struct {
 	link   *link
-	place  Place
+	place  route.Place
 	conn   net.Conn
 	client *rpc.Client
 	forget func() bool
@@ -46,7 +48,7 @@ func (l *link) connect() (*line, error) {
 		if err != nil {
 			return nil, err
 		}
-		fresh := &line{link: l, place: Place(places.Add(1)), conn: conn, client: rpc.NewClient(conn)}
+		fresh := &line{link: l, place: route.Place(places.Add(1)), conn: conn, client: rpc.NewClient(conn)}
 		fresh.forget = context.AfterFunc(l.life, func() { conn.Close() })
 		l.current.Store(fresh)
 		return fresh, nil

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
 // promotionLag is how many entries a new member may be behind when it gets its vote.
@@ -59,7 +60,7 @@ func (n *Node) change(kind changeKind, node string) error {
 			}
 		}
 	}
-	return ErrUnavailable
+	return route.ErrUnavailable
 }
 
 func (n *Node) request(leader string, c change) error {
@@ -157,7 +158,7 @@ func (n *Node) reconfigure(l *consensus.Leadership, change func(consensus.Member
 	}
 	n.proposals.due.wake()
 	if n.await(nil, n.patience, func() bool { return !slices.Equal(n.members(), from) || !l.Active() }); !slices.Equal(n.members(), to) {
-		return ErrUncertain
+		return route.ErrUncertain
 	}
 	return nil
 }

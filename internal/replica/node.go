@@ -19,6 +19,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 	"github.com/bloomd-io/bloomd/internal/replica/peer"
+	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/persist"
 )
 
@@ -39,7 +40,7 @@ type Node struct {
 	storage    storage
 	proposals  proposals
 	reads      readGatherer
-	newSession func() Guest
+	newSession func() route.ForwardedSession
 
 	joining sync.Mutex // held to set group, which happens once
 	group   atomic.Pointer[string]
@@ -146,7 +147,7 @@ func (h host) WantSnapshot() { h.storage.snapshotWanted.Store(true) }
 func (h host) Changed()      { h.roleDue.wake() }
 
 // Start lets the node talk to its peers. newSession makes the sessions of other nodes' clients.
-func (n *Node) Start(newSession func() Guest) {
+func (n *Node) Start(newSession func() route.ForwardedSession) {
 	n.newSession = newSession
 	n.port.Serve(n.admit)
 	n.running.Go(n.storage.write)
@@ -231,7 +232,7 @@ func (n *Node) BackgroundSave() error { return n.store.BackgroundSave() }
 func (n *Node) StorageStatus() persist.Status {
 	status := n.store.Status()
 	if !n.Status().Serving {
-		status.WriteError = ErrUnavailable
+		status.WriteError = route.ErrUnavailable
 	}
 	return status
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
@@ -23,7 +24,7 @@ func (a *addition) Run() {
 	_, a.err = a.session.Add([]byte("f"), [][]byte{[]byte(newID())}, []bool{false}, keyspace.WithDefaults)
 }
 
-func (a *addition) Encode(Place) []byte { return nil }
+func (a *addition) Encode(route.Place) []byte { return nil }
 
 func TestANodeStopsWhenItsLogCannotBeSynced(t *testing.T) {
 	var failing atomic.Bool
@@ -44,10 +45,10 @@ func TestANodeStopsWhenItsLogCannotBeSynced(t *testing.T) {
 	n.Start(nil)
 	client, work := n.NewClient(), &addition{session: keys.NewSession()}
 	add := func() error {
-		if _, err := client.Do(LeaderToEdit, work); err != nil {
+		if _, err := client.Do(route.Write, work); err != nil {
 			return err
 		} else if !client.Confirm() {
-			return ErrUncertain
+			return route.ErrUncertain
 		}
 		return work.err
 	}

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
 // The leader reads every call as it arrives, so it cannot make a follower's request wait for memory once that is
@@ -47,23 +49,23 @@ func (l *line) stage(session uint64, memory int64, work []byte) (refusal []byte,
 
 // Stage waits for memory for a follower's request, or takes its next piece.
 func (h *forwarded) Stage(request stageRequest, reply *stageReply) error {
-	h.guest(request.Session).stage(request, reply)
+	h.session(request.Session).stage(request, reply)
 	return nil
 }
 
-// A stagedGuest is a guest with what has arrived of its next request.
-type stagedGuest struct {
-	mu     sync.Mutex // guards the rest
-	guest  Guest
-	work   []byte
-	expiry *time.Timer
+// A stagedSession is a session with what has arrived of its next request.
+type stagedSession struct {
+	mu      sync.Mutex // guards the rest
+	session route.ForwardedSession
+	work    []byte
+	expiry  *time.Timer
 }
 
-func (g *stagedGuest) stage(request stageRequest, reply *stageReply) {
+func (g *stagedSession) stage(request stageRequest, reply *stageReply) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.work == nil {
-		reply.Granted, reply.Refusal = g.guest.Reserve(request.Memory, stagePatience)
+		reply.Granted, reply.Refusal = g.session.Reserve(request.Memory, stagePatience)
 	}
 	if reply.Granted = reply.Granted || g.work != nil; reply.Granted {
 		if g.work = slices.Grow(g.work, request.Size-len(g.work)); request.Offset == len(g.work) {
@@ -84,37 +86,37 @@ func (g *stagedGuest) stage(request stageRequest, reply *stageReply) {
 }
 
 // admit calls run with a request's work, and reports false instead if there is no memory for it.
-func (g *stagedGuest) admit(request forwardRequest, run func(guest Guest, work []byte)) bool {
+func (g *stagedSession) admit(request forwardRequest, run func(session route.ForwardedSession, work []byte)) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	defer g.release()
 	work, admitted := g.work, g.work != nil
 	if request.Work != nil {
 		work = request.Work
-		admitted, _ = g.guest.Reserve(request.Memory, 0)
+		admitted, _ = g.session.Reserve(request.Memory, 0)
 	}
 	if admitted {
-		run(g.guest, work)
+		run(g.session, work)
 	}
 	return admitted
 }
 
-func (g *stagedGuest) stopExpiry() {
+func (g *stagedSession) stopExpiry() {
 	if g.expiry != nil {
 		g.expiry.Stop()
 		g.expiry = nil
 	}
 }
 
-func (g *stagedGuest) release() {
+func (g *stagedSession) release() {
 	g.stopExpiry()
 	g.work = nil
-	g.guest.Release()
+	g.session.Release()
 }
 
-func (g *stagedGuest) Close() {
+func (g *stagedSession) Close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.release()
-	g.guest.Close()
+	g.session.Close()
 }

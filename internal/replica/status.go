@@ -5,52 +5,20 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
-// A Member is a node as this one knows it.
-type Member struct {
-	ID         string
-	PeerAddr   string
-	ClientAddr string // empty if it has not been heard from
-	Self       bool
-	Leader     bool
-	Voter      bool
-	Reachable  bool
-	Loading    bool
-	Index      uint64 // the last entry that it has applied
-	Heard      time.Time
-}
-
-// Status is the group as this node knows it.
-type Status struct {
-	Group    string // empty until it is founded or joined
-	Term     uint64
-	Self     Member
-	Members  []Member // the leader first
-	IsMember bool     // whether Self is among them
-	// Serving says that there is a leader, and that this node is in step with it.
-	Serving bool
-}
-
-// Leader returns the leader, if one is known.
-func (s Status) Leader() (Member, bool) {
-	if len(s.Members) > 0 && s.Members[0].Leader {
-		return s.Members[0], true
-	}
-	return Member{}, false
-}
-
 // Status never waits for another node.
-func (n *Node) Status() Status {
+func (n *Node) Status() route.Status {
 	r, leader := n.raft(), n.leader.Load()
 	known := r.Status()
-	status := Status{Group: n.groupID(), Term: known.Term, Self: Member{
+	status := route.Status{Group: n.groupID(), Term: known.Term, Self: route.Member{
 		ID: string(n.id), PeerAddr: n.config.Address, ClientAddr: n.config.ClientAddr, Self: true, Reachable: true,
 		Leader: r.Leadership().Active(), Loading: n.loading(), Index: r.Applied().Index, Heard: time.Now(),
 	}}
 	for _, m := range known.Members {
 		s, recent := n.roster.report(m)
-		member := Member{
+		member := route.Member{
 			ID: string(m.ID), PeerAddr: m.Address, ClientAddr: s.ClientAddr, Voter: m.Voter, Reachable: recent,
 			Leader: !status.Self.Leader && leader != nil && leader.ID == m.ID, Loading: s.Loading, Index: s.Durable.Index, Heard: s.at,
 		}
@@ -71,7 +39,7 @@ func (n *Node) Status() Status {
 
 // ProvenStatus is Status with a leader that has just proved itself. It waits out
 // an election, so that a cluster client is not sent back to a node that has died.
-func (n *Node) ProvenStatus() (Status, error) {
+func (n *Node) ProvenStatus() (route.Status, error) {
 	for deadline := time.Now().Add(n.patience); ; time.Sleep(retryPause) {
 		term := n.raft().Status().Term
 		hope := func() bool { return n.raft().Status().Term == term && n.leaderAddress() != "" }
@@ -84,7 +52,7 @@ func (n *Node) ProvenStatus() (Status, error) {
 			return status, nil
 		}
 		if time.Now().After(deadline) || n.life.Err() != nil {
-			return status, ErrUnavailable
+			return status, route.ErrUnavailable
 		}
 	}
 }

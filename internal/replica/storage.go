@@ -9,6 +9,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
+	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/persist"
 )
 
@@ -183,7 +184,7 @@ func (l recordLog) Append(record []byte) keyspace.Position { return l.n.raft().A
 
 func (l recordLog) Writable(purpose keyspace.Purpose) error {
 	if !l.n.raft().Leadership().Active() || l.n.life.Err() != nil {
-		return ErrUnavailable
+		return route.ErrUnavailable
 	}
 	if short := l.n.proposals.shortage.Load(); short == noRoomAtAll || short == noRoomToKeep && purpose == keyspace.Keep {
 		return errMajorityFull

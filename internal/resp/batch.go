@@ -9,7 +9,11 @@ type Batch struct {
 	requests []span
 }
 
-type span struct{ from, to int }
+type span struct {
+	from  int
+	words uint32
+	tag   uint8
+}
 
 // WordSize is what a batch takes for each word.
 const WordSize = int(unsafe.Sizeof([]byte{}))
@@ -25,8 +29,11 @@ func (b *Batch) Len() int { return len(b.requests) }
 // At returns request i, which has at least one word.
 func (b *Batch) At(i int) [][]byte {
 	request := b.requests[i]
-	return b.words[request.from:request.to]
+	return b.words[request.from : request.from+int(request.words)]
 }
+
+// Tag returns a byte in which the caller may note what request i is. It is 0 at first, and slices share it.
+func (b *Batch) Tag(i int) *uint8 { return &b.requests[i].tag }
 
 // Slice returns the requests from i up to j, for reading.
 func (b *Batch) Slice(i, j int) Batch { return Batch{b.words, b.requests[i:j:j]} }
@@ -92,6 +99,6 @@ func (b *Batch) keep(n int) {
 // end closes the request that began at from. Redis skips an empty one.
 func (b *Batch) end(from int) {
 	if len(b.words) > from {
-		b.requests = append(b.requests, span{from, len(b.words)})
+		b.requests = append(b.requests, span{from: from, words: uint32(len(b.words) - from)})
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/storage"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
@@ -20,7 +21,7 @@ const (
 )
 
 // ErrUnwritable is wrapped by every error that refuses or fails a change.
-var ErrUnwritable = errors.New("writes are refused until the disk takes them again")
+var ErrUnwritable = storage.ErrUnwritable
 
 var errClosed = errors.New("the journal is closed")
 

@@ -6,20 +6,20 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/replica"
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
 // groupStatus describes a single node as a leader without followers.
-func (e *Engine) groupStatus() replica.Status {
+func (e *Engine) groupStatus() route.Status {
 	if e.options.Group == nil {
-		return replica.Status{Self: replica.Member{Leader: true}}
+		return route.Status{Self: route.Member{Leader: true}}
 	}
 	return e.options.Group.Status()
 }
 
 // followers returns the other members that answer.
-func followers(status replica.Status) []replica.Member {
-	return slices.DeleteFunc(status.Members, func(m replica.Member) bool { return m.Self || !m.Reachable })
+func followers(status route.Status) []route.Member {
+	return slices.DeleteFunc(status.Members, func(m route.Member) bool { return m.Self || !m.Reachable })
 }
 
 // ROLE
@@ -102,7 +102,7 @@ func (r *report) replication() {
 	}
 }
 
-func (r *report) leading(followers []replica.Member) {
+func (r *report) leading(followers []route.Member) {
 	r.field("role", "master")
 	r.field("connected_slaves", len(followers))
 	for i, m := range followers {

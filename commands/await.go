@@ -1,0 +1,74 @@
+package commands
+
+import (
+	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/route"
+)
+
+// Clients retry after CLUSTERDOWN, some with their whole pipeline, so it is only for
+// pipelines that changed nothing. None retries after UNCERTAIN.
+var (
+	errClusterDown = ErrorReply(route.ErrUnavailable)
+	errUncertain   = resp.Error("UNCERTAIN " + route.ErrUncertain.Error())
+	errSkipped     = resp.Error("UNCERTAIN this command did not run for lack of a majority, but a write in the same pipeline may have")
+)
+
+// An outcome is what became of some requests, as far as is known before the wait.
+type outcome uint8
+
+const (
+	read      outcome = iota // they read this node's copy, which the group has yet to confirm
+	written                  // they ran here, and are not yet durable
+	refused                  // they did not run, for lack of a majority
+	uncertain                // they are writes that were sent to a leader, which was then lost
+)
+
+// A replySpan is a run of whole replies in the buffer. Those of refused and uncertain requests have no bytes yet.
+type replySpan struct {
+	from, to, replies int
+	outcome           outcome
+}
+
+// awaitReplies notes that the replies from start on depend on the wait.
+func (s *Session) awaitReplies(start, replies int, o outcome) {
+	w, end := s.work, len(s.reply.Buffer)
+	w.refused = w.refused || o >= refused
+	if last := len(w.spans) - 1; last >= 0 && w.spans[last].to == start && w.spans[last].outcome == o {
+		w.spans[last].to = end
+		w.spans[last].replies += replies
+	} else {
+		w.spans = append(w.spans, replySpan{start, end, replies, o})
+	}
+}
+
+// await waits until the batch is durable, or in a group confirmed. If it is not, its replies become errors.
+func (s *Session) await(moreRequests bool) {
+	failure := s.keys.Commit()
+	if s.router != nil && !s.router.confirm() {
+		failure = errUncertain
+	}
+	if failure == nil && !s.work.refused {
+		return
+	}
+
+	// The rest of the pipeline may yet find a leader.
+	unavailable, more := errClusterDown, s.client.MoreInput
+	if s.work.wrote || s.forwarded || moreRequests || s.router != nil && more != nil && more() {
+		unavailable = errSkipped
+	}
+	errs := [...]error{written: failure, refused: unavailable, uncertain: errUncertain}
+	if failure != nil {
+		errs[read] = unavailable
+	}
+	replies, kept := s.reply.Buffer, 0
+	s.reply.Buffer = nil
+	for _, span := range s.work.spans {
+		if err := errs[span.outcome]; err != nil {
+			s.reply.Buffer, kept = append(s.reply.Buffer, replies[kept:span.from]...), span.to
+			for range span.replies {
+				s.fail(err)
+			}
+		}
+	}
+	s.reply.Buffer = append(s.reply.Buffer, replies[kept:]...)
+}

@@ -1,0 +1,206 @@
+package commands
+
+import (
+	"encoding/binary"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/wire"
+)
+
+// A segment travels to the leader with all of the session's state that it needs, as varints:
+//
+//	database, protocol, the watch's state, 1 for EXEC, then of each request the number of words and each word's length and bytes
+//
+// For EXEC the requests are those of the queue. One that concerns only the client's own node is a placeholder, of no words.
+//
+// The reply is the requests' replies as the client gets them, then a trailer of varints, then the trailer's length
+// (u32, little-endian). The trailer is how many requests were answered, and then the marks, in the requests' order:
+// for a placeholder the offset at which its reply belongs, and for a command with a followUp whether it succeeded.
+const (
+	unwatched = iota
+	watching
+	watchBroken
+)
+
+const errUnreadable = resp.Error("ERR the leader cannot read this request: the nodes may run different versions")
+
+// forwardedRequests returns those that the leader is to run for the segment.
+func (r *router) forwardedRequests() *resp.Batch {
+	if r.first.is(commits) {
+		return &r.session.transaction.queue
+	}
+	return &r.segment
+}
+
+// travels reports whether a request of a forwarded segment runs on the leader.
+func (s *Session) travels(c *command, args [][]byte) bool {
+	return c.is(selects) || s.access(c, args) != route.Local
+}
+
+// Encode returns the segment for the leader.
+func (r *router) Encode(place route.Place) []byte {
+	s, requests := r.session, r.forwardedRequests()
+	r.moveTo(place)
+	var watch, exec uint64 = unwatched, 0
+	if s.watch.broken() {
+		watch = watchBroken
+	} else if s.watch != nil {
+		watch = watching
+	}
+	if r.first.is(commits) {
+		exec = 1
+	}
+	if s.tracker != nil {
+		s.trackAhead(requests)
+	}
+
+	size := int64(16)
+	for _, args := range requestsOf(requests) {
+		size += sizeOf(args) + 2*int64(len(args))
+	}
+	encoded := wire.AppendUints(make([]byte, 0, size), uint64(s.DB()), uint64(s.Protocol()), watch, exec)
+	for c, args := range requestsOf(requests) {
+		if !s.travels(c, args) {
+			args = nil
+		}
+		encoded = binary.AppendUvarint(encoded, uint64(len(args)))
+		for _, word := range args {
+			encoded = append(binary.AppendUvarint(encoded, uint64(len(word))), word...)
+		}
+	}
+	return encoded
+}
+
+// trackAhead watches the keys that requests are about to read on the leader.
+func (s *Session) trackAhead(requests *resp.Batch) {
+	defer s.keys.Select(s.DB())
+	for c, args := range requestsOf(requests) {
+		if c.is(readOnly) {
+			s.track(c, args)
+		} else if c.is(selects) {
+			s.followSelect(args)
+		}
+	}
+}
+
+// relay passes on the leader's replies, and does what the leader has left to this node.
+func (r *router) relay(reply []byte) {
+	s, requests := r.session, r.forwardedRequests()
+	end := len(reply) - 4
+	start := end - int(binary.LittleEndian.Uint32(reply[end:]))
+	replies, trailer, kept := reply[:start], wire.NewReader(reply[start:end]), 0
+	r.done = int(trailer.Uint())
+	for i := 0; trailer.More(); i++ {
+		c, args := commandAt(requests, i), requests.At(i)
+		if !s.travels(c, args) {
+			at := int(trailer.Uint())
+			s.reply.Buffer, kept = append(s.reply.Buffer, replies[kept:at]...), at
+			s.run(c, requests, i)
+		} else if c.followUp != nil && trailer.Uint() == 1 {
+			c.followUp(s, args)
+		}
+	}
+	s.reply.Buffer = append(s.reply.Buffer, replies[kept:]...)
+	r.ranElsewhere()
+}
+
+// markPlaceholder is the runMany of a placeholder.
+func (s *Session) markPlaceholder(*command, *resp.Batch, int) int {
+	s.marks = append(s.marks, uint64(len(s.reply.Buffer)))
+	return 1
+}
+
+func (s *Session) markOutcome(err error) {
+	var succeeded uint64
+	if err == nil {
+		succeeded = 1
+	}
+	s.marks = append(s.marks, succeeded)
+}
+
+// appendTrailer ends the reply to a segment.
+func appendTrailer(replies []byte, done int, marks []uint64) []byte {
+	reply := wire.AppendUints(wire.AppendUints(replies, uint64(done)), marks...)
+	return binary.LittleEndian.AppendUint32(reply, uint32(len(reply)-len(replies)))
+}
+
+// refuseSegment returns the reply to a segment whose first request fails.
+func refuseSegment(err error) []byte {
+	var reply resp.Writer
+	reply.Error(ErrorReply(err))
+	return appendTrailer(reply.Buffer, 1, nil)
+}
+
+// A forwardedSession runs, on the leader, the segments of a client of another node.
+type forwardedSession struct {
+	session *Session
+	lease   *forwardedLease
+}
+
+// NewForwardedSession returns a session for a client that another node of the group has let in.
+func (e *Engine) NewForwardedSession() route.ForwardedSession {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	lease := newForwardedLease(e.options.Budget)
+	s := e.newSessionLocked(Client{Trusted: true, Wake: func() {}, Extend: lease.extend})
+	s.forwarded = true
+	return forwardedSession{s, lease}
+}
+
+func (f forwardedSession) Close() { f.session.Close() }
+
+func (f forwardedSession) Run(request []byte) []byte {
+	s, r := f.session, wire.NewReader(request)
+	db, protocol, watchState, exec := r.UintTo(keyspace.Databases-1), r.Uint(), r.Uint(), r.Uint() == 1
+	requests, ok := s.readRequests(r, len(request), exec)
+	if !ok {
+		return refuseSegment(errUnreadable)
+	}
+	s.keys.Select(int(db))
+	s.reply.RESP3 = protocol == 3
+	f.setWatch(watchState)
+	if exec {
+		s.transaction = &transaction{queue: requests, bytes: len(request) + requests.Footprint()}
+		for c, args := range requestsOf(&requests) {
+			s.transaction.note(c, s.access(c, args))
+		}
+		requests = resp.Batch{}
+		requests.Append([][]byte{[]byte("EXEC")})
+	}
+	f.begin(requests)
+	replies, done := s.Execute(make([]byte, 0, 512), requests)
+	marks := s.marks
+	s.marks = nil
+	return appendTrailer(replies, done, marks)
+}
+
+// readRequests accepts only what a router sends.
+func (s *Session) readRequests(r *wire.Reader, size int, exec bool) (requests resp.Batch, ok bool) {
+	for i := 0; r.More(); i++ {
+		words := int(r.UintTo(uint64(size)))
+		args := requests.Extend(max(words, 1))
+		if words == 0 && exec {
+			*requests.Tag(i) = placeholderTag
+			continue
+		}
+		for j := range words {
+			args[j] = r.Bytes(r.Uint())
+		}
+		if c := commandAt(&requests, i); c == nil || exec && c.is(immediate) || !s.travels(c, args) {
+			return requests, false
+		}
+	}
+	return requests, r.Err() == nil && (requests.Len() > 0 || exec)
+}
+
+func (f forwardedSession) setWatch(state uint64) {
+	if state != watching {
+		f.session.stopWatching()
+	}
+	if state == watchBroken {
+		f.session.watch = new(watch)
+		f.session.watch.changed.Store(true)
+	}
+}

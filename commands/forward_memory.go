@@ -1,0 +1,79 @@
+package commands
+
+import (
+	"math"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/budget"
+	"github.com/bloomd-io/bloomd/internal/collector"
+	"github.com/bloomd-io/bloomd/internal/resp"
+)
+
+// forwardedBytes is what a forwarded request takes however small it is. No connection's allowance pays for it.
+const forwardedBytes = 8<<10 + budget.Allowance
+
+// Memory returns what the segment will take on the leader, beside its encoding.
+func (r *router) Memory() int64 {
+	s, requests := r.session, r.forwardedRequests()
+	cost := s.plan.Cost                                         // of a batch that has the segment in it
+	cost.Forwarded, cost.Scratch = 0, cost.Scratch+2*cost.Reply // the reply is encoded once more
+	for i := range requests.Len() {
+		cost.Scratch += int64((len(requests.At(i)) + 1) * resp.WordSize)
+	}
+	return forwardedBytes + cost.Bytes()
+}
+
+// A forwardedLease is a forwarded session's part of the leader's budget.
+type forwardedLease struct {
+	budget.Lease
+	changed chan struct{}
+}
+
+func newForwardedLease(b *budget.Budget) *forwardedLease {
+	l := &forwardedLease{changed: make(chan struct{}, 1)}
+	l.Lease = b.NewLease(func() {
+		select {
+		case l.changed <- struct{}{}:
+		default:
+		}
+	})
+	return l
+}
+
+func (l *forwardedLease) extend(extra int64) bool {
+	defer l.Cancel()
+	granted, _ := l.Acquire(l.Size() + extra)
+	return granted
+}
+
+// Reserve implements [route.ForwardedSession].
+func (f forwardedSession) Reserve(bytes int64, patience time.Duration) (granted bool, refusal []byte) {
+	if patience == 0 {
+		return f.lease.Try(bytes), nil
+	}
+	for timeout := time.After(patience); ; {
+		granted, err := f.lease.Acquire(bytes)
+		if granted {
+			collector.MakeRoom(bytes)
+			return true, nil
+		} else if err != nil {
+			f.session.engine.options.Budget.CountRefusal()
+			return false, refuseSegment(err)
+		}
+		select {
+		case <-f.lease.changed:
+		case <-timeout:
+			return false, nil
+		}
+	}
+}
+
+// Release implements [route.ForwardedSession].
+func (f forwardedSession) Release() { f.lease.Release() }
+
+// begin lets the session make room for its record and reply at once.
+func (f forwardedSession) begin(requests resp.Batch) {
+	plan := f.session.Plan(requests, math.MaxInt64)
+	plan.Reply = min(plan.Reply, f.lease.Size()/3)
+	f.session.Begin(plan)
+}

@@ -1,0 +1,125 @@
+package commands
+
+import (
+	"errors"
+
+	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/route"
+)
+
+// enoughReplies is how many bytes of replies end a batch early, so that they can be sent.
+const enoughReplies = 256 << 10
+
+// Execute appends to out one reply for each of the batch's first requests, and returns for how many:
+// at least one. What the replies report is durable by then, or in a group committed.
+//
+// Every request goes this way, whether it comes from a socket, a transaction's queue or another node:
+//
+//	resolve once (commandAt) → authorise (admit) → route (router.go) → run → await (await.go)
+func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
+	s.reply.Buffer, s.work = out, scratches.Get().(*scratch)
+	s.work.batch, s.work.tally.began = batch, s.engine.uptime()
+	for done < batch.Len() && !s.quitting && len(s.reply.Buffer)-len(out) < enoughReplies {
+		n := s.step(&s.work.batch, done)
+		if n == 0 {
+			break
+		}
+		done += n
+	}
+	s.work.releaseItems()
+	s.await(done < batch.Len())
+	s.work.tally.OutputBytes += uint64(len(s.reply.Buffer) - len(out))
+	s.publish()
+
+	s.work.recycle()
+	out, s.reply.Buffer, s.work = s.reply.Buffer, nil, nil
+	return out, done
+}
+
+// step answers request i, and any after it that run together with it. It returns
+// how many that made: none if the batch so far has to be awaited first.
+func (s *Session) step(batch *resp.Batch, i int) int {
+	c, err := s.admit(batch, i)
+	switch {
+	case err != nil:
+		s.refuse(c, err)
+		return 1
+	case s.transaction != nil && !c.is(immediate):
+		s.enqueue(c, batch.At(i))
+		return 1
+	case s.router != nil:
+		return s.router.route(c, batch, i)
+	}
+	return s.runHere(c, batch, i)
+}
+
+// admit returns a request's command, if there is one, and why the session may not run it.
+func (s *Session) admit(batch *resp.Batch, i int) (*command, error) {
+	switch c := commandAt(batch, i); {
+	case c == nil:
+		return resolve(batch.At(i))
+	case !s.authenticated && !c.is(noAuth):
+		return c, errNoAuth
+	case s.transaction != nil && c.is(noMulti):
+		return c, errNotInTransaction
+	default:
+		return c, s.refusal
+	}
+}
+
+// runHere is run for a client's own request, whose reply may have to be awaited.
+func (s *Session) runHere(c *command, batch *resp.Batch, i int) (n int) {
+	start, access := len(s.reply.Buffer), s.access(c, batch.At(i))
+	if s.caching {
+		alone := batch.Slice(i, i+1) // CLIENT CACHING applies to one command, so do not batch
+		n = s.run(c, &alone, 0)
+		s.caching = s.caching && (s.transaction != nil || c.is(caches))
+	} else {
+		n = s.run(c, batch, i)
+	}
+	switch {
+	case len(s.reply.Buffer) == start: // it was refused, or has no reply
+	case access == route.Write:
+		s.awaitReplies(start, n, written)
+	case access != route.Local && s.router != nil:
+		s.awaitReplies(start, n, read)
+	}
+	return n
+}
+
+// run calls the handler of request i, and returns how many requests that answered.
+func (s *Session) run(c *command, batch *resp.Batch, i int) int {
+	if s.work.itemScratch == nil {
+		s.work.itemScratch = itemScratches.Get().(*itemScratch)
+	}
+	if s.tracker != nil && c.is(readOnly) {
+		s.track(c, batch.At(i))
+	}
+	if c.is(write) {
+		s.expectRecord()
+	}
+	if c.runMany != nil {
+		return c.runMany(s, c, batch, i)
+	}
+	err := c.run(s, batch.At(i))
+	switch {
+	case err == nil:
+	case errors.Is(err, route.ErrUnavailable) && !s.isolated:
+		s.awaitReplies(len(s.reply.Buffer), 1, refused)
+	default:
+		s.fail(err)
+	}
+	if s.forwarded && c.followUp != nil {
+		s.markOutcome(err)
+	}
+	s.work.tally.count(c, 1)
+	return 1
+}
+
+func (s *Session) fail(err error) {
+	if errors.Is(err, route.ErrUnavailable) && !s.isolated {
+		err = errSkipped // the leadership ended in the middle of a run of adds
+	}
+	s.work.tally.Errors++
+	s.reply.Error(ErrorReply(err))
+}

@@ -1,0 +1,85 @@
+// Package route is what a session and its node's group know of each other, so that commands need not link Raft.
+package route
+
+import (
+	"errors"
+	"time"
+)
+
+// The errors of requests.
+var (
+	// ErrUnavailable means that nothing was changed.
+	ErrUnavailable = errors.New("this node cannot reach a majority of its group")
+	// ErrUncertain means that a change may have been made, or may still be.
+	ErrUncertain = errors.New("the group did not confirm this write, which may or may not take effect")
+	// ErrConfirmFirst means that nothing was run, and that the batch so far must be confirmed before more can be.
+	ErrConfirmFirst = errors.New("the leader has changed")
+)
+
+// Access is what a request needs of the data, and so where it can run. Each level includes those before it.
+type Access uint8
+
+const (
+	// Local requests concern only the connection or the process.
+	Local Access = iota
+	// Read requests look at the keyspace.
+	Read
+	// LeaderRead requests look at state that only the leader has.
+	LeaderRead
+	// Write requests may change the keyspace, so they are never sent twice.
+	Write
+)
+
+// A Group is this node's part in a replicated group.
+type Group interface {
+	// NewClient returns a client, which must be closed.
+	NewClient() Client
+	// Status never waits for another node.
+	Status() Status
+	// ProvenStatus is Status with a leader that has just answered a ReadIndex.
+	ProvenStatus() (Status, error)
+	Add(address string) error
+	Remove(member string) error
+	TakeOver() error
+}
+
+// A Client is one connection's way to the group. It calls Do for each segment of a batch
+// of requests, all of which have arrived, and then Confirm. It is not safe for concurrent use.
+type Client interface {
+	// Do has a segment run: here, and then it returns nil, or by the leader, whose reply it returns.
+	// It waits out an election.
+	Do(Access, Segment) (reply []byte, err error)
+	// CatchUp waits a little for this node to apply what the leader has done, so that its watchers have heard of it.
+	CatchUp()
+	// Confirm ends a batch. If it returns false, the replies of all that Do has run here are void:
+	// they may come from a leader that had been replaced, or from changes that are lost.
+	Confirm() bool
+	Close()
+}
+
+// A Place tells apart the sessions in which a client's requests have run: state left in one is not in another.
+type Place uint64
+
+// Here is the place of the client's own session.
+const Here Place = 0
+
+// A Segment is consecutive requests that run in one place.
+type Segment interface {
+	// Run runs them on this node's keyspace. It must not wait for the group.
+	Run()
+	// Encode returns them as a request for a [ForwardedSession]. It may be called more than once.
+	Encode(Place) []byte
+	// Memory returns what they take on the leader, beside that request.
+	Memory() int64
+}
+
+// A ForwardedSession is the session on the leader of a client of another node.
+type ForwardedSession interface {
+	// Run runs what [Segment.Encode] made, and returns a reply that is not empty.
+	Run(request []byte) []byte
+	// Reserve takes memory for the next request, until Release. If it has waited in vain, it keeps its place
+	// for the next call. It returns the reply to a request that can never fit, unless patience is 0.
+	Reserve(bytes int64, patience time.Duration) (granted bool, refusal []byte)
+	Release()
+	Close()
+}
