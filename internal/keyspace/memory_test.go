@@ -17,6 +17,7 @@ import (
 func liveHeap() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
+	runtime.GC() // pools give up their contents only at the second
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
