@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/internal/storage"
 )
 
@@ -16,87 +17,80 @@ const (
 )
 
 // SAVE
-func (s *Session) save([][]byte) error {
-	if s.engine.options.Storage == nil {
+func save(s *session.Session, _ [][]byte) error {
+	if s.Engine.Options.Storage == nil {
 		return errInMemory
 	}
-	return s.okUnless(s.engine.options.Storage.Save())
+	return okUnless(s, s.Engine.Options.Storage.Save())
 }
 
 // BGSAVE [SCHEDULE]
-func (s *Session) backgroundSave(args [][]byte) error {
-	if len(args) > 2 || len(args) == 2 && !is(args[1], "schedule") {
+func backgroundSave(s *session.Session, args [][]byte) error {
+	if len(args) > 2 || len(args) == 2 && !resp.Is(args[1], "schedule") {
 		return errSyntax
 	}
-	if s.engine.options.Storage == nil {
+	if s.Engine.Options.Storage == nil {
 		return errInMemory
 	}
-	err := s.engine.options.Storage.BackgroundSave()
+	err := s.Engine.Options.Storage.BackgroundSave()
 	if errors.Is(err, storage.ErrSaveInProgress) {
-		return errorf("Background save already in progress")
+		return resp.Errorf("Background save already in progress")
 	} else if err == nil {
-		s.reply.Status("Background saving started")
+		s.Reply.Status("Background saving started")
 	}
 	return err
 }
 
 // LASTSAVE
-func (s *Session) lastSave([][]byte) error {
-	s.reply.Int(s.engine.storageStatus().LastSave.Unix())
+func lastSave(s *session.Session, _ [][]byte) error {
+	s.Reply.Int(s.Engine.StorageStatus().LastSave.Unix())
 	return nil
-}
-
-func (e *Engine) storageStatus() storage.Status {
-	if e.options.Storage == nil {
-		return storage.Status{LastSave: e.started}
-	}
-	return e.options.Storage.Status()
 }
 
 // SHUTDOWN [NOSAVE|SAVE] [NOW] [FORCE]
 //
 // As in Redis, the only answer is the end of the connection.
-func (s *Session) shutdown(args [][]byte) error {
+func shutdown(s *session.Session, args [][]byte) error {
 	var save, noSave bool
 	for _, option := range args[1:] {
 		switch {
-		case is(option, "save"):
+		case resp.Is(option, "save"):
 			save = true
-		case is(option, "nosave"):
+		case resp.Is(option, "nosave"):
 			noSave = true
-		case is(option, "abort"):
-			return errorf("No shutdown in progress.")
-		case !is(option, "now") && !is(option, "force"): // it waits for no replica, and stops despite errors
+		case resp.Is(option, "abort"):
+			return resp.Errorf("No shutdown in progress.")
+		case !resp.Is(option, "now") && !resp.Is(option, "force"): // it waits for no replica, and stops despite errors
 			return errSyntax
 		}
 	}
 	if save && noSave {
 		return errSyntax
 	}
-	if save && s.engine.options.Storage == nil {
+	if save && s.Engine.Options.Storage == nil {
 		return errInMemory
 	}
-	s.quitting = true
-	s.client.Shutdown(!noSave)
+	s.Quit()
+	s.Client.Shutdown(!noSave)
 	return nil
 }
 
 // TIME
-func (s *Session) time([][]byte) error {
+func serverTime(s *session.Session, _ [][]byte) error {
 	now := time.Now()
-	s.reply.Strings([]string{strconv.FormatInt(now.Unix(), 10), strconv.Itoa(now.Nanosecond() / 1000)})
+	s.Reply.Strings([]string{strconv.FormatInt(now.Unix(), 10), strconv.Itoa(now.Nanosecond() / 1000)})
 	return nil
 }
 
 // MODULE LIST
-func (s *Session) moduleList([][]byte) error {
-	s.reply.Array(1)
-	s.reply.Map(4)
-	s.field("name", "bf")
-	s.reply.String("ver")
-	s.reply.Int(moduleVersion)
-	s.field("path", "")
-	s.reply.String("args")
-	s.reply.Array(0)
+func moduleList(s *session.Session, _ [][]byte) error {
+	s.Reply.Array(1)
+	s.Reply.Map(4)
+	s.Reply.Field("name", "bf")
+	s.Reply.String("ver")
+	s.Reply.Int(moduleVersion)
+	s.Reply.Field("path", "")
+	s.Reply.String("args")
+	s.Reply.Array(0)
 	return nil
 }

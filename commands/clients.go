@@ -9,190 +9,162 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 // maxLabel bounds a connection's name and those of its library.
 const maxLabel = 1024
 
-// clientState is what other connections can see of a session, as of its last batch.
-type clientState struct {
-	name, library, libraryVersion string
-
-	active   time.Duration // by the engine's clock
-	last     *command
-	commands uint64
-	db       int
-	protocol int
-	inMulti  bool
-	queued   int
-	tracking bool
-}
-
-func (c *clientState) labelsSize() int64 {
-	return int64(len(c.name) + len(c.library) + len(c.libraryVersion))
-}
-
-func (s *Session) state() clientState {
-	s.stripe.mu.Lock()
-	defer s.stripe.mu.Unlock()
-	return s.shown
-}
-
 // checkLabel keeps out what would break the lines of CLIENT LIST.
 func checkLabel(what string, label []byte) error {
 	if slices.ContainsFunc(label, func(char byte) bool { return char < '!' || char > '~' }) {
-		return errorf("%s cannot contain spaces, newlines or special characters.", what)
+		return resp.Errorf("%s cannot contain spaces, newlines or special characters.", what)
 	}
 	if len(label) > maxLabel {
-		return errorf("%s cannot be longer than %d bytes.", what, maxLabel)
+		return resp.Errorf("%s cannot be longer than %d bytes.", what, maxLabel)
 	}
 	return nil
 }
 
-func (s *Session) setLabel(field *string, label []byte) {
-	s.stripe.mu.Lock()
-	defer s.stripe.mu.Unlock()
-	*field = string(label)
-}
-
-func (s *Session) setCheckedLabel(what string, field *string, label []byte) error {
-	err := checkLabel(what, label)
+func setLabel(s *session.Session, what string, which session.Label, text []byte) error {
+	err := checkLabel(what, text)
 	if err == nil {
-		s.setLabel(field, label)
+		s.SetLabel(which, string(text))
 	}
-	return s.okUnless(err)
+	return okUnless(s, err)
 }
 
 // CLIENT ID
-func (s *Session) clientID([][]byte) error {
-	s.reply.Int(s.id)
+func clientID(s *session.Session, _ [][]byte) error {
+	s.Reply.Int(s.ID)
 	return nil
 }
 
 // CLIENT GETNAME
-func (s *Session) clientGetName([][]byte) error {
-	if name := s.state().name; name != "" {
-		s.reply.String(name)
+func clientGetName(s *session.Session, _ [][]byte) error {
+	if name := s.State().Labels[session.ClientName]; name != "" {
+		s.Reply.String(name)
 	} else {
-		s.reply.Null()
+		s.Reply.Null()
 	}
 	return nil
 }
 
 // CLIENT SETNAME name
-func (s *Session) clientSetName(args [][]byte) error {
-	return s.setCheckedLabel("Client names", &s.shown.name, args[2])
+func clientSetName(s *session.Session, args [][]byte) error {
+	return setLabel(s, "Client names", session.ClientName, args[2])
 }
 
 // CLIENT SETINFO LIB-NAME|LIB-VER value
-func (s *Session) clientSetInfo(args [][]byte) error {
+func clientSetInfo(s *session.Session, args [][]byte) error {
 	switch {
-	case is(args[2], "lib-name"):
-		return s.setCheckedLabel(string(args[2]), &s.shown.library, args[3])
-	case is(args[2], "lib-ver"):
-		return s.setCheckedLabel(string(args[2]), &s.shown.libraryVersion, args[3])
+	case resp.Is(args[2], "lib-name"):
+		return setLabel(s, string(args[2]), session.LibraryName, args[3])
+	case resp.Is(args[2], "lib-ver"):
+		return setLabel(s, string(args[2]), session.LibraryVersion, args[3])
 	}
-	return errorf("Unrecognized option '%s'", clip(args[2]))
+	return resp.Errorf("Unrecognized option '%s'", resp.Clip(args[2]))
 }
 
 // CLIENT INFO
-func (s *Session) clientInfo(args [][]byte) error { return s.describeClients(args, []*Session{s}) }
+func clientInfo(s *session.Session, args [][]byte) error {
+	return describeClients(s, args, []*session.Session{s})
+}
 
 // CLIENT LIST [TYPE type] [ID id [id ...]]
-func (s *Session) clientList(args [][]byte) error {
-	keep := func(*Session) bool { return true }
+func clientList(s *session.Session, args [][]byte) error {
+	keep := func(*session.Session) bool { return true }
 	switch options := args[2:]; {
 	case len(options) == 0:
-	case len(options) == 2 && is(options[0], "type"):
+	case len(options) == 2 && resp.Is(options[0], "type"):
 		var err error
 		if keep, err = parseClientFilter(options[0], options[1]); err != nil {
 			return err
 		}
-	case len(options) >= 2 && is(options[0], "id"):
+	case len(options) >= 2 && resp.Is(options[0], "id"):
 		ids := map[int64]bool{}
 		for _, text := range options[1:] {
 			id, ok := resp.ParseInt(text)
 			if !ok {
-				return errorf("Invalid client ID")
+				return resp.Errorf("Invalid client ID")
 			}
 			ids[id] = true
 		}
-		keep = func(other *Session) bool { return ids[other.id] }
+		keep = func(other *session.Session) bool { return ids[other.ID] }
 	default:
 		return errSyntax
 	}
-	return s.describeClients(args, slices.DeleteFunc(s.engine.listSessions(), func(other *Session) bool { return !keep(other) }))
+	return describeClients(s, args, slices.DeleteFunc(s.Engine.Sessions(), func(other *session.Session) bool { return !keep(other) }))
 }
 
-func (s *Session) describeClients(args [][]byte, sessions []*Session) error {
-	s.work.tally.last, _ = resolve(args)
-	s.publish()
+func describeClients(s *session.Session, args [][]byte, sessions []*session.Session) error {
+	s.Show(args)
 	var lines strings.Builder
-	now := s.engine.uptime()
+	now := s.Engine.Uptime()
 	for _, other := range sessions {
-		state := other.state()
+		state := other.State()
 		flags, queued, last := "", -1, "NULL"
-		if state.inMulti {
-			flags, queued = "x", state.queued
+		if state.InMulti {
+			flags, queued = "x", state.Queued
 		}
-		if state.tracking {
+		if state.Tracking {
 			flags += "t"
 		}
 		if flags == "" {
 			flags = "N"
 		}
-		if state.last != nil {
-			last = state.last.name
+		if state.Last != nil {
+			last = state.Last.Name
 		}
 		fmt.Fprintf(&lines, "id=%d addr=%s laddr=%s name=%s age=%d idle=%d flags=%s db=%d sub=0 psub=0 ssub=0 multi=%d cmd=%s user=%s resp=%d lib-name=%s lib-ver=%s tot-cmds=%d\n",
-			other.id, other.address(other.client.Addr), other.address(other.client.LocalAddr), state.name,
-			(now-other.connected)/time.Second, (now-state.active)/time.Second, flags, state.db, queued, last,
-			defaultUser, max(state.protocol, 2), state.library, state.libraryVersion, state.commands)
+			other.ID, address(other, other.Client.Addr), address(other, other.Client.LocalAddr), state.Labels[session.ClientName],
+			(now-other.Connected)/time.Second, (now-state.Active)/time.Second, flags, state.DB, queued, last,
+			session.DefaultUser, max(state.Protocol, 2), state.Labels[session.LibraryName], state.Labels[session.LibraryVersion], state.Commands)
 	}
-	s.reply.Text(lines.String())
+	s.Reply.Text(lines.String())
 	return nil
 }
 
 // address writes an end of the connection as Redis does, which for a Unix socket is its path.
-func (s *Session) address(end net.Addr) string {
-	if local, ok := s.client.LocalAddr.(*net.UnixAddr); ok {
+func address(s *session.Session, end net.Addr) string {
+	if local, ok := s.Client.LocalAddr.(*net.UnixAddr); ok {
 		return strings.Join(strings.Fields(local.Name), "_") + ":0"
 	}
 	return end.String()
 }
 
-func parseClientFilter(option, value []byte) (func(*Session) bool, error) {
+func parseClientFilter(option, value []byte) (func(*session.Session) bool, error) {
 	n, isNumber := resp.ParseInt(value)
 	switch {
-	case is(option, "id") && (!isNumber || n < 1):
+	case resp.Is(option, "id") && (!isNumber || n < 1):
 		return nil, errors.New("client-id should be greater than 0")
-	case is(option, "id"):
-		return func(s *Session) bool { return s.id == n }, nil
-	case is(option, "maxage") && !isNumber:
+	case resp.Is(option, "id"):
+		return func(s *session.Session) bool { return s.ID == n }, nil
+	case resp.Is(option, "maxage") && !isNumber:
 		return nil, errors.New("maxage is not an integer or out of range")
-	case is(option, "maxage") && n < 1:
+	case resp.Is(option, "maxage") && n < 1:
 		return nil, errors.New("maxage should be greater than 0")
-	case is(option, "maxage"):
-		return func(s *Session) bool { return int64((s.engine.uptime()-s.connected)/time.Second) >= n }, nil
-	case is(option, "addr"):
-		return func(s *Session) bool { return s.address(s.client.Addr) == string(value) }, nil
-	case is(option, "laddr"):
-		return func(s *Session) bool { return s.address(s.client.LocalAddr) == string(value) }, nil
-	case is(option, "user") && string(value) != defaultUser:
-		return nil, errorf("No such user '%s'", clip(value))
-	case is(option, "user"), is(option, "type") && is(value, "normal"):
-		return func(*Session) bool { return true }, nil
-	case !is(option, "type"):
+	case resp.Is(option, "maxage"):
+		return func(s *session.Session) bool { return int64((s.Engine.Uptime()-s.Connected)/time.Second) >= n }, nil
+	case resp.Is(option, "addr"):
+		return func(s *session.Session) bool { return address(s, s.Client.Addr) == string(value) }, nil
+	case resp.Is(option, "laddr"):
+		return func(s *session.Session) bool { return address(s, s.Client.LocalAddr) == string(value) }, nil
+	case resp.Is(option, "user") && string(value) != session.DefaultUser:
+		return nil, resp.Errorf("No such user '%s'", resp.Clip(value))
+	case resp.Is(option, "user"), resp.Is(option, "type") && resp.Is(value, "normal"):
+		return func(*session.Session) bool { return true }, nil
+	case !resp.Is(option, "type"):
 		return nil, errSyntax
-	case is(value, "master"), is(value, "slave"), is(value, "replica"), is(value, "pubsub"):
-		return func(*Session) bool { return false }, nil
+	case resp.Is(value, "master"), resp.Is(value, "slave"), resp.Is(value, "replica"), resp.Is(value, "pubsub"):
+		return func(*session.Session) bool { return false }, nil
 	}
-	return nil, errorf("Unknown client type '%s'", clip(value))
+	return nil, resp.Errorf("Unknown client type '%s'", resp.Clip(value))
 }
 
 // CLIENT KILL ip:port
 // CLIENT KILL [ID id] [ADDR ip:port] [LADDR ip:port] [TYPE type] [USER username] [MAXAGE seconds] [SKIPME yes-or-no]
-func (s *Session) clientKill(args [][]byte) error {
+func clientKill(s *session.Session, args [][]byte) error {
 	options, skipMe, oldForm := args[2:], true, len(args) == 3
 	if oldForm {
 		options, skipMe = [][]byte{[]byte("addr"), args[2]}, false
@@ -200,37 +172,37 @@ func (s *Session) clientKill(args [][]byte) error {
 	if len(options)%2 != 0 {
 		return errSyntax
 	}
-	victims := s.engine.listSessions()
+	victims := s.Engine.Sessions()
 	for option, value := range pairs(options) {
-		if is(option, "skipme") && (is(value, "yes") || is(value, "no")) {
-			skipMe = is(value, "yes")
+		if resp.Is(option, "skipme") && (resp.Is(value, "yes") || resp.Is(value, "no")) {
+			skipMe = resp.Is(value, "yes")
 			continue
 		}
 		matches, err := parseClientFilter(option, value)
 		if err != nil {
 			return err
 		}
-		victims = slices.DeleteFunc(victims, func(other *Session) bool { return !matches(other) })
+		victims = slices.DeleteFunc(victims, func(other *session.Session) bool { return !matches(other) })
 	}
 
 	var killed int64
 	for _, other := range victims {
 		switch {
 		case other != s:
-			other.kill()
+			other.Kill()
 		case skipMe:
 			continue
 		default:
-			s.quitting = true
+			s.Quit()
 		}
 		killed++
 	}
 	if !oldForm {
-		s.reply.Int(killed)
+		s.Reply.Int(killed)
 		return nil
 	}
 	if killed == 0 {
-		return errorf("No such client")
+		return resp.Errorf("No such client")
 	}
-	return s.okUnless(nil)
+	return okUnless(s, nil)
 }

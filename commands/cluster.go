@@ -9,6 +9,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 // A client that gets an answer to CLUSTER SLOTS moves to the addresses in it, so a single node gives none.
@@ -17,28 +18,28 @@ const errNoCluster = resp.Error("ERR This instance has cluster support disabled"
 // To cluster clients a group is one shard that has all of the slots.
 const slots = 16384
 
-func clusterCommands() []*command {
-	return []*command{
-		{name: "cluster", arity: -2, summary: "Describes and changes a group. A single node answers with an error.", subcommands: []*command{
-			{name: "cluster|info", arity: 2, run: grouped((*Session).clusterInfo), summary: "Says whether this node can serve."},
-			{name: "cluster|slots", arity: 2, flags: waits, run: grouped((*Session).clusterSlots), summary: "Returns the leader and the followers that answer, as one shard."},
-			{name: "cluster|shards", arity: 2, flags: waits, run: grouped((*Session).clusterShards), summary: "Returns the members and their health, as one shard."},
-			{name: "cluster|nodes", arity: 2, run: grouped((*Session).clusterNodes), summary: "Lists the members with their ids and addresses."},
-			{name: "cluster|myid", arity: 2, run: grouped((*Session).clusterMyID), summary: "Returns this node's id."},
-			{name: "cluster|meet", syntax: "host raft-port", arity: 4, flags: admin | noMulti, run: grouped((*Session).clusterMeet), summary: "Takes a node that was removed back into the group."},
-			{name: "cluster|forget", syntax: "id-or-raft-address", arity: 3, flags: admin | noMulti, run: grouped((*Session).clusterForget), summary: "Removes a member from the group."},
-			{name: "cluster|failover", arity: 2, flags: admin | noMulti, run: grouped((*Session).clusterFailover), summary: "Makes this node the leader."},
-			{name: "cluster|help", arity: 2, run: (*Session).help, summary: "Lists the subcommands."},
+func clusterCommands() []*session.Command {
+	return []*session.Command{
+		{Name: "cluster", Arity: -2, Summary: "Describes and changes a group. A single node answers with an error.", Subcommands: []*session.Command{
+			{Name: "cluster|info", Arity: 2, Run: grouped(clusterInfo), Summary: "Says whether this node can serve."},
+			{Name: "cluster|slots", Arity: 2, Flags: waits, Run: grouped(clusterSlots), Summary: "Returns the leader and the followers that answer, as one shard."},
+			{Name: "cluster|shards", Arity: 2, Flags: waits, Run: grouped(clusterShards), Summary: "Returns the members and their health, as one shard."},
+			{Name: "cluster|nodes", Arity: 2, Run: grouped(clusterNodes), Summary: "Lists the members with their ids and addresses."},
+			{Name: "cluster|myid", Arity: 2, Run: grouped(clusterMyID), Summary: "Returns this node's id."},
+			{Name: "cluster|meet", Syntax: "host raft-port", Arity: 4, Flags: admin | noMulti, Run: grouped(clusterMeet), Summary: "Takes a node that was removed back into the group."},
+			{Name: "cluster|forget", Syntax: "id-or-raft-address", Arity: 3, Flags: admin | noMulti, Run: grouped(clusterForget), Summary: "Removes a member from the group."},
+			{Name: "cluster|failover", Arity: 2, Flags: admin | noMulti, Run: grouped(clusterFailover), Summary: "Makes this node the leader."},
+			{Name: "cluster|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
 		}},
-		{name: "readonly", arity: 1, flags: fast, run: grouped((*Session).servesAll), summary: "Accepted in a group, where every node serves lookups."},
-		{name: "readwrite", arity: 1, flags: fast, run: grouped((*Session).servesAll), summary: "Accepted in a group, where every node serves writes."},
+		{Name: "readonly", Arity: 1, Flags: fast, Run: grouped(servesAll), Summary: "Accepted in a group, where every node serves lookups."},
+		{Name: "readwrite", Arity: 1, Flags: fast, Run: grouped(servesAll), Summary: "Accepted in a group, where every node serves writes."},
 	}
 }
 
 // grouped makes the handler of a command that only a node of a group has.
-func grouped(run func(*Session, route.Group, [][]byte) error) func(*Session, [][]byte) error {
-	return func(s *Session, args [][]byte) error {
-		node := s.engine.options.Group
+func grouped(run func(*session.Session, route.Group, [][]byte) error) func(*session.Session, [][]byte) error {
+	return func(s *session.Session, args [][]byte) error {
+		node := s.Engine.Options.Group
 		if node == nil {
 			return errNoCluster
 		}
@@ -48,31 +49,31 @@ func grouped(run func(*Session, route.Group, [][]byte) error) func(*Session, [][
 
 // READONLY
 // READWRITE
-func (s *Session) servesAll(route.Group, [][]byte) error { return s.okUnless(nil) }
+func servesAll(s *session.Session, _ route.Group, _ [][]byte) error { return okUnless(s, nil) }
 
 // CLUSTER MYID
-func (s *Session) clusterMyID(node route.Group, _ [][]byte) error {
-	s.reply.String(node.Status().Self.ID)
+func clusterMyID(s *session.Session, node route.Group, _ [][]byte) error {
+	s.Reply.String(node.Status().Self.ID)
 	return nil
 }
 
 // CLUSTER MEET host raft-port
-func (s *Session) clusterMeet(node route.Group, args [][]byte) error {
-	return s.okUnless(node.Add(net.JoinHostPort(string(args[2]), string(args[3]))))
+func clusterMeet(s *session.Session, node route.Group, args [][]byte) error {
+	return okUnless(s, node.Add(net.JoinHostPort(string(args[2]), string(args[3]))))
 }
 
 // CLUSTER FORGET id-or-raft-address
-func (s *Session) clusterForget(node route.Group, args [][]byte) error {
-	return s.okUnless(node.Remove(string(args[2][:min(len(args[2]), 512)])))
+func clusterForget(s *session.Session, node route.Group, args [][]byte) error {
+	return okUnless(s, node.Remove(string(args[2][:min(len(args[2]), 512)])))
 }
 
 // CLUSTER FAILOVER
-func (s *Session) clusterFailover(node route.Group, _ [][]byte) error {
-	return s.okUnless(node.TakeOver())
+func clusterFailover(s *session.Session, node route.Group, _ [][]byte) error {
+	return okUnless(s, node.TakeOver())
 }
 
 // CLUSTER INFO
-func (s *Session) clusterInfo(node route.Group, _ [][]byte) error {
+func clusterInfo(s *session.Session, node route.Group, _ [][]byte) error {
 	status := node.Status()
 	state, served := "fail", 0
 	if status.Serving {
@@ -88,13 +89,13 @@ func (s *Session) clusterInfo(node route.Group, _ [][]byte) error {
 	r.field("cluster_size", 1)
 	r.field("cluster_current_epoch", status.Term)
 	r.field("cluster_my_epoch", status.Term)
-	s.reply.Text(r.text.String())
+	s.Reply.Text(r.text.String())
 	return nil
 }
 
 // topology returns the members for a cluster client, which takes the first for the leader.
-func (s *Session) topology(node route.Group) ([]route.Member, error) {
-	if !s.isolated {
+func topology(s *session.Session, node route.Group) ([]route.Member, error) {
+	if !s.Isolated() {
 		status, err := node.ProvenStatus()
 		return status.Members, err
 	}
@@ -112,8 +113,8 @@ func endpoint(address string) (host string, port int64) {
 }
 
 // CLUSTER SLOTS
-func (s *Session) clusterSlots(node route.Group, _ [][]byte) error {
-	members, err := s.topology(node)
+func clusterSlots(s *session.Session, node route.Group, _ [][]byte) error {
+	members, err := topology(s, node)
 	if err != nil {
 		return err
 	}
@@ -123,35 +124,35 @@ func (s *Session) clusterSlots(node route.Group, _ [][]byte) error {
 			listed = append(listed, m)
 		}
 	}
-	s.reply.Array(1)
-	s.reply.Array(2 + len(listed))
-	s.reply.Int(0)
-	s.reply.Int(slots - 1)
+	s.Reply.Array(1)
+	s.Reply.Array(2 + len(listed))
+	s.Reply.Int(0)
+	s.Reply.Int(slots - 1)
 	for _, m := range listed {
 		host, port := endpoint(m.ClientAddr)
-		s.reply.Array(4)
-		s.reply.String(host)
-		s.reply.Int(port)
-		s.reply.String(m.ID)
-		s.reply.Map(0)
+		s.Reply.Array(4)
+		s.Reply.String(host)
+		s.Reply.Int(port)
+		s.Reply.String(m.ID)
+		s.Reply.Map(0)
 	}
 	return nil
 }
 
 // CLUSTER SHARDS
-func (s *Session) clusterShards(node route.Group, _ [][]byte) error {
-	members, err := s.topology(node)
+func clusterShards(s *session.Session, node route.Group, _ [][]byte) error {
+	members, err := topology(s, node)
 	if err != nil {
 		return err
 	}
-	s.reply.Array(1)
-	s.reply.Map(2)
-	s.reply.String("slots")
-	s.reply.Array(2)
-	s.reply.Int(0)
-	s.reply.Int(slots - 1)
-	s.reply.String("nodes")
-	s.reply.Array(len(members))
+	s.Reply.Array(1)
+	s.Reply.Map(2)
+	s.Reply.String("slots")
+	s.Reply.Array(2)
+	s.Reply.Int(0)
+	s.Reply.Int(slots - 1)
+	s.Reply.String("nodes")
+	s.Reply.Array(len(members))
 	for _, m := range members {
 		host, port := endpoint(m.ClientAddr)
 		role, health := "replica", "online"
@@ -162,16 +163,16 @@ func (s *Session) clusterShards(node route.Group, _ [][]byte) error {
 		} else if m.Loading {
 			health = "loading"
 		}
-		s.reply.Map(7)
-		s.field("id", m.ID)
-		s.reply.String("port")
-		s.reply.Int(port)
-		s.field("ip", host)
-		s.field("endpoint", cmp.Or(host, "?"))
-		s.field("role", role)
-		s.reply.String("replication-offset")
-		s.reply.Int(int64(m.Index))
-		s.field("health", health)
+		s.Reply.Map(7)
+		s.Reply.Field("id", m.ID)
+		s.Reply.String("port")
+		s.Reply.Int(port)
+		s.Reply.Field("ip", host)
+		s.Reply.Field("endpoint", cmp.Or(host, "?"))
+		s.Reply.Field("role", role)
+		s.Reply.String("replication-offset")
+		s.Reply.Int(int64(m.Index))
+		s.Reply.Field("health", health)
 	}
 	return nil
 }
@@ -179,7 +180,7 @@ func (s *Session) clusterShards(node route.Group, _ [][]byte) error {
 // CLUSTER NODES
 //
 // It answers without a leader too: it is what an operator looks at then.
-func (s *Session) clusterNodes(node route.Group, _ [][]byte) error {
+func clusterNodes(s *session.Session, node route.Group, _ [][]byte) error {
 	status := node.Status()
 	leader, _ := status.Leader()
 	members := status.Members
@@ -202,7 +203,7 @@ func (s *Session) clusterNodes(node route.Group, _ [][]byte) error {
 		_, peerPort := endpoint(m.PeerAddr)
 		fmt.Fprintf(&text, "%s %s:%d@%d %s %s 0 %d %d %s%s\n", m.ID, host, port, peerPort, nodeFlags(m), master, heard, status.Term, link, owned)
 	}
-	s.reply.Text(text.String())
+	s.Reply.Text(text.String())
 	return nil
 }
 

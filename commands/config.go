@@ -7,9 +7,12 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/internal/storage"
 )
 
@@ -45,18 +48,26 @@ var settings = map[string]setting{
 			return err
 		},
 	},
-	"maxmemory-clients": maxMemoryClients,
+	"maxmemory-clients": {
+		func(t tunables) string { return strconv.FormatInt(t.maxMemoryClients, 10) },
+		func(t *tunables, text []byte) (err error) {
+			if t.maxMemoryClients, err = ParseSize(string(text)); err == nil && t.maxMemoryClients != 0 && t.maxMemoryClients < budget.Minimum {
+				err = errors.New("expected at least 8mb, or 0 for no limit")
+			}
+			return err
+		},
+	},
 	"appendfsync": {
 		func(t tunables) string { return t.fsync.String() },
-		func(t *tunables, text []byte) error { return t.fsync.UnmarshalText(clip(text)) },
+		func(t *tunables, text []byte) error { return t.fsync.UnmarshalText(resp.Clip(text)) },
 	},
 }
 
-func isFilterSetting(name []byte) bool { return len(name) >= 3 && is(name[:3], "bf-") }
+func isFilterSetting(name []byte) bool { return len(name) >= 3 && resp.Is(name[:3], "bf-") }
 
 // settingsAccess makes the accessOf of CONFIG, which concerns the group only for the settings of filters.
-func settingsAccess(access route.Access) func(*Session, [][]byte) route.Access {
-	return func(_ *Session, args [][]byte) route.Access {
+func settingsAccess(access route.Access) func(*session.Session, [][]byte) route.Access {
+	return func(_ *session.Session, args [][]byte) route.Access {
 		if slices.ContainsFunc(args[2:], isFilterSetting) {
 			return access
 		}
@@ -64,25 +75,25 @@ func settingsAccess(access route.Access) func(*Session, [][]byte) route.Access {
 	}
 }
 
-func (s *Session) tunables() tunables {
-	return tunables{s.engine.options.Keyspace.Defaults(), s.keys.Stats().MaxMemory, s.engine.options.Budget.Stats().Limit, s.engine.storageStatus().Fsync}
+func currentTunables(s *session.Session) tunables {
+	return tunables{s.Engine.Options.Keyspace.Defaults(), s.Keys.Stats().MaxMemory, s.Engine.Options.Budget.Stats().Limit, s.Engine.StorageStatus().Fsync}
 }
 
 // allSettings returns what CONFIG GET can show, which never includes the password.
-func (s *Session) allSettings() map[string]string {
+func allSettings(s *session.Session) map[string]string {
 	all := map[string]string{
 		"databases":        strconv.Itoa(keyspace.Databases),
-		"maxclients":       strconv.Itoa(s.engine.options.MaxClients),
+		"maxclients":       strconv.Itoa(s.Engine.Options.MaxClients),
 		"maxmemory-policy": "noeviction",
 		"timeout":          "0",
 		"save":             "", // snapshots follow the journal's size, not a schedule
 		"appendonly":       "no",
 	}
-	if s.engine.options.Storage != nil {
+	if s.Engine.Options.Storage != nil {
 		all["appendonly"] = "yes"
 	}
-	maps.Copy(all, s.engine.options.Settings)
-	current := s.tunables()
+	maps.Copy(all, s.Engine.Options.Settings)
+	current := currentTunables(s)
 	for name, setting := range settings {
 		all[name] = setting.get(current)
 	}
@@ -90,8 +101,8 @@ func (s *Session) allSettings() map[string]string {
 }
 
 // CONFIG GET pattern [pattern ...]
-func (s *Session) configGet(args [][]byte) error {
-	all, found := s.allSettings(), map[string]bool{}
+func configGet(s *session.Session, args [][]byte) error {
+	all, found := allSettings(s), map[string]bool{}
 	for _, pattern := range args[2:] {
 		matches, err := matcher(bytes.ToLower(pattern))
 		if err != nil {
@@ -103,9 +114,9 @@ func (s *Session) configGet(args [][]byte) error {
 			}
 		}
 	}
-	s.reply.Map(len(found))
+	s.Reply.Map(len(found))
 	for _, name := range slices.Sorted(maps.Keys(found)) {
-		s.field(name, all[name])
+		s.Reply.Field(name, all[name])
 	}
 	return nil
 }
@@ -119,28 +130,28 @@ const (
 )
 
 // CONFIG SET parameter value [parameter value ...]
-func (s *Session) configSet(args [][]byte) error {
+func configSet(s *session.Session, args [][]byte) error {
 	if len(args)%2 != 0 {
 		return errSyntax
 	}
-	if s.forwarded { // the client's node sets its own
-		return s.okUnless(s.setSettings(args[2:], filterSettings))
+	if s.Forwarded() { // the client's node sets its own
+		return okUnless(s, setSettings(s, args[2:], filterSettings))
 	}
-	return s.okUnless(s.setSettings(args[2:], filterSettings|nodeSettings))
+	return okUnless(s, setSettings(s, args[2:], filterSettings|nodeSettings))
 }
 
-func (s *Session) setOwnSettings(args [][]byte) {
-	_ = s.setSettings(args[2:], nodeSettings) // the leader has checked the values
+func setOwnSettings(s *session.Session, args [][]byte) {
+	_ = setSettings(s, args[2:], nodeSettings) // the leader has checked the values
 }
 
 // setSettings checks all of the settings, and changes those in a scope.
-func (s *Session) setSettings(words [][]byte, which scope) (err error) {
-	s.atomically(func() {
-		before := s.tunables()
+func setSettings(s *session.Session, words [][]byte, which scope) (err error) {
+	s.Atomically(func() {
+		before := currentTunables(s)
 		after, given := before, map[string]bool{}
 		for word, value := range pairs(words) {
-			name := string(bytes.ToLower(clip(word)))
-			if err = s.change(&after, name, value, given[name]); err != nil {
+			name := string(bytes.ToLower(resp.Clip(word)))
+			if err = change(s, &after, name, value, given[name]); err != nil {
 				return
 			}
 			given[name] = true
@@ -151,19 +162,19 @@ func (s *Session) setSettings(words [][]byte, which scope) (err error) {
 		if which&nodeSettings == 0 {
 			after.maxMemory, after.maxMemoryClients, after.fsync = before.maxMemory, before.maxMemoryClients, before.fsync
 		}
-		err = s.apply(before, after)
+		err = apply(s, before, after)
 	})
 	return err
 }
 
-func (s *Session) change(t *tunables, name string, value []byte, again bool) (err error) {
+func change(s *session.Session, t *tunables, name string, value []byte, again bool) (err error) {
 	setting, changeable := settings[name]
-	switch _, known := s.allSettings()[name]; {
+	switch _, known := allSettings(s)[name]; {
 	case again:
 		err = errors.New("duplicate parameter")
-	case name == "appendfsync" && s.engine.options.Storage == nil:
+	case name == "appendfsync" && s.Engine.Options.Storage == nil:
 		err = errors.New("the server was started with --in-memory")
-	case name == "appendfsync" && s.engine.options.Group != nil && !is(value, storage.Always.String()):
+	case name == "appendfsync" && s.Engine.Options.Group != nil && !resp.Is(value, storage.Always.String()):
 		err = errors.New("a node of a group syncs every write")
 	case changeable:
 		if err = setting.set(t, value); err == nil {
@@ -172,25 +183,25 @@ func (s *Session) change(t *tunables, name string, value []byte, again bool) (er
 	case known || name == "requirepass":
 		err = errors.New("can't set immutable config")
 	default:
-		return errorf("Unknown option or number of arguments for CONFIG SET - '%s'", name)
+		return resp.Errorf("Unknown option or number of arguments for CONFIG SET - '%s'", name)
 	}
 	if err != nil {
-		return errorf("CONFIG SET failed (possibly related to argument '%s') - %v", name, err)
+		return resp.Errorf("CONFIG SET failed (possibly related to argument '%s') - %v", name, err)
 	}
 	return nil
 }
 
 // apply starts with the one change that can fail.
-func (s *Session) apply(before, after tunables) error {
+func apply(s *session.Session, before, after tunables) error {
 	if after.defaults != before.defaults {
-		if err := s.keys.SetDefaults(after.defaults); err != nil {
+		if err := s.Keys.SetDefaults(after.defaults); err != nil {
 			return err
 		}
 	}
-	s.engine.options.Keyspace.SetMaxMemory(after.maxMemory)
-	s.engine.options.Budget.SetLimit(after.maxMemoryClients)
+	s.Engine.Options.Keyspace.SetMaxMemory(after.maxMemory)
+	s.Engine.Options.Budget.SetLimit(after.maxMemoryClients)
 	if after.fsync != before.fsync {
-		s.engine.options.Storage.SetFsync(after.fsync)
+		s.Engine.Options.Storage.SetFsync(after.fsync)
 	}
 	return nil
 }

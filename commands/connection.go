@@ -1,45 +1,29 @@
 package commands
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 const (
-	defaultUser = "default"
-
-	errWrongPassword = resp.Error("WRONGPASS invalid username-password pair or user is disabled.")
-	errNoPassword    = resp.Error("ERR AUTH <password> called without any password configured for the default user. Are you sure your configuration is correct?")
-	errHelloNoAuth   = resp.Error("NOAUTH HELLO must be called with the client already authenticated, or as HELLO <proto> AUTH <user> <pass>")
+	errNoPassword  = resp.Error("ERR AUTH <password> called without any password configured for the default user. Are you sure your configuration is correct?")
+	errHelloNoAuth = resp.Error("NOAUTH HELLO must be called with the client already authenticated, or as HELLO <proto> AUTH <user> <pass>")
 )
 
-func (s *Session) needsNoPassword() bool { return s.client.Trusted || s.engine.options.Password == "" }
-
-func (s *Session) logIn(user, password []byte) error {
-	given := sha256.Sum256(password)
-	right := subtle.ConstantTimeCompare(given[:], s.engine.password[:]) == 1 || s.engine.options.Password == ""
-	if !right || string(user) != defaultUser {
-		return errWrongPassword
-	}
-	s.authenticated = true
-	return nil
-}
-
 // AUTH [username] password
-func (s *Session) auth(args [][]byte) error {
+func auth(s *session.Session, args [][]byte) error {
 	switch {
 	case len(args) > 3:
 		return errSyntax
 	case len(args) == 3:
-		return s.okUnless(s.logIn(args[1], args[2]))
-	case s.engine.options.Password == "":
+		return okUnless(s, s.LogIn(args[1], args[2]))
+	case s.Engine.Options.Password == "":
 		return errNoPassword
 	}
-	return s.okUnless(s.logIn([]byte(defaultUser), args[1]))
+	return okUnless(s, s.LogIn([]byte(session.DefaultUser), args[1]))
 }
 
 type helloOptions struct {
@@ -55,79 +39,73 @@ func parseHello(protocol int, args [][]byte) (options helloOptions, err error) {
 	}
 	var ok bool
 	if options.protocol, ok = resp.ParseInt(args[0]); !ok {
-		return options, errorf("Protocol version is not an integer or out of range")
+		return options, resp.Errorf("Protocol version is not an integer or out of range")
 	}
 	if options.protocol != 2 && options.protocol != 3 {
 		return options, resp.Error("NOPROTO unsupported protocol version")
 	}
 	for args = args[1:]; len(args) > 0; {
 		switch {
-		case is(args[0], "auth") && len(args) >= 3:
+		case resp.Is(args[0], "auth") && len(args) >= 3:
 			options.credentials, args = args[1:3], args[3:]
-		case is(args[0], "setname") && len(args) >= 2:
+		case resp.Is(args[0], "setname") && len(args) >= 2:
 			options.name, args = args[1], args[2:]
 		default:
 			// Redis quotes the word, which may be a misplaced password.
-			return options, errorf("Syntax error in HELLO option")
+			return options, resp.Errorf("Syntax error in HELLO option")
 		}
 	}
 	return options, checkLabel("Client names", options.name)
 }
 
 // HELLO [protover [AUTH username password] [SETNAME name]]
-func (s *Session) hello(args [][]byte) error {
+func hello(s *session.Session, args [][]byte) error {
 	options, err := parseHello(s.Protocol(), args[1:])
 	if err == nil && options.credentials != nil {
-		err = s.logIn(options.credentials[0], options.credentials[1])
+		err = s.LogIn(options.credentials[0], options.credentials[1])
 	}
 	switch {
 	case err != nil:
 		return err
-	case !s.authenticated:
+	case !s.Authenticated():
 		return errHelloNoAuth
-	case options.protocol == 2 && s.tracker != nil:
+	case options.protocol == 2 && s.Tracking().On:
 		return errors.New("RESP2 has no invalidation messages: send CLIENT TRACKING OFF first")
 	case options.name != nil:
-		s.setLabel(&s.shown.name, options.name)
+		s.SetLabel(session.ClientName, string(options.name))
 	}
-	s.reply.RESP3 = options.protocol == 3
+	s.Reply.RESP3 = options.protocol == 3
 
-	mode, role := s.engine.standing()
-	s.reply.Map(7)
-	s.field("server", "bloomd")
-	s.field("version", redisVersion)
-	s.reply.String("proto")
-	s.reply.Int(options.protocol)
-	s.reply.String("id")
-	s.reply.Int(s.id)
-	s.field("mode", mode)
-	s.field("role", role)
-	s.reply.String("modules")
-	return s.moduleList(nil)
-}
-
-// field writes a pair of a map.
-func (s *Session) field(name, value string) {
-	s.reply.String(name)
-	s.reply.String(value)
+	mode, role := standing(s.Engine)
+	s.Reply.Map(7)
+	s.Reply.Field("server", "bloomd")
+	s.Reply.Field("version", redisVersion)
+	s.Reply.String("proto")
+	s.Reply.Int(options.protocol)
+	s.Reply.String("id")
+	s.Reply.Int(s.ID)
+	s.Reply.Field("mode", mode)
+	s.Reply.Field("role", role)
+	s.Reply.String("modules")
+	return moduleList(s, nil)
 }
 
 // PING [message]
-func (s *Session) ping(args [][]byte) error {
+func ping(s *session.Session, args [][]byte) error {
 	switch len(args) {
 	case 1:
-		s.reply.Status("PONG")
+		s.Reply.Status("PONG")
 	case 2:
-		s.reply.Bulk(args[1])
+		s.Reply.Bulk(args[1])
 	default:
-		return wrongArity("ping")
+		return session.WrongArity("ping")
 	}
 	return nil
 }
 
 // ECHO message
-func (s *Session) echo(args [][]byte) error {
-	s.reply.Bulk(args[1])
+func echo(s *session.Session, args [][]byte) error {
+	s.Reply.Bulk(args[1])
 	return nil
 }
 
@@ -143,34 +121,30 @@ func parseSelect(args [][]byte) (int, error) {
 }
 
 // SELECT index
-func (s *Session) selectDB(args [][]byte) error {
+func selectDB(s *session.Session, args [][]byte) error {
 	db, err := parseSelect(args)
 	if err == nil {
-		s.keys.Select(db)
+		s.Keys.Select(db)
 	}
-	return s.okUnless(err)
+	return okUnless(s, err)
 }
 
 // followSelect is SELECT without a reply.
-func (s *Session) followSelect(args [][]byte) {
+func followSelect(s *session.Session, args [][]byte) {
 	if db, err := parseSelect(args); err == nil {
-		s.keys.Select(db)
+		s.Keys.Select(db)
 	}
 }
 
 // RESET
-func (s *Session) reset([][]byte) error {
-	s.endTransaction()
-	s.stopTracking()
-	s.keys.Select(0)
-	s.setLabel(&s.shown.name, nil)
-	s.reply.RESP3, s.authenticated = false, s.needsNoPassword()
-	s.reply.Status("RESET")
+func reset(s *session.Session, _ [][]byte) error {
+	s.Reset()
+	s.Reply.Status("RESET")
 	return nil
 }
 
 // QUIT
-func (s *Session) quit([][]byte) error {
-	s.quitting = true
-	return s.okUnless(nil)
+func quit(s *session.Session, _ [][]byte) error {
+	s.Quit()
+	return okUnless(s, nil)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 // RedisBloom's texts, of which some have no code.
@@ -87,7 +88,7 @@ func parseFloat(text []byte) (float64, bool) {
 
 func findParameter(word []byte, among ...parameter) (parameter, bool) {
 	for _, p := range among {
-		if is(word, p.name) {
+		if resp.Is(word, p.name) {
 			return p, true
 		}
 	}
@@ -95,12 +96,12 @@ func findParameter(word []byte, among ...parameter) (parameter, bool) {
 }
 
 // BF.RESERVE key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds]
-func (s *Session) reserve(args [][]byte) error {
-	params, err := parseReserve(s.engine.options.Keyspace.Defaults(), args[2:])
+func reserve(s *session.Session, args [][]byte) error {
+	params, err := parseReserve(s.Engine.Options.Keyspace.Defaults(), args[2:])
 	if err != nil {
 		return err
 	}
-	return s.okUnless(s.keys.Reserve(args[1], params))
+	return okUnless(s, s.Keys.Reserve(args[1], params))
 }
 
 func parseReserve(params stack.Params, args [][]byte) (stack.Params, error) {
@@ -114,10 +115,10 @@ func parseReserve(params stack.Params, args [][]byte) (stack.Params, error) {
 	for options := args[2:]; len(options) > 0; options = options[1:] {
 		p, ok := findParameter(options[0], expansion, window)
 		switch {
-		case is(options[0], "nonscaling"):
+		case resp.Is(options[0], "nonscaling"):
 			nonScaling = true
 		case !ok:
-			return params, fmt.Errorf("unknown option '%s'", clip(options[0]))
+			return params, fmt.Errorf("unknown option '%s'", resp.Clip(options[0]))
 		case len(options) == 1:
 			return params, fmt.Errorf("no %s", p.name)
 		default:
@@ -137,28 +138,28 @@ func parseReserve(params stack.Params, args [][]byte) (stack.Params, error) {
 }
 
 // BF.INSERT key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] [WINDOW seconds] ITEMS item [item ...]
-func (s *Session) insert(args [][]byte) error {
-	params := s.engine.options.Keyspace.Defaults()
+func insert(s *session.Session, args [][]byte) error {
+	params := s.Engine.Options.Keyspace.Defaults()
 	items, create, err := parseInsert(&params, args[2:])
 	if err != nil {
 		return err
 	}
 	if create {
-		s.add(args[1], items, true, &params)
+		add(s, args[1], items, true, &params)
 	} else {
-		s.add(args[1], items, true, nil)
+		add(s, args[1], items, true, nil)
 	}
 	return nil
 }
 
 func parseInsert(params *stack.Params, args [][]byte) (items [][]byte, create bool, err error) {
 	create, nonScaling := true, false
-	for ; len(args) > 0 && !is(args[0], "items"); args = args[1:] {
+	for ; len(args) > 0 && !resp.Is(args[0], "items"); args = args[1:] {
 		p, ok := findParameter(args[0], capacity, errorRate, expansion, window)
 		switch {
-		case is(args[0], "nocreate"):
+		case resp.Is(args[0], "nocreate"):
 			create = false
-		case is(args[0], "nonscaling"):
+		case resp.Is(args[0], "nonscaling"):
 			nonScaling = true
 		case !ok:
 			return nil, false, errUnknownArgument
@@ -169,17 +170,10 @@ func parseInsert(params *stack.Params, args [][]byte) (items [][]byte, create bo
 		}
 	}
 	if len(args) < 2 {
-		return nil, false, wrongArity("bf.insert")
+		return nil, false, session.WrongArity("bf.insert")
 	}
 	if nonScaling {
 		params.Expansion = 0
 	}
 	return args[1:], create, nil
-}
-
-func (s *Session) okUnless(err error) error {
-	if err == nil {
-		s.reply.OK()
-	}
-	return err
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 // An origin returns the time, in Unix milliseconds, that a command counts from.
@@ -16,8 +17,8 @@ func fromNow() int64   { return time.Now().UnixMilli() }
 func fromEpoch() int64 { return 0 }
 
 // EXPIRE key seconds [NX|XX|GT|LT], and PEXPIRE, EXPIREAT and PEXPIREAT alike
-func expire(unit time.Duration, from origin) func(*Session, [][]byte) error {
-	return func(s *Session, args [][]byte) error {
+func expire(unit time.Duration, from origin) func(*session.Session, [][]byte) error {
+	return func(s *session.Session, args [][]byte) error {
 		condition, err := parseCondition(args[3:])
 		if err != nil {
 			return err
@@ -26,7 +27,8 @@ func expire(unit time.Duration, from origin) func(*Session, [][]byte) error {
 		if err != nil {
 			return err
 		}
-		return s.flagUnless(s.keys.SetExpiry(args[1], at, func(current int64) bool { return condition.allows(current, at) }))
+		changed, err := s.Keys.SetExpiry(args[1], at, func(current int64) bool { return condition.allows(current, at) })
+		return flagUnless(s, changed, err)
 	}
 }
 
@@ -47,23 +49,23 @@ type expiryCondition struct{ nx, xx, gt, lt bool }
 func parseCondition(options [][]byte) (c expiryCondition, err error) {
 	for _, option := range options {
 		switch {
-		case is(option, "nx"):
+		case resp.Is(option, "nx"):
 			c.nx = true
-		case is(option, "xx"):
+		case resp.Is(option, "xx"):
 			c.xx = true
-		case is(option, "gt"):
+		case resp.Is(option, "gt"):
 			c.gt = true
-		case is(option, "lt"):
+		case resp.Is(option, "lt"):
 			c.lt = true
 		default:
-			return c, errorf("Unsupported option %s", clip(option))
+			return c, resp.Errorf("Unsupported option %s", resp.Clip(option))
 		}
 	}
 	if c.nx && (c.xx || c.gt || c.lt) {
-		return c, errorf("NX and XX, GT or LT options at the same time are not compatible")
+		return c, resp.Errorf("NX and XX, GT or LT options at the same time are not compatible")
 	}
 	if c.gt && c.lt {
-		return c, errorf("GT and LT options at the same time are not compatible")
+		return c, resp.Errorf("GT and LT options at the same time are not compatible")
 	}
 	return c, nil
 }
@@ -76,21 +78,22 @@ func (c expiryCondition) allows(current, wanted int64) bool {
 }
 
 // PERSIST key
-func (s *Session) persist(args [][]byte) error {
-	return s.flagUnless(s.keys.SetExpiry(args[1], 0, func(current int64) bool { return current != 0 }))
+func persist(s *session.Session, args [][]byte) error {
+	changed, err := s.Keys.SetExpiry(args[1], 0, func(current int64) bool { return current != 0 })
+	return flagUnless(s, changed, err)
 }
 
 // TTL key, and PTTL, EXPIRETIME and PEXPIRETIME alike
-func expiry(unit time.Duration, from origin) func(*Session, [][]byte) error {
-	return func(s *Session, args [][]byte) error {
-		switch at, ok := s.keys.Expiry(args[1]); {
+func expiry(unit time.Duration, from origin) func(*session.Session, [][]byte) error {
+	return func(s *session.Session, args [][]byte) error {
+		switch at, ok := s.Keys.Expiry(args[1]); {
 		case !ok:
-			s.reply.Int(-2)
+			s.Reply.Int(-2)
 		case at == 0:
-			s.reply.Int(-1)
+			s.Reply.Int(-1)
 		default:
 			left, scale := uint64(max(at-from(), 0)), uint64(unit.Milliseconds())
-			s.reply.Int(int64((left + scale/2) / scale))
+			s.Reply.Int(int64((left + scale/2) / scale))
 		}
 		return nil
 	}

@@ -5,13 +5,14 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 // BF.CARD key
-func (s *Session) card(args [][]byte) error {
-	count, err := s.keys.Count(args[1])
+func card(s *session.Session, args [][]byte) error {
+	count, err := s.Keys.Count(args[1])
 	if err == nil {
-		s.reply.Int(int64(count))
+		s.Reply.Int(int64(count))
 	}
 	return err
 }
@@ -29,77 +30,77 @@ var infoFields = []struct {
 }
 
 // BF.INFO key [CAPACITY|SIZE|FILTERS|ITEMS|EXPANSION|ERROR]
-func (s *Session) filterInfo(args [][]byte) error {
+func filterInfo(s *session.Session, args [][]byte) error {
 	if len(args) > 3 {
-		return wrongArity("bf.info")
+		return session.WrongArity("bf.info")
 	}
-	description, err := s.keys.Describe(args[1])
+	description, err := s.Keys.Describe(args[1])
 	if err != nil {
 		return err
 	}
 	fields, labelled := infoFields, true
 	switch {
 	case len(args) == 2:
-	case is(args[2], "error"):
-		s.reply.Float(description.ErrorRate) // bare, as Valkey answers
+	case resp.Is(args[2], "error"):
+		s.Reply.Float(description.ErrorRate) // bare, as Valkey answers
 		return nil
 	default:
-		for len(fields) > 0 && !is(args[2], fields[0].option) {
+		for len(fields) > 0 && !resp.Is(args[2], fields[0].option) {
 			fields = fields[1:]
 		}
 		if len(fields) == 0 {
 			return resp.Error("Invalid information value")
 		}
-		fields, labelled = fields[:1], s.reply.RESP3
+		fields, labelled = fields[:1], s.Reply.RESP3
 	}
 
 	if labelled {
-		s.reply.Map(len(fields))
+		s.Reply.Map(len(fields))
 	} else {
-		s.reply.Array(len(fields))
+		s.Reply.Array(len(fields))
 	}
 	for _, field := range fields {
 		if labelled {
-			s.reply.Status(field.label)
+			s.Reply.Status(field.label)
 		}
 		if field.option == "expansion" && description.Expansion == 0 {
-			s.reply.Null()
+			s.Reply.Null()
 		} else {
-			s.reply.Int(field.value(description))
+			s.Reply.Int(field.value(description))
 		}
 	}
 	return nil
 }
 
 // BF.STATS key
-func (s *Session) filterStats(args [][]byte) error {
-	description, stats, err := s.keys.Measure(args[1])
+func filterStats(s *session.Session, args [][]byte) error {
+	description, stats, err := s.Keys.Measure(args[1])
 	if err != nil {
 		return err
 	}
-	s.reply.Map(6)
-	s.reply.Status("Error rate")
-	s.reply.Float(description.ErrorRate)
-	s.reply.Status("Estimated error rate")
-	s.reply.Float(stats.ErrorRate)
-	s.reply.Status("Fill")
-	s.reply.Float(stats.Fill)
-	s.reply.Status("Layers")
-	s.reply.Int(int64(len(description.Layers)))
-	s.reply.Status("Layout")
-	s.reply.String(description.Layout.String())
-	s.reply.Status("Window")
+	s.Reply.Map(6)
+	s.Reply.Status("Error rate")
+	s.Reply.Float(description.ErrorRate)
+	s.Reply.Status("Estimated error rate")
+	s.Reply.Float(stats.ErrorRate)
+	s.Reply.Status("Fill")
+	s.Reply.Float(stats.Fill)
+	s.Reply.Status("Layers")
+	s.Reply.Int(int64(len(description.Layers)))
+	s.Reply.Status("Layout")
+	s.Reply.String(description.Layout.String())
+	s.Reply.Status("Window")
 	if description.Window == 0 {
-		s.reply.Null()
+		s.Reply.Null()
 	} else {
-		s.reply.Float(description.Window.Seconds())
+		s.Reply.Float(description.Window.Seconds())
 	}
 	return nil
 }
 
 // BF.DEBUG key
-func (s *Session) filterDebug(args [][]byte) error {
-	description, err := s.keys.Describe(args[1])
+func filterDebug(s *session.Session, args [][]byte) error {
+	description, err := s.Keys.Describe(args[1])
 	if err != nil {
 		return err
 	}
@@ -108,44 +109,44 @@ func (s *Session) filterDebug(args [][]byte) error {
 		lines = append(lines, fmt.Sprintf("bytes:%d bits:%d hashes:%d hashwidth:64 capacity:%d size:%d ratio:%.6g",
 			l.Bytes, l.Bytes*8, l.Probes, l.Capacity, l.Count, l.ErrorRate))
 	}
-	s.reply.Strings(lines)
+	s.Reply.Strings(lines)
 	return nil
 }
 
 // BF.MERGE destination source [source ...]
-func (s *Session) merge(args [][]byte) error {
-	return s.okUnless(s.keys.Merge(args[1], args[2:], false))
+func merge(s *session.Session, args [][]byte) error {
+	return okUnless(s, s.Keys.Merge(args[1], args[2:], false))
 }
 
 // BF.FORCEMERGE destination source [source ...]
-func (s *Session) forceMerge(args [][]byte) error {
-	return s.okUnless(s.keys.Merge(args[1], args[2:], true))
+func forceMerge(s *session.Session, args [][]byte) error {
+	return okUnless(s, s.Keys.Merge(args[1], args[2:], true))
 }
 
 // BF.CLEAR key
-func (s *Session) clearFilter(args [][]byte) error { return s.okUnless(s.keys.Clear(args[1])) }
+func clearFilter(s *session.Session, args [][]byte) error { return okUnless(s, s.Keys.Clear(args[1])) }
 
 // BF.SCANDUMP key iterator
-func (s *Session) scanDump(args [][]byte) error {
+func scanDump(s *session.Session, args [][]byte) error {
 	iterator, ok := resp.ParseInt(args[2])
 	if !ok {
 		return resp.Error("Second argument must be numeric")
 	}
-	next, chunk, err := s.keys.ScanDump(args[1], iterator)
+	next, chunk, err := s.Keys.ScanDump(args[1], iterator)
 	if err != nil {
 		return err
 	}
-	s.reply.Array(2)
-	s.reply.Int(next)
-	s.reply.Bulk(chunk)
+	s.Reply.Array(2)
+	s.Reply.Int(next)
+	s.Reply.Bulk(chunk)
 	return nil
 }
 
 // BF.LOADCHUNK key iterator data
-func (s *Session) loadChunk(args [][]byte) error {
+func loadChunk(s *session.Session, args [][]byte) error {
 	iterator, ok := resp.ParseInt(args[2])
 	if !ok {
 		return resp.Error("ERR Second argument must be numeric")
 	}
-	return s.okUnless(s.keys.LoadChunk(args[1], iterator, args[3]))
+	return okUnless(s, s.Keys.LoadChunk(args[1], iterator, args[3]))
 }

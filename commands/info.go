@@ -12,13 +12,16 @@ import (
 
 	"github.com/docker/go-units"
 	"github.com/prometheus/procfs"
+
+	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 // A report is the text of INFO, being written.
 type report struct {
 	text   strings.Builder
-	engine *Engine
-	stats  Stats
+	engine *session.Engine
+	stats  session.Stats
 }
 
 var sections = []struct {
@@ -40,14 +43,13 @@ var sections = []struct {
 }
 
 // INFO [section [section ...]]
-func (s *Session) info(args [][]byte) error {
+func info(s *session.Session, args [][]byte) error {
 	asked := func(name string) bool {
-		return slices.ContainsFunc(args[1:], func(arg []byte) bool { return is(arg, name) })
+		return slices.ContainsFunc(args[1:], func(arg []byte) bool { return resp.Is(arg, name) })
 	}
 	all, usual := asked("all") || asked("everything"), len(args) == 1 || asked("default")
 
-	s.publish()
-	r := report{engine: s.engine, stats: s.engine.stats(s.keys.Stats())}
+	r := report{engine: s.Engine, stats: s.Stats()}
 	for _, section := range sections {
 		if all || usual && section.byDefault || asked(strings.ToLower(section.title)) {
 			if r.text.Len() > 0 {
@@ -57,7 +59,7 @@ func (s *Session) info(args [][]byte) error {
 			section.write(&r)
 		}
 	}
-	s.reply.Text(r.text.String())
+	s.Reply.Text(r.text.String())
 	return nil
 }
 
@@ -89,28 +91,28 @@ func (r *report) outcome(name string, err error) {
 }
 
 func (r *report) server() {
-	mode, _ := r.engine.standing()
+	mode, _ := standing(r.engine)
 	r.field("redis_version", redisVersion)
 	r.field("server_name", "bloomd")
-	r.field("bloomd_version", r.engine.options.Version)
+	r.field("bloomd_version", r.engine.Options.Version)
 	r.field("redis_mode", mode)
 	r.field("os", runtime.GOOS+" "+runtime.GOARCH)
 	r.field("arch_bits", strconv.IntSize)
 	r.field("go_version", runtime.Version())
 	r.field("process_id", os.Getpid())
-	r.field("run_id", r.engine.runID)
-	r.field("tcp_port", r.engine.options.Port)
+	r.field("run_id", r.engine.RunID)
+	r.field("tcp_port", r.engine.Options.Port)
 	r.field("server_time_usec", time.Now().UnixMicro())
-	r.field("uptime_in_seconds", int64(r.engine.uptime()/time.Second))
-	r.field("uptime_in_days", int64(r.engine.uptime()/(24*time.Hour)))
+	r.field("uptime_in_seconds", int64(r.engine.Uptime()/time.Second))
+	r.field("uptime_in_days", int64(r.engine.Uptime()/(24*time.Hour)))
 	r.field("goroutines", runtime.NumGoroutine())
 }
 
 func (r *report) clients() {
-	sessions := r.engine.listSessions()
+	sessions := r.engine.Sessions()
 	r.field("connected_clients", len(sessions))
-	tracking := slices.DeleteFunc(sessions, func(s *Session) bool { return !s.state().tracking })
-	r.field("maxclients", r.engine.options.MaxClients)
+	tracking := slices.DeleteFunc(sessions, func(s *session.Session) bool { return !s.State().Tracking })
+	r.field("maxclients", r.engine.Options.MaxClients)
 	r.field("blocked_clients", 0) // no command blocks
 	r.field("tracking_clients", len(tracking))
 	r.field("clients_waiting_for_memory", r.stats.Buffers.Waiting)

@@ -3,18 +3,23 @@ package commands
 import (
 	"bytes"
 	"slices"
+
+	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
+var flagNames = []string{"write", "readonly", "denyoom", "admin", "fast", "no_auth", "no_multi"}
+
 // named returns the commands with some names, nil for each unknown one, or all if there are no names.
-func named(names [][]byte) []*command {
+func named(table *session.Table, names [][]byte) []*session.Command {
 	if len(names) == 0 {
-		return topCommands
+		return table.Top
 	}
-	commands := make([]*command, len(names))
+	commands := make([]*session.Command, len(names))
 	for i, name := range names {
 		parent, word, isSub := bytes.Cut(name, []byte("|"))
-		if commands[i] = lookup(parent); isSub && commands[i] != nil {
-			commands[i] = find(commands[i].subcommands, word)
+		if commands[i] = table.Lookup(parent); isSub && commands[i] != nil {
+			commands[i] = commands[i].Subcommand(word)
 		}
 	}
 	return commands
@@ -22,151 +27,151 @@ func named(names [][]byte) []*command {
 
 // COMMAND
 // COMMAND INFO [command [command ...]]
-func (s *Session) commandInfo(args [][]byte) error {
-	if len(args) > 2+maxCommands*8 {
-		return errorf("too many command names") // each asks for a long answer
+func commandInfo(s *session.Session, args [][]byte) error {
+	if len(args) > 2+session.MaxCommands*8 {
+		return resp.Errorf("too many command names") // each asks for a long answer
 	}
-	s.writeInfo(named(args[min(2, len(args)):]))
+	writeInfo(s, named(s.Table(), args[min(2, len(args)):]))
 	return nil
 }
 
-func (s *Session) writeInfo(commands []*command) {
-	s.reply.Array(len(commands))
+func writeInfo(s *session.Session, commands []*session.Command) {
+	s.Reply.Array(len(commands))
 	for _, c := range commands {
 		if c == nil {
-			s.reply.Null()
+			s.Reply.Null()
 			continue
 		}
 		var flags []string
 		for i, name := range flagNames {
-			if c.is(1 << i) {
+			if c.Is(1 << i) {
 				flags = append(flags, name)
 			}
 		}
-		s.reply.Array(10)
-		s.reply.String(c.name)
-		s.reply.Int(int64(c.arity))
-		s.statusSet(flags...)
-		s.reply.Int(int64(c.keys.first))
-		s.reply.Int(int64(c.keys.last))
-		s.reply.Flag(c.keys.first > 0) // the step between keys
-		s.statusSet()                  // ACL categories
-		s.statusSet()                  // tips
-		s.writeKeySpecs(c)
-		s.writeInfo(c.subcommands)
+		s.Reply.Array(10)
+		s.Reply.String(c.Name)
+		s.Reply.Int(int64(c.Arity))
+		statusSet(s, flags...)
+		s.Reply.Int(int64(c.Keys.First))
+		s.Reply.Int(int64(c.Keys.Last))
+		s.Reply.Flag(c.Keys.First > 0) // the step between keys
+		statusSet(s)                   // ACL categories
+		statusSet(s)                   // tips
+		writeKeySpecs(s, c)
+		writeInfo(s, c.Subcommands)
 	}
 }
 
-func (s *Session) statusSet(members ...string) {
-	s.reply.Set(len(members))
+func statusSet(s *session.Session, members ...string) {
+	s.Reply.Set(len(members))
 	for _, member := range members {
-		s.reply.Status(member)
+		s.Reply.Status(member)
 	}
 }
 
 // writeKeySpecs gives the key positions again, in the form that Redis 7 added.
-func (s *Session) writeKeySpecs(c *command) {
-	if c.keys.first == 0 {
-		s.reply.Set(0)
+func writeKeySpecs(s *session.Session, c *session.Command) {
+	if c.Keys.First == 0 {
+		s.Reply.Set(0)
 		return
 	}
-	s.reply.Set(1)
-	s.reply.Map(3)
-	s.reply.String("flags")
-	if c.is(write) {
-		s.statusSet("RW")
+	s.Reply.Set(1)
+	s.Reply.Map(3)
+	s.Reply.String("flags")
+	if c.Is(write) {
+		statusSet(s, "RW")
 	} else {
-		s.statusSet("RO")
+		statusSet(s, "RO")
 	}
-	last := c.keys.last
+	last := c.Keys.Last
 	if last > 0 {
-		last -= c.keys.first
+		last -= c.Keys.First
 	}
-	s.writeSearch("begin_search", "index", []string{"index"}, c.keys.first)
-	s.writeSearch("find_keys", "range", []string{"lastkey", "keystep", "limit"}, last, 1, 0)
+	writeSearch(s, "begin_search", "index", []string{"index"}, c.Keys.First)
+	writeSearch(s, "find_keys", "range", []string{"lastkey", "keystep", "limit"}, last, 1, 0)
 }
 
-func (s *Session) writeSearch(step, kind string, names []string, values ...int) {
-	s.reply.String(step)
-	s.reply.Map(2)
-	s.field("type", kind)
-	s.reply.String("spec")
-	s.reply.Map(len(names))
+func writeSearch(s *session.Session, step, kind string, names []string, values ...int) {
+	s.Reply.String(step)
+	s.Reply.Map(2)
+	s.Reply.Field("type", kind)
+	s.Reply.String("spec")
+	s.Reply.Map(len(names))
 	for i, name := range names {
-		s.reply.String(name)
-		s.reply.Int(int64(values[i]))
+		s.Reply.String(name)
+		s.Reply.Int(int64(values[i]))
 	}
 }
 
 // COMMAND COUNT
-func (s *Session) commandCount([][]byte) error {
-	s.reply.Int(int64(len(topCommands)))
+func commandCount(s *session.Session, _ [][]byte) error {
+	s.Reply.Int(int64(len(s.Table().Top)))
 	return nil
 }
 
 // COMMAND LIST
-func (s *Session) commandList([][]byte) error {
-	s.reply.Array(len(everyCommand))
-	for _, c := range everyCommand {
-		s.reply.String(c.name)
+func commandList(s *session.Session, _ [][]byte) error {
+	s.Reply.Array(len(s.Table().All))
+	for _, c := range s.Table().All {
+		s.Reply.String(c.Name)
 	}
 	return nil
 }
 
 // COMMAND GETKEYS command [argument [argument ...]]
-func (s *Session) commandGetKeys(args [][]byte) error {
-	c, err := resolve(args[2:])
+func commandGetKeys(s *session.Session, args [][]byte) error {
+	c, err := s.Table().Resolve(args[2:])
 	switch {
 	case c == nil:
-		return errorf("Invalid command specified")
-	case c.keys.first == 0:
-		return errorf("The command has no key arguments")
+		return resp.Errorf("Invalid command specified")
+	case c.Keys.First == 0:
+		return resp.Errorf("The command has no key arguments")
 	case err != nil:
-		return errorf("Invalid number of arguments specified for command")
+		return resp.Errorf("Invalid number of arguments specified for command")
 	}
-	keys := c.keysOf(args[2:])
-	s.reply.Array(len(keys))
+	keys := c.KeysOf(args[2:])
+	s.Reply.Array(len(keys))
 	for _, key := range keys {
-		s.reply.Bulk(key)
+		s.Reply.Bulk(key)
 	}
 	return nil
 }
 
 // COMMAND DOCS [command [command ...]]
-func (s *Session) commandDocs(args [][]byte) error {
-	var commands []*command
-	for _, c := range named(args[2:]) {
+func commandDocs(s *session.Session, args [][]byte) error {
+	var commands []*session.Command
+	for _, c := range named(s.Table(), args[2:]) {
 		if c != nil && !slices.Contains(commands, c) {
 			commands = append(commands, c)
 		}
 	}
-	s.writeDocs(commands)
+	writeDocs(s, commands)
 	return nil
 }
 
-func (s *Session) writeDocs(commands []*command) {
-	s.reply.Map(len(commands))
+func writeDocs(s *session.Session, commands []*session.Command) {
+	s.Reply.Map(len(commands))
 	for _, c := range commands {
-		arguments := parseSyntax(c.syntax)
-		s.reply.String(c.name)
-		s.reply.Map(2 + countTrue(arguments != nil, c.subcommands != nil))
-		s.field("summary", c.summary)
-		s.field("group", c.group)
-		s.writeArguments(arguments)
-		if c.subcommands != nil {
-			s.reply.String("subcommands")
-			s.writeDocs(c.subcommands)
+		arguments := parseSyntax(c.Syntax)
+		s.Reply.String(c.Name)
+		s.Reply.Map(2 + countTrue(arguments != nil, c.Subcommands != nil))
+		s.Reply.Field("summary", c.Summary)
+		s.Reply.Field("group", c.Group)
+		writeArguments(s, arguments)
+		if c.Subcommands != nil {
+			s.Reply.String("subcommands")
+			writeDocs(s, c.Subcommands)
 		}
 	}
 }
 
 // writeArguments writes a pair of a map, unless there are no arguments.
-func (s *Session) writeArguments(arguments []argument) {
+func writeArguments(s *session.Session, arguments []argument) {
 	if arguments == nil {
 		return
 	}
-	s.reply.String("arguments")
-	s.reply.Array(len(arguments))
+	s.Reply.String("arguments")
+	s.Reply.Array(len(arguments))
 	for _, a := range arguments {
 		var flags []string
 		for i, set := range []bool{a.optional, a.multiple, a.repeatsToken} {
@@ -174,21 +179,21 @@ func (s *Session) writeArguments(arguments []argument) {
 				flags = append(flags, []string{"optional", "multiple", "multiple_token"}[i])
 			}
 		}
-		s.reply.Map(2 + countTrue(a.kind == "key", a.token != "", flags != nil, a.parts != nil))
-		s.field("name", a.name)
-		s.field("type", a.kind)
+		s.Reply.Map(2 + countTrue(a.kind == "key", a.token != "", flags != nil, a.parts != nil))
+		s.Reply.Field("name", a.name)
+		s.Reply.Field("type", a.kind)
 		if a.kind == "key" {
-			s.reply.String("key_spec_index")
-			s.reply.Int(0)
+			s.Reply.String("key_spec_index")
+			s.Reply.Int(0)
 		}
 		if a.token != "" {
-			s.field("token", a.token)
+			s.Reply.Field("token", a.token)
 		}
 		if flags != nil {
-			s.reply.String("flags")
-			s.statusSet(flags...)
+			s.Reply.String("flags")
+			statusSet(s, flags...)
 		}
-		s.writeArguments(a.parts)
+		writeArguments(s, a.parts)
 	}
 }
 
@@ -202,12 +207,12 @@ func countTrue(conditions ...bool) (n int) {
 }
 
 // CLIENT HELP, and that of every other command with subcommands
-func (s *Session) help(args [][]byte) error {
-	subcommands := lookup(args[0]).subcommands
-	s.reply.Array(2 * len(subcommands))
+func listSubcommands(s *session.Session, args [][]byte) error {
+	subcommands := s.Table().Lookup(args[0]).Subcommands
+	s.Reply.Array(2 * len(subcommands))
 	for _, c := range subcommands {
-		s.reply.Status(c.usage())
-		s.reply.Status("    " + c.summary)
+		s.Reply.Status(c.Usage())
+		s.Reply.Status("    " + c.Summary)
 	}
 	return nil
 }

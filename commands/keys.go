@@ -11,6 +11,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/glob"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 const (
@@ -21,61 +22,54 @@ const (
 )
 
 // DEL key [key ...]
-func (s *Session) del(args [][]byte) error {
-	n, err := s.keys.Delete(args[1:])
+func del(s *session.Session, args [][]byte) error {
+	n, err := s.Keys.Delete(args[1:])
 	if err == nil {
-		s.reply.Int(int64(n))
+		s.Reply.Int(int64(n))
 	}
 	return err
 }
 
 // EXISTS key [key ...]
-func (s *Session) exists(args [][]byte) error {
-	s.reply.Int(int64(s.keys.Existing(args[1:])))
+func exists(s *session.Session, args [][]byte) error {
+	s.Reply.Int(int64(s.Keys.Existing(args[1:])))
 	return nil
 }
 
 // TYPE key
-func (s *Session) keyType(args [][]byte) error {
-	if s.keys.Exists(args[1]) {
-		s.reply.Status(filterType)
+func keyType(s *session.Session, args [][]byte) error {
+	if s.Keys.Exists(args[1]) {
+		s.Reply.Status(filterType)
 	} else {
-		s.reply.Status("none")
+		s.Reply.Status("none")
 	}
 	return nil
 }
 
 // GET key
-func (s *Session) get(args [][]byte) error {
-	if s.keys.Exists(args[1]) {
+func get(s *session.Session, args [][]byte) error {
+	if s.Keys.Exists(args[1]) {
 		return resp.Error("WRONGTYPE Operation against a key holding the wrong kind of value")
 	}
-	s.reply.Null()
+	s.Reply.Null()
 	return nil
 }
 
 // RENAME key newkey
-func (s *Session) rename(args [][]byte) error {
-	_, err := s.keys.Rename(args[1], args[2], true)
-	return s.okUnless(renameError(err))
+func rename(s *session.Session, args [][]byte) error {
+	_, err := s.Keys.Rename(args[1], args[2], true)
+	return okUnless(s, renameError(err))
 }
 
 // RENAMENX key newkey
-func (s *Session) renameNX(args [][]byte) error {
-	renamed, err := s.keys.Rename(args[1], args[2], false)
-	return s.flagUnless(renamed, renameError(err))
+func renameNX(s *session.Session, args [][]byte) error {
+	renamed, err := s.Keys.Rename(args[1], args[2], false)
+	return flagUnless(s, renamed, renameError(err))
 }
 
 func renameError(err error) error {
 	if errors.Is(err, keyspace.ErrNotFound) {
 		return errors.New("no such key")
-	}
-	return err
-}
-
-func (s *Session) flagUnless(flag bool, err error) error {
-	if err == nil {
-		s.reply.Flag(flag)
 	}
 	return err
 }
@@ -97,13 +91,13 @@ func parseScan(args [][]byte) (options scanOptions, err error) {
 	}
 	for option, value := range pairs(args[2:]) {
 		switch count, isNumber := resp.ParseInt(value); {
-		case is(option, "match"):
+		case resp.Is(option, "match"):
 			options.pattern = value
-		case is(option, "type"):
+		case resp.Is(option, "type"):
 			options.wanted = strings.EqualFold(string(value), filterType)
-		case is(option, "count") && !isNumber:
+		case resp.Is(option, "count") && !isNumber:
 			return options, errNotInteger
-		case is(option, "count") && count > 0:
+		case resp.Is(option, "count") && count > 0:
 			options.count = int(min(count, math.MaxInt))
 		default:
 			return options, errSyntax
@@ -113,43 +107,43 @@ func parseScan(args [][]byte) (options scanOptions, err error) {
 }
 
 // SCAN cursor [MATCH pattern] [COUNT count] [TYPE type]
-func (s *Session) scan(args [][]byte) error {
+func scan(s *session.Session, args [][]byte) error {
 	options, err := parseScan(args)
 	if err != nil {
 		return err
 	}
-	keys, cursor, err := s.affordablePage(options)
+	keys, cursor, err := affordablePage(s, options)
 	if err != nil {
 		return err
 	}
 	if !options.wanted {
 		keys = nil
 	}
-	s.reply.Array(2)
-	s.reply.String(strconv.FormatUint(cursor, 10))
-	s.reply.Strings(keys)
+	s.Reply.Array(2)
+	s.Reply.String(strconv.FormatUint(cursor, 10))
+	s.Reply.Strings(keys)
 	return nil
 }
 
 // KEYS pattern
-func (s *Session) listKeys(args [][]byte) error {
-	keys, _, err := s.matchKeys(args[1], 0, math.MaxInt)
+func listKeys(s *session.Session, args [][]byte) error {
+	keys, _, err := matchKeys(s, args[1], 0, math.MaxInt)
 	if err != nil {
 		return err
-	} else if !s.affordReply(keysReply(keys)) {
-		return errNoRoom
+	} else if !s.AffordReply(keysReply(keys)) {
+		return session.ErrNoRoom
 	}
-	s.reply.Strings(keys)
+	s.Reply.Strings(keys)
 	return nil
 }
 
 // matchKeys matches after it has let go of the keyspace, so that a slow pattern delays nobody else.
-func (s *Session) matchKeys(pattern []byte, cursor uint64, count int) (keys []string, next uint64, err error) {
+func matchKeys(s *session.Session, pattern []byte, cursor uint64, count int) (keys []string, next uint64, err error) {
 	matches, err := matcher(pattern)
 	if err != nil {
 		return nil, 0, err
 	}
-	next = s.keys.Scan(cursor, count, func(key string) { keys = append(keys, key) })
+	next = s.Keys.Scan(cursor, count, func(key string) { keys = append(keys, key) })
 	return slices.DeleteFunc(keys, func(key string) bool { return !matches(key) }), next, nil
 }
 
@@ -162,31 +156,31 @@ func matcher(pattern []byte) (func(string) bool, error) {
 }
 
 // DBSIZE
-func (s *Session) dbSize([][]byte) error {
-	s.reply.Int(int64(s.keys.Len()))
+func dbSize(s *session.Session, _ [][]byte) error {
+	s.Reply.Int(int64(s.Keys.Len()))
 	return nil
 }
 
 // FLUSHDB [ASYNC|SYNC]
 // FLUSHALL [ASYNC|SYNC]
-func (s *Session) flush(args [][]byte) error {
+func flush(s *session.Session, args [][]byte) error {
 	if err := checkFlush(args); err != nil {
 		return err
 	}
-	return s.okUnless(s.keys.Flush(is(args[0], "flushall")))
+	return okUnless(s, s.Keys.Flush(resp.Is(args[0], "flushall")))
 }
 
 func checkFlush(args [][]byte) error {
-	if len(args) > 2 || len(args) == 2 && !is(args[1], "async") && !is(args[1], "sync") {
+	if len(args) > 2 || len(args) == 2 && !resp.Is(args[1], "async") && !resp.Is(args[1], "sync") {
 		return errSyntax
 	}
 	return nil
 }
 
 // MEMORY USAGE key [SAMPLES count]
-func (s *Session) memoryUsage(args [][]byte) error {
+func memoryUsage(s *session.Session, args [][]byte) error {
 	for options := args[3:]; len(options) > 0; options = options[2:] {
-		if len(options) < 2 || !is(options[0], "samples") {
+		if len(options) < 2 || !resp.Is(options[0], "samples") {
 			return errSyntax
 		}
 		if samples, ok := resp.ParseInt(options[1]); !ok {
@@ -195,10 +189,21 @@ func (s *Session) memoryUsage(args [][]byte) error {
 			return errSyntax
 		}
 	}
-	if bytes, ok := s.keys.MemoryUsage(args[2]); ok {
-		s.reply.Int(bytes)
+	if bytes, ok := s.Keys.MemoryUsage(args[2]); ok {
+		s.Reply.Int(bytes)
 	} else {
-		s.reply.Null()
+		s.Reply.Null()
 	}
 	return nil
+}
+
+// affordablePage returns a page of SCAN, which is shorter than asked for if memory is short.
+func affordablePage(s *session.Session, options scanOptions) (keys []string, next uint64, err error) {
+	count := int(min(int64(options.count), max(s.ScratchRoom()/session.StringSize, keyPage)))
+	for ; count > 0; count /= 2 {
+		if keys, next, err = matchKeys(s, options.pattern, options.cursor, count); err != nil || s.AffordReply(keysReply(keys)) {
+			return keys, next, err
+		}
+	}
+	return nil, 0, session.ErrNoRoom
 }

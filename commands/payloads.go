@@ -9,6 +9,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/rdb"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 // Redis's texts. Tools compare the first one whole.
@@ -18,41 +19,41 @@ const (
 )
 
 // DUMP key
-func (s *Session) dump(args [][]byte) error {
-	err := s.keys.DumpPayload(args[1], func(size uint64) ([]byte, error) {
-		if limit := s.engine.options.MaxReply; size > uint64(limit) {
+func dumpFilter(s *session.Session, args [][]byte) error {
+	err := s.Keys.DumpPayload(args[1], func(size uint64) ([]byte, error) {
+		if limit := s.Engine.Options.MaxReply; size > uint64(limit) {
 			return nil, fmt.Errorf("the filter takes %d bytes, and a reply at most %d: use BF.SCANDUMP or bloomd copy", size, limit)
 		}
-		if !s.affordReply(int64(size)) {
-			return nil, errNoRoom
+		if !s.AffordReply(int64(size)) {
+			return nil, session.ErrNoRoom
 		}
-		reply := fmt.Appendf(s.reply.Buffer, "$%d\r\n", size)
+		reply := fmt.Appendf(s.Reply.Buffer, "$%d\r\n", size)
 		start, end := len(reply), len(reply)+int(size)
-		s.reply.Buffer = append(slices.Grow(reply, int(size)+2)[:end], "\r\n"...)
-		return s.reply.Buffer[start:end], nil
+		s.Reply.Buffer = append(slices.Grow(reply, int(size)+2)[:end], "\r\n"...)
+		return s.Reply.Buffer[start:end], nil
 	})
 	if errors.Is(err, keyspace.ErrNotFound) {
-		s.reply.Null()
+		s.Reply.Null()
 		return nil
 	}
 	return err
 }
 
 // RESTORE key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]
-func (s *Session) restore(args [][]byte) error {
-	r, err := parseRestore(args, s.keys.Exists)
+func restore(s *session.Session, args [][]byte) error {
+	r, err := parseRestore(args, s.Keys.Exists)
 	if err != nil {
 		return err
 	}
 	if r.Payload, err = rdb.ParsePayload(args[3]); errors.Is(err, rdb.ErrChecksum) {
 		return errChecksum
 	} else if err != nil {
-		return errorf("Bad data format: %v", err)
+		return resp.Errorf("Bad data format: %v", err)
 	}
-	if err = s.keys.RestorePayload(r); errors.Is(err, keyspace.ErrExists) {
+	if err = s.Keys.RestorePayload(r); errors.Is(err, keyspace.ErrExists) {
 		return errBusyKey
 	}
-	return s.okUnless(err)
+	return okUnless(s, err)
 }
 
 // parseRestore reads all but the payload, and finds faults in the order that Redis does.
@@ -61,9 +62,9 @@ func parseRestore(args [][]byte, exists func(key []byte) bool) (r keyspace.Resto
 	from, hinted := fromNow, false
 	for options := args[4:]; len(options) > 0; options = options[1:] {
 		switch {
-		case is(options[0], "replace"):
+		case resp.Is(options[0], "replace"):
 			r.Replace = true
-		case is(options[0], "absttl"):
+		case resp.Is(options[0], "absttl"):
 			from = fromEpoch
 		case len(options) == 1 || hinted:
 			return r, errSyntax
@@ -80,7 +81,7 @@ func parseRestore(args [][]byte, exists func(key []byte) bool) (r keyspace.Resto
 	case !ok:
 		return r, errNotInteger
 	case ttl < 0:
-		return r, errorf("Invalid TTL value, must be >= 0")
+		return r, resp.Errorf("Invalid TTL value, must be >= 0")
 	case ttl > 0:
 		if r.ExpireAt = from() + ttl; r.ExpireAt < 0 {
 			return r, errors.New("invalid expire time in 'restore' command")
@@ -92,19 +93,19 @@ func parseRestore(args [][]byte, exists func(key []byte) bool) (r keyspace.Resto
 // checkEvictionHint checks an option that has no effect, since no filter is ever evicted.
 func checkEvictionHint(option, value []byte) error {
 	switch n, ok := resp.ParseInt(value); {
-	case !is(option, "idletime") && !is(option, "freq"):
+	case !resp.Is(option, "idletime") && !resp.Is(option, "freq"):
 		return errSyntax
 	case !ok:
 		return errNotInteger
-	case is(option, "idletime") && n < 0:
-		return errorf("Invalid IDLETIME value, must be >= 0")
-	case is(option, "freq") && (n < 0 || n > math.MaxUint8):
-		return errorf("Invalid FREQ value, must be >= 0 and <= 255")
+	case resp.Is(option, "idletime") && n < 0:
+		return resp.Errorf("Invalid IDLETIME value, must be >= 0")
+	case resp.Is(option, "freq") && (n < 0 || n > math.MaxUint8):
+		return resp.Errorf("Invalid FREQ value, must be >= 0 and <= 255")
 	}
 	return nil
 }
 
-func forecastRestore(_ *Session, f *keyspace.Forecast, args [][]byte) {
+func forecastRestore(_ *session.Session, f *keyspace.Forecast, args [][]byte) {
 	r, err := parseRestore(args, f.Exists)
 	description, refusal := rdb.Describe(args[3])
 	switch {
@@ -116,7 +117,7 @@ func forecastRestore(_ *Session, f *keyspace.Forecast, args [][]byte) {
 	}
 }
 
-func claimRestore(_ *Session, args [][]byte) keyspace.Claim {
+func claimRestore(_ *session.Session, args [][]byte) keyspace.Claim {
 	description, err := rdb.Describe(args[3])
 	if err != nil {
 		return keyspace.Claim{}

@@ -7,15 +7,8 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
-
-// groupStatus describes a single node as a leader without followers.
-func (e *Engine) groupStatus() route.Status {
-	if e.options.Group == nil {
-		return route.Status{Self: route.Member{Leader: true}}
-	}
-	return e.options.Group.Status()
-}
 
 // followers returns the other members that answer.
 func followers(status route.Status) []route.Member {
@@ -23,17 +16,17 @@ func followers(status route.Status) []route.Member {
 }
 
 // ROLE
-func (s *Session) role([][]byte) error {
-	status := s.engine.groupStatus()
+func role(s *session.Session, _ [][]byte) error {
+	status := s.Engine.GroupStatus()
 	if status.Self.Leader {
 		connected := followers(status)
-		s.reply.Array(3)
-		s.reply.String("master")
-		s.reply.Int(int64(status.Self.Index))
-		s.reply.Array(len(connected))
+		s.Reply.Array(3)
+		s.Reply.String("master")
+		s.Reply.Int(int64(status.Self.Index))
+		s.Reply.Array(len(connected))
 		for _, m := range connected {
 			host, port := endpoint(m.ClientAddr)
-			s.reply.Strings([]string{host, strconv.FormatInt(port, 10), strconv.FormatUint(m.Index, 10)})
+			s.Reply.Strings([]string{host, strconv.FormatInt(port, 10), strconv.FormatUint(m.Index, 10)})
 		}
 		return nil
 	}
@@ -45,28 +38,28 @@ func (s *Session) role([][]byte) error {
 	} else if known {
 		state = "sync"
 	}
-	s.reply.Array(5)
-	s.reply.String("slave")
-	s.reply.String(host)
-	s.reply.Int(port)
-	s.reply.String(state)
-	s.reply.Int(int64(status.Self.Index))
+	s.Reply.Array(5)
+	s.Reply.String("slave")
+	s.Reply.String(host)
+	s.Reply.Int(port)
+	s.Reply.String(state)
+	s.Reply.Int(int64(status.Self.Index))
 	return nil
 }
 
 // standing returns the mode and the role that HELLO and INFO report.
-func (e *Engine) standing() (mode, role string) {
+func standing(e *session.Engine) (mode, role string) {
 	switch {
-	case e.options.Group == nil:
+	case e.Options.Group == nil:
 		return "standalone", "master"
-	case e.groupStatus().Self.Leader:
+	case e.GroupStatus().Self.Leader:
 		return "cluster", "master"
 	}
 	return "cluster", "replica"
 }
 
 func (r *report) replication() {
-	status := r.engine.groupStatus()
+	status := r.engine.GroupStatus()
 	leader, known := status.Leader()
 	voters := 0
 	for _, m := range status.Members {
@@ -92,7 +85,7 @@ func (r *report) replication() {
 		r.field("slave_read_only", 0) // it passes writes on
 		r.field("connected_slaves", 0)
 	}
-	if r.engine.options.Group != nil {
+	if r.engine.Options.Group != nil {
 		r.field("master_replid", status.Group)
 		r.field("master_repl_offset", max(leader.Index, status.Self.Index))
 		r.field("raft_term", status.Term)
@@ -115,4 +108,4 @@ func (r *report) leading(followers []route.Member) {
 	}
 }
 
-func (r *report) cluster() { r.flag("cluster_enabled", r.engine.options.Group != nil) }
+func (r *report) cluster() { r.flag("cluster_enabled", r.engine.Options.Group != nil) }

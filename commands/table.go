@@ -4,118 +4,127 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
-// A family is the commands of one of Redis's documentation groups.
-type family struct {
-	group    string
-	commands []*command
-}
-
-// table declares every command. Dispatch, arity errors, COMMAND, HELP and the
+// Table declares every command. Dispatch, arity errors, COMMAND, HELP and the
 // check of docs/commands.md all read it.
-func table() []family {
-	oneKey, twoKeys, allKeys := keyRange{1, 1}, keyRange{1, 2}, keyRange{1, -1}
+var Table = session.NewTable(families())
+
+// The flags, short enough for a row.
+const (
+	write, readOnly, denyOOM, admin  = session.Write, session.ReadOnly, session.DenyOOM, session.Admin
+	fast, noAuth, noMulti, immediate = session.Fast, session.NoAuth, session.NoMulti, session.Immediate
+	opens, commits, watches, selects = session.Opens, session.Commits, session.Watches, session.Selects
+	caches, waits                    = session.Caches, session.Waits
+	itemized, measured, bulky        = session.Itemized, session.Measured, session.Bulky
+)
+
+// keysAt returns the positions of a command's keys.
+func keysAt(first, last int) session.KeyRange { return session.KeyRange{First: first, Last: last} }
+
+func families() []session.Family {
+	oneKey, twoKeys, allKeys := keysAt(1, 1), keysAt(1, 2), keysAt(1, -1)
 	const condition = " [NX|XX|GT|LT]"
-	help := func(parent string) *command {
-		return &command{name: parent + "|help", arity: 2, run: (*Session).help, summary: "Lists the subcommands."}
+	help := func(parent string) *session.Command {
+		return &session.Command{Name: parent + "|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."}
 	}
 
-	return []family{{"bf", []*command{
-		{name: "bf.reserve", syntax: "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds]", arity: -4, flags: write | denyOOM, keys: oneKey, run: (*Session).reserve, forecast: forecastReserve, summary: "Creates an empty filter."},
-		{name: "bf.add", syntax: "key item", arity: 3, flags: write | denyOOM | fast | itemized, keys: oneKey, runMany: (*Session).addMany, forecast: forecastAdd, summary: "Adds an item, and says whether it was new."},
-		{name: "bf.madd", syntax: "key item [item ...]", arity: -3, flags: write | denyOOM | itemized, keys: oneKey, runMany: (*Session).addMany, forecast: forecastAdd, summary: "Adds items, and says of each whether it was new."},
-		{name: "bf.insert", syntax: "key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] [WINDOW seconds] ITEMS item [item ...]", arity: -4, flags: write | denyOOM | itemized, keys: oneKey, run: (*Session).insert, forecast: forecastInsert, summary: "Adds items, with the parameters for a filter that is missing."},
-		{name: "bf.exists", syntax: "key item", arity: 3, flags: readOnly | fast | itemized, keys: oneKey, runMany: (*Session).containsMany, summary: "Says whether an item may have been added."},
-		{name: "bf.mexists", syntax: "key item [item ...]", arity: -3, flags: readOnly | itemized, keys: oneKey, runMany: (*Session).containsMany, summary: "Says of each item whether it may have been added."},
-		{name: "bf.card", syntax: "key", arity: 2, flags: readOnly | fast, keys: oneKey, run: (*Session).card, summary: "Returns how many adds were new."},
-		{name: "bf.info", syntax: "key [CAPACITY|SIZE|FILTERS|ITEMS|EXPANSION|ERROR]", arity: -2, flags: readOnly | fast, keys: oneKey, run: (*Session).filterInfo, summary: "Describes a filter."},
-		{name: "bf.stats", syntax: "key", arity: 2, flags: readOnly, keys: oneKey, run: (*Session).filterStats, summary: "Measures a filter's fill and present error rate."},
-		{name: "bf.debug", syntax: "key", arity: 2, flags: readOnly | measured, keys: oneKey, run: (*Session).filterDebug, cost: costDebug, summary: "Describes a filter's layers."},
-		{name: "bf.merge", syntax: "destination source [source ...]", arity: -3, flags: write | denyOOM | bulky, keys: allKeys, run: (*Session).merge, forecast: forecastMerge, claim: claimMerge, summary: "Adds to a filter all that others hold."},
-		{name: "bf.forcemerge", syntax: "destination source [source ...]", arity: -3, flags: write | denyOOM | bulky, keys: allKeys, run: (*Session).forceMerge, forecast: forecastMerge, claim: claimMerge, summary: "Merges as BF.MERGE does, even if that breaks the error rate."},
-		{name: "bf.clear", syntax: "key", arity: 2, flags: write, keys: oneKey, run: (*Session).clearFilter, claim: claimClear, summary: "Empties a filter, and keeps its parameters and expiry."},
-		{name: "bf.scandump", syntax: "key iterator", arity: 3, flags: readOnly | measured, access: route.LeaderRead, keys: oneKey, run: (*Session).scanDump, cost: costScanDump, summary: "Returns the next chunk of a filter's dump."},
-		{name: "bf.loadchunk", syntax: "key iterator data", arity: 4, flags: write | denyOOM, keys: oneKey, run: (*Session).loadChunk, forecast: forecastLoadChunk, claim: claimLoadChunk, cost: costLoadChunk, summary: "Loads a chunk of a dump, bloomd's or RedisBloom's."},
-	}}, {"generic", []*command{
-		{name: "del", syntax: "key [key ...]", arity: -2, flags: write, keys: allKeys, run: (*Session).del, forecast: forecastDelete, claim: claimDelete, summary: "Deletes filters."},
-		{name: "unlink", syntax: "key [key ...]", arity: -2, flags: write | fast, keys: allKeys, run: (*Session).del, forecast: forecastDelete, claim: claimDelete, summary: "Deletes filters, as DEL does."},
-		{name: "exists", syntax: "key [key ...]", arity: -2, flags: readOnly | fast, keys: allKeys, run: (*Session).exists, summary: "Counts the keys that exist."},
-		{name: "type", syntax: "key", arity: 2, flags: readOnly | fast, keys: oneKey, run: (*Session).keyType, summary: "Returns MBbloom-- for a filter, or none."},
-		{name: "get", syntax: "key", arity: 2, flags: readOnly | fast, keys: oneKey, run: (*Session).get, summary: "Returns nil for a missing key, and WRONGTYPE for a filter."},
-		{name: "rename", syntax: "key newkey", arity: 3, flags: write, keys: twoKeys, run: (*Session).rename, forecast: forecastRename, claim: claimRename, summary: "Renames a filter, replacing any other of that name."},
-		{name: "renamenx", syntax: "key newkey", arity: 3, flags: write | fast, keys: twoKeys, run: (*Session).renameNX, forecast: forecastRename, claim: claimRename, summary: "Renames a filter if the name is free."},
-		{name: "dump", syntax: "key", arity: 2, flags: readOnly | measured, keys: oneKey, run: (*Session).dump, cost: costDump, summary: "Returns a whole filter as one value, for RESTORE."},
-		{name: "restore", syntax: "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", arity: -4, flags: write | denyOOM | bulky, keys: oneKey, run: (*Session).restore, forecast: forecastRestore, claim: claimRestore, cost: costRestore, summary: "Creates a filter from what DUMP returned, here or in RedisBloom."},
-		{name: "scan", syntax: "cursor [MATCH pattern] [COUNT count] [TYPE type]", arity: -2, flags: readOnly | measured, run: (*Session).scan, cost: costScan, summary: "Lists keys, a few at a time."},
-		{name: "keys", syntax: "pattern", arity: 2, flags: readOnly | measured, run: (*Session).listKeys, cost: costKeys, summary: "Lists all keys that match a pattern."},
-		{name: "expire", syntax: "key seconds" + condition, arity: -3, flags: write | fast, keys: oneKey, run: expire(time.Second, fromNow), forecast: forecastExpire(time.Second, fromNow), claim: claimExpire(time.Second, fromNow), summary: "Sets a key's time to live."},
-		{name: "pexpire", syntax: "key milliseconds" + condition, arity: -3, flags: write | fast, keys: oneKey, run: expire(time.Millisecond, fromNow), forecast: forecastExpire(time.Millisecond, fromNow), claim: claimExpire(time.Millisecond, fromNow), summary: "Sets a key's time to live."},
-		{name: "expireat", syntax: "key unix-time-seconds" + condition, arity: -3, flags: write | fast, keys: oneKey, run: expire(time.Second, fromEpoch), forecast: forecastExpire(time.Second, fromEpoch), claim: claimExpire(time.Second, fromEpoch), summary: "Sets when a key expires."},
-		{name: "pexpireat", syntax: "key unix-time-milliseconds" + condition, arity: -3, flags: write | fast, keys: oneKey, run: expire(time.Millisecond, fromEpoch), forecast: forecastExpire(time.Millisecond, fromEpoch), claim: claimExpire(time.Millisecond, fromEpoch), summary: "Sets when a key expires."},
-		{name: "persist", syntax: "key", arity: 2, flags: write | fast, keys: oneKey, run: (*Session).persist, summary: "Removes a key's expiry."},
-		{name: "ttl", syntax: "key", arity: 2, flags: readOnly | fast, keys: oneKey, run: expiry(time.Second, fromNow), summary: "Returns a key's time to live in seconds."},
-		{name: "pttl", syntax: "key", arity: 2, flags: readOnly | fast, keys: oneKey, run: expiry(time.Millisecond, fromNow), summary: "Returns a key's time to live in milliseconds."},
-		{name: "expiretime", syntax: "key", arity: 2, flags: readOnly | fast, keys: oneKey, run: expiry(time.Second, fromEpoch), summary: "Returns when a key expires, in Unix seconds."},
-		{name: "pexpiretime", syntax: "key", arity: 2, flags: readOnly | fast, keys: oneKey, run: expiry(time.Millisecond, fromEpoch), summary: "Returns when a key expires, in Unix milliseconds."},
-	}}, {"transactions", []*command{
-		{name: "multi", arity: 1, flags: fast | immediate | opens, run: (*Session).multi, summary: "Starts queueing commands."},
-		{name: "exec", arity: 1, flags: immediate | commits, run: (*Session).exec, accessOf: (*Session).execAccess, summary: "Runs the queued commands as one step."},
-		{name: "discard", arity: 1, flags: fast | immediate, run: (*Session).discard, summary: "Drops the queued commands."},
-		{name: "watch", syntax: "key [key ...]", arity: -2, flags: fast | immediate | watches, accessOf: (*Session).watchAccess, keys: allKeys, run: (*Session).watchKeys, summary: "Makes EXEC do nothing if a key changes first."},
-		{name: "unwatch", arity: 1, flags: fast, run: (*Session).unwatch, summary: "Forgets the watched keys."},
-	}}, {"connection", []*command{
-		{name: "hello", syntax: "[protover [AUTH username password] [SETNAME name]]", arity: -1, flags: fast | noAuth | noMulti, run: (*Session).hello, summary: "Chooses RESP2 or RESP3, and describes the server."},
-		{name: "auth", syntax: "[username] password", arity: -2, flags: fast | noAuth, run: (*Session).auth, summary: "Gives the password. The only user is default."},
-		{name: "ping", syntax: "[message]", arity: -1, flags: fast, run: (*Session).ping, cost: costEcho, summary: "Returns PONG, or the message."},
-		{name: "echo", syntax: "message", arity: 2, flags: fast, run: (*Session).echo, cost: costEcho, summary: "Returns the message."},
-		{name: "select", syntax: "index", arity: 2, flags: fast | selects, run: (*Session).selectDB, forecast: forecastSelect, followUp: (*Session).followSelect, summary: "Switches to one of 16 databases."},
-		{name: "reset", arity: 1, flags: fast | noAuth | immediate | selects, run: (*Session).reset, summary: "Makes the connection as it was when new."},
-		{name: "quit", arity: -1, flags: fast | noAuth | immediate, run: (*Session).quit, summary: "Closes the connection."},
-		{name: "client", arity: -2, summary: "Manages connections.", subcommands: []*command{
-			{name: "client|id", arity: 2, run: (*Session).clientID, summary: "Returns the connection's number."},
-			{name: "client|getname", arity: 2, run: (*Session).clientGetName, cost: costOwnState, summary: "Returns the connection's name."},
-			{name: "client|setname", syntax: "name", arity: 3, run: (*Session).clientSetName, summary: "Names the connection."},
-			{name: "client|setinfo", syntax: "LIB-NAME|LIB-VER value", arity: 4, run: (*Session).clientSetInfo, summary: "Records the client library's name or version."},
-			{name: "client|info", arity: 2, run: (*Session).clientInfo, cost: costClientInfo, summary: "Describes the connection."},
-			{name: "client|list", syntax: "[TYPE type] [ID id [id ...]]", arity: -2, flags: admin, run: (*Session).clientList, cost: costClientList, summary: "Describes connections."},
-			{name: "client|kill", syntax: "[ip:port] [ID id] [ADDR ip:port] [LADDR ip:port] [TYPE type] [USER username] [MAXAGE seconds] [SKIPME yes-or-no]", arity: -3, flags: admin, run: (*Session).clientKill, summary: "Closes connections."},
-			{name: "client|tracking", syntax: "ON|OFF [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]", arity: -3, run: (*Session).clientTracking, summary: "Starts or stops invalidation messages."},
-			{name: "client|caching", syntax: "YES|NO", arity: 3, flags: caches, run: (*Session).clientCaching, summary: "Says whether to track the next command or transaction."},
-			{name: "client|trackinginfo", arity: 2, run: (*Session).clientTrackingInfo, cost: costOwnState, summary: "Describes the connection's tracking."},
+	return []session.Family{{Group: "bf", Commands: []*session.Command{
+		{Name: "bf.reserve", Syntax: "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds]", Arity: -4, Flags: write | denyOOM, Keys: oneKey, Run: reserve, Forecast: forecastReserve, Summary: "Creates an empty filter."},
+		{Name: "bf.add", Syntax: "key item", Arity: 3, Flags: write | denyOOM | fast | itemized, Keys: oneKey, RunMany: addMany, Forecast: forecastAdd, Summary: "Adds an item, and says whether it was new."},
+		{Name: "bf.madd", Syntax: "key item [item ...]", Arity: -3, Flags: write | denyOOM | itemized, Keys: oneKey, RunMany: addMany, Forecast: forecastAdd, Summary: "Adds items, and says of each whether it was new."},
+		{Name: "bf.insert", Syntax: "key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] [WINDOW seconds] ITEMS item [item ...]", Arity: -4, Flags: write | denyOOM | itemized, Keys: oneKey, Run: insert, Forecast: forecastInsert, Summary: "Adds items, with the parameters for a filter that is missing."},
+		{Name: "bf.exists", Syntax: "key item", Arity: 3, Flags: readOnly | fast | itemized, Keys: oneKey, RunMany: containsMany, Summary: "Says whether an item may have been added."},
+		{Name: "bf.mexists", Syntax: "key item [item ...]", Arity: -3, Flags: readOnly | itemized, Keys: oneKey, RunMany: containsMany, Summary: "Says of each item whether it may have been added."},
+		{Name: "bf.card", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: card, Summary: "Returns how many adds were new."},
+		{Name: "bf.info", Syntax: "key [CAPACITY|SIZE|FILTERS|ITEMS|EXPANSION|ERROR]", Arity: -2, Flags: readOnly | fast, Keys: oneKey, Run: filterInfo, Summary: "Describes a filter."},
+		{Name: "bf.stats", Syntax: "key", Arity: 2, Flags: readOnly, Keys: oneKey, Run: filterStats, Summary: "Measures a filter's fill and present error rate."},
+		{Name: "bf.debug", Syntax: "key", Arity: 2, Flags: readOnly | measured, Keys: oneKey, Run: filterDebug, Cost: costDebug, Summary: "Describes a filter's layers."},
+		{Name: "bf.merge", Syntax: "destination source [source ...]", Arity: -3, Flags: write | denyOOM | bulky, Keys: allKeys, Run: merge, Forecast: forecastMerge, Claim: claimMerge, Summary: "Adds to a filter all that others hold."},
+		{Name: "bf.forcemerge", Syntax: "destination source [source ...]", Arity: -3, Flags: write | denyOOM | bulky, Keys: allKeys, Run: forceMerge, Forecast: forecastMerge, Claim: claimMerge, Summary: "Merges as BF.MERGE does, even if that breaks the error rate."},
+		{Name: "bf.clear", Syntax: "key", Arity: 2, Flags: write, Keys: oneKey, Run: clearFilter, Claim: claimClear, Summary: "Empties a filter, and keeps its parameters and expiry."},
+		{Name: "bf.scandump", Syntax: "key iterator", Arity: 3, Flags: readOnly | measured, Access: route.LeaderRead, Keys: oneKey, Run: scanDump, Cost: costScanDump, Summary: "Returns the next chunk of a filter's dump."},
+		{Name: "bf.loadchunk", Syntax: "key iterator data", Arity: 4, Flags: write | denyOOM, Keys: oneKey, Run: loadChunk, Forecast: forecastLoadChunk, Claim: claimLoadChunk, Cost: costLoadChunk, Summary: "Loads a chunk of a dump, bloomd's or RedisBloom's."},
+	}}, {Group: "generic", Commands: []*session.Command{
+		{Name: "del", Syntax: "key [key ...]", Arity: -2, Flags: write, Keys: allKeys, Run: del, Forecast: forecastDelete, Claim: claimDelete, Summary: "Deletes filters."},
+		{Name: "unlink", Syntax: "key [key ...]", Arity: -2, Flags: write | fast, Keys: allKeys, Run: del, Forecast: forecastDelete, Claim: claimDelete, Summary: "Deletes filters, as DEL does."},
+		{Name: "exists", Syntax: "key [key ...]", Arity: -2, Flags: readOnly | fast, Keys: allKeys, Run: exists, Summary: "Counts the keys that exist."},
+		{Name: "type", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: keyType, Summary: "Returns MBbloom-- for a filter, or none."},
+		{Name: "get", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: get, Summary: "Returns nil for a missing key, and WRONGTYPE for a filter."},
+		{Name: "rename", Syntax: "key newkey", Arity: 3, Flags: write, Keys: twoKeys, Run: rename, Forecast: forecastRename, Claim: claimRename, Summary: "Renames a filter, replacing any other of that name."},
+		{Name: "renamenx", Syntax: "key newkey", Arity: 3, Flags: write | fast, Keys: twoKeys, Run: renameNX, Forecast: forecastRename, Claim: claimRename, Summary: "Renames a filter if the name is free."},
+		{Name: "dump", Syntax: "key", Arity: 2, Flags: readOnly | measured, Keys: oneKey, Run: dumpFilter, Cost: costDump, Summary: "Returns a whole filter as one value, for RESTORE."},
+		{Name: "restore", Syntax: "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", Arity: -4, Flags: write | denyOOM | bulky, Keys: oneKey, Run: restore, Forecast: forecastRestore, Claim: claimRestore, Cost: costRestore, Summary: "Creates a filter from what DUMP returned, here or in RedisBloom."},
+		{Name: "scan", Syntax: "cursor [MATCH pattern] [COUNT count] [TYPE type]", Arity: -2, Flags: readOnly | measured, Run: scan, Cost: costScan, Summary: "Lists keys, a few at a time."},
+		{Name: "keys", Syntax: "pattern", Arity: 2, Flags: readOnly | measured, Run: listKeys, Cost: costKeys, Summary: "Lists all keys that match a pattern."},
+		{Name: "expire", Syntax: "key seconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Second, fromNow), Forecast: forecastExpire(time.Second, fromNow), Claim: claimExpire(time.Second, fromNow), Summary: "Sets a key's time to live."},
+		{Name: "pexpire", Syntax: "key milliseconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Millisecond, fromNow), Forecast: forecastExpire(time.Millisecond, fromNow), Claim: claimExpire(time.Millisecond, fromNow), Summary: "Sets a key's time to live."},
+		{Name: "expireat", Syntax: "key unix-time-seconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Second, fromEpoch), Forecast: forecastExpire(time.Second, fromEpoch), Claim: claimExpire(time.Second, fromEpoch), Summary: "Sets when a key expires."},
+		{Name: "pexpireat", Syntax: "key unix-time-milliseconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Millisecond, fromEpoch), Forecast: forecastExpire(time.Millisecond, fromEpoch), Claim: claimExpire(time.Millisecond, fromEpoch), Summary: "Sets when a key expires."},
+		{Name: "persist", Syntax: "key", Arity: 2, Flags: write | fast, Keys: oneKey, Run: persist, Summary: "Removes a key's expiry."},
+		{Name: "ttl", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Second, fromNow), Summary: "Returns a key's time to live in seconds."},
+		{Name: "pttl", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Millisecond, fromNow), Summary: "Returns a key's time to live in milliseconds."},
+		{Name: "expiretime", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Second, fromEpoch), Summary: "Returns when a key expires, in Unix seconds."},
+		{Name: "pexpiretime", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Millisecond, fromEpoch), Summary: "Returns when a key expires, in Unix milliseconds."},
+	}}, {Group: "transactions", Commands: []*session.Command{
+		{Name: "multi", Arity: 1, Flags: fast | immediate | opens, Run: multi, Summary: "Starts queueing commands."},
+		{Name: "exec", Arity: 1, Flags: immediate | commits, Run: execute, AccessOf: execAccess, Summary: "Runs the queued commands as one step."},
+		{Name: "discard", Arity: 1, Flags: fast | immediate, Run: discard, Summary: "Drops the queued commands."},
+		{Name: "watch", Syntax: "key [key ...]", Arity: -2, Flags: fast | immediate | watches, AccessOf: watchAccess, Keys: allKeys, Run: watchKeys, Summary: "Makes EXEC do nothing if a key changes first."},
+		{Name: "unwatch", Arity: 1, Flags: fast, Run: unwatch, Summary: "Forgets the watched keys."},
+	}}, {Group: "connection", Commands: []*session.Command{
+		{Name: "hello", Syntax: "[protover [AUTH username password] [SETNAME name]]", Arity: -1, Flags: fast | noAuth | noMulti, Run: hello, Summary: "Chooses RESP2 or RESP3, and describes the server."},
+		{Name: "auth", Syntax: "[username] password", Arity: -2, Flags: fast | noAuth, Run: auth, Summary: "Gives the password. The only user is default."},
+		{Name: "ping", Syntax: "[message]", Arity: -1, Flags: fast, Run: ping, Cost: costEcho, Summary: "Returns PONG, or the message."},
+		{Name: "echo", Syntax: "message", Arity: 2, Flags: fast, Run: echo, Cost: costEcho, Summary: "Returns the message."},
+		{Name: "select", Syntax: "index", Arity: 2, Flags: fast | selects, Run: selectDB, Forecast: forecastSelect, FollowUp: followSelect, Summary: "Switches to one of 16 databases."},
+		{Name: "reset", Arity: 1, Flags: fast | noAuth | immediate | selects, Run: reset, Summary: "Makes the connection as it was when new."},
+		{Name: "quit", Arity: -1, Flags: fast | noAuth | immediate, Run: quit, Summary: "Closes the connection."},
+		{Name: "client", Arity: -2, Summary: "Manages connections.", Subcommands: []*session.Command{
+			{Name: "client|id", Arity: 2, Run: clientID, Summary: "Returns the connection's number."},
+			{Name: "client|getname", Arity: 2, Run: clientGetName, Cost: costOwnState, Summary: "Returns the connection's name."},
+			{Name: "client|setname", Syntax: "name", Arity: 3, Run: clientSetName, Summary: "Names the connection."},
+			{Name: "client|setinfo", Syntax: "LIB-NAME|LIB-VER value", Arity: 4, Run: clientSetInfo, Summary: "Records the client library's name or version."},
+			{Name: "client|info", Arity: 2, Run: clientInfo, Cost: costClientInfo, Summary: "Describes the connection."},
+			{Name: "client|list", Syntax: "[TYPE type] [ID id [id ...]]", Arity: -2, Flags: admin, Run: clientList, Cost: costClientList, Summary: "Describes connections."},
+			{Name: "client|kill", Syntax: "[ip:port] [ID id] [ADDR ip:port] [LADDR ip:port] [TYPE type] [USER username] [MAXAGE seconds] [SKIPME yes-or-no]", Arity: -3, Flags: admin, Run: clientKill, Summary: "Closes connections."},
+			{Name: "client|tracking", Syntax: "ON|OFF [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]", Arity: -3, Run: clientTracking, Summary: "Starts or stops invalidation messages."},
+			{Name: "client|caching", Syntax: "YES|NO", Arity: 3, Flags: caches, Run: clientCaching, Summary: "Says whether to track the next command or transaction."},
+			{Name: "client|trackinginfo", Arity: 2, Run: clientTrackingInfo, Cost: costOwnState, Summary: "Describes the connection's tracking."},
 			help("client"),
 		}},
-	}}, {"server", []*command{
-		{name: "dbsize", arity: 1, flags: readOnly | fast, run: (*Session).dbSize, summary: "Counts the database's keys."},
-		{name: "flushdb", syntax: "[ASYNC|SYNC]", arity: -1, flags: write, run: (*Session).flush, forecast: forecastFlush, claim: claimFlush, summary: "Deletes the database's keys."},
-		{name: "flushall", syntax: "[ASYNC|SYNC]", arity: -1, flags: write, run: (*Session).flush, forecast: forecastFlush, claim: claimFlush, summary: "Deletes the keys of all databases."},
-		{name: "save", arity: 1, flags: admin | noMulti, run: (*Session).save, summary: "Writes a snapshot, while other clients are served."},
-		{name: "bgsave", syntax: "[SCHEDULE]", arity: -1, flags: admin, run: (*Session).backgroundSave, summary: "Starts a snapshot."},
-		{name: "lastsave", arity: 1, flags: fast, run: (*Session).lastSave, summary: "Returns the Unix time of the last snapshot, or of the start."},
-		{name: "shutdown", syntax: "[NOSAVE|SAVE] [NOW] [FORCE]", arity: -1, flags: admin | noMulti, run: (*Session).shutdown, summary: "Stops the server."},
-		{name: "info", syntax: "[section [section ...]]", arity: -1, run: (*Session).info, summary: "Returns the server's figures."},
-		{name: "time", arity: 1, flags: fast, run: (*Session).time, summary: "Returns the server's time."},
-		{name: "role", arity: 1, flags: fast, run: (*Session).role, summary: "Says whether this node leads or follows."},
-		{name: "memory", arity: -2, summary: "Reports on memory.", subcommands: []*command{
-			{name: "memory|usage", syntax: "key [SAMPLES count]", arity: -3, flags: readOnly, keys: keyRange{2, 2}, run: (*Session).memoryUsage, summary: "Returns the bytes that a key counts towards maxmemory."},
+	}}, {Group: "server", Commands: []*session.Command{
+		{Name: "dbsize", Arity: 1, Flags: readOnly | fast, Run: dbSize, Summary: "Counts the database's keys."},
+		{Name: "flushdb", Syntax: "[ASYNC|SYNC]", Arity: -1, Flags: write, Run: flush, Forecast: forecastFlush, Claim: claimFlush, Summary: "Deletes the database's keys."},
+		{Name: "flushall", Syntax: "[ASYNC|SYNC]", Arity: -1, Flags: write, Run: flush, Forecast: forecastFlush, Claim: claimFlush, Summary: "Deletes the keys of all databases."},
+		{Name: "save", Arity: 1, Flags: admin | noMulti, Run: save, Summary: "Writes a snapshot, while other clients are served."},
+		{Name: "bgsave", Syntax: "[SCHEDULE]", Arity: -1, Flags: admin, Run: backgroundSave, Summary: "Starts a snapshot."},
+		{Name: "lastsave", Arity: 1, Flags: fast, Run: lastSave, Summary: "Returns the Unix time of the last snapshot, or of the start."},
+		{Name: "shutdown", Syntax: "[NOSAVE|SAVE] [NOW] [FORCE]", Arity: -1, Flags: admin | noMulti, Run: shutdown, Summary: "Stops the server."},
+		{Name: "info", Syntax: "[section [section ...]]", Arity: -1, Run: info, Summary: "Returns the server's figures."},
+		{Name: "time", Arity: 1, Flags: fast, Run: serverTime, Summary: "Returns the server's time."},
+		{Name: "role", Arity: 1, Flags: fast, Run: role, Summary: "Says whether this node leads or follows."},
+		{Name: "memory", Arity: -2, Summary: "Reports on memory.", Subcommands: []*session.Command{
+			{Name: "memory|usage", Syntax: "key [SAMPLES count]", Arity: -3, Flags: readOnly, Keys: keysAt(2, 2), Run: memoryUsage, Summary: "Returns the bytes that a key counts towards maxmemory."},
 			help("memory"),
 		}},
-		{name: "config", arity: -2, summary: "Reads and changes settings.", subcommands: []*command{
-			{name: "config|get", syntax: "pattern [pattern ...]", arity: -3, flags: admin, run: (*Session).configGet, accessOf: settingsAccess(route.Read), summary: "Returns settings."},
-			{name: "config|set", syntax: "parameter value [parameter value ...]", arity: -4, flags: admin, run: (*Session).configSet, accessOf: settingsAccess(route.Write), followUp: (*Session).setOwnSettings, summary: "Changes settings, all or none."},
+		{Name: "config", Arity: -2, Summary: "Reads and changes settings.", Subcommands: []*session.Command{
+			{Name: "config|get", Syntax: "pattern [pattern ...]", Arity: -3, Flags: admin, Run: configGet, AccessOf: settingsAccess(route.Read), Summary: "Returns settings."},
+			{Name: "config|set", Syntax: "parameter value [parameter value ...]", Arity: -4, Flags: admin, Run: configSet, AccessOf: settingsAccess(route.Write), FollowUp: setOwnSettings, Summary: "Changes settings, all or none."},
 			help("config"),
 		}},
-		{name: "module", arity: -2, summary: "Reports on modules.", subcommands: []*command{
-			{name: "module|list", arity: 2, flags: admin, run: (*Session).moduleList, summary: "Lists bf, for clients that look for RedisBloom."},
+		{Name: "module", Arity: -2, Summary: "Reports on modules.", Subcommands: []*session.Command{
+			{Name: "module|list", Arity: 2, Flags: admin, Run: moduleList, Summary: "Lists bf, for clients that look for RedisBloom."},
 			help("module"),
 		}},
-		{name: "command", arity: -1, run: (*Session).commandInfo, cost: costCommands, summary: "Describes all commands.", subcommands: []*command{
-			{name: "command|count", arity: 2, run: (*Session).commandCount, summary: "Counts the commands."},
-			{name: "command|list", arity: 2, run: (*Session).commandList, summary: "Lists the commands' names."},
-			{name: "command|info", syntax: "[command [command ...]]", arity: -2, run: (*Session).commandInfo, cost: costCommands, summary: "Returns commands' arity, flags and key positions."},
-			{name: "command|docs", syntax: "[command [command ...]]", arity: -2, run: (*Session).commandDocs, cost: costCommands, summary: "Returns commands' summaries and arguments."},
-			{name: "command|getkeys", syntax: "command [argument [argument ...]]", arity: -3, run: (*Session).commandGetKeys, cost: costEcho, summary: "Returns the keys of a request."},
+		{Name: "command", Arity: -1, Run: commandInfo, Cost: costCommands, Summary: "Describes all commands.", Subcommands: []*session.Command{
+			{Name: "command|count", Arity: 2, Run: commandCount, Summary: "Counts the commands."},
+			{Name: "command|list", Arity: 2, Run: commandList, Summary: "Lists the commands' names."},
+			{Name: "command|info", Syntax: "[command [command ...]]", Arity: -2, Run: commandInfo, Cost: costCommands, Summary: "Returns commands' arity, flags and key positions."},
+			{Name: "command|docs", Syntax: "[command [command ...]]", Arity: -2, Run: commandDocs, Cost: costCommands, Summary: "Returns commands' summaries and arguments."},
+			{Name: "command|getkeys", Syntax: "command [argument [argument ...]]", Arity: -3, Run: commandGetKeys, Cost: costEcho, Summary: "Returns the keys of a request."},
 			help("command"),
 		}},
-	}}, {"cluster", clusterCommands()}}
+	}}, {Group: "cluster", Commands: clusterCommands()}}
 }

@@ -16,7 +16,10 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/inprocess"
 )
 
 func TestTheReferenceListsExactlyTheTable(t *testing.T) {
@@ -26,11 +29,11 @@ func TestTheReferenceListsExactlyTheTable(t *testing.T) {
 	}
 	_, reference, _ := strings.Cut(string(page), "\n## Reference\n")
 	documented := regexp.MustCompile("(?m)^\\| `.*$").FindAllString(reference, -1)
-	for _, c := range everyCommand {
-		if c.word == "help" || c.run == nil && c.runMany == nil {
+	for _, c := range Table.All {
+		if strings.HasSuffix(c.Name, "|help") || c.Run == nil && c.RunMany == nil {
 			continue
 		}
-		row := fmt.Sprintf("| `%s` | %s |", strings.ReplaceAll(c.usage(), "|", `\|`), c.summary)
+		row := fmt.Sprintf("| `%s` | %s |", strings.ReplaceAll(c.Usage(), "|", `\|`), c.Summary)
 		if i := slices.Index(documented, row); i < 0 {
 			t.Errorf("docs/commands.md lacks\n%s", row)
 		} else {
@@ -58,20 +61,20 @@ func fewestWords(arguments []argument) (n int) {
 }
 
 func TestEveryRowAgreesWithItsSyntax(t *testing.T) {
-	if len(everyCommand) > maxCommands {
-		t.Fatalf("%d commands do not fit the counters", len(everyCommand))
+	if len(Table.All) > session.MaxCommands {
+		t.Fatalf("%d commands do not fit the counters", len(Table.All))
 	}
-	for _, c := range everyCommand {
-		if c.subcommands != nil || c.name == "client|kill" { // whose options cannot all be left out
+	for _, c := range Table.All {
+		if c.Subcommands != nil || c.Name == "client|kill" { // whose options cannot all be left out
 			continue
 		}
-		arguments := parseSyntax(c.syntax)
-		words := len(strings.Fields(c.title()))
-		if fewest := words + fewestWords(arguments); fewest != max(c.arity, -c.arity) {
-			t.Errorf("%s has arity %d, but its syntax needs %d words", c.name, c.arity, fewest)
+		arguments := parseSyntax(c.Syntax)
+		words := len(strings.Fields(c.Title()))
+		if fewest := words + fewestWords(arguments); fewest != max(c.Arity, -c.Arity) {
+			t.Errorf("%s has arity %d, but its syntax needs %d words", c.Name, c.Arity, fewest)
 		}
-		if startsWithKey := len(arguments) > 0 && arguments[0].kind == "key"; startsWithKey != (c.keys.first == words) {
-			t.Errorf("%s has keys at %v", c.name, c.keys)
+		if startsWithKey := len(arguments) > 0 && arguments[0].kind == "key"; startsWithKey != (c.Keys.First == words) {
+			t.Errorf("%s has keys at %v", c.Name, c.Keys)
 		}
 	}
 }
@@ -102,16 +105,16 @@ func (recording) SetReadDeadline(time.Time) error { return nil }
 
 // checkReplies fails unless every request in input gets exactly one well-formed reply.
 func checkReplies(t interface {
-	cleaner
+	inprocess.Cleaner
 	Fatalf(string, ...any)
 }, input string) {
-	s, batch := connect(newTestEngine(t, nil)), batchOf(input)
+	s, batch := inprocess.Connect(inprocess.NewEngine(t, Table, nil)), inprocess.Batch(input)
 	defer s.Close()
-	for next := 0; next < batch.Len() && !s.quitting; {
+	for next := 0; next < batch.Len() && !s.Quitting(); {
 		out, done := s.Execute(nil, batch.Slice(next, batch.Len()))
 		replies, read := harness.NewClient(recording{replies: bytes.NewReader(out)}), 0
 		next += done
-		if s.quitting && is(batch.At(next - 1)[0], "shutdown") {
+		if s.Quitting() && resp.Is(batch.At(next - 1)[0], "shutdown") {
 			done--
 		}
 		for range done {
@@ -130,10 +133,10 @@ func checkReplies(t interface {
 func TestEveryRequestGetsExactlyOneReply(t *testing.T) {
 	odd := strings.Fields(`f g f g 0 1 -1 2 3 100 0.01 1e-9 9223372036854775807 "" * "a\r\nb" default bf-error-rate maxmemory bf.add`)
 	request := rapid.Custom(func(t *rapid.T) string {
-		c := everyCommand[rapid.Uint().Draw(t, "command")*2654435761%uint(len(everyCommand))] // rapid favours the first
-		words := append(regexp.MustCompile(`[A-Z-]{2,}`).FindAllString(c.syntax, -1), odd...)
-		fewest := max(c.arity, -c.arity) - len(strings.Fields(c.title()))
-		return c.title() + " " + strings.Join(rapid.SliceOfN(rapid.SampledFrom(words), fewest, fewest+4).Draw(t, "words"), " ") + "\n"
+		c := Table.All[rapid.Uint().Draw(t, "command")*2654435761%uint(len(Table.All))] // rapid favours the first
+		words := append(regexp.MustCompile(`[A-Z-]{2,}`).FindAllString(c.Syntax, -1), odd...)
+		fewest := max(c.Arity, -c.Arity) - len(strings.Fields(c.Title()))
+		return c.Title() + " " + strings.Join(rapid.SliceOfN(rapid.SampledFrom(words), fewest, fewest+4).Draw(t, "words"), " ") + "\n"
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		start := rapid.SampledFrom([]string{"", "HELLO 3\n", "MULTI\n"}).Draw(t, "start")

@@ -3,127 +3,14 @@ package commands
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"sync"
-	"sync/atomic"
 
-	"github.com/bloomd-io/bloomd/internal/budget"
-	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
-const (
-	// maxDueBytes bounds a client's waiting invalidations, as does their account. Past that, one message invalidates everything.
-	maxDueBytes = 1 << 20
-	// maxPrefixes bounds a client's prefixes, since every write is compared with each.
-	maxPrefixes = 1024
-)
-
-// A trackingMode says which keys a client hears about.
-type trackingMode string
-
-const (
-	trackReads trackingMode = ""       // those that it has read
-	optIn      trackingMode = "optin"  // those that it has read after CLIENT CACHING YES
-	optOut     trackingMode = "optout" // those that it has read, but not after CLIENT CACHING NO
-	broadcast  trackingMode = "bcast"  // all that have one of its prefixes
-)
-
-// A tracker collects the invalidations for a client that caches replies.
-type tracker struct {
-	session     *Session
-	mode        trackingMode
-	prefixes    []string
-	prefixBytes int64
-	noLoop      atomic.Bool // the client's own changes are left out
-	due         atomic.Bool // set and cleared under mu
-
-	mu      sync.Mutex // guards the rest
-	keys    map[string]struct{}
-	bytes   int
-	account *budget.Account
-	all     bool
-}
-
-func (t *tracker) Changed(key string, by *keyspace.Session) {
-	own := by == t.session.keys
-	if own && t.noLoop.Load() {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if _, known := t.keys[key]; !known && !t.all {
-		if t.keys == nil {
-			t.keys = map[string]struct{}{}
-		}
-		t.keys[key] = struct{}{}
-		// A key is in the map, then in a list, and then twice in the message.
-		if t.bytes += len(key) + wordOverhead; t.bytes > maxDueBytes && len(t.keys) > 1 || !t.account.Resize(3*int64(t.bytes)) {
-			t.invalidateAll()
-		}
-	}
-	if !t.due.Swap(true) && !own { // its own connection is about to look
-		t.session.client.Wake()
-	}
-}
-
-func (t *tracker) Flushed() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.invalidateAll()
-	if !t.due.Swap(true) {
-		t.session.client.Wake()
-	}
-}
-
-// invalidateAll needs mu held.
-func (t *tracker) invalidateAll() {
-	t.keys, t.bytes, t.all = nil, 0, true
-	t.account.Resize(0)
-}
-
-// AppendPushes appends the invalidations that are due. They must be sent after
-// all replies so far: one that overtook its read would leave that cached for good.
-func (s *Session) AppendPushes(out []byte) []byte {
-	t := s.tracker
-	if t == nil || !t.due.Load() {
-		return out
-	}
-	t.mu.Lock()
-	keys, all := t.keys, t.all
-	t.keys, t.bytes, t.all = nil, 0, false
-	t.account.Resize(0)
-	t.due.Store(false)
-	t.mu.Unlock()
-
-	push := resp.Writer{Buffer: out, RESP3: true}
-	push.Push(2)
-	push.String("invalidate")
-	if all {
-		push.Null()
-	} else {
-		push.Strings(slices.Sorted(maps.Keys(keys)))
-	}
-	return push.Buffer
-}
-
-// track watches the keys of a read, if the client may cache its reply. It must come before the read.
-func (s *Session) track(c *command, args [][]byte) {
-	if mode := s.tracker.mode; mode != broadcast && s.caching == (mode == optIn) {
-		for _, key := range c.keysOf(args) {
-			s.keys.Watch(key, s.tracker)
-		}
-	}
-}
-
-func (s *Session) stopTracking() {
-	if s.tracker != nil {
-		s.engine.options.Keyspace.Unwatch(s.tracker)
-		s.tracker.account.Resize(0) // nothing else reaches it any more
-		s.tracker, s.caching = nil, false
-	}
-}
+// maxPrefixes bounds a client's prefixes, since every write is compared with each.
+const maxPrefixes = 1024
 
 type trackingOptions struct {
 	optIn, optOut, broadcast, noLoop bool
@@ -133,17 +20,17 @@ type trackingOptions struct {
 func parseTracking(args [][]byte) (options trackingOptions, err error) {
 	for ; len(args) > 0; args = args[1:] {
 		switch {
-		case is(args[0], string(optIn)):
+		case resp.Is(args[0], string(session.OptIn)):
 			options.optIn = true
-		case is(args[0], string(optOut)):
+		case resp.Is(args[0], string(session.OptOut)):
 			options.optOut = true
-		case is(args[0], string(broadcast)):
+		case resp.Is(args[0], string(session.Broadcast)):
 			options.broadcast = true
-		case is(args[0], "noloop"):
+		case resp.Is(args[0], "noloop"):
 			options.noLoop = true
-		case is(args[0], "redirect") && len(args) > 1:
-			args, err = args[1:], errorf("REDIRECT is not supported: use RESP3, which gets invalidations on the same connection")
-		case is(args[0], "prefix") && len(args) > 1:
+		case resp.Is(args[0], "redirect") && len(args) > 1:
+			args, err = args[1:], resp.Errorf("REDIRECT is not supported: use RESP3, which gets invalidations on the same connection")
+		case resp.Is(args[0], "prefix") && len(args) > 1:
 			args = args[1:]
 			options.prefixes = append(options.prefixes, string(args[0]))
 		default:
@@ -153,118 +40,107 @@ func parseTracking(args [][]byte) (options trackingOptions, err error) {
 	return options, err
 }
 
-// mode returns the mode that the options give a client, whose tracker may be nil.
-func (o trackingOptions) mode(t *tracker) (trackingMode, error) {
+// mode returns the mode that the options give a client.
+func (o trackingOptions) mode(t session.Tracking) (session.TrackingMode, error) {
 	const advice = "before disabling tracking for this client, and then re-enabling it with a different mode."
 	switch {
 	case o.prefixes != nil && !o.broadcast:
-		return "", errorf("PREFIX option requires BCAST mode to be enabled")
-	case t != nil && o.broadcast != (t.mode == broadcast):
-		return "", errorf("You can't switch BCAST mode on/off " + advice)
+		return "", resp.Errorf("PREFIX option requires BCAST mode to be enabled")
+	case t.On && o.broadcast != (t.Mode == session.Broadcast):
+		return "", resp.Errorf("You can't switch BCAST mode on/off " + advice)
 	case o.broadcast && (o.optIn || o.optOut):
-		return "", errorf("OPTIN and OPTOUT are not compatible with BCAST")
+		return "", resp.Errorf("OPTIN and OPTOUT are not compatible with BCAST")
 	case o.optIn && o.optOut:
-		return "", errorf("You can't specify both OPTIN mode and OPTOUT mode")
-	case t != nil && (o.optIn && t.mode == optOut || o.optOut && t.mode == optIn):
-		return "", errorf("You can't switch OPTIN/OPTOUT mode " + advice)
+		return "", resp.Errorf("You can't specify both OPTIN mode and OPTOUT mode")
+	case t.On && (o.optIn && t.Mode == session.OptOut || o.optOut && t.Mode == session.OptIn):
+		return "", resp.Errorf("You can't switch OPTIN/OPTOUT mode " + advice)
 	case o.broadcast:
-		return broadcast, nil
+		return session.Broadcast, nil
 	case o.optIn:
-		return optIn, nil
+		return session.OptIn, nil
 	case o.optOut:
-		return optOut, nil
+		return session.OptOut, nil
 	}
-	return trackReads, nil
+	return session.TrackReads, nil
 }
 
 // CLIENT TRACKING ON|OFF [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]
-func (s *Session) clientTracking(args [][]byte) error {
+func clientTracking(s *session.Session, args [][]byte) error {
 	options, err := parseTracking(args[3:])
 	switch {
-	case is(args[2], "off") && !errors.Is(err, errSyntax): // the options no longer matter
-		s.stopTracking()
-		return s.okUnless(nil)
+	case resp.Is(args[2], "off") && !errors.Is(err, errSyntax): // the options no longer matter
+		s.StopTracking()
+		return okUnless(s, nil)
 	case err != nil:
 		return err
-	case !is(args[2], "on"):
+	case !resp.Is(args[2], "on"):
 		return errSyntax
-	case !s.reply.RESP3:
-		return errorf("tracking needs RESP3, which has invalidation messages: send HELLO 3 first")
+	case !s.Reply.RESP3:
+		return resp.Errorf("tracking needs RESP3, which has invalidation messages: send HELLO 3 first")
 	}
-	return s.okUnless(s.startTracking(options))
+	return okUnless(s, startTracking(s, options))
 }
 
-func (s *Session) startTracking(options trackingOptions) error {
-	t := s.tracker
+func startTracking(s *session.Session, options trackingOptions) error {
+	t := s.Tracking()
 	mode, err := options.mode(t)
 	if err != nil {
 		return err
 	}
-	if t == nil {
-		t = &tracker{session: s, account: s.engine.options.Budget.NewAccount(invalidationStep, invalidationEighths)}
-	}
-	if mode == broadcast && options.prefixes == nil {
+	if mode == session.Broadcast && options.prefixes == nil {
 		options.prefixes = []string{""}
 	}
-	if len(t.prefixes)+len(options.prefixes) > maxPrefixes {
+	if len(t.Prefixes)+len(options.prefixes) > maxPrefixes {
 		return fmt.Errorf("a client may track at most %d prefixes", maxPrefixes)
 	}
 	if slices.ContainsFunc(options.prefixes, func(prefix string) bool { return len(prefix) > maxPattern }) {
 		return fmt.Errorf("a prefix may have at most %d bytes", maxPattern)
 	}
-	s.tracker, s.caching, t.mode = t, s.caching && mode == t.mode, mode
-	s.engine.options.Keyspace.WatchFlushes(t)
-	t.noLoop.Store(options.noLoop)
-	for _, prefix := range options.prefixes {
-		if !slices.Contains(t.prefixes, prefix) {
-			t.prefixes, t.prefixBytes = append(t.prefixes, prefix), t.prefixBytes+int64(len(prefix)+2*stringSize)
-			s.engine.options.Keyspace.WatchPrefix(prefix, t)
-		}
-	}
+	s.StartTracking(mode, options.prefixes, options.noLoop)
 	return nil
 }
 
 // CLIENT CACHING YES|NO
-func (s *Session) clientCaching(args [][]byte) error {
-	switch yes, no := is(args[2], "yes"), is(args[2], "no"); {
-	case s.tracker == nil:
-		return errorf("CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled")
-	case yes && s.tracker.mode != optIn:
-		return errorf("CLIENT CACHING YES is only valid when tracking is enabled in OPTIN mode.")
-	case no && s.tracker.mode != optOut:
-		return errorf("CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.")
+func clientCaching(s *session.Session, args [][]byte) error {
+	switch yes, no := resp.Is(args[2], "yes"), resp.Is(args[2], "no"); {
+	case !s.Tracking().On:
+		return resp.Errorf("CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled")
+	case yes && s.Tracking().Mode != session.OptIn:
+		return resp.Errorf("CLIENT CACHING YES is only valid when tracking is enabled in OPTIN mode.")
+	case no && s.Tracking().Mode != session.OptOut:
+		return resp.Errorf("CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.")
 	case !yes && !no:
 		return errSyntax
 	}
-	s.caching = true
-	return s.okUnless(nil)
+	s.SetCaching()
+	return okUnless(s, nil)
 }
 
 // CLIENT TRACKINGINFO
-func (s *Session) clientTrackingInfo([][]byte) error {
+func clientTrackingInfo(s *session.Session, _ [][]byte) error {
 	flags, redirect := []string{"off"}, int64(-1)
 	var prefixes []string
-	if t := s.tracker; t != nil {
-		flags, redirect, prefixes = []string{"on"}, 0, slices.Sorted(slices.Values(t.prefixes))
-		if t.mode != trackReads {
-			flags = append(flags, string(t.mode))
+	if t := s.Tracking(); t.On {
+		flags, redirect, prefixes = []string{"on"}, 0, slices.Sorted(slices.Values(t.Prefixes))
+		if t.Mode != session.TrackReads {
+			flags = append(flags, string(t.Mode))
 		}
-		if s.caching {
-			flags = append(flags, map[trackingMode]string{optIn: "caching-yes", optOut: "caching-no"}[t.mode])
+		if t.Caching {
+			flags = append(flags, map[session.TrackingMode]string{session.OptIn: "caching-yes", session.OptOut: "caching-no"}[t.Mode])
 		}
-		if t.noLoop.Load() {
+		if t.NoLoop {
 			flags = append(flags, "noloop")
 		}
 	}
-	s.reply.Map(3)
-	s.reply.String("flags")
-	s.reply.Set(len(flags))
+	s.Reply.Map(3)
+	s.Reply.String("flags")
+	s.Reply.Set(len(flags))
 	for _, flag := range flags {
-		s.reply.String(flag)
+		s.Reply.String(flag)
 	}
-	s.reply.String("redirect")
-	s.reply.Int(redirect)
-	s.reply.String("prefixes")
-	s.reply.Strings(prefixes)
+	s.Reply.String("redirect")
+	s.Reply.Int(redirect)
+	s.Reply.String("prefixes")
+	s.Reply.Strings(prefixes)
 	return nil
 }

@@ -10,9 +10,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/bloomd-io/bloomd/commands"
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 const (
@@ -38,7 +38,7 @@ type conn struct {
 	server  *Server
 	outbox  *outbox  // the socket, with writes that never block
 	stream  net.Conn // the outbox, or TLS over it
-	session *commands.Session
+	session *session.Session
 	parser  resp.Parser
 
 	work         *workspace // nil while idle
@@ -76,7 +76,7 @@ func (c *conn) run() {
 	// Set before the session exists, so that it cannot undo a wake.
 	c.setDeadline(handshakeTimeout)
 	var err error
-	c.session, err = s.engine.Connect(commands.Client{
+	c.session, err = s.engine.Connect(session.Client{
 		Addr: socket.RemoteAddr(), LocalAddr: socket.LocalAddr(), Wake: c.wake, Shutdown: c.shutdown, MoreInput: c.moreInput, Extend: c.extend,
 	})
 	if err != nil {
@@ -137,7 +137,7 @@ func (c *conn) pumpPortable() error {
 	}
 }
 
-// moreInput is [commands.Client.MoreInput].
+// moreInput is [session.Client.MoreInput].
 func (c *conn) moreInput() bool {
 	input := c.work.input
 	if len(input) > c.parsed || c.outbox.raw != nil && c.outbox.raw.mayHold(1) {

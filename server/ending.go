@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/bloomd-io/bloomd/commands"
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 
 func (c *conn) sendError(err error) {
 	var reply resp.Writer
-	reply.Error(commands.ErrorReply(err))
+	reply.Error(session.ErrorReply(err))
 	_, _ = c.stream.Write(reply.Buffer) // the connection ends either way
 }
 
@@ -126,7 +126,7 @@ func deadline(after time.Duration) func() bool {
 func (c *conn) faultOf(reason error) (fault resp.Error, ok bool) {
 	if _, tooLarge := errors.AsType[budget.TooLargeError](reason); tooLarge {
 		c.server.budget.CountRefusal()
-		return commands.ErrorReply(reason), true
+		return session.ErrorReply(reason), true
 	}
 	return errors.AsType[resp.Error](reason)
 }

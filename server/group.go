@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/bloomd-io/bloomd/commands"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/replica"
 	"github.com/bloomd-io/bloomd/internal/replica/peer"
+	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/persist"
 )
 
@@ -38,7 +38,7 @@ func (g Group) given() bool {
 }
 
 // openGroup is openStorage for a node of a group.
-func (s *Server) openGroup(options *commands.Options) (stop func(save bool) error, err error) {
+func (s *Server) openGroup(options *session.Options) (stop func(save bool) error, err error) {
 	config, err := s.groupConfig()
 	if err != nil {
 		return nil, err

@@ -7,12 +7,13 @@ import (
 
 	"github.com/bloomd-io/bloomd/commands"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // A probe stops in SAVE, and then reports what its connection says of further input.
 type probe struct {
-	commands.Storage
+	session.Storage
 	conn    *conn
 	reached chan<- struct{}
 	proceed <-chan struct{}
@@ -53,7 +54,8 @@ func probed(t *testing.T, kind transport, p probe) caller {
 	s := start(t, Config{})
 	t.Cleanup(func() { near.Close() })
 	p.conn = s.newConn(far, security)
-	s.engine = commands.NewEngine(commands.Options{
+	s.engine = session.NewEngine(session.Options{
+		Table:    commands.Table,
 		Keyspace: keyspace.New(keyspace.Options{}), MaxClients: 1, Storage: p,
 	})
 	go p.conn.run()

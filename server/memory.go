@@ -112,7 +112,7 @@ func (c *conn) acquire(extra int64) (granted bool, err error) {
 	return granted, err
 }
 
-// extend is [commands.Client.Extend].
+// extend is [session.Client.Extend].
 func (c *conn) extend(extra int64) bool {
 	defer c.lease.Cancel()
 	granted, _ := c.lease.Acquire(c.lease.Size() + extra)

@@ -18,6 +18,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/metrics"
 	"github.com/bloomd-io/bloomd/internal/replica"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 const (
@@ -33,7 +34,7 @@ type Server struct {
 	limits      connLimits
 	logger      *slog.Logger
 	warnings    rate.Sometimes // about clients, who must not be able to fill the log
-	engine      *commands.Engine
+	engine      *session.Engine
 	budget      *budget.Budget
 	rejecting   chan struct{} // a place for each connection that is being told that there is no memory for it
 	listeners   listeners
@@ -62,7 +63,8 @@ func Start(config Config) (*Server, error) {
 	if s.listeners, err = listen(config); err != nil {
 		return nil, err
 	}
-	options := commands.Options{
+	options := session.Options{
+		Table:    commands.Table,
 		Password: config.Password, Version: config.Version, Port: s.listeners.port(plainTCP), Settings: s.settings(),
 		MaxClients: config.Limits.Clients, MaxTransaction: config.Limits.Request, MaxReply: config.Limits.UnreadReplies,
 	}
@@ -72,7 +74,7 @@ func Start(config Config) (*Server, error) {
 	}
 	s.budget = budget.New(config.MaxMemoryClients, options.Keyspace)
 	options.Budget = s.budget
-	s.engine = commands.NewEngine(options)
+	s.engine = session.NewEngine(options)
 	if config.MetricsAddr != "" {
 		s.metrics = metrics.NewServer(s.engine.Stats, config.Version, s.logger)
 	}

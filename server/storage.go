@@ -1,14 +1,14 @@
 package server
 
 import (
-	"github.com/bloomd-io/bloomd/commands"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/persist"
 )
 
 // openStorage loads and starts the keyspace, and puts it and its storage into
 // options. It returns what stops them, with a last snapshot or without.
-func (s *Server) openStorage(options *commands.Options) (stop func(save bool) error, err error) {
+func (s *Server) openStorage(options *session.Options) (stop func(save bool) error, err error) {
 	config := s.config
 	if config.Group.given() {
 		return s.openGroup(options)

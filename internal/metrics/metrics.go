@@ -14,12 +14,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/bloomd-io/bloomd/commands"
 	"github.com/bloomd-io/bloomd/internal/budget"
+	"github.com/bloomd-io/bloomd/internal/session"
 )
 
 // NewServer returns an HTTP server with /metrics and /healthz.
-func NewServer(stats func() commands.Stats, version string, logger *slog.Logger) *http.Server {
+func NewServer(stats func() session.Stats, version string, logger *slog.Logger) *http.Server {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(),
@@ -67,7 +67,7 @@ func (s scrape) flag(name, help string, set bool) {
 	}
 }
 
-func (s scrape) all(stats commands.Stats, version string) {
+func (s scrape) all(stats session.Stats, version string) {
 	s.gauge("build_info", "Always 1, with the version as a label.", 1, label{"version": version})
 	for name, command := range stats.Commands {
 		s.command(name, command)
@@ -108,11 +108,11 @@ func (s scrape) buffers(stats budget.Stats) {
 	s.counter("evicted_clients", "Clients cut off because they stalled while others waited for their memory.", stats.Evictions, nil)
 }
 
-func (s scrape) command(name string, stats commands.CommandStats) {
+func (s scrape) command(name string, stats session.CommandStats) {
 	labels := label{"command": name}
 	s.counter("commands", "Commands run.", stats.Calls, labels)
 	buckets, calls := map[float64]uint64{}, uint64(0)
-	for i, bound := range commands.LatencyBounds {
+	for i, bound := range session.LatencyBounds {
 		calls += stats.Latencies[i]
 		buckets[bound.Seconds()] = calls
 	}
@@ -120,7 +120,7 @@ func (s scrape) command(name string, stats commands.CommandStats) {
 	s <- prometheus.MustNewConstHistogram(describe("command_duration_seconds", help, labels), stats.Calls, stats.Latency.Seconds(), buckets)
 }
 
-func (s scrape) storage(stats commands.Stats) {
+func (s scrape) storage(stats session.Stats) {
 	status := stats.Storage
 	s.flag("journal_writable", "1 unless writes are being refused.", status.WriteError == nil)
 	s.gauge("journal_bytes", "Size of the journal on disk.", float64(status.JournalBytes), nil)

@@ -8,19 +8,19 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bloomd-io/bloomd/commands"
+	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/persist"
 )
 
-func get(stats commands.Stats, path string) *httptest.ResponseRecorder {
+func get(stats session.Stats, path string) *httptest.ResponseRecorder {
 	response := httptest.NewRecorder()
-	server := NewServer(func() commands.Stats { return stats }, "v1", slog.Default())
+	server := NewServer(func() session.Stats { return stats }, "v1", slog.Default())
 	server.Handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
 	return response
 }
 
 func TestRefusedWritesFailTheHealthCheck(t *testing.T) {
-	stats := commands.Stats{Stored: true, Storage: persist.Status{WriteError: errors.New("no space")}}
+	stats := session.Stats{Stored: true, Storage: persist.Status{WriteError: errors.New("no space")}}
 	if health := get(stats, "/healthz"); health.Code != http.StatusServiceUnavailable || !strings.Contains(health.Body.String(), "no space") {
 		t.Errorf("got %d %q", health.Code, health.Body)
 	}
@@ -30,9 +30,9 @@ func TestRefusedWritesFailTheHealthCheck(t *testing.T) {
 }
 
 func TestLatencyBucketsAreCumulative(t *testing.T) {
-	ping := commands.CommandStats{Calls: 7}
-	ping.Latencies[0], ping.Latencies[3], ping.Latencies[len(commands.LatencyBounds)] = 1, 2, 4
-	page := get(commands.Stats{Commands: map[string]commands.CommandStats{"ping": ping}}, "/metrics").Body.String()
+	ping := session.CommandStats{Calls: 7}
+	ping.Latencies[0], ping.Latencies[3], ping.Latencies[len(session.LatencyBounds)] = 1, 2, 4
+	page := get(session.Stats{Commands: map[string]session.CommandStats{"ping": ping}}, "/metrics").Body.String()
 	for _, bucket := range []string{`le="0.00025"} 1`, `le="0.001"} 3`, `le="2.5"} 3`, `le="+Inf"} 7`} {
 		if !strings.Contains(page, `{command="ping",`+bucket+"\n") {
 			t.Errorf("%s is missing", bucket)

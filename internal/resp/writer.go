@@ -44,6 +44,12 @@ func (w *Writer) Bulk(data []byte) { w.Buffer = redcon.AppendBulk(w.Buffer, data
 // String writes a bulk string.
 func (w *Writer) String(text string) { w.Buffer = redcon.AppendBulkString(w.Buffer, text) }
 
+// Field writes a pair of a map whose value is a string.
+func (w *Writer) Field(name, value string) {
+	w.String(name)
+	w.String(value)
+}
+
 // Strings writes an array of bulk strings.
 func (w *Writer) Strings(texts []string) {
 	size := 0

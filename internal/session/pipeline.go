@@ -1,4 +1,4 @@
-package commands
+package session
 
 import (
 	"errors"
@@ -17,9 +17,9 @@ const enoughReplies = 256 << 10
 //
 //	resolve once (commandAt) → authorise (admit) → route (router.go) → run → await (await.go)
 func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
-	s.reply.Buffer, s.work = out, scratches.Get().(*scratch)
-	s.work.batch, s.work.tally.began = batch, s.engine.uptime()
-	for done < batch.Len() && !s.quitting && len(s.reply.Buffer)-len(out) < enoughReplies {
+	s.Reply.Buffer, s.work = out, scratches.Get().(*scratch)
+	s.work.batch, s.work.tally.began = batch, s.Engine.Uptime()
+	for done < batch.Len() && !s.quitting && len(s.Reply.Buffer)-len(out) < enoughReplies {
 		n := s.step(&s.work.batch, done)
 		if n == 0 {
 			break
@@ -28,11 +28,11 @@ func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 	}
 	s.work.releaseItems()
 	s.await(done < batch.Len())
-	s.work.tally.OutputBytes += uint64(len(s.reply.Buffer) - len(out))
+	s.work.tally.OutputBytes += uint64(len(s.Reply.Buffer) - len(out))
 	s.publish()
 
 	s.work.recycle()
-	out, s.reply.Buffer, s.work = s.reply.Buffer, nil, nil
+	out, s.Reply.Buffer, s.work = s.Reply.Buffer, nil, nil
 	return out, done
 }
 
@@ -44,7 +44,7 @@ func (s *Session) step(batch *resp.Batch, i int) int {
 	case err != nil:
 		s.refuse(c, err)
 		return 1
-	case s.transaction != nil && !c.is(immediate):
+	case s.transaction != nil && !c.Is(Immediate):
 		s.enqueue(c, batch.At(i))
 		return 1
 	case s.router != nil:
@@ -54,13 +54,13 @@ func (s *Session) step(batch *resp.Batch, i int) int {
 }
 
 // admit returns a request's command, if there is one, and why the session may not run it.
-func (s *Session) admit(batch *resp.Batch, i int) (*command, error) {
-	switch c := commandAt(batch, i); {
+func (s *Session) admit(batch *resp.Batch, i int) (*Command, error) {
+	switch c := s.table.commandAt(batch, i); {
 	case c == nil:
-		return resolve(batch.At(i))
-	case !s.authenticated && !c.is(noAuth):
+		return s.table.Resolve(batch.At(i))
+	case !s.authenticated && !c.Is(NoAuth):
 		return c, errNoAuth
-	case s.transaction != nil && c.is(noMulti):
+	case s.transaction != nil && c.Is(NoMulti):
 		return c, errNotInTransaction
 	default:
 		return c, s.refusal
@@ -68,17 +68,17 @@ func (s *Session) admit(batch *resp.Batch, i int) (*command, error) {
 }
 
 // runHere is run for a client's own request, whose reply may have to be awaited.
-func (s *Session) runHere(c *command, batch *resp.Batch, i int) (n int) {
-	start, access := len(s.reply.Buffer), s.access(c, batch.At(i))
+func (s *Session) runHere(c *Command, batch *resp.Batch, i int) (n int) {
+	start, access := len(s.Reply.Buffer), s.access(c, batch.At(i))
 	if s.caching {
 		alone := batch.Slice(i, i+1) // CLIENT CACHING applies to one command, so do not batch
 		n = s.run(c, &alone, 0)
-		s.caching = s.caching && (s.transaction != nil || c.is(caches))
+		s.caching = s.caching && (s.transaction != nil || c.Is(Caches))
 	} else {
 		n = s.run(c, batch, i)
 	}
 	switch {
-	case len(s.reply.Buffer) == start: // it was refused, or has no reply
+	case len(s.Reply.Buffer) == start: // it was refused, or has no reply
 	case access == route.Write:
 		s.awaitReplies(start, n, written)
 	case access != route.Local && s.router != nil:
@@ -88,38 +88,39 @@ func (s *Session) runHere(c *command, batch *resp.Batch, i int) (n int) {
 }
 
 // run calls the handler of request i, and returns how many requests that answered.
-func (s *Session) run(c *command, batch *resp.Batch, i int) int {
+func (s *Session) run(c *Command, batch *resp.Batch, i int) int {
 	if s.work.itemScratch == nil {
 		s.work.itemScratch = itemScratches.Get().(*itemScratch)
 	}
-	if s.tracker != nil && c.is(readOnly) {
+	if s.tracker != nil && c.Is(ReadOnly) {
 		s.track(c, batch.At(i))
 	}
-	if c.is(write) {
+	if c.Is(Write) {
 		s.expectRecord()
 	}
-	if c.runMany != nil {
-		return c.runMany(s, c, batch, i)
+	if c.RunMany != nil {
+		return c.RunMany(s, c, batch, i)
 	}
-	err := c.run(s, batch.At(i))
+	err := c.Run(s, batch.At(i))
 	switch {
 	case err == nil:
 	case errors.Is(err, route.ErrUnavailable) && !s.isolated:
-		s.awaitReplies(len(s.reply.Buffer), 1, refused)
+		s.awaitReplies(len(s.Reply.Buffer), 1, refused)
 	default:
-		s.fail(err)
+		s.Fail(err)
 	}
-	if s.forwarded && c.followUp != nil {
+	if s.forwarded && c.FollowUp != nil {
 		s.markOutcome(err)
 	}
 	s.work.tally.count(c, 1)
 	return 1
 }
 
-func (s *Session) fail(err error) {
+// Fail answers a request with an error.
+func (s *Session) Fail(err error) {
 	if errors.Is(err, route.ErrUnavailable) && !s.isolated {
 		err = errSkipped // the leadership ended in the middle of a run of adds
 	}
 	s.work.tally.Errors++
-	s.reply.Error(ErrorReply(err))
+	s.Reply.Error(ErrorReply(err))
 }

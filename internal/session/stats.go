@@ -1,4 +1,4 @@
-package commands
+package session
 
 import (
 	"sync"
@@ -55,13 +55,13 @@ func (c *CommandStats) add(other *CommandStats) {
 type tally struct {
 	Counters
 	began  time.Duration
-	calls  [maxCommands]int
-	called []*command // those whose calls are not 0
+	calls  [MaxCommands]int
+	called []*Command // those whose calls are not 0
 	total  int
-	last   *command
+	last   *Command
 }
 
-func (t *tally) count(c *command, calls int) {
+func (t *tally) count(c *Command, calls int) {
 	if t.calls[c.index] == 0 {
 		t.called = append(t.called, c)
 	}
@@ -74,12 +74,15 @@ func (t *tally) count(c *command, calls int) {
 type stripe struct {
 	mu       sync.Mutex // guards the rest, and what those sessions show
 	counters Counters
-	commands [maxCommands]CommandStats
+	commands [MaxCommands]CommandStats
 }
+
+// Counters returns those of the running batch, for a handler to add to.
+func (s *Session) Counters() *Counters { return &s.work.tally.Counters }
 
 // publish moves the tally into the stripe, and shows the session's state to others.
 func (s *Session) publish() {
-	t, now := &s.work.tally, s.engine.uptime()
+	t, now := &s.work.tally, s.Engine.Uptime()
 	took, bucket := now-t.began, 0
 	for bucket < len(LatencyBounds) && took > LatencyBounds[bucket] {
 		bucket++
@@ -97,13 +100,13 @@ func (s *Session) publish() {
 		t.calls[c.index] = 0
 	}
 	shown := &s.shown
-	shown.active, shown.commands = now, shown.commands+uint64(t.total)
-	shown.db, shown.protocol, shown.tracking = s.DB(), s.Protocol(), s.tracker != nil
-	if shown.inMulti = s.transaction != nil; shown.inMulti {
-		shown.queued = s.transaction.queue.Len()
+	shown.Active, shown.Commands = now, shown.Commands+uint64(t.total)
+	shown.DB, shown.Protocol, shown.Tracking = s.DB(), s.Protocol(), s.tracker != nil
+	if shown.InMulti = s.transaction != nil; shown.InMulti {
+		shown.Queued = s.transaction.queue.Len()
 	}
 	if t.last != nil {
-		shown.last = t.last
+		shown.Last = t.last
 	}
 	s.stripe.mu.Unlock()
 
@@ -125,24 +128,30 @@ type Stats struct {
 }
 
 // Stats returns the present figures.
-func (e *Engine) Stats() Stats { return e.stats(e.options.Keyspace.Stats()) }
+func (e *Engine) Stats() Stats { return e.stats(e.Options.Keyspace.Stats()) }
+
+// Stats is [Engine.Stats] for a handler. It includes the batch so far.
+func (s *Session) Stats() Stats {
+	s.publish()
+	return s.Engine.stats(s.Keys.Stats())
+}
 
 func (e *Engine) stats(keys keyspace.Stats) Stats {
-	stats := Stats{Commands: map[string]CommandStats{}, Keyspace: keys, Stored: e.options.Storage != nil, Storage: e.storageStatus()}
-	stats.Buffers = e.options.Budget.Stats()
-	var commands [maxCommands]CommandStats
+	stats := Stats{Commands: map[string]CommandStats{}, Keyspace: keys, Stored: e.Options.Storage != nil, Storage: e.StorageStatus()}
+	stats.Buffers = e.Options.Budget.Stats()
+	var commands [MaxCommands]CommandStats
 	for i := range e.stripes {
 		stripe := &e.stripes[i]
 		stripe.mu.Lock()
 		stats.add(&stripe.counters)
-		for _, c := range everyCommand {
+		for _, c := range e.Options.Table.All {
 			commands[c.index].add(&stripe.commands[c.index])
 		}
 		stripe.mu.Unlock()
 	}
-	for _, c := range everyCommand {
+	for _, c := range e.Options.Table.All {
 		if commands[c.index].Calls > 0 {
-			stats.Commands[c.name] = commands[c.index]
+			stats.Commands[c.Name] = commands[c.index]
 		}
 	}
 

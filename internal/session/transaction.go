@@ -1,10 +1,8 @@
-package commands
+package session
 
 import (
-	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -39,13 +37,13 @@ type transaction struct {
 var transactions = sync.Pool{New: func() any { return new(transaction) }}
 
 // note keeps what EXEC has to know of a queued request.
-func (t *transaction) note(c *command, access route.Access) {
+func (t *transaction) note(c *Command, access route.Access) {
 	t.access = max(t.access, access)
-	t.adds, t.bulky = t.adds || c.isAdd(), t.bulky || c.is(bulky)
-	t.sizesFilters = t.sizesFilters || c.is(write) && c.runMany == nil
+	t.adds, t.bulky = t.adds || c.isAdd(), t.bulky || c.Is(Bulky)
+	t.sizesFilters = t.sizesFilters || c.Is(Write) && c.RunMany == nil
 }
 
-func (t *transaction) append(c *command, args [][]byte) {
+func (t *transaction) append(c *Command, args [][]byte) {
 	t.queue.Append(args)
 	*t.queue.Tag(t.queue.Len() - 1) = c.tag()
 	queued := t.queue.At(t.queue.Len() - 1)
@@ -59,60 +57,43 @@ func (t *transaction) append(c *command, args [][]byte) {
 	}
 }
 
-// MULTI
-func (s *Session) multi([][]byte) error {
-	if s.transaction != nil {
-		return errors.New("MULTI calls can not be nested")
-	}
-	s.transaction = transactions.Get().(*transaction)
-	s.reply.OK()
-	return nil
-}
+// InTransaction reports whether the client is between MULTI and EXEC.
+func (s *Session) InTransaction() bool { return s.transaction != nil }
 
-func (s *Session) enqueue(c *command, args [][]byte) {
+// OpenTransaction makes the session queue its requests. It must not be in a transaction.
+func (s *Session) OpenTransaction() { s.transaction = transactions.Get().(*transaction) }
+
+func (s *Session) enqueue(c *Command, args [][]byte) {
 	t := s.transaction
 	if !t.aborted {
 		for _, word := range args {
 			t.bytes += len(word) + wordOverhead
 		}
-		if limit := s.engine.options.MaxTransaction; t.bytes > limit {
+		if limit := s.Engine.Options.MaxTransaction; t.bytes > limit {
 			s.refuse(c, fmt.Errorf("too big transaction (the limit is %d bytes)", limit))
 			return
 		}
 		t.append(c, args)
 		t.note(c, s.access(c, args))
 	}
-	s.reply.Status("QUEUED")
+	s.Reply.Status("QUEUED")
 }
 
 // refuse answers a request that cannot run or be queued, which dooms a transaction. c may be nil.
-func (s *Session) refuse(c *command, err error) {
-	if c != nil && c.is(commits) {
-		s.endTransaction()
+func (s *Session) refuse(c *Command, err error) {
+	if c != nil && c.Is(Commits) {
+		s.EndTransaction()
 		err = resp.Error("EXECABORT Transaction discarded because of: " + err.Error())
 	} else if s.transaction != nil {
 		*s.transaction = transaction{aborted: true}
 	}
-	s.fail(err)
+	s.Fail(err)
 }
 
-// DISCARD
-func (s *Session) discard([][]byte) error {
-	if s.transaction == nil {
-		return errors.New("DISCARD without MULTI")
-	}
-	s.endTransaction()
-	s.reply.OK()
-	return nil
-}
-
-// EXEC
-func (s *Session) exec([][]byte) error {
+// RunTransaction runs and answers the queued requests as one step, and ends the transaction, which must be open.
+func (s *Session) RunTransaction() error {
 	t := s.transaction
-	if t == nil {
-		return errors.New("EXEC without MULTI")
-	}
-	defer s.endTransaction()
+	defer s.EndTransaction()
 	if t.aborted {
 		return errAborted
 	}
@@ -127,7 +108,8 @@ func (s *Session) exec([][]byte) error {
 	}
 }
 
-func (s *Session) execAccess([][]byte) route.Access {
+// TransactionAccess returns what [Session.RunTransaction] needs.
+func (s *Session) TransactionAccess() route.Access {
 	switch t := s.transaction; {
 	case t == nil || t.aborted:
 		return route.Local
@@ -141,11 +123,11 @@ func (s *Session) execAccess([][]byte) route.Access {
 // tryExec runs a transaction, unless it has to wait for a merge into one of its keys.
 func (s *Session) tryExec(t *transaction) (merging <-chan struct{}, _ error) {
 	if s.watch.broken() {
-		s.reply.NullArray()
+		s.Reply.NullArray()
 		return nil, nil
 	}
 	if t.access == route.Write {
-		if merging = s.keys.Merging(t.writesTo); merging != nil {
+		if merging = s.Keys.Merging(s.writesTo); merging != nil {
 			return merging, nil
 		}
 		if err := s.checkRoom(t); err != nil {
@@ -157,24 +139,24 @@ func (s *Session) tryExec(t *transaction) (merging <-chan struct{}, _ error) {
 }
 
 func (s *Session) runQueue(queue *resp.Batch) {
-	limit := len(s.reply.Buffer) + s.engine.options.MaxReply
-	s.reply.Array(queue.Len())
+	limit := len(s.Reply.Buffer) + s.Engine.Options.MaxReply
+	s.Reply.Array(queue.Len())
 	for i := 0; i < queue.Len(); {
-		start := len(s.reply.Buffer)
-		n := s.run(commandAt(queue, i), queue, i)
+		start := len(s.Reply.Buffer)
+		n := s.run(s.table.commandAt(queue, i), queue, i)
 		// A few small requests can ask for any amount of data, and none can be sent from in here.
-		if len(s.reply.Buffer)-start > n*len(errReplyTooLarge) && (len(s.reply.Buffer) > limit || !s.affordReply(0)) {
-			s.reply.Buffer = s.reply.Buffer[:start]
+		if len(s.Reply.Buffer)-start > n*len(errReplyTooLarge) && (len(s.Reply.Buffer) > limit || !s.AffordReply(0)) {
+			s.Reply.Buffer = s.Reply.Buffer[:start]
 			for range n {
-				s.fail(errReplyTooLarge)
+				s.Fail(errReplyTooLarge)
 			}
 		}
 		i += n
 	}
 }
 
-// atomically runs do apart from all other sessions.
-func (s *Session) atomically(do func()) { s.transact(keyspace.Claim{}, do) }
+// Atomically runs do apart from all other sessions.
+func (s *Session) Atomically(do func()) { s.transact(keyspace.Claim{}, do) }
 
 // transact is atomically for writes that claim covers.
 func (s *Session) transact(claim keyspace.Claim, do func()) {
@@ -183,69 +165,17 @@ func (s *Session) transact(claim keyspace.Claim, do func()) {
 		return
 	}
 	s.isolated = true
-	s.keys.Transact(claim, do)
+	s.Keys.Transact(claim, do)
 	s.isolated = false
 }
 
-// endTransaction drops the queue, if there is one, and the watches.
-func (s *Session) endTransaction() {
-	s.stopWatching()
+// EndTransaction drops the queue, if there is one, and the watches.
+func (s *Session) EndTransaction() {
+	s.StopWatching()
 	if t := s.transaction; t != nil && t.bytes <= maxPooledTransaction {
 		t.queue.Reset()
 		*t = transaction{queue: t.queue, block: t.block[:0]}
 		transactions.Put(t)
 	}
 	s.transaction = nil
-}
-
-// A watch learns whether any key given to WATCH has changed.
-type watch struct {
-	changed atomic.Bool
-	expires int64 // when the first of them does, which may be before it is swept; 0 for never
-}
-
-func (w *watch) Changed(string, *keyspace.Session) { w.changed.Store(true) }
-func (w *watch) Flushed()                          { w.changed.Store(true) }
-
-func (w *watch) broken() bool {
-	return w != nil && (w.changed.Load() || w.expires != 0 && w.expires <= fromNow())
-}
-
-// WATCH key [key ...]
-func (s *Session) watchKeys(args [][]byte) error {
-	if s.transaction != nil {
-		return errors.New("WATCH inside MULTI is not allowed")
-	}
-	if s.watch == nil {
-		s.watch = new(watch)
-	}
-	for _, key := range args[1:] {
-		s.keys.Watch(key, s.watch)
-		if at, _ := s.keys.Expiry(key); at != 0 && (s.watch.expires == 0 || at < s.watch.expires) {
-			s.watch.expires = at
-		}
-	}
-	s.reply.OK()
-	return nil
-}
-
-func (s *Session) watchAccess([][]byte) route.Access {
-	if s.transaction != nil {
-		return route.Local // it is an error
-	}
-	return route.LeaderRead
-}
-
-// UNWATCH
-func (s *Session) unwatch([][]byte) error {
-	s.stopWatching()
-	s.reply.OK()
-	return nil
-}
-
-func (s *Session) stopWatching() {
-	if s.watch != nil {
-		s.engine.options.Keyspace.Unwatch(s.watch)
-		s.watch = nil
-	}
 }

@@ -1,4 +1,4 @@
-package commands
+package session
 
 import (
 	"sync"
@@ -16,18 +16,20 @@ const (
 
 // A Session is one client's state. Only the goroutine of its connection may use it.
 type Session struct {
-	engine    *Engine
-	client    Client
-	id        int64
-	connected time.Duration // by the engine's clock
-	keys      *keyspace.Session
+	// These never change, so any goroutine may read them.
+	Engine    *Engine
+	Client    Client
+	ID        int64
+	Connected time.Duration // by the engine's clock
+	table     *Table
+
+	Keys  *keyspace.Session
+	Reply resp.Writer // has a buffer only during Execute
+	work  *scratch    // nil outside Execute
 
 	router    *router  // nil on a single node, and for a client of another node
 	forwarded bool     // its client is another node's
 	marks     []uint64 // of a forwarded segment: see forward.go
-
-	reply resp.Writer // has a buffer only during Execute
-	work  *scratch    // nil outside Execute
 
 	// These hold for the requests that run next.
 	plan      Plan
@@ -46,7 +48,7 @@ type Session struct {
 
 	inputBytes uint64 // not yet in the stripe
 	stripe     *stripe
-	shown      clientState // guarded by stripe.mu
+	shown      State // guarded by stripe.mu
 }
 
 // scratch is what a session needs only while it runs a batch.
@@ -97,12 +99,33 @@ func (w *itemScratch) recycle() {
 	}
 }
 
+// Table returns the commands that the session knows.
+func (s *Session) Table() *Table { return s.table }
+
+// Forwarded reports whether the session's client is connected to another node.
+func (s *Session) Forwarded() bool { return s.forwarded }
+
+// Isolated reports whether the running request is inside a transaction, where it must not wait for others.
+func (s *Session) Isolated() bool { return s.isolated }
+
+// Quit closes the connection after the replies so far.
+func (s *Session) Quit() { s.quitting = true }
+
+// Reset makes the session as it was when new.
+func (s *Session) Reset() {
+	s.EndTransaction()
+	s.StopTracking()
+	s.Keys.Select(0)
+	s.SetLabel(ClientName, "")
+	s.Reply.RESP3, s.authenticated = false, s.needsNoPassword()
+}
+
 // DB returns the selected database.
-func (s *Session) DB() int { return s.keys.DB() }
+func (s *Session) DB() int { return s.Keys.DB() }
 
 // Protocol returns 2 or 3.
 func (s *Session) Protocol() int {
-	if s.reply.RESP3 {
+	if s.Reply.RESP3 {
 		return 3
 	}
 	return 2
@@ -120,9 +143,10 @@ func (s *Session) Killed() bool { return s.killed.Load() }
 // CountInput adds to the bytes that INFO reports as received.
 func (s *Session) CountInput(bytes int) { s.inputBytes += uint64(bytes) }
 
-func (s *Session) kill() {
+// Kill closes the connection at once. Any goroutine may call it.
+func (s *Session) Kill() {
 	s.killed.Store(true)
-	s.client.Wake()
+	s.Client.Wake()
 }
 
 // Close forgets the session.
@@ -130,9 +154,9 @@ func (s *Session) Close() {
 	if s.router != nil {
 		s.router.client.Close()
 	}
-	s.endTransaction()
-	s.stopTracking()
-	s.engine.mu.Lock()
-	defer s.engine.mu.Unlock()
-	delete(s.engine.sessions, s.id)
+	s.EndTransaction()
+	s.StopTracking()
+	s.Engine.mu.Lock()
+	defer s.Engine.mu.Unlock()
+	delete(s.Engine.sessions, s.ID)
 }

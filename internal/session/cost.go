@@ -1,4 +1,4 @@
-package commands
+package session
 
 import (
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -13,7 +13,8 @@ type Cost struct {
 	Scratch   int64
 }
 
-func (c *Cost) add(other Cost) {
+// Add adds another cost.
+func (c *Cost) Add(other Cost) {
 	c.Reply += other.Reply
 	c.Record += other.Record
 	c.Forwarded += other.Forwarded
@@ -30,67 +31,65 @@ func (c *Cost) Bytes() int64 {
 	return c.Reply + passing
 }
 
+// An Estimator corrects the usual cost of a request.
+type Estimator func(s *Session, args [][]byte, cost Cost) Cost
+
 // Estimates in bytes. The tests compare them with each command's reply and allocations.
 const (
-	itemsReply   = 64  // beside 4 for each item; most errors fit
-	usualReply   = 320 // a description of a filter, or an error
-	reportReply  = 2560
-	commandReply = 2048 // one command with its subcommands, or its documentation
-	clientReply  = 256  // a line of CLIENT LIST, without the names
-	layerReply   = 160
-	wordReply    = len("$123456789\r\n\r\n")
-	usualRecord  = 128
-	hashRecord   = 16
+	ItemsReply  = 64  // beside 4 for each item; most errors fit
+	UsualReply  = 320 // a description of a filter, or an error
+	reportReply = 2560
+	UsualRecord = 128
+	hashRecord  = 16
 
 	// presizedRecord is the least record for which room is made at once.
 	presizedRecord = 128 << 10
-	// keyPage is how many keys are measured at a time.
-	keyPage = 256
 	// stringSize is that of a key in a list, with the list's growth.
-	stringSize = 40
+	StringSize = 40
 )
 
 func (p *planner) itemsCost(run *itemRun) Cost {
 	items, added := int64(run.words-2*run.requests), int64(run.addedWords-2*run.adds)
-	cost := Cost{Reply: int64(run.requests)*itemsReply + 4*items, Scratch: items + min(items, maxRunItems)*int64(resp.WordSize)}
-	if p.stale = p.stale || run.adds > 0; p.engine.options.Storage != nil {
-		cost.Record = int64(run.adds*usualRecord+run.keyBytes) + added*hashRecord + added/4
+	cost := Cost{Reply: int64(run.requests)*ItemsReply + 4*items, Scratch: items + min(items, maxRunItems)*int64(resp.WordSize)}
+	if p.stale = p.stale || run.adds > 0; p.Engine.Options.Storage != nil {
+		cost.Record = int64(run.adds*UsualRecord+run.keyBytes) + added*hashRecord + added/4
 	}
-	if p.engine.options.Group != nil {
+	if p.Engine.Options.Group != nil {
 		cost.Forwarded = run.bytes + 2*int64(run.words)
 	}
 	return cost
 }
 
 // running returns the cost of running a request that its command takes.
-func (p *planner) running(c *command, args [][]byte) Cost {
-	if c.is(itemized) {
-		run := itemRun{requests: 1, words: len(args), bytes: sizeOf(args)}
-		if c.is(write) {
+func (p *planner) running(c *Command, args [][]byte) Cost {
+	if c.Is(Itemized) {
+		run := itemRun{requests: 1, words: len(args), bytes: SizeOf(args)}
+		if c.Is(Write) {
 			run.adds, run.addedWords, run.keyBytes = 1, len(args), len(args[1])
 		}
 		return p.itemsCost(&run)
 	}
-	size, words := sizeOf(args), int64(len(args))
-	cost := Cost{Reply: usualReply, Scratch: size + words*stringSize}
-	if c.is(write) {
-		p.stale, cost.Record = true, usualRecord+size+words*hashRecord
+	size, words := SizeOf(args), int64(len(args))
+	cost := Cost{Reply: UsualReply, Scratch: size + words*StringSize}
+	if c.Is(Write) {
+		p.stale, cost.Record = true, UsualRecord+size+words*hashRecord
 	}
-	if c.cost != nil {
-		cost = c.cost(p.Session, args, cost)
-	} else if c.access == route.Local && !c.is(fast) {
+	if c.Cost != nil {
+		cost = c.Cost(p.Session, args, cost)
+	} else if c.Access == route.Local && !c.Is(Fast) {
 		cost.Reply = reportReply
 	}
-	if p.engine.options.Storage == nil {
+	if p.Engine.Options.Storage == nil {
 		cost.Record = 0
 	}
-	if p.engine.options.Group != nil && c.access != route.Local {
+	if p.Engine.Options.Group != nil && c.Access != route.Local {
 		cost.Forwarded = size + 2*int64(len(args))
 	}
 	return cost
 }
 
-func sizeOf(words [][]byte) (size int64) {
+// SizeOf returns the bytes in a request's words.
+func SizeOf(words [][]byte) (size int64) {
 	for _, word := range words {
 		size += int64(len(word))
 	}

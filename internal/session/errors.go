@@ -1,4 +1,4 @@
-package commands
+package session
 
 import (
 	"errors"
@@ -12,14 +12,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/storage"
 )
 
-const (
-	errSyntax     = resp.Error("ERR syntax error")
-	errNotInteger = resp.Error("ERR value is not an integer or out of range")
-	errNoAuth     = resp.Error("NOAUTH Authentication required.")
-)
-
-// maxQuoted is how much of a client's text an error repeats.
-const maxQuoted = 128
+const errNoAuth = resp.Error("NOAUTH Authentication required.")
 
 // ErrorReply gives an error the code by which clients tell its kind.
 func ErrorReply(err error) resp.Error {
@@ -37,27 +30,21 @@ func ErrorReply(err error) resp.Error {
 	return resp.Error(code + err.Error())
 }
 
-func wrongArity(name string) error {
+// WrongArity is the error for a request with too few or too many words.
+func WrongArity(name string) error {
 	return fmt.Errorf("wrong number of arguments for '%s' command", name)
 }
 
 func unknownCommand(args [][]byte) error {
 	var quoted strings.Builder
 	for _, arg := range args[1:] {
-		if quoted.Len() >= maxQuoted {
+		if quoted.Len() >= resp.MaxQuoted {
 			break
 		}
-		fmt.Fprintf(&quoted, "'%s' ", arg[:min(len(arg), maxQuoted-quoted.Len())])
+		fmt.Fprintf(&quoted, "'%s' ", arg[:min(len(arg), resp.MaxQuoted-quoted.Len())])
 	}
 	if len(args) == 1 {
-		return fmt.Errorf("unknown command '%s'", clip(args[0]))
+		return fmt.Errorf("unknown command '%s'", resp.Clip(args[0]))
 	}
-	return fmt.Errorf("unknown command '%s', with args beginning with: %s", clip(args[0]), &quoted)
+	return fmt.Errorf("unknown command '%s', with args beginning with: %s", resp.Clip(args[0]), &quoted)
 }
-
-// errorf makes an error reply that is worded as a sentence, as many of Redis's are.
-func errorf(format string, details ...any) error {
-	return resp.Error("ERR " + fmt.Sprintf(format, details...))
-}
-
-func clip(text []byte) []byte { return text[:min(len(text), maxQuoted)] }

@@ -1,4 +1,4 @@
-package commands
+package session
 
 import (
 	"encoding/binary"
@@ -28,15 +28,15 @@ const errUnreadable = resp.Error("ERR the leader cannot read this request: the n
 
 // forwardedRequests returns those that the leader is to run for the segment.
 func (r *router) forwardedRequests() *resp.Batch {
-	if r.first.is(commits) {
+	if r.first.Is(Commits) {
 		return &r.session.transaction.queue
 	}
 	return &r.segment
 }
 
 // travels reports whether a request of a forwarded segment runs on the leader.
-func (s *Session) travels(c *command, args [][]byte) bool {
-	return c.is(selects) || s.access(c, args) != route.Local
+func (s *Session) travels(c *Command, args [][]byte) bool {
+	return c.Is(Selects) || s.access(c, args) != route.Local
 }
 
 // Encode returns the segment for the leader.
@@ -49,7 +49,7 @@ func (r *router) Encode(place route.Place) []byte {
 	} else if s.watch != nil {
 		watch = watching
 	}
-	if r.first.is(commits) {
+	if r.first.Is(Commits) {
 		exec = 1
 	}
 	if s.tracker != nil {
@@ -57,11 +57,11 @@ func (r *router) Encode(place route.Place) []byte {
 	}
 
 	size := int64(16)
-	for _, args := range requestsOf(requests) {
-		size += sizeOf(args) + 2*int64(len(args))
+	for _, args := range s.table.requestsOf(requests) {
+		size += SizeOf(args) + 2*int64(len(args))
 	}
 	encoded := wire.AppendUints(make([]byte, 0, size), uint64(s.DB()), uint64(s.Protocol()), watch, exec)
-	for c, args := range requestsOf(requests) {
+	for c, args := range s.table.requestsOf(requests) {
 		if !s.travels(c, args) {
 			args = nil
 		}
@@ -75,12 +75,12 @@ func (r *router) Encode(place route.Place) []byte {
 
 // trackAhead watches the keys that requests are about to read on the leader.
 func (s *Session) trackAhead(requests *resp.Batch) {
-	defer s.keys.Select(s.DB())
-	for c, args := range requestsOf(requests) {
-		if c.is(readOnly) {
+	defer s.Keys.Select(s.DB())
+	for c, args := range s.table.requestsOf(requests) {
+		if c.Is(ReadOnly) {
 			s.track(c, args)
-		} else if c.is(selects) {
-			s.followSelect(args)
+		} else if c.Is(Selects) {
+			c.FollowUp(s, args)
 		}
 	}
 }
@@ -93,22 +93,22 @@ func (r *router) relay(reply []byte) {
 	replies, trailer, kept := reply[:start], wire.NewReader(reply[start:end]), 0
 	r.done = int(trailer.Uint())
 	for i := 0; trailer.More(); i++ {
-		c, args := commandAt(requests, i), requests.At(i)
+		c, args := s.table.commandAt(requests, i), requests.At(i)
 		if !s.travels(c, args) {
 			at := int(trailer.Uint())
-			s.reply.Buffer, kept = append(s.reply.Buffer, replies[kept:at]...), at
+			s.Reply.Buffer, kept = append(s.Reply.Buffer, replies[kept:at]...), at
 			s.run(c, requests, i)
-		} else if c.followUp != nil && trailer.Uint() == 1 {
-			c.followUp(s, args)
+		} else if c.FollowUp != nil && trailer.Uint() == 1 {
+			c.FollowUp(s, args)
 		}
 	}
-	s.reply.Buffer = append(s.reply.Buffer, replies[kept:]...)
+	s.Reply.Buffer = append(s.Reply.Buffer, replies[kept:]...)
 	r.ranElsewhere()
 }
 
 // markPlaceholder is the runMany of a placeholder.
-func (s *Session) markPlaceholder(*command, *resp.Batch, int) int {
-	s.marks = append(s.marks, uint64(len(s.reply.Buffer)))
+func (s *Session) markPlaceholder(*Command, *resp.Batch, int) int {
+	s.marks = append(s.marks, uint64(len(s.Reply.Buffer)))
 	return 1
 }
 
@@ -143,7 +143,7 @@ type forwardedSession struct {
 func (e *Engine) NewForwardedSession() route.ForwardedSession {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	lease := newForwardedLease(e.options.Budget)
+	lease := newForwardedLease(e.Options.Budget)
 	s := e.newSessionLocked(Client{Trusted: true, Wake: func() {}, Extend: lease.extend})
 	s.forwarded = true
 	return forwardedSession{s, lease}
@@ -158,12 +158,12 @@ func (f forwardedSession) Run(request []byte) []byte {
 	if !ok {
 		return refuseSegment(errUnreadable)
 	}
-	s.keys.Select(int(db))
-	s.reply.RESP3 = protocol == 3
+	s.Keys.Select(int(db))
+	s.Reply.RESP3 = protocol == 3
 	f.setWatch(watchState)
 	if exec {
 		s.transaction = &transaction{queue: requests, bytes: len(request) + requests.Footprint()}
-		for c, args := range requestsOf(&requests) {
+		for c, args := range s.table.requestsOf(&requests) {
 			s.transaction.note(c, s.access(c, args))
 		}
 		requests = resp.Batch{}
@@ -188,7 +188,7 @@ func (s *Session) readRequests(r *wire.Reader, size int, exec bool) (requests re
 		for j := range words {
 			args[j] = r.Bytes(r.Uint())
 		}
-		if c := commandAt(&requests, i); c == nil || exec && c.is(immediate) || !s.travels(c, args) {
+		if c := s.table.commandAt(&requests, i); c == nil || exec && c.Is(Immediate) || !s.travels(c, args) {
 			return requests, false
 		}
 	}
@@ -197,7 +197,7 @@ func (s *Session) readRequests(r *wire.Reader, size int, exec bool) (requests re
 
 func (f forwardedSession) setWatch(state uint64) {
 	if state != watching {
-		f.session.stopWatching()
+		f.session.StopWatching()
 	}
 	if state == watchBroken {
 		f.session.watch = new(watch)

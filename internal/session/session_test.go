@@ -1,10 +1,8 @@
-package commands
+package session_test
 
 import (
 	"errors"
 	"fmt"
-	"math"
-	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,12 +12,15 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/bloomd-io/bloomd/commands"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/internal/storage"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/inprocess"
 )
 
 // A testLog takes every record, and fails Wait on demand.
@@ -35,40 +36,10 @@ func (l *testLog) Append([]byte) keyspace.Position { l.records++; return l.recor
 func (l *testLog) Tail() keyspace.Position         { return l.records }
 func (l *testLog) Wait(keyspace.Position) error    { l.waits++; return l.failure }
 
-type cleaner interface{ Cleanup(func()) }
+var connect, batchOf, do = inprocess.Connect, inprocess.Batch, inprocess.Do
 
-func newTestEngine(t cleaner, log keyspace.Log) *Engine {
-	keys := keyspace.New(keyspace.Options{MaxMemory: 4 << 20})
-	keys.Start(log)
-	t.Cleanup(keys.Close)
-	return NewEngine(Options{Keyspace: keys, MaxClients: 10, MaxTransaction: 1 << 20, MaxReply: 1 << 20})
-}
-
-func connect(e *Engine) *Session {
-	address := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}
-	s, err := e.Connect(Client{Addr: address, LocalAddr: address, Wake: func() {}, Shutdown: func(bool) {}})
-	if err != nil {
-		panic(err)
-	}
-	return s
-}
-
-func batchOf(input string) (batch resp.Batch) {
-	limits := resp.Limits{Words: 1 << 20, Bulk: 1 << 24, Inline: 1 << 24, Request: 1 << 24}
-	_, _ = new(resp.Parser).Parse(&batch, []byte(input), &limits, math.MaxInt) // what comes before an error still runs
-	return batch
-}
-
-// do runs lines as one batch, and returns the replies with a space for each CRLF.
-func do(s *Session, lines ...string) string {
-	batch := batchOf(strings.Join(lines, "\n") + "\n")
-	var out []byte
-	for next := 0; next < batch.Len() && !s.quitting; {
-		var done int
-		out, done = s.Execute(out, batch.Slice(next, batch.Len()))
-		next += done
-	}
-	return strings.ReplaceAll(string(s.AppendPushes(out)), "\r\n", " ")
+func newTestEngine(t inprocess.Cleaner, log keyspace.Log) *session.Engine {
+	return inprocess.NewEngine(t, commands.Table, log)
 }
 
 func want(t *testing.T, got, want string) {
@@ -111,7 +82,7 @@ func TestABatchAnswersAsItsRequestsWouldOneByOne(t *testing.T) {
 		if got := do(batched, lines...); got != replies.String() {
 			t.Fatalf("\n  as a batch %s\none by one %s", got, &replies)
 		}
-		a, b := single.engine.Stats(), batched.engine.Stats()
+		a, b := single.Engine.Stats(), batched.Engine.Stats()
 		if a.Counters != b.Counters || a.Commands["bf.madd"].Calls != b.Commands["bf.madd"].Calls {
 			t.Fatalf("counted %+v one by one, and %+v as a batch", a, b)
 		}
@@ -132,10 +103,10 @@ func TestARunMakesOneRecordAndABatchWaitsOnce(t *testing.T) {
 
 func TestRunsAreCutToSize(t *testing.T) {
 	s, lines := connect(newTestEngine(t, nil)), []string{"BF.RESERVE f 1e-12 10000"}
-	for i := range 2*maxRunItems + 1 {
+	for i := range 2*session.MaxRunItems + 1 {
 		lines = append(lines, "BF.ADD f "+strconv.Itoa(i))
 	}
-	want(t, do(s, lines...), "+OK"+strings.Repeat(" :1", 2*maxRunItems+1))
+	want(t, do(s, lines...), "+OK"+strings.Repeat(" :1", 2*session.MaxRunItems+1))
 }
 
 func TestWritesThatTheLogLosesAreAnsweredWithErrors(t *testing.T) {
@@ -162,7 +133,7 @@ func TestLookupsAndAddsAllocateNothing(t *testing.T) {
 }
 
 func TestLargeRepliesEndABatchEarly(t *testing.T) {
-	batch := batchOf(strings.Repeat("ECHO "+strings.Repeat("a", enoughReplies/2)+"\n", 10))
+	batch := batchOf(strings.Repeat("ECHO "+strings.Repeat("a", session.EnoughReplies/2)+"\n", 10))
 	if _, done := connect(newTestEngine(t, nil)).Execute(nil, batch); done != 2 {
 		t.Errorf("%d replies were gathered", done)
 	}
@@ -171,13 +142,13 @@ func TestLargeRepliesEndABatchEarly(t *testing.T) {
 func TestATransactionPastItsLimitDoesNothing(t *testing.T) {
 	s, large := connect(newTestEngine(t, nil)), "BF.ADD f "+strings.Repeat("a", 600_000)
 	want(t, do(s, "MULTI", large, large, large, "EXEC", "DBSIZE"),
-		"+OK +QUEUED -ERR too big transaction (the limit is 1048576 bytes) +QUEUED -"+string(errAborted)+" :0")
+		"+OK +QUEUED -ERR too big transaction (the limit is 1048576 bytes) +QUEUED -"+string(session.ErrAborted)+" :0")
 }
 
 func TestATransactionsReplyIsBoundedAndItsWritesStillRun(t *testing.T) {
 	s := connect(newTestEngine(t, nil))
 	do(s, slices.Concat([]string{"MULTI"}, slices.Repeat([]string{"COMMAND DOCS"}, 300), []string{"BF.ADD f a"})...)
-	if got := do(s, "EXEC"); len(got) > 2<<20 || !strings.HasSuffix(got, string(errReplyTooLarge)+" :1 ") {
+	if got := do(s, "EXEC"); len(got) > 2<<20 || !strings.HasSuffix(got, string(session.ErrReplyTooLarge)+" :1 ") {
 		t.Errorf("%d bytes, ending in %q", len(got), got[len(got)-100:])
 	}
 }
@@ -214,7 +185,7 @@ func TestTooManyWaitingInvalidationsBecomeOneForEverything(t *testing.T) {
 	listener, writer := connect(e), connect(e)
 	do(listener, "HELLO 3", "CLIENT TRACKING ON BCAST")
 	for i := range 3 {
-		do(writer, fmt.Sprintf("BF.ADD %d%s a", i, strings.Repeat("k", maxDueBytes/2)))
+		do(writer, fmt.Sprintf("BF.ADD %d%s a", i, strings.Repeat("k", session.MaxDueBytes/2)))
 	}
 	want(t, do(listener), ">2 $10 invalidate _")
 }
@@ -226,13 +197,13 @@ func TestInfoCountsWhatHappened(t *testing.T) {
 		" connected_clients:2 ", " total_connections_received:2 ", " total_commands_processed:6 ", " total_error_replies:1 ",
 		" bf_lookup_hits:2 ", " bf_lookup_misses:3 ", " bf_adds_new:3 ", " bf_adds_seen:2 ", " cmdstat_bf.add:calls=2,",
 		" db0:keys=1,expires=1,", " db2:keys=1,expires=0,", " maxmemory:4194304 ", " loading:0 ", " role:master ", " aof_enabled:0 ",
-		fmt.Sprintf(" used_memory:%d ", e.options.Keyspace.Stats().Memory))
+		fmt.Sprintf(" used_memory:%d ", e.Options.Keyspace.Stats().Memory))
 }
 
 func TestConfigSetChangesWhatAnAddCreates(t *testing.T) {
 	s := connect(newTestEngine(t, nil))
 	do(s, "CONFIG SET BF-ERROR-RATE 0.001 bf-initial-size 7 bf-expansion-factor 0", "BF.ADD f a")
-	if got, err := s.keys.Describe([]byte("f")); err != nil || got.Params != (stack.Params{ErrorRate: 0.001, Capacity: 7}) {
+	if got, err := s.Keys.Describe([]byte("f")); err != nil || got.Params != (stack.Params{ErrorRate: 0.001, Capacity: 7}) {
 		t.Errorf("got %+v, %v", got.Params, err)
 	}
 }
@@ -256,7 +227,7 @@ func TestAccessSaysWhatARequestNeeds(t *testing.T) {
 	} {
 		s, batch := connect(newTestEngine(t, nil)), batchOf(c.request+"\n")
 		do(s, c.before)
-		if got := s.access(commandAt(&batch, 0), batch.At(0)); got != c.want {
+		if got := s.Access(batch); got != c.want {
 			t.Errorf("%q after %q needs %d, not %d", c.request, c.before, got, c.want)
 		}
 	}
@@ -268,7 +239,7 @@ func TestErrorsKeepTheirCodeThroughWrapping(t *testing.T) {
 		fmt.Errorf("growing: %w", keyspace.ErrMemory):     "OOM ",
 		fmt.Errorf("asking: %w", resp.Error("BUSY wait")): "BUSY wait",
 	} {
-		if got := string(ErrorReply(err)); !strings.HasPrefix(got, code) {
+		if got := string(session.ErrorReply(err)); !strings.HasPrefix(got, code) {
 			t.Errorf("%v became %q", err, got)
 		}
 	}

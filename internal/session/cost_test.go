@@ -1,4 +1,4 @@
-package commands
+package session_test
 
 import (
 	"fmt"
@@ -7,24 +7,26 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/bloomd-io/bloomd/commands"
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/internal/storage"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 // stored makes the plan count records.
-type stored struct{ Storage }
+type stored struct{ session.Storage }
 
 func (stored) Status() storage.Status { return storage.Status{} }
 
-func newPlannedSession(t *testing.T) *Session {
+func newPlannedSession(t *testing.T) *session.Session {
 	keys := keyspace.New(keyspace.Options{Stored: true})
 	keys.Start(new(testLog))
 	t.Cleanup(keys.Close)
-	s := connect(NewEngine(Options{Keyspace: keys, Storage: stored{}, MaxClients: 1000, MaxTransaction: 1 << 30, MaxReply: 1 << 30}))
+	s := connect(session.NewEngine(session.Options{Table: commands.Table, Keyspace: keys, Storage: stored{}, MaxClients: 1000, MaxTransaction: 1 << 30, MaxReply: 1 << 30}))
 	for range 500 {
-		connect(s.engine)
+		connect(s.Engine)
 	}
 	for _, key := range harness.Items(strings.Repeat("k", 50), 20_000) {
 		do(s, "BF.ADD "+key+" a")
@@ -34,7 +36,7 @@ func newPlannedSession(t *testing.T) *Session {
 }
 
 // checkPlan runs the lines, and compares the last with its plan.
-func checkPlan(t *testing.T, s *Session, lines ...string) (reply string) {
+func checkPlan(t *testing.T, s *session.Session, lines ...string) (reply string) {
 	t.Helper()
 	do(s, lines[:len(lines)-1]...)
 	batch := batchOf(lines[len(lines)-1] + "\n")
@@ -56,12 +58,12 @@ func checkPlan(t *testing.T, s *Session, lines ...string) (reply string) {
 
 func TestAPlanCoversTheReplyOfEveryCommand(t *testing.T) {
 	s := newPlannedSession(t)
-	for _, c := range everyCommand {
-		if c.name == "shutdown" || c.name == "save" || c.name == "bgsave" || strings.HasPrefix(c.name, "flush") || c.is(immediate) {
+	for _, c := range commands.Table.All {
+		if c.Name == "shutdown" || c.Name == "save" || c.Name == "bgsave" || strings.HasPrefix(c.Name, "flush") || c.Is(session.Immediate) {
 			continue
 		}
-		missing := max(c.arity, -c.arity) - len(strings.Fields(c.title()))
-		checkPlan(t, s, c.title()+strings.Repeat(" large", max(missing, 0)))
+		missing := max(c.Arity, -c.Arity) - len(strings.Fields(c.Title()))
+		checkPlan(t, s, c.Title()+strings.Repeat(" large", max(missing, 0)))
 		do(s, "BF.RESERVE large 0.01 2000000")
 	}
 }
@@ -102,11 +104,11 @@ func TestAPlanEndsWhereItsCostIsTooHighOrNotYetKnown(t *testing.T) {
 
 func TestAReplyThatOutgrowsItsPlanIsAnErrorOrAShorterPage(t *testing.T) {
 	s := newPlannedSession(t)
-	s.client.Extend = func(int64) bool { return false }
-	s.Begin(Plan{Cost: Cost{Reply: 10_000, Scratch: 1 << 20}})
-	want(t, do(s, "DUMP large"), fmt.Sprint("-", errNoRoom))
-	want(t, do(s, "KEYS *"), fmt.Sprint("-", errNoRoom))
-	wantWithin(t, do(s, "MULTI", "BF.DEBUG deep", "PING", "EXEC"), fmt.Sprint("*2 -", errReplyTooLarge, " +PONG"))
+	s.Client.Extend = func(int64) bool { return false }
+	s.Begin(session.Plan{Cost: session.Cost{Reply: 10_000, Scratch: 1 << 20}})
+	want(t, do(s, "DUMP large"), fmt.Sprint("-", session.ErrNoRoom))
+	want(t, do(s, "KEYS *"), fmt.Sprint("-", session.ErrNoRoom))
+	wantWithin(t, do(s, "MULTI", "BF.DEBUG deep", "PING", "EXEC"), fmt.Sprint("*2 -", session.ErrReplyTooLarge, " +PONG"))
 	if page := do(s, "SCAN 0 COUNT 20000"); !strings.HasPrefix(page, "*2 ") || len(page) < 3000 || len(page) > 13_000 {
 		t.Errorf("got %d bytes: %.40q", len(page), page)
 	}

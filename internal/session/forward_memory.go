@@ -1,4 +1,4 @@
-package commands
+package session
 
 import (
 	"math"
@@ -57,7 +57,7 @@ func (f forwardedSession) Reserve(bytes int64, patience time.Duration) (granted 
 			collector.MakeRoom(bytes)
 			return true, nil
 		} else if err != nil {
-			f.session.engine.options.Budget.CountRefusal()
+			f.session.Engine.Options.Budget.CountRefusal()
 			return false, refuseSegment(err)
 		}
 		select {

@@ -1,4 +1,4 @@
-package commands
+package session
 
 import (
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -31,7 +31,7 @@ type replySpan struct {
 
 // awaitReplies notes that the replies from start on depend on the wait.
 func (s *Session) awaitReplies(start, replies int, o outcome) {
-	w, end := s.work, len(s.reply.Buffer)
+	w, end := s.work, len(s.Reply.Buffer)
 	w.refused = w.refused || o >= refused
 	if last := len(w.spans) - 1; last >= 0 && w.spans[last].to == start && w.spans[last].outcome == o {
 		w.spans[last].to = end
@@ -43,7 +43,7 @@ func (s *Session) awaitReplies(start, replies int, o outcome) {
 
 // await waits until the batch is durable, or in a group confirmed. If it is not, its replies become errors.
 func (s *Session) await(moreRequests bool) {
-	failure := s.keys.Commit()
+	failure := s.Keys.Commit()
 	if s.router != nil && !s.router.confirm() {
 		failure = errUncertain
 	}
@@ -52,7 +52,7 @@ func (s *Session) await(moreRequests bool) {
 	}
 
 	// The rest of the pipeline may yet find a leader.
-	unavailable, more := errClusterDown, s.client.MoreInput
+	unavailable, more := errClusterDown, s.Client.MoreInput
 	if s.work.wrote || s.forwarded || moreRequests || s.router != nil && more != nil && more() {
 		unavailable = errSkipped
 	}
@@ -60,15 +60,15 @@ func (s *Session) await(moreRequests bool) {
 	if failure != nil {
 		errs[read] = unavailable
 	}
-	replies, kept := s.reply.Buffer, 0
-	s.reply.Buffer = nil
+	replies, kept := s.Reply.Buffer, 0
+	s.Reply.Buffer = nil
 	for _, span := range s.work.spans {
 		if err := errs[span.outcome]; err != nil {
-			s.reply.Buffer, kept = append(s.reply.Buffer, replies[kept:span.from]...), span.to
+			s.Reply.Buffer, kept = append(s.Reply.Buffer, replies[kept:span.from]...), span.to
 			for range span.replies {
-				s.fail(err)
+				s.Fail(err)
 			}
 		}
 	}
-	s.reply.Buffer = append(s.reply.Buffer, replies[kept:]...)
+	s.Reply.Buffer = append(s.Reply.Buffer, replies[kept:]...)
 }

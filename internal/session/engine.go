@@ -1,8 +1,8 @@
-// Package commands runs Redis commands on a keyspace: arguments in, replies out.
-// One table declares every command, and a [Session] runs one client's batches.
+// Package session is the way of a command: resolve once, authorise, route, run, await, reply.
+// It also holds what a client keeps between commands: its transaction, its watches and its tracking.
 //
-// It is a part of package server, and its API may change with any release.
-package commands
+// It knows no command by name. A [Table] says what each needs, and a [Session] runs one client's batches.
+package session
 
 import (
 	"cmp"
@@ -22,9 +22,6 @@ import (
 	"github.com/bloomd-io/bloomd/internal/storage"
 )
 
-// redisVersion is the version of Redis whose commands these follow. Clients choose features by it.
-const redisVersion = "7.4.0"
-
 const (
 	errTooManyClients = resp.Error("ERR max number of clients reached")
 	errStopping       = resp.Error("ERR the server is shutting down")
@@ -40,6 +37,7 @@ type Storage interface {
 
 // Options describe the server that an Engine works for.
 type Options struct {
+	Table    *Table
 	Keyspace *keyspace.Keyspace
 	Storage  Storage // nil if nothing is kept
 	Password string  // empty if none is needed
@@ -58,10 +56,12 @@ type Options struct {
 
 // An Engine is what the sessions of one server share.
 type Engine struct {
-	options  Options
+	// These never change.
+	Options Options
+	RunID   string
+	Started time.Time
+
 	password [sha256.Size]byte // hashed, so that a comparison's time shows neither its bytes nor its length
-	runID    string
-	started  time.Time
 	stripes  [16]stripe
 
 	mu       sync.Mutex // guards the rest
@@ -81,13 +81,13 @@ func NewEngine(options Options) *Engine {
 	}
 	options.Keyspace.ChargeWatchesTo(options.Budget.NewAccount(watchStep, watchEighths))
 	return &Engine{
-		options: options, password: sha256.Sum256([]byte(options.Password)),
-		runID: hex.EncodeToString(id[:]), started: time.Now(), sessions: map[int64]*Session{},
+		Options: options, password: sha256.Sum256([]byte(options.Password)),
+		RunID: hex.EncodeToString(id[:]), Started: time.Now(), sessions: map[int64]*Session{},
 	}
 }
 
-// uptime is the engine's clock, which is cheaper to read than the time of day.
-func (e *Engine) uptime() time.Duration { return time.Since(e.started) }
+// Uptime is the engine's clock, which is cheaper to read than the time of day.
+func (e *Engine) Uptime() time.Duration { return time.Since(e.Started) }
 
 // A Client is the connection behind a session.
 type Client struct {
@@ -111,16 +111,16 @@ func (e *Engine) Connect(client Client) (*Session, error) {
 	if e.closed {
 		return nil, errStopping
 	}
-	if len(e.sessions) >= e.options.MaxClients {
+	if len(e.sessions) >= e.Options.MaxClients {
 		e.rejected++
 		return nil, errTooManyClients
 	}
 	e.accepted++
 	s := e.newSessionLocked(client)
-	if group := e.options.Group; group != nil {
+	if group := e.Options.Group; group != nil {
 		s.router = &router{session: s, client: group.NewClient()}
 	}
-	e.sessions[s.id] = s
+	e.sessions[s.ID] = s
 	return s, nil
 }
 
@@ -136,11 +136,11 @@ func (e *Engine) Reject() error {
 func (e *Engine) newSessionLocked(client Client) *Session {
 	e.lastID++
 	s := &Session{
-		engine: e, client: client, id: e.lastID, keys: e.options.Keyspace.NewSession(),
-		stripe: &e.stripes[e.lastID%int64(len(e.stripes))], connected: e.uptime(),
+		Engine: e, table: e.Options.Table, Client: client, ID: e.lastID, Keys: e.Options.Keyspace.NewSession(),
+		stripe: &e.stripes[e.lastID%int64(len(e.stripes))], Connected: e.Uptime(),
 	}
 	s.authenticated = s.needsNoPassword()
-	s.shown.active = s.connected
+	s.shown.Active = s.Connected
 	return s
 }
 
@@ -150,15 +150,31 @@ func (e *Engine) Close() {
 	defer e.mu.Unlock()
 	e.closed = true
 	for _, s := range e.sessions {
-		s.kill()
+		s.Kill()
 	}
 }
 
-// listSessions returns the sessions that have not been killed, oldest first.
-func (e *Engine) listSessions() []*Session {
+// Sessions returns the sessions that have not been killed, oldest first.
+func (e *Engine) Sessions() []*Session {
 	e.mu.Lock()
 	sessions := slices.Collect(maps.Values(e.sessions))
 	e.mu.Unlock()
-	slices.SortFunc(sessions, func(a, b *Session) int { return cmp.Compare(a.id, b.id) })
+	slices.SortFunc(sessions, func(a, b *Session) int { return cmp.Compare(a.ID, b.ID) })
 	return slices.DeleteFunc(sessions, (*Session).Killed)
+}
+
+// StorageStatus describes a server that keeps nothing as saved at its start.
+func (e *Engine) StorageStatus() storage.Status {
+	if e.Options.Storage == nil {
+		return storage.Status{LastSave: e.Started}
+	}
+	return e.Options.Storage.Status()
+}
+
+// GroupStatus describes a single node as a leader without followers.
+func (e *Engine) GroupStatus() route.Status {
+	if e.Options.Group == nil {
+		return route.Status{Self: route.Member{Leader: true}}
+	}
+	return e.Options.Group.Status()
 }

@@ -1,4 +1,4 @@
-package commands
+package session
 
 import (
 	"errors"
@@ -17,17 +17,17 @@ type router struct {
 
 	// The segment is consecutive requests that need the keyspace.
 	segment resp.Batch
-	first   *command
+	first   *Command
 	place   route.Place
 	done    int // how many are answered
 }
 
 // route is [Session.step] for a request that has been admitted.
-func (r *router) route(c *command, batch *resp.Batch, i int) int {
+func (r *router) route(c *Command, batch *resp.Batch, i int) int {
 	s := r.session
 	access := s.access(c, batch.At(i))
 	if access == route.Local {
-		if c.is(waits) && r.unconfirmed {
+		if c.Is(Waits) && r.unconfirmed {
 			return 0 // it might wait for this very batch
 		}
 		return s.runHere(c, batch, i)
@@ -53,14 +53,14 @@ func (r *router) route(c *command, batch *resp.Batch, i int) int {
 }
 
 // gather makes the segment that begins with request i, and returns what the requests after that need.
-func (r *router) gather(first *command, batch *resp.Batch, i int) (access route.Access) {
+func (r *router) gather(first *Command, batch *resp.Batch, i int) (access route.Access) {
 	end := i + 1
-	for ; first.accessOf == nil && !r.session.caching && end < batch.Len(); end++ {
-		c := commandAt(batch, end)
-		if c == nil || c.accessOf != nil || c.access == route.Local {
+	for ; first.AccessOf == nil && !r.session.caching && end < batch.Len(); end++ {
+		c := r.session.table.commandAt(batch, end)
+		if c == nil || c.AccessOf != nil || c.Access == route.Local {
 			break
 		}
-		access = max(access, c.access)
+		access = max(access, c.Access)
 	}
 	r.segment, r.first, r.done = batch.Slice(i, end), first, 0
 	return access
@@ -71,10 +71,10 @@ func (r *router) Run() {
 	s := r.session
 	r.moveTo(route.Here)
 	r.unconfirmed = true
-	for start := len(s.reply.Buffer); r.done < r.segment.Len() && len(s.reply.Buffer)-start < enoughReplies; {
-		r.done += s.runHere(commandAt(&r.segment, r.done), &r.segment, r.done)
+	for start := len(s.Reply.Buffer); r.done < r.segment.Len() && len(s.Reply.Buffer)-start < enoughReplies; {
+		r.done += s.runHere(r.session.table.commandAt(&r.segment, r.done), &r.segment, r.done)
 	}
-	if r.first.is(watches) {
+	if r.first.Is(Watches) {
 		r.watchedAt = route.Here
 	}
 }
@@ -82,7 +82,7 @@ func (r *router) Run() {
 // moveTo notes where the segment runs. A watch that was set elsewhere cannot be checked there, so it counts as broken.
 func (r *router) moveTo(place route.Place) {
 	r.place = place
-	if w := r.session.watch; w != nil && r.first.is(watches|commits) && r.watchedAt != place {
+	if w := r.session.watch; w != nil && r.first.Is(Watches|Commits) && r.watchedAt != place {
 		w.changed.Store(true)
 	}
 }
@@ -90,16 +90,16 @@ func (r *router) moveTo(place route.Place) {
 // refuse answers the segment with errors.
 func (r *router) refuse(mayHaveRun bool) {
 	s := r.session
-	for c, args := range requestsOf(&r.segment) {
+	for c, args := range r.session.table.requestsOf(&r.segment) {
 		o := refused
 		if mayHaveRun && s.access(c, args) == route.Write {
 			o = uncertain
 		}
-		s.awaitReplies(len(s.reply.Buffer), 1, o)
+		s.awaitReplies(len(s.Reply.Buffer), 1, o)
 	}
 	r.done = r.segment.Len()
 	r.ranElsewhere()
-	if r.first.is(watches) {
+	if r.first.Is(Watches) {
 		s.watch.changed.Store(true) // a client that overlooks the error must not go on unguarded
 	}
 }
@@ -108,9 +108,9 @@ func (r *router) refuse(mayHaveRun bool) {
 func (r *router) ranElsewhere() {
 	s := r.session
 	s.caching = false
-	if r.first.is(commits) {
-		s.endTransaction()
-	} else if r.first.is(watches) {
+	if r.first.Is(Commits) {
+		s.EndTransaction()
+	} else if r.first.Is(Watches) {
 		if r.watchedAt = r.place; s.watch == nil {
 			s.watch = new(watch)
 		}

@@ -1,4 +1,4 @@
-package commands
+package session_test
 
 import (
 	"fmt"
@@ -10,6 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/session"
+	"github.com/bloomd-io/bloomd/internal/testkit/inprocess"
 )
 
 // A scriptedGroup makes a node a follower that shares its leader's keyspace, and fails on demand.
@@ -45,11 +47,11 @@ func (g *scriptedGroup) Do(_ route.Access, segment route.Segment) ([]byte, error
 	return g.leader.Run(segment.Encode(1)), nil
 }
 
-func connectThrough(t cleaner, g *scriptedGroup) *Session {
+func connectThrough(t inprocess.Cleaner, g *scriptedGroup) *session.Session {
 	leader := newTestEngine(t, nil)
-	options := leader.options
+	options := leader.Options
 	g.leader, options.Group = leader.NewForwardedSession(), g
-	return connect(NewEngine(options))
+	return connect(session.NewEngine(options))
 }
 
 func TestAGroupAnswersAsASingleNode(t *testing.T) {
@@ -70,7 +72,7 @@ func TestAGroupAnswersAsASingleNode(t *testing.T) {
 }
 
 func TestOnlyAPipelineThatChangedNothingMayBeRetried(t *testing.T) {
-	down, skipped, lost := fmt.Sprint("-", errClusterDown), fmt.Sprint("-", errSkipped), fmt.Sprint("-", errUncertain)
+	down, skipped, lost := fmt.Sprint("-", session.ErrClusterDown), fmt.Sprint("-", session.ErrSkipped), fmt.Sprint("-", session.ErrUncertain)
 	const lookup, add = "BF.EXISTS f a", "BF.ADD f a"
 	for _, c := range []struct {
 		group   scriptedGroup
@@ -89,7 +91,7 @@ func TestOnlyAPipelineThatChangedNothingMayBeRetried(t *testing.T) {
 }
 
 func TestCommandsLinkNeitherRaftNorPebble(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../../commands").Output()
 	if err != nil || !strings.Contains(string(out), "/keyspace") {
 		t.Fatalf("go list: %v: %s", err, out)
 	}

@@ -1,4 +1,4 @@
-package commands
+package session
 
 import (
 	"github.com/bloomd-io/bloomd/internal/budget"
@@ -20,11 +20,11 @@ func (s *Session) Plan(batch resp.Batch, limit int64) (plan Plan) {
 		p.gatherItems(batch.Slice(plan.Requests, min(plan.Requests+most, batch.Len())), &run)
 		next := plan.Cost
 		if run.requests > 0 && !p.queueing {
-			next.add(p.itemsCost(&run))
+			next.Add(p.itemsCost(&run))
 		} else if run.requests > 0 {
-			next.add(p.enqueue(run.requests, run.words, run.bytes, p.itemsCost(&run)))
-		} else if cost, known := p.request(commandAt(&batch, plan.Requests), batch.At(plan.Requests)); known {
-			next.add(cost)
+			next.Add(p.enqueue(run.requests, run.words, run.bytes, p.itemsCost(&run)))
+		} else if cost, known := p.request(p.table.commandAt(&batch, plan.Requests), batch.At(plan.Requests)); known {
+			next.Add(cost)
 		} else {
 			break
 		}
@@ -34,7 +34,7 @@ func (s *Session) Plan(batch resp.Batch, limit int64) (plan Plan) {
 			break
 		}
 	}
-	if plan.Forwarded > budget.Ordinary && s.engine.groupStatus().Self.Leader {
+	if plan.Forwarded > budget.Ordinary && s.Engine.GroupStatus().Self.Leader {
 		plan.Forwarded = 0
 	}
 	return plan
@@ -51,33 +51,33 @@ type planner struct {
 }
 
 // request returns what a request costs now, unless that shows only once those before it have run.
-func (p *planner) request(c *command, args [][]byte) (cost Cost, known bool) {
+func (p *planner) request(c *Command, args [][]byte) (cost Cost, known bool) {
 	switch {
 	case c == nil:
-		return Cost{Reply: usualReply}, true
+		return Cost{Reply: UsualReply}, true
 	case !p.authenticated:
 		known, p.stale = !p.stale, true
-		return Cost{Reply: usualReply}, known
-	case p.queueing && !c.is(immediate):
-		p.measured = p.measured || c.is(measured)
-		return p.enqueue(1, len(args), sizeOf(args), p.running(c, args)), true
-	case p.stale && (c.is(measured) || p.measured && c.is(commits)):
+		return Cost{Reply: UsualReply}, known
+	case p.queueing && !c.Is(Immediate):
+		p.measured = p.measured || c.Is(Measured)
+		return p.enqueue(1, len(args), SizeOf(args), p.running(c, args)), true
+	case p.stale && (c.Is(Measured) || p.measured && c.Is(Commits)):
 		return cost, false
 	}
 	cost = p.running(c, args)
-	if c.is(commits) {
-		cost.add(p.transactionCost())
+	if c.Is(Commits) {
+		cost.Add(p.transactionCost())
 	}
-	if c.is(immediate) && !c.is(watches) && (!c.is(opens) || !p.queueing) {
-		p.open, p.queueing, p.queued = nil, c.is(opens), Cost{}
+	if c.Is(Immediate) && !c.Is(Watches) && (!c.Is(Opens) || !p.queueing) {
+		p.open, p.queueing, p.queued = nil, c.Is(Opens), Cost{}
 	}
-	p.stale = p.stale || c.is(selects)
+	p.stale = p.stale || c.Is(Selects)
 	return cost, true
 }
 
 // enqueue returns the cost of queueing requests, and keeps that of running them for EXEC.
 func (p *planner) enqueue(requests, words int, bytes int64, running Cost) Cost {
-	p.queued.add(running)
+	p.queued.Add(running)
 	// The queue is copied as it grows.
 	return Cost{Reply: int64(requests * len("+QUEUED\r\n")), Scratch: bytes + 2*int64((words+requests)*resp.WordSize)}
 }
@@ -85,11 +85,11 @@ func (p *planner) enqueue(requests, words int, bytes int64, running Cost) Cost {
 func (p *planner) transactionCost() Cost {
 	cost := p.queued
 	if p.open != nil {
-		for c, args := range requestsOf(&p.open.queue) {
-			cost.add(p.running(c, args))
+		for c, args := range p.table.requestsOf(&p.open.queue) {
+			cost.Add(p.running(c, args))
 		}
 	}
-	cost.Reply = min(cost.Reply, int64(p.engine.options.MaxReply)+dump.PieceSize)
+	cost.Reply = min(cost.Reply, int64(p.Engine.Options.MaxReply)+dump.PieceSize)
 	return cost
 }
 
@@ -105,17 +105,17 @@ type itemRun struct {
 func (p *planner) gatherItems(batch resp.Batch, run *itemRun) {
 	var n, words, adds, addedWords, keyBytes int
 	for ; n < batch.Len(); n++ {
-		c, args := commandAt(&batch, n), batch.At(n)
-		if c == nil || !c.is(itemized) {
+		c, args := p.table.commandAt(&batch, n), batch.At(n)
+		if c == nil || !c.Is(Itemized) {
 			break
 		}
-		if c.is(write) {
+		if c.Is(Write) {
 			adds, addedWords, keyBytes = adds+1, addedWords+len(args), keyBytes+len(args[1])
 		}
 		words += len(args)
 	}
 	run.requests, run.words, run.adds, run.addedWords, run.keyBytes, run.bytes = n, words, adds, addedWords, keyBytes, 0
-	for i := 0; i < n && (p.queueing || p.engine.options.Group != nil); i++ {
-		run.bytes += sizeOf(batch.At(i))
+	for i := 0; i < n && (p.queueing || p.Engine.Options.Group != nil); i++ {
+		run.bytes += SizeOf(batch.At(i))
 	}
 }

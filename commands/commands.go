@@ -1,0 +1,46 @@
+// Package commands is the table of Redis commands and their handlers: arguments in, reply out.
+// Package internal/session brings each request to its handler.
+//
+// It is a part of package server, and its API may change with any release.
+package commands
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
+)
+
+// redisVersion is the version of Redis whose commands these follow. Clients choose features by it.
+const redisVersion = "7.4.0"
+
+const (
+	errSyntax     = resp.Error("ERR syntax error")
+	errNotInteger = resp.Error("ERR value is not an integer or out of range")
+)
+
+// pairs yields each option with its value. The number of words must be even.
+func pairs(words [][]byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(option, value []byte) bool) {
+		for pair := range slices.Chunk(words, 2) {
+			if !yield(pair[0], pair[1]) {
+				return
+			}
+		}
+	}
+}
+
+func okUnless(s *session.Session, err error) error {
+	if err == nil {
+		s.Reply.OK()
+	}
+	return err
+}
+
+func flagUnless(s *session.Session, flag bool, err error) error {
+	if err == nil {
+		s.Reply.Flag(flag)
+	}
+	return err
+}

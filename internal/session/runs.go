@@ -1,0 +1,103 @@
+package session
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/resp"
+)
+
+const (
+	// maxRunItems bounds the items that are gathered from several requests, and so how long they hold a lock.
+	maxRunItems = 4096
+	// shortRun is the number of items from which a run prefetches well enough by itself.
+	shortRun = 8
+)
+
+// A Run is consecutive requests that all look up, or all add, items of one key.
+// They make one call to the keyspace, which hashes and prefetches items in bulk,
+// so a pipeline of BF.EXISTS is nearly as fast as one BF.MEXISTS.
+type Run struct {
+	From, To int // in the batch
+	Key      []byte
+	Items    [][]byte
+	Answers  []bool // one for each item
+	Array    bool   // whether each request's reply is an array, as that of BF.MEXISTS is
+}
+
+// Gather takes request i and those after it that have the same command and key.
+func (s *Session) Gather(c *Command, batch *resp.Batch, i int) Run {
+	first := batch.At(i)
+	r := Run{From: i, To: i + 1, Key: first[1], Items: first[2:], Array: c.Arity < 0}
+	for ; r.To < batch.Len(); r.To++ {
+		next := batch.At(r.To)
+		if s.table.commandAt(batch, r.To) != c || !bytes.Equal(next[1], r.Key) || len(r.Items)+len(next) > maxRunItems {
+			break
+		}
+		if r.To == i+1 {
+			r.Items = append(s.work.items[:0], r.Items...)
+		}
+		if r.Array {
+			r.Items = append(r.Items, next[2:]...)
+		} else {
+			r.Items = append(r.Items, next[2])
+		}
+	}
+	if r.To > i+1 && len(r.Items) > len(s.work.items) {
+		s.work.items = r.Items
+	}
+	if len(r.Items) < shortRun && s.work.prefetched <= 0 && r.To < batch.Len() {
+		s.prefetch(batch, i)
+	}
+	s.work.prefetched -= r.To - r.From
+	r.Answers = s.Answers(len(r.Items))
+	s.work.tally.count(c, r.To-r.From)
+	return r
+}
+
+// prefetch serves a pipeline that keeps changing its command or its key, whose
+// runs are too short to hide their own cache misses.
+func (s *Session) prefetch(batch *resp.Batch, from int) {
+	hints := s.work.hints[:0]
+	s.work.prefetched = 0
+	for i := from; i < batch.Len() && len(hints)+shortRun <= keyspace.MaxHints; i++ {
+		request := batch.At(i)
+		if c := s.table.commandAt(batch, i); c == nil || !c.Is(Itemized) || len(request) >= 2+shortRun {
+			break
+		}
+		for _, item := range request[2:] {
+			hints = append(hints, keyspace.Hint{Key: request[1], Item: item})
+		}
+		s.work.prefetched++
+	}
+	if s.work.hints = hints; len(hints) > 1 {
+		s.Keys.Prefetch(hints)
+	}
+}
+
+// Answers returns room for n answers, until the next call.
+func (s *Session) Answers(n int) []bool {
+	s.work.answers = slices.Grow(s.work.answers[:0], n)
+	return s.work.answers[:n]
+}
+
+// Answer replies to the run's first requests, as far as the first n answers
+// cover them whole, and drops them from the run. It returns how many answers were true.
+func (s *Session) Answer(r *Run, batch *resp.Batch, n int) (trues int) {
+	if !r.Array {
+		trues, r.From = s.Reply.Bools(r.Answers[:n]), r.From+n
+		r.Items, r.Answers = r.Items[n:], r.Answers[n:]
+		return trues
+	}
+	for ; r.From < r.To; r.From++ {
+		size := len(batch.At(r.From)) - 2
+		if n -= size; n < 0 {
+			break
+		}
+		s.Reply.Array(size)
+		trues += s.Reply.Bools(r.Answers[:size])
+		r.Items, r.Answers = r.Items[size:], r.Answers[size:]
+	}
+	return trues
+}
