@@ -5,9 +5,10 @@ package glob
 // Match reports whether text matches pattern, in which * stands for any bytes,
 // ? for one byte, [a-z] and [^a-z] for one byte in or out of a set, and \ makes
 // the next byte literal. It takes at most len(pattern) × len(text) steps.
-func Match(pattern, text string) bool {
+func Match[Text string | []byte](pattern string, text Text) bool {
 	// On a mismatch only the latest star needs to take one more byte.
-	var afterStar, unclaimed string
+	var afterStar string
+	var unclaimed Text
 	starred := false
 	for {
 		if pattern != "" && pattern[0] == '*' {
@@ -17,7 +18,7 @@ func Match(pattern, text string) bool {
 			afterStar, unclaimed, starred = pattern, text, true
 			continue
 		}
-		if text == "" {
+		if len(text) == 0 {
 			return pattern == ""
 		}
 		if rest, ok := matchByte(pattern, text[0]); ok {
