@@ -1,6 +1,8 @@
 package lines
 
 import (
+	"encoding/binary"
+	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
@@ -42,6 +44,33 @@ func classify(line string) (classes class) {
 		classes |= classOf[line[i]]
 	}
 	return classes
+}
+
+// inspectChunk reports whether all of a chunk's lines are sound and have no class but nonASCII,
+// as in most lists. That is several times faster than to look at each line.
+func (known *runeClasses) inspectChunk(chunk string) (ordinary bool) {
+	for _, mark := range []byte(`,;"`) {
+		if strings.IndexByte(chunk, mark) >= 0 {
+			return false
+		}
+	}
+	// Eight bytes at a time. The top bit of each byte of a sum tells of that byte.
+	const each, low, top = 0x0101010101010101, 0x7f7f7f7f7f7f7f7f, 0x8080808080808080
+	var all, controls uint64
+	rest := chunk
+	for ; len(rest) >= 8; rest = rest[8:] {
+		word := binary.LittleEndian.Uint64([]byte(rest[:8]))
+		printable, notNewline := word&low+(0x80-' ')*each|word, (word^'\n'*each)&low+low
+		all, controls = all|word, controls|notNewline&^printable
+	}
+	classes := classify(strings.ReplaceAll(rest, "\n", ""))
+	if controls&top != 0 || classes&^nonASCII != 0 {
+		return false
+	} else if all&top == 0 && classes == 0 {
+		return true
+	}
+	classes, sound := known.inspect(chunk)
+	return sound && classes&unstable == 0
 }
 
 // A runeClasses remembers which characters are unstable, as asking norm about every line would triple the time of a load.

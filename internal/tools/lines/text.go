@@ -38,14 +38,15 @@ type text struct {
 	sampleSize  int
 	afterSample func() error // called when those have come, before any of them is taken
 
-	in      io.Reader // nil after its end
-	end     byte      // of a line
-	returns bool      // carriage returns end lines too
-	suspect class     // the bytes that make a line worth checking
-	runes   *runeClasses
-	partial []byte // read, but in no chunk yet
-	chunk   string // whole lines, each with its end
-	chunks  int
+	in       io.Reader // nil after its end
+	end      byte      // of a line
+	returns  bool      // carriage returns end lines too
+	suspect  class     // the bytes that make a line worth checking
+	runes    *runeClasses
+	partial  []byte // read, but in no chunk yet
+	chunk    string // whole lines, each with its end
+	chunks   int
+	ordinary bool // no line of the chunk needs a second look
 
 	// Of the line that next returned last:
 	number  int64
@@ -119,6 +120,7 @@ func (t *text) cut(from int) {
 	}
 	size := bytes.LastIndexByte(t.partial, t.end) + 1
 	t.chunk, t.chunks = string(t.partial[:size]), t.chunks+1
+	t.ordinary = t.suspect != 0 && t.runes.inspectChunk(t.chunk)
 	rest := t.partial[size:]
 	if cap(t.partial) > 2*lookAheadSize {
 		t.partial = nil
@@ -182,7 +184,9 @@ func (t *text) next() (string, error) {
 			line = line[size:]
 		}
 	}
-	if t.suspect != 0 || t.options.Column != "" {
+	if t.ordinary {
+		t.classes = 0
+	} else if t.suspect != 0 || t.options.Column != "" {
 		if t.classes = classify(line); t.classes&t.suspect != 0 {
 			return line, t.check(line)
 		}
