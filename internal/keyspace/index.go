@@ -12,6 +12,10 @@ import (
 )
 
 // An entry is a filter under a name. A filter that is replaced or cleared is a new entry.
+//
+// It holds its filter by value: behind an interface, each of millions of small filters would take
+// one more allocation, and each lookup one more cache miss. What is stored of a filter begins
+// with its layout, which serves as a type tag, so another kind of filter needs no other format.
 type entry struct {
 	mu      sync.Mutex
 	stack   stack.Stack
