@@ -2,8 +2,6 @@ package commands
 
 import (
 	"errors"
-	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"time"
@@ -78,7 +76,7 @@ func clientList(s *session.Session, args [][]byte) error {
 	case len(options) == 0:
 	case len(options) == 2 && resp.Is(options[0], "type"):
 		var err error
-		if keep, err = parseClientFilter(options[0], options[1]); err != nil {
+		if keep, err = parseClientFilter(s.Engine, options[0], options[1]); err != nil {
 			return err
 		}
 	case len(options) >= 2 && resp.Is(options[0], "id"):
@@ -100,40 +98,14 @@ func clientList(s *session.Session, args [][]byte) error {
 func describeClients(s *session.Session, args [][]byte, sessions []*session.Session) error {
 	s.Show(args)
 	var lines strings.Builder
-	now := s.Engine.Uptime()
 	for _, other := range sessions {
-		state := other.State()
-		flags, queued, last := "", -1, "NULL"
-		if state.InMulti {
-			flags, queued = "x", state.Queued
-		}
-		if state.Tracking {
-			flags += "t"
-		}
-		if flags == "" {
-			flags = "N"
-		}
-		if state.Last != nil {
-			last = state.Last.Name
-		}
-		fmt.Fprintf(&lines, "id=%d addr=%s laddr=%s name=%s age=%d idle=%d flags=%s db=%d sub=0 psub=0 ssub=0 multi=%d cmd=%s user=%s resp=%d lib-name=%s lib-ver=%s tot-cmds=%d\n",
-			other.ID, address(other, other.Client.Addr), address(other, other.Client.LocalAddr), state.Labels[session.ClientName],
-			(now-other.Connected)/time.Second, (now-state.Active)/time.Second, flags, state.DB, queued, last,
-			session.DefaultUser, max(state.Protocol, 2), state.Labels[session.LibraryName], state.Labels[session.LibraryVersion], state.Commands)
+		lines.WriteString(other.Describe(other.State()) + "\n")
 	}
 	s.Reply.Text(lines.String())
 	return nil
 }
 
-// address writes an end of the connection as Redis does, which for a Unix socket is its path.
-func address(s *session.Session, end net.Addr) string {
-	if local, ok := s.Client.LocalAddr.(*net.UnixAddr); ok {
-		return strings.Join(strings.Fields(local.Name), "_") + ":0"
-	}
-	return end.String()
-}
-
-func parseClientFilter(option, value []byte) (func(*session.Session) bool, error) {
+func parseClientFilter(e *session.Engine, option, value []byte) (func(*session.Session) bool, error) {
 	n, isNumber := resp.ParseInt(value)
 	switch {
 	case resp.Is(option, "id") && (!isNumber || n < 1):
@@ -147,12 +119,16 @@ func parseClientFilter(option, value []byte) (func(*session.Session) bool, error
 	case resp.Is(option, "maxage"):
 		return func(s *session.Session) bool { return int64((s.Engine.Uptime()-s.Connected)/time.Second) >= n }, nil
 	case resp.Is(option, "addr"):
-		return func(s *session.Session) bool { return address(s, s.Client.Addr) == string(value) }, nil
+		return func(s *session.Session) bool { return s.Addr() == string(value) }, nil
 	case resp.Is(option, "laddr"):
-		return func(s *session.Session) bool { return address(s, s.Client.LocalAddr) == string(value) }, nil
-	case resp.Is(option, "user") && string(value) != session.DefaultUser:
-		return nil, resp.Errorf("No such user '%s'", resp.Clip(value))
-	case resp.Is(option, "user"), resp.Is(option, "type") && resp.Is(value, "normal"):
+		return func(s *session.Session) bool { return s.LocalAddr() == string(value) }, nil
+	case resp.Is(option, "user"):
+		account := e.Options.Users.Find(string(value))
+		if account == nil {
+			return nil, resp.Errorf("No such user '%s'", resp.Clip(value))
+		}
+		return func(s *session.Session) bool { return s.Account() == account }, nil
+	case resp.Is(option, "type") && resp.Is(value, "normal"):
 		return func(*session.Session) bool { return true }, nil
 	case !resp.Is(option, "type"):
 		return nil, errSyntax
@@ -178,7 +154,7 @@ func clientKill(s *session.Session, args [][]byte) error {
 			skipMe = resp.Is(value, "yes")
 			continue
 		}
-		matches, err := parseClientFilter(option, value)
+		matches, err := parseClientFilter(s.Engine, option, value)
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/session"
@@ -31,8 +32,8 @@ func clusterCommands() []*session.Command {
 			{Name: "cluster|failover", Arity: 2, Flags: admin | noMulti, Run: grouped(clusterFailover), Summary: "Makes this node the leader."},
 			{Name: "cluster|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
 		}},
-		{Name: "readonly", Arity: 1, Flags: fast, Run: grouped(servesAll), Summary: "Accepted in a group, where every node serves lookups."},
-		{Name: "readwrite", Arity: 1, Flags: fast, Run: grouped(servesAll), Summary: "Accepted in a group, where every node serves writes."},
+		{Name: "readonly", Arity: 1, Flags: fast, Categories: acl.Connection, Run: grouped(servesAll), Summary: "Accepted in a group, where every node serves lookups."},
+		{Name: "readwrite", Arity: 1, Flags: fast, Categories: acl.Connection, Run: grouped(servesAll), Summary: "Accepted in a group, where every node serves writes."},
 	}
 }
 

@@ -3,6 +3,7 @@ package commands
 import (
 	"errors"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/session"
@@ -19,11 +20,11 @@ func auth(s *session.Session, args [][]byte) error {
 	case len(args) > 3:
 		return errSyntax
 	case len(args) == 3:
-		return okUnless(s, s.LogIn(args[1], args[2]))
-	case s.Engine.Options.Password == "":
+		return okUnless(s, s.LogIn(args[0], args[1], args[2]))
+	case s.Engine.Options.Users.Default().User().Open():
 		return errNoPassword
 	}
-	return okUnless(s, s.LogIn([]byte(session.DefaultUser), args[1]))
+	return okUnless(s, s.LogIn(args[0], []byte(acl.DefaultName), args[1]))
 }
 
 type helloOptions struct {
@@ -62,7 +63,7 @@ func parseHello(protocol int, args [][]byte) (options helloOptions, err error) {
 func hello(s *session.Session, args [][]byte) error {
 	options, err := parseHello(s.Protocol(), args[1:])
 	if err == nil && options.credentials != nil {
-		err = s.LogIn(options.credentials[0], options.credentials[1])
+		err = s.LogIn(args[0], options.credentials[0], options.credentials[1])
 	}
 	switch {
 	case err != nil:

@@ -138,7 +138,7 @@ func clientsSize(s *session.Session, all bool) (size int64) {
 	}
 	for _, other := range sessions {
 		state := other.State()
-		size += clientReply + state.LabelsSize()
+		size += clientReply + state.LabelsSize() + int64(len(other.Account().User().Name()))
 	}
 	return size
 }

@@ -48,6 +48,10 @@ func writeInfo(s *session.Session, commands []*session.Command) {
 				flags = append(flags, name)
 			}
 		}
+		categories := c.Categories.Names()
+		for i, name := range categories {
+			categories[i] = "@" + name
+		}
 		s.Reply.Array(10)
 		s.Reply.String(c.Name)
 		s.Reply.Int(int64(c.Arity))
@@ -55,8 +59,8 @@ func writeInfo(s *session.Session, commands []*session.Command) {
 		s.Reply.Int(int64(c.Keys.First))
 		s.Reply.Int(int64(c.Keys.Last))
 		s.Reply.Flag(c.Keys.First > 0) // the step between keys
-		statusSet(s)                   // ACL categories
-		statusSet(s)                   // tips
+		statusSet(s, categories...)
+		statusSet(s) // tips
 		writeKeySpecs(s, c)
 		writeInfo(s, c.Subcommands)
 	}

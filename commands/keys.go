@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/glob"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -144,7 +145,7 @@ func matchKeys(s *session.Session, pattern []byte, cursor uint64, count int) (ke
 		return nil, 0, err
 	}
 	next = s.Keys.Scan(cursor, count, func(key string) { keys = append(keys, key) })
-	return slices.DeleteFunc(keys, func(key string) bool { return !matches(key) }), next, nil
+	return slices.DeleteFunc(keys, func(key string) bool { return !matches(key) || !s.User().Sees(key) }), next, nil
 }
 
 func matcher(pattern []byte) (func(string) bool, error) {
@@ -157,8 +158,21 @@ func matcher(pattern []byte) (func(string) bool, error) {
 
 // DBSIZE
 func dbSize(s *session.Session, _ [][]byte) error {
-	s.Reply.Int(int64(s.Keys.Len()))
+	s.Reply.Int(int64(countKeys(s)))
 	return nil
+}
+
+// countKeys agrees with the user's SCAN, which is how a backup knows that it is whole.
+func countKeys(s *session.Session) (count int) {
+	if s.User().MayAccessAll(acl.AnyAccess) {
+		return s.Keys.Len()
+	}
+	for cursor := uint64(0); ; {
+		keys, next, _ := matchKeys(s, []byte("*"), cursor, keyPage)
+		if count, cursor = count+len(keys), next; next == 0 {
+			return count
+		}
+	}
 }
 
 // FLUSHDB [ASYNC|SYNC]
@@ -167,7 +181,12 @@ func flush(s *session.Session, args [][]byte) error {
 	if err := checkFlush(args); err != nil {
 		return err
 	}
-	return okUnless(s, s.Keys.Flush(resp.Is(args[0], "flushall")))
+	all := resp.Is(args[0], "flushall")
+	err := s.Keys.Flush(all)
+	if err == nil {
+		s.LogFlush(all)
+	}
+	return okUnless(s, err)
 }
 
 func checkFlush(args [][]byte) error {

@@ -3,6 +3,7 @@ package commands
 import (
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/session"
 )
@@ -30,7 +31,7 @@ func families() []session.Family {
 		return &session.Command{Name: parent + "|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."}
 	}
 
-	return []session.Family{{Group: "bf", Commands: []*session.Command{
+	return []session.Family{{Group: "bf", Category: acl.Bloom, Commands: []*session.Command{
 		{Name: "bf.reserve", Syntax: "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds]", Arity: -4, Flags: write | denyOOM, Keys: oneKey, Run: reserve, Forecast: forecastReserve, Summary: "Creates an empty filter."},
 		{Name: "bf.add", Syntax: "key item", Arity: 3, Flags: write | denyOOM | fast | itemized, Keys: oneKey, RunMany: addMany, Forecast: forecastAdd, Summary: "Adds an item, and says whether it was new."},
 		{Name: "bf.madd", Syntax: "key item [item ...]", Arity: -3, Flags: write | denyOOM | itemized, Keys: oneKey, RunMany: addMany, Forecast: forecastAdd, Summary: "Adds items, and says of each whether it was new."},
@@ -41,23 +42,23 @@ func families() []session.Family {
 		{Name: "bf.info", Syntax: "key [CAPACITY|SIZE|FILTERS|ITEMS|EXPANSION|ERROR]", Arity: -2, Flags: readOnly | fast, Keys: oneKey, Run: filterInfo, Summary: "Describes a filter."},
 		{Name: "bf.stats", Syntax: "key", Arity: 2, Flags: readOnly, Keys: oneKey, Run: filterStats, Summary: "Measures a filter's fill and present error rate."},
 		{Name: "bf.debug", Syntax: "key", Arity: 2, Flags: readOnly | measured, Keys: oneKey, Run: filterDebug, Cost: costDebug, Summary: "Describes a filter's layers."},
-		{Name: "bf.merge", Syntax: "destination source [source ...]", Arity: -3, Flags: write | denyOOM | bulky, Keys: allKeys, Run: merge, Forecast: forecastMerge, Claim: claimMerge, Summary: "Adds to a filter all that others hold."},
-		{Name: "bf.forcemerge", Syntax: "destination source [source ...]", Arity: -3, Flags: write | denyOOM | bulky, Keys: allKeys, Run: forceMerge, Forecast: forecastMerge, Claim: claimMerge, Summary: "Merges as BF.MERGE does, even if that breaks the error rate."},
+		{Name: "bf.merge", Syntax: "destination source [source ...]", Arity: -3, Flags: write | denyOOM | bulky, Keys: allKeys, Needs: mergeAccess, Run: merge, Forecast: forecastMerge, Claim: claimMerge, Summary: "Adds to a filter all that others hold."},
+		{Name: "bf.forcemerge", Syntax: "destination source [source ...]", Arity: -3, Flags: write | denyOOM | bulky, Keys: allKeys, Needs: mergeAccess, Run: forceMerge, Forecast: forecastMerge, Claim: claimMerge, Summary: "Merges as BF.MERGE does, even if that breaks the error rate."},
 		{Name: "bf.clear", Syntax: "key", Arity: 2, Flags: write, Keys: oneKey, Run: clearFilter, Claim: claimClear, Summary: "Empties a filter, and keeps its parameters and expiry."},
 		{Name: "bf.scandump", Syntax: "key iterator", Arity: 3, Flags: readOnly | measured, Access: route.LeaderRead, Keys: oneKey, Run: scanDump, Cost: costScanDump, Summary: "Returns the next chunk of a filter's dump."},
 		{Name: "bf.loadchunk", Syntax: "key iterator data", Arity: 4, Flags: write | denyOOM, Keys: oneKey, Run: loadChunk, Forecast: forecastLoadChunk, Claim: claimLoadChunk, Cost: costLoadChunk, Summary: "Loads a chunk of a dump, bloomd's or RedisBloom's."},
-	}}, {Group: "generic", Commands: []*session.Command{
+	}}, {Group: "generic", Category: acl.Keyspace, Commands: []*session.Command{
 		{Name: "del", Syntax: "key [key ...]", Arity: -2, Flags: write, Keys: allKeys, Run: del, Forecast: forecastDelete, Claim: claimDelete, Summary: "Deletes filters."},
 		{Name: "unlink", Syntax: "key [key ...]", Arity: -2, Flags: write | fast, Keys: allKeys, Run: del, Forecast: forecastDelete, Claim: claimDelete, Summary: "Deletes filters, as DEL does."},
-		{Name: "exists", Syntax: "key [key ...]", Arity: -2, Flags: readOnly | fast, Keys: allKeys, Run: exists, Summary: "Counts the keys that exist."},
-		{Name: "type", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: keyType, Summary: "Returns MBbloom-- for a filter, or none."},
-		{Name: "get", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: get, Summary: "Returns nil for a missing key, and WRONGTYPE for a filter."},
-		{Name: "rename", Syntax: "key newkey", Arity: 3, Flags: write, Keys: twoKeys, Run: rename, Forecast: forecastRename, Claim: claimRename, Summary: "Renames a filter, replacing any other of that name."},
-		{Name: "renamenx", Syntax: "key newkey", Arity: 3, Flags: write | fast, Keys: twoKeys, Run: renameNX, Forecast: forecastRename, Claim: claimRename, Summary: "Renames a filter if the name is free."},
+		{Name: "exists", Syntax: "key [key ...]", Arity: -2, Flags: readOnly | fast, Keys: allKeys, Needs: anyAccess, Run: exists, Summary: "Counts the keys that exist."},
+		{Name: "type", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Needs: anyAccess, Run: keyType, Summary: "Returns MBbloom-- for a filter, or none."},
+		{Name: "get", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Categories: acl.String, Run: get, Summary: "Returns nil for a missing key, and WRONGTYPE for a filter."},
+		{Name: "rename", Syntax: "key newkey", Arity: 3, Flags: write, Keys: twoKeys, Needs: moveAccess, Run: rename, Forecast: forecastRename, Claim: claimRename, Summary: "Renames a filter, replacing any other of that name."},
+		{Name: "renamenx", Syntax: "key newkey", Arity: 3, Flags: write | fast, Keys: twoKeys, Needs: moveAccess, Run: renameNX, Forecast: forecastRename, Claim: claimRename, Summary: "Renames a filter if the name is free."},
 		{Name: "dump", Syntax: "key", Arity: 2, Flags: readOnly | measured, Keys: oneKey, Run: dumpFilter, Cost: costDump, Summary: "Returns a whole filter as one value, for RESTORE."},
-		{Name: "restore", Syntax: "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", Arity: -4, Flags: write | denyOOM | bulky, Keys: oneKey, Run: restore, Forecast: forecastRestore, Claim: claimRestore, Cost: costRestore, Summary: "Creates a filter from what DUMP returned, here or in RedisBloom."},
+		{Name: "restore", Syntax: "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", Arity: -4, Flags: write | denyOOM | bulky, Keys: oneKey, Categories: acl.Keyspace | acl.Dangerous, Run: restore, Forecast: forecastRestore, Claim: claimRestore, Cost: costRestore, Summary: "Creates a filter from what DUMP returned, here or in RedisBloom."},
 		{Name: "scan", Syntax: "cursor [MATCH pattern] [COUNT count] [TYPE type]", Arity: -2, Flags: readOnly | measured, Run: scan, Cost: costScan, Summary: "Lists keys, a few at a time."},
-		{Name: "keys", Syntax: "pattern", Arity: 2, Flags: readOnly | measured, Run: listKeys, Cost: costKeys, Summary: "Lists all keys that match a pattern."},
+		{Name: "keys", Syntax: "pattern", Arity: 2, Flags: readOnly | measured, Categories: acl.Keyspace | acl.Dangerous, Run: listKeys, Cost: costKeys, Summary: "Lists all keys that match a pattern."},
 		{Name: "expire", Syntax: "key seconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Second, fromNow), Forecast: forecastExpire(time.Second, fromNow), Claim: claimExpire(time.Second, fromNow), Summary: "Sets a key's time to live."},
 		{Name: "pexpire", Syntax: "key milliseconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Millisecond, fromNow), Forecast: forecastExpire(time.Millisecond, fromNow), Claim: claimExpire(time.Millisecond, fromNow), Summary: "Sets a key's time to live."},
 		{Name: "expireat", Syntax: "key unix-time-seconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Second, fromEpoch), Forecast: forecastExpire(time.Second, fromEpoch), Claim: claimExpire(time.Second, fromEpoch), Summary: "Sets when a key expires."},
@@ -67,15 +68,15 @@ func families() []session.Family {
 		{Name: "pttl", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Millisecond, fromNow), Summary: "Returns a key's time to live in milliseconds."},
 		{Name: "expiretime", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Second, fromEpoch), Summary: "Returns when a key expires, in Unix seconds."},
 		{Name: "pexpiretime", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Millisecond, fromEpoch), Summary: "Returns when a key expires, in Unix milliseconds."},
-	}}, {Group: "transactions", Commands: []*session.Command{
+	}}, {Group: "transactions", Category: acl.Transaction, Commands: []*session.Command{
 		{Name: "multi", Arity: 1, Flags: fast | immediate | opens, Run: multi, Summary: "Starts queueing commands."},
 		{Name: "exec", Arity: 1, Flags: immediate | commits, Run: execute, AccessOf: execAccess, Summary: "Runs the queued commands as one step."},
 		{Name: "discard", Arity: 1, Flags: fast | immediate, Run: discard, Summary: "Drops the queued commands."},
-		{Name: "watch", Syntax: "key [key ...]", Arity: -2, Flags: fast | immediate | watches, AccessOf: watchAccess, Keys: allKeys, Run: watchKeys, Summary: "Makes EXEC do nothing if a key changes first."},
+		{Name: "watch", Syntax: "key [key ...]", Arity: -2, Flags: fast | immediate | watches, AccessOf: watchAccess, Keys: allKeys, Needs: anyAccess, Run: watchKeys, Summary: "Makes EXEC do nothing if a key changes first."},
 		{Name: "unwatch", Arity: 1, Flags: fast, Run: unwatch, Summary: "Forgets the watched keys."},
-	}}, {Group: "connection", Commands: []*session.Command{
+	}}, {Group: "connection", Category: acl.Connection, Commands: []*session.Command{
 		{Name: "hello", Syntax: "[protover [AUTH username password] [SETNAME name]]", Arity: -1, Flags: fast | noAuth | noMulti, Run: hello, Summary: "Chooses RESP2 or RESP3, and describes the server."},
-		{Name: "auth", Syntax: "[username] password", Arity: -2, Flags: fast | noAuth, Run: auth, Summary: "Gives the password. The only user is default."},
+		{Name: "auth", Syntax: "[username] password", Arity: -2, Flags: fast | noAuth, Run: auth, Summary: "Logs in, as the default user if none is named."},
 		{Name: "ping", Syntax: "[message]", Arity: -1, Flags: fast, Run: ping, Cost: costEcho, Summary: "Returns PONG, or the message."},
 		{Name: "echo", Syntax: "message", Arity: 2, Flags: fast, Run: echo, Cost: costEcho, Summary: "Returns the message."},
 		{Name: "select", Syntax: "index", Arity: 2, Flags: fast | selects, Run: selectDB, Forecast: forecastSelect, FollowUp: followSelect, Summary: "Switches to one of 16 databases."},
@@ -95,18 +96,18 @@ func families() []session.Family {
 			help("client"),
 		}},
 	}}, {Group: "server", Commands: []*session.Command{
-		{Name: "dbsize", Arity: 1, Flags: readOnly | fast, Run: dbSize, Summary: "Counts the database's keys."},
-		{Name: "flushdb", Syntax: "[ASYNC|SYNC]", Arity: -1, Flags: write, Run: flush, Forecast: forecastFlush, Claim: claimFlush, Summary: "Deletes the database's keys."},
-		{Name: "flushall", Syntax: "[ASYNC|SYNC]", Arity: -1, Flags: write, Run: flush, Forecast: forecastFlush, Claim: claimFlush, Summary: "Deletes the keys of all databases."},
+		{Name: "dbsize", Arity: 1, Flags: readOnly | fast, Categories: acl.Keyspace, Run: dbSize, Summary: "Counts the database's keys."},
+		{Name: "flushdb", Syntax: "[ASYNC|SYNC]", Arity: -1, Flags: write, Categories: acl.Keyspace | acl.Dangerous, NeedsAll: acl.WriteAccess, Run: flush, Forecast: forecastFlush, Claim: claimFlush, Summary: "Deletes the database's keys."},
+		{Name: "flushall", Syntax: "[ASYNC|SYNC]", Arity: -1, Flags: write, Categories: acl.Keyspace | acl.Dangerous, NeedsAll: acl.WriteAccess, Run: flush, Forecast: forecastFlush, Claim: claimFlush, Summary: "Deletes the keys of all databases."},
 		{Name: "save", Arity: 1, Flags: admin | noMulti, Run: save, Summary: "Writes a snapshot, while other clients are served."},
 		{Name: "bgsave", Syntax: "[SCHEDULE]", Arity: -1, Flags: admin, Run: backgroundSave, Summary: "Starts a snapshot."},
-		{Name: "lastsave", Arity: 1, Flags: fast, Run: lastSave, Summary: "Returns the Unix time of the last snapshot, or of the start."},
+		{Name: "lastsave", Arity: 1, Flags: fast, Categories: acl.Admin | acl.Dangerous, Run: lastSave, Summary: "Returns the Unix time of the last snapshot, or of the start."},
 		{Name: "shutdown", Syntax: "[NOSAVE|SAVE] [NOW] [FORCE]", Arity: -1, Flags: admin | noMulti, Run: shutdown, Summary: "Stops the server."},
-		{Name: "info", Syntax: "[section [section ...]]", Arity: -1, Run: info, Summary: "Returns the server's figures."},
+		{Name: "info", Syntax: "[section [section ...]]", Arity: -1, Categories: acl.Dangerous, Run: info, Summary: "Returns the server's figures."},
 		{Name: "time", Arity: 1, Flags: fast, Run: serverTime, Summary: "Returns the server's time."},
-		{Name: "role", Arity: 1, Flags: fast, Run: role, Summary: "Says whether this node leads or follows."},
+		{Name: "role", Arity: 1, Flags: fast, Categories: acl.Admin | acl.Dangerous, Run: role, Summary: "Says whether this node leads or follows."},
 		{Name: "memory", Arity: -2, Summary: "Reports on memory.", Subcommands: []*session.Command{
-			{Name: "memory|usage", Syntax: "key [SAMPLES count]", Arity: -3, Flags: readOnly, Keys: keysAt(2, 2), Run: memoryUsage, Summary: "Returns the bytes that a key counts towards maxmemory."},
+			{Name: "memory|usage", Syntax: "key [SAMPLES count]", Arity: -3, Flags: readOnly, Keys: keysAt(2, 2), Needs: anyAccess, Run: memoryUsage, Summary: "Returns the bytes that a key counts towards maxmemory."},
 			help("memory"),
 		}},
 		{Name: "config", Arity: -2, Summary: "Reads and changes settings.", Subcommands: []*session.Command{
@@ -114,11 +115,12 @@ func families() []session.Family {
 			{Name: "config|set", Syntax: "parameter value [parameter value ...]", Arity: -4, Flags: admin, Run: configSet, AccessOf: settingsAccess(route.Write), FollowUp: setOwnSettings, Summary: "Changes settings, all or none."},
 			help("config"),
 		}},
+		aclCommand(),
 		{Name: "module", Arity: -2, Summary: "Reports on modules.", Subcommands: []*session.Command{
 			{Name: "module|list", Arity: 2, Flags: admin, Run: moduleList, Summary: "Lists bf, for clients that look for RedisBloom."},
 			help("module"),
 		}},
-		{Name: "command", Arity: -1, Run: commandInfo, Cost: costCommands, Summary: "Describes all commands.", Subcommands: []*session.Command{
+		{Name: "command", Arity: -1, Categories: acl.Connection, Run: commandInfo, Cost: costCommands, Summary: "Describes all commands.", Subcommands: []*session.Command{
 			{Name: "command|count", Arity: 2, Run: commandCount, Summary: "Counts the commands."},
 			{Name: "command|list", Arity: 2, Run: commandList, Summary: "Lists the commands' names."},
 			{Name: "command|info", Syntax: "[command [command ...]]", Arity: -2, Run: commandInfo, Cost: costCommands, Summary: "Returns commands' arity, flags and key positions."},

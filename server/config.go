@@ -10,6 +10,7 @@ import (
 	"math"
 	"strconv"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/filter/layer"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
@@ -31,9 +32,12 @@ type Config struct {
 	// MetricsAddr is the host:port that serves /metrics and /healthz over HTTP. Empty is off.
 	MetricsAddr string
 
-	// Password is what clients must give with AUTH or HELLO. Empty lets in anyone who can connect.
+	// Password is the default user's, which clients give with AUTH or HELLO. Empty lets in anyone
+	// who can connect, unless ACLFile says otherwise.
 	Password string
-	// Unprotected allows an address beyond loopback with neither a password nor client certificates.
+	// ACLFile holds users and their rules, in Redis's syntax.
+	ACLFile string
+	// Unprotected allows an address beyond loopback without client certificates, though a user needs no password.
 	Unprotected bool
 
 	// Dir is the data directory, which is created if it is missing.
@@ -96,7 +100,7 @@ type connLimits struct {
 }
 
 // strangerLimits hold until a client has given the password.
-var strangerLimits = connLimits{resp.Limits{Words: 10, Bulk: 16 << 10, Inline: 16 << 10, Request: 32 << 10}, 64 << 10}
+var strangerLimits = connLimits{resp.Limits{Words: 10, Bulk: acl.MaxPassword, Inline: 16 << 10, Request: 32 << 10}, 64 << 10}
 
 func (l Limits) ofConn() connLimits {
 	return connLimits{resp.Limits{Words: l.Arguments, Bulk: l.Bulk, Inline: min(maxInline, l.Request), Request: l.Request}, int64(l.UnreadReplies)}
@@ -150,6 +154,10 @@ func (c Config) validate() error {
 	return err
 }
 
+func (c Config) certifiesClients() bool {
+	return c.TLS != nil && c.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+}
+
 func (c Config) fsync() (mode persist.Fsync, err error) {
 	err = mode.UnmarshalText([]byte(c.AppendFsync))
 	return mode, err
@@ -179,6 +187,7 @@ func (s *Server) settings() map[string]string {
 		"tls-port":                   strconv.Itoa(s.listeners.port(secureTCP)),
 		"unixsocket":                 c.UnixSocket,
 		"protected-mode":             "yes",
+		"aclfile":                    c.ACLFile,
 		"dir":                        c.Dir,
 		"proto-max-bulk-len":         strconv.Itoa(c.Limits.Bulk),
 		"proto-max-arguments":        strconv.Itoa(c.Limits.Arguments),

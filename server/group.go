@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"net"
 	"strconv"
@@ -48,7 +47,7 @@ func (s *Server) openGroup(options *session.Options) (stop func(save bool) error
 	if err != nil {
 		return nil, err
 	}
-	s.node = node
+	s.node, s.peerCredentials = node, config.Credentials
 	options.Keyspace, options.Storage, options.Group = keys, groupStorage{node}, node
 	options.Settings["cluster-enabled"], options.Settings["raft-addr"] = "yes", config.Address
 	options.Settings["advertise-addr"] = config.ClientAddr
@@ -100,13 +99,11 @@ func (s *Server) groupConfig() (replica.Config, error) {
 		return config, err
 	}
 
-	const advice = ": give every node the same --peer-secret, or a certificate with --peer-cert-file"
-	certified := c.TLS != nil && c.TLS.ClientAuth == tls.RequireAndVerifyClientCert
 	switch {
 	case !isLoopback(config.Bind) || !isLoopback(config.Address):
-		return config, errors.New("refusing to open the peer port beyond loopback, where anyone could connect" + advice)
-	case c.Password != "" || certified || c.Addr == "" && c.TLSAddr == "":
-		return config, errors.New("refusing to open a peer port that would be a way around the checks on clients" + advice)
+		return config, errors.New("refusing to open the peer port beyond loopback, where anyone could connect" + peerAdvice)
+	case c.certifiesClients() || c.Addr == "" && c.TLSAddr == "": // checkUser sees to passwords and rules
+		return config, errPeerPortOpen
 	}
 	return config, nil
 }

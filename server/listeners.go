@@ -1,7 +1,6 @@
 package server
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -30,24 +29,42 @@ type listener struct {
 
 type listeners []listener
 
+// An endpoint is a TCP address to listen on.
+type endpoint struct {
+	*net.TCPAddr
+	address   string // as it was given
+	transport transport
+}
+
+func (c Config) endpoints() (endpoints []endpoint, _ error) {
+	for _, kind := range []struct {
+		transport transport
+		addresses string
+	}{{plainTCP, c.Addr}, {secureTCP, c.TLSAddr}, {metricsHTTP, c.MetricsAddr}} {
+		for address := range strings.FieldsFuncSeq(kind.addresses, func(r rune) bool { return r == ',' || r == ' ' }) {
+			resolved, err := net.ResolveTCPAddr("tcp", address)
+			if err != nil {
+				return nil, listenError(address, err)
+			}
+			endpoints = append(endpoints, endpoint{resolved, address, kind.transport})
+		}
+	}
+	return endpoints, nil
+}
+
 // listen opens all of a configuration's listeners, or none.
-func listen(config Config) (opened listeners, err error) {
+func listen(config Config, endpoints []endpoint) (opened listeners, err error) {
 	defer func() {
 		if err != nil {
 			opened.close()
 		}
 	}()
-	for _, kind := range []struct {
-		transport transport
-		addresses string
-	}{{plainTCP, config.Addr}, {secureTCP, config.TLSAddr}, {metricsHTTP, config.MetricsAddr}} {
-		for address := range strings.FieldsFuncSeq(kind.addresses, func(r rune) bool { return r == ',' || r == ' ' }) {
-			l, err := listenTCP(address, config.mayExpose(kind.transport))
-			if err != nil {
-				return opened, err
-			}
-			opened = append(opened, listener{l, kind.transport})
+	for _, e := range endpoints {
+		l, err := listenTCP(e.TCPAddr)
+		if err != nil {
+			return opened, listenError(e.address, err)
 		}
+		opened = append(opened, listener{l, e.transport})
 	}
 	if config.UnixSocket != "" {
 		l, err := listenUnix(config.UnixSocket, config.UnixSocketMode)
@@ -59,21 +76,12 @@ func listen(config Config) (opened listeners, err error) {
 	return opened, nil
 }
 
-// mayExpose reports whether a kind of listener may be reachable from other machines.
+// mayExpose reports whether a kind of listener may be reachable from other machines while a user needs no password.
 func (c Config) mayExpose(kind transport) bool {
-	certified := kind == secureTCP && c.TLS.ClientAuth == tls.RequireAndVerifyClientCert
-	return c.Password != "" || certified || c.Unprotected || kind == metricsHTTP // which shows neither keys nor items
+	return kind == secureTCP && c.certifiesClients() || c.Unprotected || kind == metricsHTTP // which shows neither keys nor items
 }
 
-func listenTCP(address string, mayExpose bool) (net.Listener, error) {
-	resolved, err := net.ResolveTCPAddr("tcp", address)
-	if err != nil {
-		return nil, listenError(address, err)
-	}
-	if !mayExpose && !resolved.IP.IsLoopback() {
-		return nil, fmt.Errorf("refusing to listen on %s, where anyone could connect: set a password with --requirepass, "+
-			"serve only TLS with client certificates, or pass --protected-mode=no", address)
-	}
+func listenTCP(resolved *net.TCPAddr) (*net.TCPListener, error) {
 	// Go would take 0.0.0.0 to mean IPv6 as well, and :: to mean IPv4.
 	network := "tcp"
 	if ip, ok := netip.AddrFromSlice(resolved.IP); ok && ip.Unmap().Is4() {
@@ -81,11 +89,7 @@ func listenTCP(address string, mayExpose bool) (net.Listener, error) {
 	} else if ok {
 		network = "tcp6"
 	}
-	l, err := net.ListenTCP(network, resolved)
-	if err != nil {
-		return nil, listenError(address, err)
-	}
-	return l, nil
+	return net.ListenTCP(network, resolved)
 }
 
 func listenUnix(path string, mode fs.FileMode) (net.Listener, error) {

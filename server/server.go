@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/netutil"
@@ -18,6 +19,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/metrics"
 	"github.com/bloomd-io/bloomd/internal/replica"
+	"github.com/bloomd-io/bloomd/internal/replica/peer"
 	"github.com/bloomd-io/bloomd/internal/session"
 )
 
@@ -42,6 +44,10 @@ type Server struct {
 	stopStorage func(save bool) error
 	node        *replica.Node // nil on a single node
 
+	reloading       sync.Mutex
+	security        atomic.Pointer[tls.Config] // for new connections to the TLS port
+	peerCredentials *peer.Credentials          // nil if peers prove nothing
+
 	running  sync.WaitGroup // the listeners and connections
 	stopping sync.Once
 	done     chan struct{}
@@ -59,13 +65,22 @@ func Start(config Config) (*Server, error) {
 		warnings: rate.Sometimes{Interval: 10 * time.Second}, done: make(chan struct{}),
 		rejecting: make(chan struct{}, maxRejecting),
 	}
-	// First, so that a port in use is reported before a long load and leaves no directory behind.
-	if s.listeners, err = listen(config); err != nil {
+	s.security.Store(config.TLS)
+	endpoints, err := config.endpoints()
+	if err != nil {
+		return nil, err
+	}
+	users, err := config.openUsers(endpoints)
+	if err != nil {
+		return nil, err
+	}
+	// Now, so that a port in use is reported before a long load and leaves no directory behind.
+	if s.listeners, err = listen(config, endpoints); err != nil {
 		return nil, err
 	}
 	options := session.Options{
-		Table:    commands.Table,
-		Password: config.Password, Version: config.Version, Port: s.listeners.port(plainTCP), Settings: s.settings(),
+		Table: commands.Table, Users: users, Logger: s.logger,
+		Version: config.Version, Port: s.listeners.port(plainTCP), Settings: s.settings(),
 		MaxClients: config.Limits.Clients, MaxTransaction: config.Limits.Request, MaxReply: config.Limits.UnreadReplies,
 	}
 	if s.stopStorage, err = s.openStorage(&options); err != nil {
@@ -88,15 +103,11 @@ func Start(config Config) (*Server, error) {
 }
 
 func (s *Server) accept(l listener) {
-	var security *tls.Config
-	switch l.transport {
-	case metricsHTTP:
+	if l.transport == metricsHTTP {
 		if err := s.metrics.Serve(netutil.LimitListener(l, metricsConnections)); !errors.Is(err, http.ErrServerClosed) {
 			s.logger.Error("serving metrics", "error", err)
 		}
 		return
-	case secureTCP:
-		security = s.config.TLS
 	}
 	for {
 		socket, err := l.Accept()
@@ -106,6 +117,10 @@ func (s *Server) accept(l listener) {
 			s.warnings.Do(func() { s.logger.Warn("accepting a connection", "error", err) })
 			time.Sleep(acceptPause)
 			continue
+		}
+		var security *tls.Config
+		if l.transport == secureTCP {
+			security = s.security.Load()
 		}
 		s.running.Go(s.admit(s.newConn(socket, security)))
 	}

@@ -74,6 +74,13 @@ func TestAPortOrDirectoryInUseIsOneClearLine(t *testing.T) {
 	}
 }
 
+// mayListen reports whether a listener beyond loopback would be allowed, and opens none.
+func mayListen(config Config, kind transport) bool {
+	config.Logger = slog.New(slog.DiscardHandler)
+	_, err := config.openUsers([]endpoint{{TCPAddr: &net.TCPAddr{IP: net.IPv4zero}, transport: kind}})
+	return err == nil
+}
+
 func TestOnlyAGuardedListenerMayGoBeyondLoopback(t *testing.T) {
 	asking, demanding := &tls.Config{ClientAuth: tls.VerifyClientCertIfGiven}, &tls.Config{ClientAuth: tls.RequireAndVerifyClientCert}
 	for _, c := range []struct {
@@ -88,7 +95,7 @@ func TestOnlyAGuardedListenerMayGoBeyondLoopback(t *testing.T) {
 		{Config{TLS: demanding}, secureTCP, true},
 		{Config{TLS: asking}, secureTCP, false},
 	} {
-		if got := c.config.mayExpose(c.kind); got != c.want {
+		if got := mayListen(c.config, c.kind); got != c.want {
 			t.Errorf("%s with %+v: got %t", c.kind, c.config, got)
 		}
 	}

@@ -19,8 +19,9 @@ import (
 
 // securityFlags say who may connect.
 type securityFlags struct {
-	Requirepass     string `env:"BLOOMD_REQUIREPASS" placeholder:"PASSWORD" help:"Password that clients must give. Other users can see a flag: prefer the variable or a file."`
+	Requirepass     string `env:"BLOOMD_REQUIREPASS" placeholder:"PASSWORD" help:"The default user's password. Other users can see a flag: prefer the variable or a file."`
 	RequirepassFile string `env:"BLOOMD_REQUIREPASS_FILE" placeholder:"PATH" help:"File that holds the password."`
+	ACLFile         string `name:"aclfile" env:"BLOOMD_ACLFILE" placeholder:"PATH" help:"File of users and their rules, in Redis's syntax."`
 	ProtectedMode   string `env:"BLOOMD_PROTECTED_MODE" default:"yes" enum:"yes,no" help:"no allows listening beyond loopback with no password or client certificate."`
 
 	TLSPort        uint16 `name:"tls-port" env:"BLOOMD_TLS_PORT" placeholder:"PORT" help:"Port for TLS."`
@@ -31,7 +32,7 @@ type securityFlags struct {
 }
 
 func (f *securityFlags) apply(config *server.Config) (err error) {
-	config.Unprotected = f.ProtectedMode == "no"
+	config.Unprotected, config.ACLFile = f.ProtectedMode == "no", f.ACLFile
 	if config.Password, err = f.password(); err != nil {
 		return err
 	}

@@ -95,13 +95,14 @@ func (c *serveCommand) Run() error {
 	signalled, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer restoreSignals()
 	context.AfterFunc(signalled, restoreSignals)
-	logHangups(config.Logger)
+	hangups := catchHangups()
 
 	collector.Limit(cmp.Or(config.MemoryLimit, budget.ProcessLimit()))
 	running, err := server.Start(config)
 	if err != nil {
 		return err
 	}
+	go c.reloadOn(hangups, running, config.Logger)
 	collector.Pace() // only now, since nearly all that a load allocates stays
 	config.Logger.Info("ready to accept connections", "version", config.Version, "pid", os.Getpid())
 	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
@@ -112,19 +113,6 @@ func (c *serveCommand) Run() error {
 	case <-running.Done():
 	}
 	return running.Close()
-}
-
-// logHangups keeps SIGHUP, which closing a terminal and rotating logs send, from ending the process.
-func logHangups(logger *slog.Logger) {
-	// A pipe that took the log may have ended with the terminal, and a write to it would end the process too.
-	signal.Ignore(syscall.SIGPIPE)
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	go func() {
-		for range hangups {
-			logger.Info("received SIGHUP, and going on: settings are read only at the start")
-		}
-	}()
 }
 
 func (c *serveCommand) config() (server.Config, error) {

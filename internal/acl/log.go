@@ -13,12 +13,30 @@ const (
 	groupedWithin  = time.Minute
 )
 
+// A Reason says what was refused.
+type Reason string
+
+// The reasons, as ACL LOG has them.
+const (
+	ReasonAuth    Reason = "auth"
+	ReasonCommand Reason = "command"
+	ReasonKey     Reason = "key"
+)
+
 // A Denial is a refused login or request, in the terms of ACL LOG.
 type Denial struct {
-	Reason  string // auth, command or key
+	Reason  Reason
 	Context string // toplevel, multi or lua
 	Object  string // the command or the key
 	User    string
+}
+
+// String says why a request is refused, in Redis's words.
+func (d Denial) String() string {
+	if d.Reason == ReasonKey {
+		return "User " + d.User + " has no permissions to access the '" + d.Object + "' key"
+	}
+	return "User " + d.User + " has no permissions to run the '" + d.Object + "' command"
 }
 
 // A LogEntry counts equal denials.

@@ -3,6 +3,7 @@ package session
 import (
 	"strings"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
 )
@@ -46,6 +47,13 @@ type Command struct {
 	Access  route.Access // follows from Write and ReadOnly, unless it is given
 	Keys    KeyRange
 	Summary string
+
+	// Categories replace the family's or the parent's. NewTable adds those that follow from the flags.
+	Categories acl.Category
+	// Needs says what a user must be granted for each key, with the last for all the rest. It follows from Write, unless it is given.
+	Needs []acl.Access
+	// NeedsAll is for a command that reaches keys that it does not name.
+	NeedsAll acl.Access
 
 	Run Handler
 	// RunMany answers and counts request i and those after it that it can take along, and returns how many.

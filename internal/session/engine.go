@@ -7,14 +7,15 @@ package session
 import (
 	"cmp"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/hex"
+	"log/slog"
 	"maps"
 	"net"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -39,8 +40,9 @@ type Storage interface {
 type Options struct {
 	Table    *Table
 	Keyspace *keyspace.Keyspace
-	Storage  Storage // nil if nothing is kept
-	Password string  // empty if none is needed
+	Storage  Storage       // nil if nothing is kept
+	Users    *acl.Registry // nil for a default user who needs no password
+	Logger   *slog.Logger  // nil for none
 	Version  string
 	Port     int
 	// Settings are what CONFIG GET shows and CONFIG SET cannot change.
@@ -61,8 +63,11 @@ type Engine struct {
 	RunID   string
 	Started time.Time
 
-	password [sha256.Size]byte // hashed, so that a comparison's time shows neither its bytes nor its length
-	stripes  [16]stripe
+	Denials acl.Log
+
+	events         events
+	forwardedUsers forwardedUsers
+	stripes        [16]stripe
 
 	mu       sync.Mutex // guards the rest
 	sessions map[int64]*Session
@@ -79,9 +84,13 @@ func NewEngine(options Options) *Engine {
 	if options.Budget == nil {
 		options.Budget = budget.New(0, nil)
 	}
+	if options.Users == nil {
+		options.Users, _ = acl.Open(acl.Options{Catalog: options.Table.Catalog()}) // only a file or a password can be wrong
+	}
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	options.Keyspace.ChargeWatchesTo(options.Budget.NewAccount(watchStep, watchEighths))
 	return &Engine{
-		Options: options, password: sha256.Sum256([]byte(options.Password)),
+		Options: options, events: newEvents(options.Logger),
 		RunID: hex.EncodeToString(id[:]), Started: time.Now(), sessions: map[int64]*Session{},
 	}
 }
@@ -92,7 +101,6 @@ func (e *Engine) Uptime() time.Duration { return time.Since(e.Started) }
 // A Client is the connection behind a session.
 type Client struct {
 	Addr, LocalAddr net.Addr
-	Trusted         bool // it needs no password
 	// Wake is called from any goroutine, under locks, when the session has been killed or has pushes to send.
 	Wake func()
 	// Shutdown is called when the client tells the server to stop. It must not wait for that.
@@ -139,13 +147,14 @@ func (e *Engine) newSessionLocked(client Client) *Session {
 		Engine: e, table: e.Options.Table, Client: client, ID: e.lastID, Keys: e.Options.Keyspace.NewSession(),
 		stripe: &e.stripes[e.lastID%int64(len(e.stripes))], Connected: e.Uptime(),
 	}
-	s.authenticated = s.needsNoPassword()
+	s.logOut()
 	s.shown.Active = s.Connected
 	return s
 }
 
 // Close kills every session and refuses new ones.
 func (e *Engine) Close() {
+	e.events.close()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.closed = true

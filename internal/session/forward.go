@@ -11,7 +11,8 @@ import (
 
 // A segment travels to the leader with all of the session's state that it needs, as varints:
 //
-//	database, protocol, the watch's state, 1 for EXEC, then of each request the number of words and each word's length and bytes
+//	database, protocol, the watch's state, 1 for EXEC, the length and bytes of the user's rights,
+//	then of each request the number of words and each word's length and bytes
 //
 // For EXEC the requests are those of the queue. One that concerns only the client's own node is a placeholder, of no words.
 //
@@ -56,11 +57,13 @@ func (r *router) Encode(place route.Place) []byte {
 		s.trackAhead(requests)
 	}
 
-	size := int64(16)
+	rights := s.user.Rights()
+	size := int64(16 + len(rights))
 	for _, args := range s.table.requestsOf(requests) {
 		size += SizeOf(args) + 2*int64(len(args))
 	}
-	encoded := wire.AppendUints(make([]byte, 0, size), uint64(s.DB()), uint64(s.Protocol()), watch, exec)
+	encoded := wire.AppendUints(make([]byte, 0, size), uint64(s.DB()), uint64(s.Protocol()), watch, exec, uint64(len(rights)))
+	encoded = append(encoded, rights...)
 	for c, args := range s.table.requestsOf(requests) {
 		if !s.travels(c, args) {
 			args = nil
@@ -144,8 +147,8 @@ func (e *Engine) NewForwardedSession() route.ForwardedSession {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	lease := newForwardedLease(e.Options.Budget)
-	s := e.newSessionLocked(Client{Trusted: true, Wake: func() {}, Extend: lease.extend})
-	s.forwarded = true
+	s := e.newSessionLocked(Client{Wake: func() {}, Extend: lease.extend})
+	s.forwarded, s.authenticated = true, true
 	return forwardedSession{s, lease}
 }
 
@@ -154,8 +157,9 @@ func (f forwardedSession) Close() { f.session.Close() }
 func (f forwardedSession) Run(request []byte) []byte {
 	s, r := f.session, wire.NewReader(request)
 	db, protocol, watchState, exec := r.UintTo(keyspace.Databases-1), r.Uint(), r.Uint(), r.Uint() == 1
+	rights := r.Bytes(r.Uint())
 	requests, ok := s.readRequests(r, len(request), exec)
-	if !ok {
+	if !ok || s.assume(rights) != nil {
 		return refuseSegment(errUnreadable)
 	}
 	s.Keys.Select(int(db))

@@ -58,6 +58,7 @@ func (f forwardedSession) Reserve(bytes int64, patience time.Duration) (granted 
 			return true, nil
 		} else if err != nil {
 			f.session.Engine.Options.Budget.CountRefusal()
+			f.session.logRefusal(ErrorReply(err))
 			return false, refuseSegment(err)
 		}
 		select {

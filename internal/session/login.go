@@ -1,26 +1,61 @@
 package session
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
+	"log/slog"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
-// DefaultUser is the user of a client that names none.
-const DefaultUser = "default"
-
 const errWrongPassword = resp.Error("WRONGPASS invalid username-password pair or user is disabled.")
 
-func (s *Session) needsNoPassword() bool { return s.Client.Trusted || s.Engine.Options.Password == "" }
+// Account returns the account that the client has logged in to, or the default user's. Any goroutine may ask.
+func (s *Session) Account() *acl.Account { return s.account.Load() }
 
-// LogIn lets the client run commands if its password is right.
-func (s *Session) LogIn(user, password []byte) error {
-	given := sha256.Sum256(password)
-	right := subtle.ConstantTimeCompare(given[:], s.Engine.password[:]) == 1 || s.Engine.Options.Password == ""
-	if !right || string(user) != DefaultUser {
-		return errWrongPassword
+// User returns the rules under which the running request was admitted.
+func (s *Session) User() *acl.User { return s.user }
+
+// logOut makes the client the default user, which it has yet to prove unless that needs no password.
+func (s *Session) logOut() {
+	s.become(s.Engine.Options.Users.Default())
+	s.user = s.Account().User()
+	s.authenticated = s.user.Open()
+}
+
+// LogIn makes the client a user, from its next request on, if the password is right. command is what gave it.
+func (s *Session) LogIn(command, name, password []byte) error {
+	users := s.Engine.Options.Users
+	if account := users.LogIn(name, password); account != nil {
+		s.become(account)
+		s.authenticated = true
+		return nil
 	}
-	s.authenticated = true
-	return nil
+	s.noteDenial(s.table.Lookup(command), acl.Denial{Reason: acl.ReasonAuth, Object: "AUTH", User: string(resp.Clip(name))})
+	s.Engine.events.failedLogin.Log(func() []slog.Attr {
+		user := "(unknown)" // which may be a password in the wrong place
+		if users.Find(string(name)) != nil {
+			user = string(name)
+		}
+		return []slog.Attr{slog.String("user", user), slog.String("client", s.Addr())}
+	})
+	return errWrongPassword
+}
+
+func (s *Session) become(account *acl.Account) {
+	if former := s.account.Swap(account); former != account && s.tracker != nil {
+		s.tracker.Flushed() // it will not hear of what only the former user sees
+	}
+}
+
+// DisconnectDeleted closes the connections of users that have been deleted. That of by, unless nil, gets its replies first.
+func (e *Engine) DisconnectDeleted(by *Session) {
+	for _, s := range e.Sessions() {
+		switch {
+		case !s.Account().Deleted():
+		case s == by:
+			s.Quit()
+		default:
+			s.Kill()
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -39,6 +40,7 @@ func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 // step answers request i, and any after it that run together with it. It returns
 // how many that made: none if the batch so far has to be awaited first.
 func (s *Session) step(batch *resp.Batch, i int) int {
+	s.user = s.Account().User()
 	c, err := s.admit(batch, i)
 	switch {
 	case err != nil:
@@ -62,8 +64,10 @@ func (s *Session) admit(batch *resp.Batch, i int) (*Command, error) {
 		return c, errNoAuth
 	case s.transaction != nil && c.Is(NoMulti):
 		return c, errNotInTransaction
-	default:
+	case s.user.Unrestricted():
 		return c, s.refusal
+	default:
+		return c, cmp.Or(s.authorize(c, batch.At(i)), s.refusal)
 	}
 }
 
@@ -122,5 +126,7 @@ func (s *Session) Fail(err error) {
 		err = errSkipped // the leadership ended in the middle of a run of adds
 	}
 	s.work.tally.Errors++
-	s.Reply.Error(ErrorReply(err))
+	reply := ErrorReply(err)
+	s.logRefusal(reply)
+	s.Reply.Error(reply)
 }

@@ -14,6 +14,7 @@ type Plan struct {
 
 // Plan returns the cost of as many requests as come to at most limit bytes, and at least of the first. It changes nothing.
 func (s *Session) Plan(batch resp.Batch, limit int64) (plan Plan) {
+	s.user = s.Account().User()
 	p := planner{Session: s, open: s.transaction, queueing: s.transaction != nil}
 	for most := batch.Len(); plan.Requests < batch.Len(); {
 		var run itemRun
@@ -58,6 +59,8 @@ func (p *planner) request(c *Command, args [][]byte) (cost Cost, known bool) {
 	case !p.authenticated:
 		known, p.stale = !p.stale, true
 		return Cost{Reply: UsualReply}, known
+	case c.Cost != nil && !p.permits(c, args): // an estimate can be as much work as the command
+		return Cost{Reply: UsualReply}, !p.stale
 	case p.queueing && !c.Is(Immediate):
 		p.measured = p.measured || c.Is(Measured)
 		return p.enqueue(1, len(args), SizeOf(args), p.running(c, args)), true
@@ -71,7 +74,7 @@ func (p *planner) request(c *Command, args [][]byte) (cost Cost, known bool) {
 	if c.Is(Immediate) && !c.Is(Watches) && (!c.Is(Opens) || !p.queueing) {
 		p.open, p.queueing, p.queued = nil, c.Is(Opens), Cost{}
 	}
-	p.stale = p.stale || c.Is(Selects)
+	p.stale = p.stale || c.Is(Selects|NoAuth)
 	return cost, true
 }
 

@@ -57,7 +57,7 @@ func (r *router) gather(first *Command, batch *resp.Batch, i int) (access route.
 	end := i + 1
 	for ; first.AccessOf == nil && !r.session.caching && end < batch.Len(); end++ {
 		c := r.session.table.commandAt(batch, end)
-		if c == nil || c.AccessOf != nil || c.Access == route.Local {
+		if c == nil || c.AccessOf != nil || c.Access == route.Local || !r.session.permits(c, batch.At(end)) {
 			break
 		}
 		access = max(access, c.Access)

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
@@ -36,6 +37,8 @@ type Session struct {
 	replyRoom int64 // how long the replies may grow
 	refusal   error
 
+	account       atomic.Pointer[acl.Account]
+	user          *acl.User // the account's rules when the running request was admitted
 	authenticated bool
 	quitting      bool
 	killed        atomic.Bool
@@ -117,7 +120,8 @@ func (s *Session) Reset() {
 	s.StopTracking()
 	s.Keys.Select(0)
 	s.SetLabel(ClientName, "")
-	s.Reply.RESP3, s.authenticated = false, s.needsNoPassword()
+	s.Reply.RESP3 = false
+	s.logOut()
 }
 
 // DB returns the selected database.

@@ -1,6 +1,12 @@
 package session
 
-import "time"
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+)
 
 // A Label is a text by which a client describes itself.
 type Label int
@@ -49,4 +55,37 @@ func (s *Session) SetLabel(which Label, text string) {
 func (s *Session) Show(args [][]byte) {
 	s.work.tally.last, _ = s.table.Resolve(args)
 	s.publish()
+}
+
+// Addr returns the client's end of the connection.
+func (s *Session) Addr() string { return s.address(s.Client.Addr) }
+
+// LocalAddr returns the server's end.
+func (s *Session) LocalAddr() string { return s.address(s.Client.LocalAddr) }
+
+// address writes an end of the connection as Redis does, which for a Unix socket is its path.
+func (s *Session) address(end net.Addr) string {
+	if s.forwarded {
+		return "forwarded:0"
+	} else if local, ok := s.Client.LocalAddr.(*net.UnixAddr); ok {
+		return strings.Join(strings.Fields(local.Name), "_") + ":0"
+	}
+	return end.String()
+}
+
+// Describe returns the session's line in CLIENT LIST. Any goroutine may call it.
+func (s *Session) Describe(state State) string {
+	flags, queued, last, now := "", -1, "NULL", s.Engine.Uptime()
+	if state.InMulti {
+		flags, queued = "x", state.Queued
+	}
+	if state.Tracking {
+		flags += "t"
+	}
+	if state.Last != nil {
+		last = state.Last.Name
+	}
+	return fmt.Sprintf("id=%d addr=%s laddr=%s name=%s age=%d idle=%d flags=%s db=%d sub=0 psub=0 ssub=0 multi=%d cmd=%s user=%s resp=%d lib-name=%s lib-ver=%s tot-cmds=%d",
+		s.ID, s.Addr(), s.LocalAddr(), state.Labels[ClientName], (now-s.Connected)/time.Second, (now-state.Active)/time.Second, cmp.Or(flags, "N"),
+		state.DB, queued, last, s.Account().User().Name(), max(state.Protocol, 2), state.Labels[LibraryName], state.Labels[LibraryVersion], state.Commands)
 }

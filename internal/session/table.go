@@ -1,9 +1,11 @@
 package session
 
 import (
+	"cmp"
 	"iter"
 	"strings"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
 )
@@ -22,6 +24,7 @@ func (c *Command) tag() uint8 { return uint8(c.index + 1) }
 // A Family is the commands of one of Redis's documentation groups.
 type Family struct {
 	Group    string
+	Category acl.Category // of its commands
 	Commands []*Command
 }
 
@@ -38,10 +41,10 @@ type Table struct {
 // NewTable indexes commands, which then belong to it.
 func NewTable(families []Family) *Table {
 	t := new(Table)
-	t.byTag[placeholderTag] = &Command{Flags: Fast, RunMany: (*Session).markPlaceholder}
+	t.byTag[placeholderTag] = &Command{Flags: Fast | NoAuth, RunMany: (*Session).markPlaceholder}
 	for _, family := range families {
 		for _, c := range family.Commands {
-			t.register(c, family.Group)
+			t.register(c, family.Group, family.Category)
 			t.Top = append(t.Top, c)
 			slot := &t.byHash[hashName([]byte(c.Name))]
 			*slot = append(*slot, c)
@@ -50,7 +53,7 @@ func NewTable(families []Family) *Table {
 	return t
 }
 
-func (t *Table) register(c *Command, group string) {
+func (t *Table) register(c *Command, group string, category acl.Category) {
 	c.word, c.Group, c.index = c.Name[strings.IndexByte(c.Name, '|')+1:], group, len(t.All)
 	c.upper, t.All = strings.ToUpper(c.word), append(t.All, c)
 	t.byTag[c.tag()] = c
@@ -63,8 +66,9 @@ func (t *Table) register(c *Command, group string) {
 		c.Flags |= Waits
 	}
 	for _, sub := range c.Subcommands {
-		t.register(sub, group)
+		t.register(sub, group, cmp.Or(c.Categories, category))
 	}
+	c.describeRights(category)
 }
 
 func hashName(name []byte) uint8 {

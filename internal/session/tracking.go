@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -34,11 +35,12 @@ type tracker struct {
 	noLoop      atomic.Bool // the client's own changes are left out
 	due         atomic.Bool // set and cleared under mu
 
-	mu      sync.Mutex // guards the rest
-	keys    map[string]struct{}
-	bytes   int
-	account *budget.Account
-	all     bool
+	mu       sync.Mutex // guards the rest
+	keys     map[string]struct{}
+	bytes    int
+	account  *budget.Account
+	all      bool
+	cachedAs *acl.User // the rules under which the client's cache was last empty
 }
 
 func (t *tracker) Changed(key string, by *keyspace.Session) {
@@ -48,6 +50,13 @@ func (t *tracker) Changed(key string, by *keyspace.Session) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if user := t.session.Account().User(); !user.Sees(key) {
+		if user == t.cachedAs {
+			return
+		}
+		t.cachedAs = user
+		t.invalidateAll() // the client may have cached the key under earlier rules
+	}
 	if _, known := t.keys[key]; !known && !t.all {
 		if t.keys == nil {
 			t.keys = map[string]struct{}{}
@@ -143,7 +152,7 @@ func (s *Session) Tracking() Tracking {
 func (s *Session) StartTracking(mode TrackingMode, prefixes []string, noLoop bool) {
 	t := s.tracker
 	if t == nil {
-		t = &tracker{session: s, account: s.Engine.Options.Budget.NewAccount(invalidationStep, invalidationEighths)}
+		t = &tracker{session: s, cachedAs: s.user, account: s.Engine.Options.Budget.NewAccount(invalidationStep, invalidationEighths)}
 	}
 	s.tracker, s.caching, t.mode = t, s.caching && mode == t.mode, mode
 	s.Engine.Options.Keyspace.WatchFlushes(t)

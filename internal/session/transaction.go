@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
@@ -12,6 +13,7 @@ import (
 const (
 	errNotInTransaction = resp.Error("ERR Command not allowed inside a transaction")
 	errAborted          = resp.Error("EXECABORT Transaction discarded because of previous errors.")
+	abortedBecause      = "EXECABORT Transaction discarded because of: "
 	errReplyTooLarge    = resp.Error("ERR the command ran, but the transaction's reply is too large to hold its answer")
 
 	wordOverhead = resp.WordSize
@@ -23,13 +25,14 @@ const (
 
 // A transaction is what has been queued since MULTI.
 type transaction struct {
-	queue   resp.Batch
-	block   []byte // holds the latest words, which must outlive the read buffer
-	bytes   int
-	access  route.Access // the most that a queued command needs
-	adds    bool         // whether one is an add, and
-	bulky   bool         // whether one is bulky, for transactionClaim
-	aborted bool
+	queue      resp.Batch
+	block      []byte // holds the latest words, which must outlive the read buffer
+	bytes      int
+	access     route.Access // the most that a queued command needs
+	adds       bool         // whether one is an add, and
+	bulky      bool         // whether one is bulky, for transactionClaim
+	aborted    bool
+	admittedAs *acl.User // the rules at MULTI
 	// sizesFilters says that it has a write other than an add, which makes at most a filter with the defaults.
 	sizesFilters bool
 }
@@ -61,7 +64,10 @@ func (t *transaction) append(c *Command, args [][]byte) {
 func (s *Session) InTransaction() bool { return s.transaction != nil }
 
 // OpenTransaction makes the session queue its requests. It must not be in a transaction.
-func (s *Session) OpenTransaction() { s.transaction = transactions.Get().(*transaction) }
+func (s *Session) OpenTransaction() {
+	s.transaction = transactions.Get().(*transaction)
+	s.transaction.admittedAs = s.user
+}
 
 func (s *Session) enqueue(c *Command, args [][]byte) {
 	t := s.transaction
@@ -83,7 +89,7 @@ func (s *Session) enqueue(c *Command, args [][]byte) {
 func (s *Session) refuse(c *Command, err error) {
 	if c != nil && c.Is(Commits) {
 		s.EndTransaction()
-		err = resp.Error("EXECABORT Transaction discarded because of: " + err.Error())
+		err = resp.Error(abortedBecause + err.Error())
 	} else if s.transaction != nil {
 		*s.transaction = transaction{aborted: true}
 	}

@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"sync/atomic"
 )
 
 // MinSecret is the length of the shortest shared secret. Whoever reaches the
@@ -17,10 +19,32 @@ import (
 const MinSecret = 16
 
 // Credentials prove a node to its peers and check theirs, over TLS 1.3.
-type Credentials struct {
+type Credentials struct{ current atomic.Pointer[proof] }
+
+// A proof is the credentials until they are replaced.
+type proof struct {
 	certificate tls.Certificate
 	// verify checks the chain of the peer that claims to be at host.
 	verify func(chain []*x509.Certificate, host string) error
+}
+
+func newCredentials(p proof) *Credentials {
+	c := new(Credentials)
+	c.current.Store(&p)
+	return c
+}
+
+// Replace makes later connections use other credentials. Those that are open stay.
+func (c *Credentials) Replace(other *Credentials) { c.current.Store(other.current.Load()) }
+
+// Check returns why peers with the same secret or authority would refuse this node at host.
+func (c *Credentials) Check(host string) error {
+	p := c.current.Load()
+	chain, err := x509.ParseCertificates(slices.Concat(p.certificate.Certificate...))
+	if err != nil {
+		return err
+	}
+	return p.verify(chain, host)
 }
 
 // FromSecret derives a key pair from a shared secret. Each side accepts only
@@ -47,7 +71,7 @@ func FromSecret(secret string) (*Credentials, error) {
 		}
 		return nil
 	}
-	return &Credentials{tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, verify}, nil
+	return newCredentials(proof{tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, verify}), nil
 }
 
 // FromFiles loads a certificate, its key and the authority of all peers'
@@ -74,7 +98,7 @@ func FromFiles(certFile, keyFile, authorityFile string) (*Credentials, error) {
 		_, err := chain[0].Verify(options)
 		return err
 	}
-	return &Credentials{certificate, verify}, nil
+	return newCredentials(proof{certificate, verify}), nil
 }
 
 // mode is the word for these credentials in a greeting.
@@ -87,14 +111,15 @@ func (c *Credentials) mode() string {
 
 // config serves either side of a connection with the peer at host.
 func (c *Credentials) config(host string) *tls.Config {
+	p := c.current.Load()
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{c.certificate},
+		Certificates:           []tls.Certificate{p.certificate},
 		ClientAuth:             tls.RequireAnyClientCert,
 		SessionTicketsDisabled: true,
 		InsecureSkipVerify:     true, // VerifyConnection does it, alike in both directions
 		VerifyConnection: func(state tls.ConnectionState) error {
-			return c.verify(state.PeerCertificates, host)
+			return p.verify(state.PeerCertificates, host)
 		},
 	}
 }

@@ -79,7 +79,7 @@ func TestOnlyPeersWithTheSameCredentialsGetThrough(t *testing.T) {
 
 func TestTheListenerChecksADialerThatChecksNothing(t *testing.T) {
 	careless := must(FromSecret(secret + "!"))
-	careless.verify = func([]*x509.Certificate, string) error { return nil }
+	careless.current.Load().verify = func([]*x509.Certificate, string) error { return nil }
 	if echo(echoPort(t, careless), echoPort(t, must(FromSecret(secret))).addr()) == nil {
 		t.Fatal("a dialer with another secret got through")
 	}

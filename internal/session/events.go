@@ -1,0 +1,61 @@
+package session
+
+import (
+	"log/slog"
+	"strings"
+
+	"github.com/bloomd-io/bloomd/internal/ratelog"
+	"github.com/bloomd-io/bloomd/internal/resp"
+)
+
+// events are what clients do that an operator should find in the log.
+type events struct {
+	failedLogin, flush, changedUsers, noMemory, noDisk *ratelog.Event
+}
+
+func newEvents(logger *slog.Logger) events {
+	return events{
+		failedLogin:  ratelog.New(logger, slog.LevelWarn, "a login failed"),
+		flush:        ratelog.New(logger, slog.LevelWarn, "a client flushed keys"),
+		changedUsers: ratelog.New(logger, slog.LevelInfo, "a client changed the users"),
+		noMemory:     ratelog.New(logger, slog.LevelWarn, "refused a request for lack of memory"),
+		noDisk:       ratelog.New(logger, slog.LevelError, "refused a write that the disk cannot take"),
+	}
+}
+
+func (e events) close() {
+	for _, event := range []*ratelog.Event{e.failedLogin, e.flush, e.changedUsers, e.noMemory, e.noDisk} {
+		event.Flush()
+	}
+}
+
+// log writes an event with who caused it.
+func (s *Session) log(event *ratelog.Event, details ...slog.Attr) {
+	event.Log(func() []slog.Attr {
+		return append(details, slog.String("user", s.user.Name()), slog.String("client", s.Addr()))
+	})
+}
+
+// LogFlush notes that the client has emptied its database, or all.
+func (s *Session) LogFlush(all bool) {
+	database := slog.Int("db", s.DB())
+	if all {
+		database = slog.String("db", "all")
+	}
+	s.log(s.Engine.events.flush, database)
+}
+
+// LogUsersChanged notes an ACL subcommand, and the users that it names. It must not be given rules, which hold passwords.
+func (s *Session) LogUsersChanged(subcommand string, names ...string) {
+	s.log(s.Engine.events.changedUsers, slog.String("command", subcommand), slog.String("of", string(resp.Clip([]byte(strings.Join(names, " "))))))
+}
+
+// logRefusal notes an error that says that memory or the disk has run out.
+func (s *Session) logRefusal(reply resp.Error) {
+	switch code, reason, _ := strings.Cut(strings.TrimPrefix(string(reply), abortedBecause), " "); code {
+	case "OOM":
+		s.log(s.Engine.events.noMemory, slog.String("reason", reason))
+	case "MISCONF":
+		s.log(s.Engine.events.noDisk, slog.String("reason", reason))
+	}
+}
