@@ -104,23 +104,3 @@ func checkEvictionHint(option, value []byte) error {
 	}
 	return nil
 }
-
-func forecastRestore(_ *session.Session, f *keyspace.Forecast, args [][]byte) {
-	r, err := parseRestore(args, f.Exists)
-	description, refusal := rdb.Describe(args[3])
-	switch {
-	case err != nil || refusal != nil:
-	case r.ExpireAt != 0 && r.ExpireAt <= fromNow():
-		f.Delete(r.Key)
-	default:
-		f.Restore(r.Key, description)
-	}
-}
-
-func claimRestore(_ *session.Session, args [][]byte) keyspace.Claim {
-	description, err := rdb.Describe(args[3])
-	if err != nil {
-		return keyspace.Claim{}
-	}
-	return keyspace.RestoreClaim(args[1], description)
-}

@@ -18,7 +18,7 @@ const (
 	fast, noAuth, noMulti, immediate = session.Fast, session.NoAuth, session.NoMulti, session.Immediate
 	opens, commits, watches, selects = session.Opens, session.Commits, session.Watches, session.Selects
 	caches, waits                    = session.Caches, session.Waits
-	itemized, measured, bulky        = session.Itemized, session.Measured, session.Bulky
+	itemized, measured               = session.Itemized, session.Measured
 )
 
 // keysAt returns the positions of a command's keys.
@@ -32,37 +32,37 @@ func families() []session.Family {
 	}
 
 	return []session.Family{{Group: "bf", Category: acl.Bloom, Commands: []*session.Command{
-		{Name: "bf.reserve", Syntax: "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds]", Arity: -4, Flags: write | denyOOM, Keys: oneKey, Run: reserve, Forecast: forecastReserve, Summary: "Creates an empty filter."},
-		{Name: "bf.add", Syntax: "key item", Arity: 3, Flags: write | denyOOM | fast | itemized, Keys: oneKey, RunMany: addMany, Forecast: forecastAdd, Summary: "Adds an item, and says whether it was new."},
-		{Name: "bf.madd", Syntax: "key item [item ...]", Arity: -3, Flags: write | denyOOM | itemized, Keys: oneKey, RunMany: addMany, Forecast: forecastAdd, Summary: "Adds items, and says of each whether it was new."},
-		{Name: "bf.insert", Syntax: "key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] [WINDOW seconds] ITEMS item [item ...]", Arity: -4, Flags: write | denyOOM | itemized, Keys: oneKey, Run: insert, Forecast: forecastInsert, Summary: "Adds items, with the parameters for a filter that is missing."},
+		{Name: "bf.reserve", Syntax: "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds]", Arity: -4, Flags: write | denyOOM, Keys: oneKey, Run: reserve, Summary: "Creates an empty filter."},
+		{Name: "bf.add", Syntax: "key item", Arity: 3, Flags: write | denyOOM | fast | itemized, Keys: oneKey, RunMany: addMany, Summary: "Adds an item, and says whether it was new."},
+		{Name: "bf.madd", Syntax: "key item [item ...]", Arity: -3, Flags: write | denyOOM | itemized, Keys: oneKey, RunMany: addMany, Summary: "Adds items, and says of each whether it was new."},
+		{Name: "bf.insert", Syntax: "key [CAPACITY capacity] [ERROR error_rate] [EXPANSION expansion] [NOCREATE] [NONSCALING] [WINDOW seconds] ITEMS item [item ...]", Arity: -4, Flags: write | denyOOM | itemized, Keys: oneKey, Run: insert, Summary: "Adds items, with the parameters for a filter that is missing."},
 		{Name: "bf.exists", Syntax: "key item", Arity: 3, Flags: readOnly | fast | itemized, Keys: oneKey, RunMany: containsMany, Summary: "Says whether an item may have been added."},
 		{Name: "bf.mexists", Syntax: "key item [item ...]", Arity: -3, Flags: readOnly | itemized, Keys: oneKey, RunMany: containsMany, Summary: "Says of each item whether it may have been added."},
 		{Name: "bf.card", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: card, Summary: "Returns how many adds were new."},
 		{Name: "bf.info", Syntax: "key [CAPACITY|SIZE|FILTERS|ITEMS|EXPANSION|ERROR]", Arity: -2, Flags: readOnly | fast, Keys: oneKey, Run: filterInfo, Summary: "Describes a filter."},
 		{Name: "bf.stats", Syntax: "key", Arity: 2, Flags: readOnly, Keys: oneKey, Run: filterStats, Summary: "Measures a filter's fill and present error rate."},
 		{Name: "bf.debug", Syntax: "key", Arity: 2, Flags: readOnly | measured, Keys: oneKey, Run: filterDebug, Cost: costDebug, Summary: "Describes a filter's layers."},
-		{Name: "bf.merge", Syntax: "destination source [source ...]", Arity: -3, Flags: write | denyOOM | bulky, Keys: allKeys, Needs: mergeAccess, Run: merge, Forecast: forecastMerge, Claim: claimMerge, Summary: "Adds to a filter all that others hold."},
-		{Name: "bf.forcemerge", Syntax: "destination source [source ...]", Arity: -3, Flags: write | denyOOM | bulky, Keys: allKeys, Needs: mergeAccess, Run: forceMerge, Forecast: forecastMerge, Claim: claimMerge, Summary: "Merges as BF.MERGE does, even if that breaks the error rate."},
-		{Name: "bf.clear", Syntax: "key", Arity: 2, Flags: write, Keys: oneKey, Run: clearFilter, Claim: claimClear, Summary: "Empties a filter, and keeps its parameters and expiry."},
+		{Name: "bf.merge", Syntax: "destination source [source ...]", Arity: -3, Flags: write | denyOOM, Keys: allKeys, Needs: mergeAccess, Run: merge, Summary: "Adds to a filter all that others hold."},
+		{Name: "bf.forcemerge", Syntax: "destination source [source ...]", Arity: -3, Flags: write | denyOOM, Keys: allKeys, Needs: mergeAccess, Run: forceMerge, Summary: "Merges as BF.MERGE does, even if that breaks the error rate."},
+		{Name: "bf.clear", Syntax: "key", Arity: 2, Flags: write, Keys: oneKey, Run: clearFilter, Summary: "Empties a filter, and keeps its parameters and expiry."},
 		{Name: "bf.scandump", Syntax: "key iterator", Arity: 3, Flags: readOnly | measured, Access: route.LeaderRead, Keys: oneKey, Run: scanDump, Cost: costScanDump, Summary: "Returns the next chunk of a filter's dump."},
-		{Name: "bf.loadchunk", Syntax: "key iterator data", Arity: 4, Flags: write | denyOOM, Keys: oneKey, Run: loadChunk, Forecast: forecastLoadChunk, Claim: claimLoadChunk, Cost: costLoadChunk, Summary: "Loads a chunk of a dump, bloomd's or RedisBloom's."},
+		{Name: "bf.loadchunk", Syntax: "key iterator data", Arity: 4, Flags: write | denyOOM, Keys: oneKey, Run: loadChunk, Cost: costLoadChunk, Summary: "Loads a chunk of a dump, bloomd's or RedisBloom's."},
 	}}, {Group: "generic", Category: acl.Keyspace, Commands: []*session.Command{
-		{Name: "del", Syntax: "key [key ...]", Arity: -2, Flags: write, Keys: allKeys, Run: del, Forecast: forecastDelete, Claim: claimDelete, Summary: "Deletes filters."},
-		{Name: "unlink", Syntax: "key [key ...]", Arity: -2, Flags: write | fast, Keys: allKeys, Run: del, Forecast: forecastDelete, Claim: claimDelete, Summary: "Deletes filters, as DEL does."},
+		{Name: "del", Syntax: "key [key ...]", Arity: -2, Flags: write, Keys: allKeys, Run: del, Summary: "Deletes filters."},
+		{Name: "unlink", Syntax: "key [key ...]", Arity: -2, Flags: write | fast, Keys: allKeys, Run: del, Summary: "Deletes filters, as DEL does."},
 		{Name: "exists", Syntax: "key [key ...]", Arity: -2, Flags: readOnly | fast, Keys: allKeys, Needs: anyAccess, Run: exists, Summary: "Counts the keys that exist."},
 		{Name: "type", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Needs: anyAccess, Run: keyType, Summary: "Returns MBbloom-- for a filter, or none."},
 		{Name: "get", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Categories: acl.String, Run: get, Summary: "Returns nil for a missing key, and WRONGTYPE for a filter."},
-		{Name: "rename", Syntax: "key newkey", Arity: 3, Flags: write, Keys: twoKeys, Needs: moveAccess, Run: rename, Forecast: forecastRename, Claim: claimRename, Summary: "Renames a filter, replacing any other of that name."},
-		{Name: "renamenx", Syntax: "key newkey", Arity: 3, Flags: write | fast, Keys: twoKeys, Needs: moveAccess, Run: renameNX, Forecast: forecastRename, Claim: claimRename, Summary: "Renames a filter if the name is free."},
+		{Name: "rename", Syntax: "key newkey", Arity: 3, Flags: write, Keys: twoKeys, Needs: moveAccess, Run: rename, Summary: "Renames a filter, replacing any other of that name."},
+		{Name: "renamenx", Syntax: "key newkey", Arity: 3, Flags: write | fast, Keys: twoKeys, Needs: moveAccess, Run: renameNX, Summary: "Renames a filter if the name is free."},
 		{Name: "dump", Syntax: "key", Arity: 2, Flags: readOnly | measured, Keys: oneKey, Run: dumpFilter, Cost: costDump, Summary: "Returns a whole filter as one value, for RESTORE."},
-		{Name: "restore", Syntax: "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", Arity: -4, Flags: write | denyOOM | bulky, Keys: oneKey, Categories: acl.Keyspace | acl.Dangerous, Run: restore, Forecast: forecastRestore, Claim: claimRestore, Cost: costRestore, Summary: "Creates a filter from what DUMP returned, here or in RedisBloom."},
+		{Name: "restore", Syntax: "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", Arity: -4, Flags: write | denyOOM, Keys: oneKey, Categories: acl.Keyspace | acl.Dangerous, Run: restore, Cost: costRestore, Summary: "Creates a filter from what DUMP returned, here or in RedisBloom."},
 		{Name: "scan", Syntax: "cursor [MATCH pattern] [COUNT count] [TYPE type]", Arity: -2, Flags: readOnly | measured, Run: scan, Cost: costScan, Summary: "Lists keys, a few at a time."},
 		{Name: "keys", Syntax: "pattern", Arity: 2, Flags: readOnly | measured, Categories: acl.Keyspace | acl.Dangerous, Run: listKeys, Cost: costKeys, Summary: "Lists all keys that match a pattern."},
-		{Name: "expire", Syntax: "key seconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Second, fromNow), Forecast: forecastExpire(time.Second, fromNow), Claim: claimExpire(time.Second, fromNow), Summary: "Sets a key's time to live."},
-		{Name: "pexpire", Syntax: "key milliseconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Millisecond, fromNow), Forecast: forecastExpire(time.Millisecond, fromNow), Claim: claimExpire(time.Millisecond, fromNow), Summary: "Sets a key's time to live."},
-		{Name: "expireat", Syntax: "key unix-time-seconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Second, fromEpoch), Forecast: forecastExpire(time.Second, fromEpoch), Claim: claimExpire(time.Second, fromEpoch), Summary: "Sets when a key expires."},
-		{Name: "pexpireat", Syntax: "key unix-time-milliseconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Millisecond, fromEpoch), Forecast: forecastExpire(time.Millisecond, fromEpoch), Claim: claimExpire(time.Millisecond, fromEpoch), Summary: "Sets when a key expires."},
+		{Name: "expire", Syntax: "key seconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Second, fromNow), Summary: "Sets a key's time to live."},
+		{Name: "pexpire", Syntax: "key milliseconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Millisecond, fromNow), Summary: "Sets a key's time to live."},
+		{Name: "expireat", Syntax: "key unix-time-seconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Second, fromEpoch), Summary: "Sets when a key expires."},
+		{Name: "pexpireat", Syntax: "key unix-time-milliseconds" + condition, Arity: -3, Flags: write | fast, Keys: oneKey, Run: expire(time.Millisecond, fromEpoch), Summary: "Sets when a key expires."},
 		{Name: "persist", Syntax: "key", Arity: 2, Flags: write | fast, Keys: oneKey, Run: persist, Summary: "Removes a key's expiry."},
 		{Name: "ttl", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Second, fromNow), Summary: "Returns a key's time to live in seconds."},
 		{Name: "pttl", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Millisecond, fromNow), Summary: "Returns a key's time to live in milliseconds."},
@@ -79,7 +79,7 @@ func families() []session.Family {
 		{Name: "auth", Syntax: "[username] password", Arity: -2, Flags: fast | noAuth, Run: auth, Summary: "Logs in, as the default user if none is named."},
 		{Name: "ping", Syntax: "[message]", Arity: -1, Flags: fast, Run: ping, Cost: costEcho, Summary: "Returns PONG, or the message."},
 		{Name: "echo", Syntax: "message", Arity: 2, Flags: fast, Run: echo, Cost: costEcho, Summary: "Returns the message."},
-		{Name: "select", Syntax: "index", Arity: 2, Flags: fast | selects, Run: selectDB, Forecast: forecastSelect, FollowUp: followSelect, Summary: "Switches to one of 16 databases."},
+		{Name: "select", Syntax: "index", Arity: 2, Flags: fast | selects, Run: selectDB, FollowUp: followSelect, Summary: "Switches to one of 16 databases."},
 		{Name: "reset", Arity: 1, Flags: fast | noAuth | immediate | selects, Run: reset, Summary: "Makes the connection as it was when new."},
 		{Name: "quit", Arity: -1, Flags: fast | noAuth | immediate, Run: quit, Summary: "Closes the connection."},
 		{Name: "client", Arity: -2, Summary: "Manages connections.", Subcommands: []*session.Command{
@@ -97,8 +97,8 @@ func families() []session.Family {
 		}},
 	}}, {Group: "server", Commands: []*session.Command{
 		{Name: "dbsize", Arity: 1, Flags: readOnly | fast, Categories: acl.Keyspace, Run: dbSize, Summary: "Counts the database's keys."},
-		{Name: "flushdb", Syntax: "[ASYNC|SYNC]", Arity: -1, Flags: write, Categories: acl.Keyspace | acl.Dangerous, NeedsAll: acl.WriteAccess, Run: flush, Forecast: forecastFlush, Claim: claimFlush, Summary: "Deletes the database's keys."},
-		{Name: "flushall", Syntax: "[ASYNC|SYNC]", Arity: -1, Flags: write, Categories: acl.Keyspace | acl.Dangerous, NeedsAll: acl.WriteAccess, Run: flush, Forecast: forecastFlush, Claim: claimFlush, Summary: "Deletes the keys of all databases."},
+		{Name: "flushdb", Syntax: "[ASYNC|SYNC]", Arity: -1, Flags: write, Categories: acl.Keyspace | acl.Dangerous, NeedsAll: acl.WriteAccess, Run: flush, Summary: "Deletes the database's keys."},
+		{Name: "flushall", Syntax: "[ASYNC|SYNC]", Arity: -1, Flags: write, Categories: acl.Keyspace | acl.Dangerous, NeedsAll: acl.WriteAccess, Run: flush, Summary: "Deletes the keys of all databases."},
 		{Name: "save", Arity: 1, Flags: admin | noMulti, Run: save, Summary: "Writes a snapshot, while other clients are served."},
 		{Name: "bgsave", Syntax: "[SCHEDULE]", Arity: -1, Flags: admin, Run: backgroundSave, Summary: "Starts a snapshot."},
 		{Name: "lastsave", Arity: 1, Flags: fast, Categories: acl.Admin | acl.Dangerous, Run: lastSave, Summary: "Returns the Unix time of the last snapshot, or of the start."},

@@ -23,11 +23,15 @@ func bytesIn(dir string) (total int64) {
 	return total
 }
 
-func transact(c *harness.Session, commands ...[]string) []harness.Reply {
+func queue(c *harness.Session, commands ...[]string) {
 	c.Must("MULTI")
 	for _, command := range commands {
 		c.Must(command...)
 	}
+}
+
+func transact(c *harness.Session, commands ...[]string) []harness.Reply {
+	queue(c, commands...)
 	return c.Must("EXEC").Elements()
 }
 
@@ -169,12 +173,15 @@ func TestWriteThatCannotFitOnTheDiskChangesNothing(t *testing.T) {
 		t.Errorf("a chunk of %d bytes: %v", len(chunks[1].Data), err)
 	}
 	unchanged()
-	for _, large := range [][]string{slices.Concat([]string{"BF.MADD", "new"}, items), {"BF.MERGE", "union", "source"}} {
-		for _, reply := range transact(c, []string{"DEL", "f"}, []string{"BF.ADD", "other", "a"}, large) {
-			if reply.Err() == nil {
-				t.Errorf("a transaction with %s answered %.50q", large[0], reply)
-			}
-		}
+	for _, large := range [][][]string{
+		{slices.Concat([]string{"BF.MADD", "new"}, items)},
+		{{"BF.MERGE", "union", "source"}},
+		{{"RENAME", "source", "renamed"}, {"BF.MERGE", "union", "renamed"}},
+		// Each item takes a layer of its own, which makes the record several times as large as the request.
+		{{"BF.RESERVE", "tiny", "0.01", "1", "EXPANSION", "1"}, slices.Concat([]string{"BF.MADD", "tiny"}, items[:10_000])},
+	} {
+		queue(c, slices.Concat([][]string{{"BF.ADD", "f", "taken back"}, {"DEL", "f"}, {"BF.ADD", "other", "a"}}, large)...)
+		c.Refused("MISCONF", "EXEC")
 		unchanged()
 	}
 	s.Crash()

@@ -80,6 +80,23 @@ func TestGroupNodeKeepsItsOwnSettingsToItself(t *testing.T) {
 	want(leader, "1000000", "0.03")
 }
 
+func TestGroupTakesBackATransactionThatDoesNotFit(t *testing.T) {
+	t.Parallel()
+	g := harness.StartGroup(t, 3, append([]string{"--maxmemory", "1000000"}, groupCalm...)...)
+	leader, follower, _ := groupRoles(g)
+	c := follower.Connect()
+	c.Must("BF.ADD", "f", "a")
+	replies := groupPipeline(t, c, "MULTI", "BF.ADD f b", "PING", "DEL f", "SELECT 1", "BF.RESERVE g 0.01 10000000", "EXEC")
+	if last := replies[len(replies)-1]; !strings.HasPrefix(string(last), "-OOM") {
+		t.Fatalf("EXEC answered %q", last)
+	}
+	c.Want(":1\r\n", "BF.ADD", "f", "b")
+	leader.Kill()
+	harness.Eventually(t, func() error { _, err := c.Call("BF.ADD", "after", "a"); return err })
+	c.Holds("f", []string{"a", "b"})
+	c.Want(":2\r\n", "BF.CARD", "f")
+}
+
 func TestGroupGivesGoRedisNoCauseToRepeatAPipelineThatWrote(t *testing.T) {
 	t.Parallel()
 	g := harness.StartGroup(t, 3, "--election-timeout", "1s")

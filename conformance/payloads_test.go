@@ -161,11 +161,8 @@ func TestRestoreThatCannotFitOnTheDiskChangesNothing(t *testing.T) {
 	c.Add("f", copyItems)
 	leaveFree(t, root, 1<<20)
 	c.Refused("no space left", "RESTORE", "f", "0", payload, "REPLACE")
-	for _, reply := range transact(c, []string{"DEL", "f"}, []string{"RESTORE", "f", "0", payload}) {
-		if reply.Err() == nil {
-			t.Errorf("the transaction answered %q", reply)
-		}
-	}
+	queue(c, []string{"DEL", "f"}, []string{"RESTORE", "f", "0", payload})
+	c.Refused("no space left", "EXEC")
 	c.Add("small writes go on", copyItems[:1])
 	acrossRestarts(server, func(c *harness.Session) {
 		c.Want(":2\r\n", "DBSIZE")

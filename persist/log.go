@@ -39,6 +39,9 @@ func (l storeLog) ClaimNow(c keyspace.Claim) error {
 	if err := l.s.writeError(); err != nil {
 		return err
 	}
+	if l.TryClaim(c) { // ClaimNow would wait while a spare segment is made
+		return nil
+	}
 	return l.Journal.ClaimNow(c, l.s.permitOnDisk)
 }
 

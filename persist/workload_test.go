@@ -44,7 +44,8 @@ func workload() []step {
 		save,
 		add("large", 600, 603),
 		func(s *keyspace.Session) (err error) {
-			s.Transact(keyspace.Claim{Bytes: 8 << 10}, func() { err = errors.Join(add("one", 0, 10)(s), add("other", 0, 200)(s)) })
+			refusal := s.Transact(keyspace.Claim{Bytes: 8 << 10}, func() { err = errors.Join(add("one", 0, 10)(s), add("other", 0, 200)(s)) })
+			err = errors.Join(err, refusal)
 			return err
 		},
 		func(s *keyspace.Session) error {

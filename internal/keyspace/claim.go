@@ -64,11 +64,6 @@ func BitsClaim(bytes int64, layers int) Claim {
 
 // Plus returns the claim of a record that holds both writes.
 func (c Claim) Plus(other Claim) Claim {
-	if c.Bytes == 0 {
-		return other
-	} else if other.Bytes == 0 {
-		return c
-	}
 	return Claim{c.Bytes + other.Bytes, min(c.Purpose, other.Purpose)}
 }
 
@@ -78,23 +73,23 @@ const fewItems = 64
 // costliest are the parameters under which an add makes the largest record.
 var costliest = stack.Params{Expansion: 1, Window: stack.MinWindow}
 
-// addClaim covers so many calls that add so many items in all.
-func addClaim(params *stack.Params, items, calls int) Claim {
+// addClaim covers an add of so many items.
+func addClaim(params *stack.Params, items int) Claim {
 	layers := min(items, stack.MaxLayers)
 	if params.Expansion != 1 {
 		layers = min(layers, bits.Len(uint(items))+1) // each holds at least twice as many as the last
 	}
-	bytes := items*hashBytes + (items/layer.RunLength+2*calls)*effectBytes + (layers+1)*(layerBytes+effectBytes)
+	bytes := items*hashBytes + (items/layer.RunLength+2)*effectBytes + (layers+1)*(layerBytes+effectBytes)
 	if params.Window != 0 {
 		bytes += items * effectBytes // each may change the count of another layer
 	}
 	return Claim{Bytes: int64(bytes)}
 }
 
-// AddClaim covers so many calls of [Session.Add] with so many items in all, on the key as it is now.
-func (s *Session) AddClaim(key []byte, items, calls int) Claim {
+// claimForAdd covers [Session.Add] on the key as it is now.
+func (s *Session) claimForAdd(key []byte, items int) Claim {
 	if items <= fewItems {
-		return addClaim(&costliest, items, calls).Plus(KeyClaim(key, 1))
+		return addClaim(&costliest, items).Plus(KeyClaim(key, 1))
 	}
 	params := s.k.Defaults()
 	s.beginRead()
@@ -102,26 +97,7 @@ func (s *Session) AddClaim(key []byte, items, calls int) Claim {
 	if e := s.find(key); e != nil {
 		params = e.stack.Params()
 	}
-	return addClaim(&params, items, calls).Plus(KeyClaim(key, 1))
-}
-
-// MergeClaim covers a merge, in one record, of the keys as they are now.
-func (s *Session) MergeClaim(destination []byte, sources [][]byte) Claim {
-	s.beginRead()
-	defer s.endRead()
-	// This assumes that the layers at each depth are united. The merge claims more if it keeps some apart.
-	var bytes int64
-	layers := 0
-	for _, key := range append([][]byte{destination}, sources...) {
-		if e := s.find(key); e != nil {
-			levels, size := e.stack.Levels(), int64(0)
-			for _, level := range levels {
-				size += int64(level.Shape().Bytes)
-			}
-			bytes, layers = max(bytes, size), max(layers, len(levels))
-		}
-	}
-	return BitsClaim(bytes, layers).Plus(KeyClaim(destination, 1))
+	return addClaim(&params, items).Plus(KeyClaim(key, 1))
 }
 
 // Room returns an error unless the disk has room for so many more bytes of
@@ -148,10 +124,14 @@ func (s *Session) cover(c Claim) error {
 	if !s.k.recording || c.Bytes <= 0 {
 		return nil
 	}
+	if s.transaction != nil {
+		s.k.underclaimed.Add(c.Bytes)
+	}
 	err := s.k.log.ClaimNow(c)
 	if err == nil {
 		s.claimed += c.Bytes
 	}
+	s.Abort(err)
 	return err
 }
 

@@ -51,7 +51,7 @@ func (s *Session) Add(key []byte, items [][]byte, added []bool, create *stack.Pa
 
 func (s *Session) add(how access, key []byte, items [][]byte, added []bool, create *stack.Params) (int, error) {
 	defer s.endWrite(how)
-	if err := s.beginWrite(how, s.AddClaim(key, len(items), 1)); err != nil {
+	if err := s.beginWrite(how, s.claimForAdd(key, len(items))); err != nil {
 		return 0, err
 	}
 	if err := s.checkMerging(key); err != nil {
@@ -64,27 +64,26 @@ func (s *Session) add(how access, key []byte, items [][]byte, added []bool, crea
 		if create == WithDefaults {
 			params = s.k.Defaults()
 		}
-		if err = s.cover(addClaim(&params, len(items), 1).Plus(KeyClaim(key, 1))); err == nil {
-			e, err = s.newFilter(key, params, 0, &s.k.budget)
+		if err = s.cover(addClaim(&params, len(items)).Plus(KeyClaim(key, 1))); err == nil {
+			e, err = s.newFilter(key, params, 0, s.emptyBudget())
 		}
 	} else if err == nil && len(items) > fewItems {
 		params := e.stack.Params() // the key may have another filter by now
-		err = s.cover(addClaim(&params, len(items), 1))
+		err = s.cover(addClaim(&params, len(items)))
 	}
 	if err != nil {
 		return 0, err
 	}
 	a := s.alter(e)
-	if s.growth != nil {
-		s.writer.Budget = s.growth
+	n, err := 0, s.transaction.beforeAdd(e, len(items))
+	if err == nil {
+		n, err = stack.Add(&e.stack, items, added, &s.writer)
 	}
-	n, err := stack.Add(&e.stack, items, added, &s.writer)
-	s.writer.Budget = &s.k.budget
 	s.finish(a)
 	if missing {
 		s.bind(e)
 	}
-	return n, err
+	return n, s.abortIfShort(err)
 }
 
 // Reserve creates an empty filter.
@@ -96,7 +95,7 @@ func (s *Session) Reserve(key []byte, params stack.Params) error {
 	if s.find(key) != nil {
 		return ErrExists
 	}
-	e, err := s.newFilter(key, params, 0, &s.k.budget)
+	e, err := s.newFilter(key, params, 0, s.emptyBudget())
 	if err == nil {
 		s.bind(e)
 	}
@@ -134,15 +133,16 @@ func (s *Session) newFilter(key []byte, params stack.Params, expireAt int64, bud
 func (s *Session) newEntry(db uint8, key []byte, expireAt int64, budget stack.Budget, build func(*entry, *stack.Writer) error) (*entry, error) {
 	e := &entry{id: s.k.nextID, db: db, key: string(key), expireAt: expireAt}
 	if err := budget.Take(e.overhead()); err != nil {
-		return nil, err
+		return nil, s.abortIfShort(err)
 	}
+	usual := s.writer.Budget
 	s.writer.Budget = budget
 	err := build(e, &s.writer)
-	if s.writer.Budget = &s.k.budget; err != nil {
+	if s.writer.Budget = usual; err != nil {
 		budget.Hold(-e.overhead())
-		return nil, err
+		return nil, s.abortIfShort(err)
 	}
-	s.k.changes.touch(e)
+	s.k.touch(e)
 	if s.record(effectCreate, e.id); s.writer.Recording {
 		s.writer.Effects = e.appendState(s.writer.Effects)
 	}

@@ -2,6 +2,7 @@ package keyspace
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +13,8 @@ import (
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
+
+var errNoSpace, errAborted = errors.New("no space"), errors.New("aborted")
 
 var strict = stack.Params{ErrorRate: 1e-12, Capacity: 10, Expansion: 2}
 
@@ -29,6 +32,7 @@ type memoryLog struct {
 	refusal error
 	waited  Position
 	claimed int64
+	room    int64  // unless 0, the most that may be claimed
 	onWait  func() // unless nil, called by each Wait
 }
 
@@ -40,6 +44,9 @@ func (l *memoryLog) Unclaim(bytes int64)    { _ = l.Claim(Claim{Bytes: -bytes}) 
 func (l *memoryLog) Claim(c Claim) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.room != 0 && l.claimed+c.Bytes > l.room {
+		return errNoSpace
+	}
 	l.claimed += c.Bytes
 	return nil
 }

@@ -110,9 +110,12 @@ func (k *Keyspace) destroy(e *entry) {
 	k.discard(e)
 }
 
-// discard frees an entry's memory, or leaves that to the merge that is reading it.
+// discard frees an entry's memory, or leaves that to the end of a transaction, or of a merge that is reading it.
 func (k *Keyspace) discard(e *entry) {
-	if e.dead = true; !k.merges.reads(e) {
+	e.dead = true
+	if t := k.transaction; t != nil && !t.made(e) {
+		t.deleted = append(t.deleted, e)
+	} else if !k.merges.reads(e) {
 		k.release(e)
 	}
 }
@@ -124,7 +127,7 @@ func (k *Keyspace) release(e *entry) {
 
 // rename gives an entry a new name, in place of any entry that has it. Only one without an expiry time may change its database.
 func (k *Keyspace) rename(e *entry, db uint8, key string) {
-	k.changes.touch(e)
+	k.touch(e)
 	k.unlist(e)
 	k.budget.Hold(keyOverhead(len(key)) - e.overhead())
 	e.db, e.key = db, key
@@ -135,7 +138,7 @@ func (k *Keyspace) rename(e *entry, db uint8, key string) {
 }
 
 func (k *Keyspace) setExpiry(e *entry, at int64) {
-	k.changes.touch(e)
+	k.touch(e)
 	k.trackExpiry(e, e.expireAt, at)
 	e.expireAt = at
 	k.notify(e, k.actor)

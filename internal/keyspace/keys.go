@@ -106,7 +106,7 @@ func (s *Session) Rename(from, to []byte, replace bool) (bool, error) {
 	case e.key == string(to):
 		return true, nil
 	case taken == nil && !s.k.mayRename(e, len(to)):
-		return false, ErrMemory
+		return false, s.abortIfShort(ErrMemory)
 	}
 	key := string(to)
 	if s.record(effectRename, e.id); s.writer.Recording {

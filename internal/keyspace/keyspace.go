@@ -96,16 +96,20 @@ type Keyspace struct {
 	writers sync.RWMutex
 	index   sync.RWMutex
 
-	databases [Databases + 1]database    // guarded by index
-	byID      *btree.Map[uint64, *entry] // guarded by writers; nil unless records are being applied
-	nextID    uint64                     // guarded by writers; an id is never used twice
-	actor     *Session                   // guarded by index; who is changing it, for the watchers
-	log       Log                        // set by Start
-	recording bool                       // set by Start
+	databases   [Databases + 1]database    // guarded by index
+	byID        *btree.Map[uint64, *entry] // guarded by writers; nil unless records are being applied
+	nextID      uint64                     // guarded by writers; an id is never used twice
+	actor       *Session                   // guarded by index; who is changing it, for the watchers
+	transaction *transaction               // guarded by index; the one under way, or nil
+	log         Log                        // set by Start
+	recording   bool                       // set by Start
 
 	following atomic.Bool
 	active    atomic.Bool
 	expired   atomic.Uint64
+	// underclaimed is what transactions have claimed under the locks, where none can
+	// wait for the disk. The next one waits for as much, so they cannot outrun a snapshot.
+	underclaimed atomic.Int64
 
 	defaults defaults
 	budget   budget

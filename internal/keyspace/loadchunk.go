@@ -64,7 +64,7 @@ func (s *Session) loadHeader(key, chunk []byte) error {
 	if old := s.find(key); old != nil && old.loading.Load() == nil {
 		return ErrExists
 	}
-	e, err := s.newEntry(s.db, key, 0, &s.k.budget, func(e *entry, w *stack.Writer) error {
+	e, err := s.newEntry(s.db, key, 0, s.writer.Budget, func(e *entry, w *stack.Writer) error {
 		e.loading.Store(&loading{plan: plan})
 		return e.stack.Restore(plan.Description, w)
 	})

@@ -93,7 +93,7 @@ func (s *Session) findInputs(destination []byte, sources [][]byte) (*merge, erro
 
 // newResult makes the filter that a union is to fill.
 func (s *Session) newResult(db uint8, key []byte, result stack.Description) (*entry, error) {
-	return s.newEntry(db, key, 0, &s.k.budget, func(e *entry, w *stack.Writer) error {
+	return s.newEntry(db, key, 0, s.writer.Budget, func(e *entry, w *stack.Writer) error {
 		return e.stack.Restore(result, w)
 	})
 }
@@ -106,6 +106,9 @@ func (s *Session) mergeAtOnce(m *merge, force bool) error {
 	result, key := union.Description(), []byte(m.name.key)
 	if err := s.cover(BitsClaim(int64(result.Bytes()), len(result.Layers)).Plus(KeyClaim(key, 1))); err != nil {
 		return err
+	}
+	if err := s.transaction.beforeMerge(m.destination); err != nil {
+		return s.abortIfShort(err)
 	}
 	start, e := len(s.writer.Effects), m.destination
 	if m.destination == nil {
@@ -123,12 +126,17 @@ func (s *Session) mergeAtOnce(m *merge, force bool) error {
 	} else if m.destination == nil {
 		s.bind(e)
 	}
-	return err
+	return s.abortIfShort(err)
 }
 
 func (s *Session) mergeInSteps(m *merge, force bool) error {
 	union, err := stack.PlanUnion(m.views, force)
 	if err != nil || m.destination != nil && !union.Changes() {
+		s.beginRead()
+		defer s.endRead()
+		if m.interrupted {
+			return errInterrupted
+		}
 		return err
 	}
 	if err := s.build(m, union); err != nil {
@@ -171,7 +179,7 @@ func (s *Session) stage(m *merge, result stack.Description) (err error) {
 	if err := s.beginWrite(exclusive, KeyClaim(key, len(result.Layers))); err != nil {
 		return err
 	}
-	if m.flushed {
+	if m.interrupted {
 		return errInterrupted
 	}
 	m.result, err = s.newResult(stagingDB, key, result)

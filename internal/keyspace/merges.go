@@ -23,7 +23,7 @@ type merge struct {
 	inputs      []*entry     // distinct; the destination first, if there is one
 	views       []stack.View // of the inputs
 	result      *entry       // nil until it is made
-	flushed     bool         // its database was; guarded by Keyspace.writers
+	interrupted bool         // by a flush or a rollback; guarded by Keyspace.index
 	ended       chan struct{}
 }
 
@@ -76,7 +76,14 @@ func (all *merges) crowded() bool { return len(all.running) >= max(2, runtime.GO
 // flush fails the merges in a database, or in allDatabases, that have no result yet for the flush to delete.
 func (all *merges) flush(which uint8) {
 	for _, m := range all.running {
-		m.flushed = m.flushed || which == allDatabases || which == m.name.db
+		m.interrupted = m.interrupted || which == allDatabases || which == m.name.db
+	}
+}
+
+// interruptInto fails the merges into a filter that is rolled back. Their plans may rest on bits that are gone.
+func (all *merges) interruptInto(e *entry) {
+	for _, m := range all.running {
+		m.interrupted = m.interrupted || m.destination == e
 	}
 }
 

@@ -42,15 +42,6 @@ func RestoreClaim(key []byte, d stack.Description) Claim {
 	return BitsClaim(int64(d.Bytes()), len(d.Layers)).Plus(KeyClaim(key, len(d.Layers)))
 }
 
-// Restore foresees a restoration, and its record.
-func (f *Forecast) Restore(key []byte, d stack.Description) {
-	if f.s.k.recording {
-		f.record += RestoreClaim(key, d).Bytes
-		f.need(keyOverhead(len(key)) + d.Footprint() + 2*f.record)
-	}
-	f.Replace(key, d.Footprint())
-}
-
 // RestorePayload makes a filter, or changes nothing. One whose time has passed only deletes what it replaces.
 // A large one goes in steps, as a merge without inputs: see [Session.Merge].
 func (s *Session) RestorePayload(r Restoration) error {
@@ -105,12 +96,12 @@ func (s *Session) restoreAtOnce(r Restoration) error {
 	if s.atomic && s.writer.Recording {
 		// The record holds the bits beside the transaction's earlier ones, and the log holds a copy until it has written them.
 		held := 2 * (int64(description.Bytes()) + int64(len(s.writer.Effects)))
-		if err := s.k.budget.Take(held); err != nil {
-			return err
+		if err := s.writer.Budget.Take(held); err != nil {
+			return s.abortIfShort(err)
 		}
 		defer s.k.budget.Hold(-held)
 	}
-	e, err := s.newEntry(s.db, r.Key, r.ExpireAt, &s.k.budget, func(e *entry, w *stack.Writer) error {
+	e, err := s.newEntry(s.db, r.Key, r.ExpireAt, s.writer.Budget, func(e *entry, w *stack.Writer) error {
 		return e.stack.Restore(description, w)
 	})
 	if err != nil {

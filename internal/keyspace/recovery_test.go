@@ -53,9 +53,12 @@ func act(s *Session, random *rand.Rand) {
 		}
 	case 10:
 		if !s.atomic {
-			s.Atomically(func() {
+			_ = s.Transact(Claim{}, func() {
 				for range 4 {
 					act(s, random)
+				}
+				if random.IntN(2) == 0 {
+					s.Abort(errAborted)
 				}
 			})
 		}

@@ -22,11 +22,10 @@ type Session struct {
 	claimed int64        // of the log, for the record being made
 
 	// Inside Atomically every lock is held already, and these stand still.
-	atomic  bool
-	refusal error
-	frozen  int64
+	atomic bool
+	frozen int64
 
-	growth *allowance // inside Atomically, after a Forecast
+	transaction *transaction // inside Transact
 }
 
 // Record buffers are pooled so that an idle session holds none.
@@ -50,31 +49,6 @@ func (s *Session) Stats() Stats {
 	s.beginRead()
 	defer s.endRead()
 	return s.k.stats()
-}
-
-// Atomically runs do apart from all other sessions, and logs its changes as one
-// record. Of the keyspace, do may call only this session's methods.
-func (s *Session) Atomically(do func()) { s.Transact(Claim{}, do) }
-
-// Transact is Atomically for writes that claim covers. If the log refuses it, each of them fails.
-func (s *Session) Transact(claim Claim, do func()) {
-	s.refusal = s.claim(claim)
-	defer s.unclaim()
-	s.k.lockAll()
-	defer s.k.unlockAll()
-	if s.atomic, s.frozen = true, 0; s.refusal == nil {
-		s.refusal = s.k.log.Writable(claim.Purpose)
-	}
-	defer func() {
-		if s.growth != nil {
-			s.k.budget.endAllowance()
-		}
-		if s.atomic, s.growth = false, nil; isPlainAdd(s.writer.Effects) {
-			s.record(effectIsolated, 0)
-		}
-		s.log()
-	}()
-	do()
 }
 
 // Commit waits until all that the session's writes changed or reported is
@@ -130,8 +104,11 @@ func (s *Session) beginWrite(how access, claim Claim) (err error) {
 		if err == nil {
 			err = s.k.log.Writable(claim.Purpose)
 		}
-	} else if err = s.refusal; err == nil {
-		err = s.cover(claim)
+	} else if err = s.Failure(); err == nil {
+		if err = s.k.log.Writable(claim.Purpose); err == nil {
+			err = s.cover(claim)
+		}
+		s.Abort(err)
 	}
 	if s.writer.Recording = s.k.recording; s.writer.Recording && s.buffer == nil {
 		s.buffer = recordBuffers.Get().(*[]byte)
@@ -199,8 +176,9 @@ func (s *Session) alter(e *entry) alteration {
 }
 
 func (s *Session) alterLocked(e *entry) alteration {
-	s.k.changes.touch(e)
+	s.k.touch(e)
 	a := alteration{entry: e}
+	s.writer.Undo = s.transaction.undoOf(e)
 	if e.stack.Windowed() {
 		a.due, s.writer.Now, s.writer.Sole = e.due(), s.k.clock.now(), s.atomic
 		_ = s.markClock(s.writer.Now) // or the sweeper logs it once the disk has room
@@ -222,7 +200,7 @@ func (s *Session) finish(a alteration) {
 }
 
 func (s *Session) endEffects(a alteration) {
-	if s.writer.Changed {
+	if s.writer.Undo = nil; s.writer.Changed {
 		s.record(stack.EndOfEffects)
 	} else {
 		s.writer.Effects = s.writer.Effects[:a.start]

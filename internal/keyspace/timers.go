@@ -148,7 +148,7 @@ func (s *Session) sweepBatch() (err error) {
 	// What falls due after this count is left to the next batch.
 	keys, windows := len(s.k.timers.due(s.k.timers.expiries, s.now(), sweepBatch)), len(s.k.timers.due(s.k.timers.windows, s.k.clock.now(), sweepBatch))
 	claim := Claim{int64(keys)*deleteBytes + int64(windows)*retireBytes, Free}
-	s.Transact(claim, func() {
+	s.atomically(claim, func() {
 		defer s.endWrite(exclusive)
 		if err = s.beginWrite(exclusive, claim); err != nil || s.k.following.Load() {
 			return
@@ -172,7 +172,7 @@ func (s *Session) sweepBatch() (err error) {
 // moveWindow is the sweep of one key, for an add that cannot wait for the sweeper to reach it.
 func (s *Session) moveWindow(key []byte) (err error) {
 	claim := Claim{retireBytes, Keep}
-	s.Transact(claim, func() {
+	s.atomically(claim, func() {
 		defer s.endWrite(exclusive)
 		if err = s.beginWrite(exclusive, claim); err != nil {
 			return
@@ -187,5 +187,5 @@ func (s *Session) moveWindow(key []byte) (err error) {
 // retire drops the generations of a window whose time is over. It is for use inside Atomically.
 func (s *Session) retire(e *entry) error {
 	defer s.finish(s.alter(e))
-	return e.stack.Retire(&s.writer)
+	return s.abortIfShort(e.stack.Retire(&s.writer))
 }

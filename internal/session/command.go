@@ -29,7 +29,6 @@ const (
 	Waits     // may take long or wait for the group, so the requests before it are confirmed first
 	Itemized  // its words are mostly items of one filter
 	Measured  // its cost depends on the keyspace
-	Bulky     // its record can be far larger than the request
 )
 
 // A KeyRange says which words of a request are keys. A negative Last counts from the end.
@@ -64,9 +63,7 @@ type Command struct {
 	AccessOf func(s *Session, args [][]byte) route.Access
 	// FollowUp does this node's part, without a reply, of a request that has succeeded on the leader.
 	FollowUp func(s *Session, args [][]byte)
-	Forecast Forecaster // for a command that can make, delete or name another filter
-	Claim    Claimer    // for a write whose record is not just one key and one layer
-	Cost     Estimator  // for a command whose memory is not the usual
+	Cost     Estimator // for a command whose memory is not the usual
 
 	Group string // its family's, which NewTable fills in
 

@@ -41,6 +41,7 @@ const (
 	reportReply = 2560
 	UsualRecord = 128
 	hashRecord  = 16
+	savedHash   = 24 // what a transaction keeps of an add, to take it back
 
 	// presizedRecord is the least record for which room is made at once.
 	presizedRecord = 128 << 10
@@ -51,6 +52,9 @@ const (
 func (p *planner) itemsCost(run *itemRun) Cost {
 	items, added := int64(run.words-2*run.requests), int64(run.addedWords-2*run.adds)
 	cost := Cost{Reply: int64(run.requests)*ItemsReply + 4*items, Scratch: items + min(items, maxRunItems)*int64(resp.WordSize)}
+	if p.queueing {
+		cost.Scratch += added * savedHash
+	}
 	if p.stale = p.stale || run.adds > 0; p.Engine.Options.Storage != nil {
 		cost.Record = int64(run.adds*UsualRecord+run.keyBytes) + added*hashRecord + added/4
 	}

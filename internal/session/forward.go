@@ -168,7 +168,7 @@ func (f forwardedSession) Run(request []byte) []byte {
 	if exec {
 		s.transaction = &transaction{queue: requests, bytes: len(request) + requests.Footprint()}
 		for c, args := range s.table.requestsOf(&requests) {
-			s.transaction.note(c, s.access(c, args))
+			s.transaction.access = max(s.transaction.access, s.access(c, args))
 		}
 		requests = resp.Batch{}
 		requests.Append([][]byte{[]byte("EXEC")})

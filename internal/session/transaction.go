@@ -2,6 +2,7 @@ package session
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/bloomd-io/bloomd/internal/acl"
@@ -21,6 +22,8 @@ const (
 	blockSize = 32 << 10
 	// maxPooledTransaction keeps the storage of a rare huge transaction out of the pool.
 	maxPooledTransaction = 1 << 20
+	// The record of small requests is at most recordFactor times their size, and that of large ones about their size.
+	recordFactor, recordExtra = 8, 128 << 10
 )
 
 // A transaction is what has been queued since MULTI.
@@ -29,22 +32,11 @@ type transaction struct {
 	block      []byte // holds the latest words, which must outlive the read buffer
 	bytes      int
 	access     route.Access // the most that a queued command needs
-	adds       bool         // whether one is an add, and
-	bulky      bool         // whether one is bulky, for transactionClaim
 	aborted    bool
 	admittedAs *acl.User // the rules at MULTI
-	// sizesFilters says that it has a write other than an add, which makes at most a filter with the defaults.
-	sizesFilters bool
 }
 
 var transactions = sync.Pool{New: func() any { return new(transaction) }}
-
-// note keeps what EXEC has to know of a queued request.
-func (t *transaction) note(c *Command, access route.Access) {
-	t.access = max(t.access, access)
-	t.adds, t.bulky = t.adds || c.isAdd(), t.bulky || c.Is(Bulky)
-	t.sizesFilters = t.sizesFilters || c.Is(Write) && c.RunMany == nil
-}
 
 func (t *transaction) append(c *Command, args [][]byte) {
 	t.queue.Append(args)
@@ -80,7 +72,7 @@ func (s *Session) enqueue(c *Command, args [][]byte) {
 			return
 		}
 		t.append(c, args)
-		t.note(c, s.access(c, args))
+		t.access = max(t.access, s.access(c, args))
 	}
 	s.Reply.Status("QUEUED")
 }
@@ -103,12 +95,17 @@ func (s *Session) RunTransaction() error {
 	if t.aborted {
 		return errAborted
 	}
+	size := 0
+	if t.access == route.Write {
+		size = t.bytes
+	}
 	for {
 		var merging <-chan struct{}
-		var err error
-		s.transact(s.transactionClaim(t), func() { merging, err = s.tryExec(t) })
+		if err := s.Transact(size, func() { merging = s.tryExec(t) }); err != nil {
+			return fmt.Errorf("the transaction was discarded: %w", err)
+		}
 		if merging == nil {
-			return err
+			return nil
 		}
 		<-merging
 	}
@@ -127,27 +124,34 @@ func (s *Session) TransactionAccess() route.Access {
 }
 
 // tryExec runs a transaction, unless it has to wait for a merge into one of its keys.
-func (s *Session) tryExec(t *transaction) (merging <-chan struct{}, _ error) {
+func (s *Session) tryExec(t *transaction) (merging <-chan struct{}) {
 	if s.watch.broken() {
 		s.Reply.NullArray()
-		return nil, nil
+		return nil
 	}
 	if t.access == route.Write {
 		if merging = s.Keys.Merging(s.writesTo); merging != nil {
-			return merging, nil
-		}
-		if err := s.checkRoom(t); err != nil {
-			return nil, fmt.Errorf("the transaction was discarded: %w", err)
+			return merging
 		}
 	}
 	s.runQueue(&t.queue)
-	return nil, nil
+	return nil
+}
+
+// writesTo reports whether a queued write names a key.
+func (s *Session) writesTo(key string) bool {
+	for c, args := range s.table.requestsOf(&s.transaction.queue) {
+		if c.Is(Write) && slices.ContainsFunc(c.KeysOf(args), func(named []byte) bool { return string(named) == key }) {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *Session) runQueue(queue *resp.Batch) {
 	limit := len(s.Reply.Buffer) + s.Engine.Options.MaxReply
 	s.Reply.Array(queue.Len())
-	for i := 0; i < queue.Len(); {
+	for i := 0; i < queue.Len() && s.Keys.Failure() == nil; {
 		start := len(s.Reply.Buffer)
 		n := s.run(s.table.commandAt(queue, i), queue, i)
 		// A few small requests can ask for any amount of data, and none can be sent from in here.
@@ -162,17 +166,31 @@ func (s *Session) runQueue(queue *resp.Batch) {
 }
 
 // Atomically runs do apart from all other sessions.
-func (s *Session) Atomically(do func()) { s.transact(keyspace.Claim{}, do) }
-
-// transact is atomically for writes that claim covers.
-func (s *Session) transact(claim keyspace.Claim, do func()) {
+func (s *Session) Atomically(do func()) {
 	if s.isolated {
 		do()
 		return
 	}
 	s.isolated = true
-	s.Keys.Transact(claim, do)
+	s.Keys.Atomically(do)
 	s.isolated = false
+}
+
+// Transact is Atomically for requests of about size bytes, which is 0 if none writes. If they do not fit in memory
+// or on the disk, it takes their changes and replies back and returns the cause: see [keyspace.Session.Transact].
+// Inside another transaction it leaves that to the outer one.
+func (s *Session) Transact(size int, do func()) error {
+	if s.isolated {
+		do()
+		return s.Keys.Failure()
+	}
+	replies, marks := len(s.Reply.Buffer), len(s.marks)
+	s.isolated = true
+	err := s.Keys.Transact(keyspace.Claim{Bytes: int64(min(recordFactor*size, size+recordExtra))}, do)
+	if s.isolated = false; err != nil {
+		s.Reply.Buffer, s.marks = s.Reply.Buffer[:replies], s.marks[:marks]
+	}
+	return err
 }
 
 // EndTransaction drops the queue, if there is one, and the watches.

@@ -11,6 +11,7 @@ func (s *Stack) AddOne(item string, w *Writer) (bool, error) {
 	run := [1]layer.Hash{layer.Sum(s.newest.Load().Layout(), item)}
 	// The usual case, in so few instructions that the next add starts while this one waits for memory.
 	if only := s.Only(); only != nil && (w.Overfill || only.count < only.Capacity()) {
+		w.beforeAdd(only, run[:], 1)
 		fresh := only.AddRun(run[:], 1)
 		only.count += fresh
 		w.recordAdd(only, run[:], fresh)
@@ -66,6 +67,7 @@ func (s *Stack) addRun(run []layer.Hash, w *Writer) (fresh uint64, done int, err
 			part = lowest(todo, capacity-min(top.count, capacity))
 		}
 		if part != 0 {
+			w.beforeAdd(top, run, part)
 			written := top.AddRun(run, part)
 			top.count += uint64(bits.OnesCount64(written))
 			w.recordAdd(top, run, written)

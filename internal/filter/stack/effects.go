@@ -168,7 +168,7 @@ func (l *Level) applyAdd(hashes []byte) {
 func (l *Level) SetBits(data []byte, offset uint64, w *Writer) {
 	for len(data) > 0 {
 		size := min(len(data), int(layer.ChunkSize-offset%layer.ChunkSize))
-		if l.Or(data[:size], offset) {
+		if w.or(l, data[:size], offset) {
 			w.recordBits(l, offset, size)
 		}
 		data, offset = data[size:], offset+uint64(size)

@@ -75,7 +75,7 @@ func (u *Union) Fill(s *Stack, w *Writer) (done bool) {
 		for _, p := range c.parts {
 			if p.Level != level {
 				p.Read(chunk, u.offset)
-				changed = level.Or(chunk, u.offset) || changed
+				changed = w.or(level, chunk, u.offset) || changed
 			}
 		}
 		if changed {

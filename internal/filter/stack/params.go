@@ -24,6 +24,8 @@ const (
 var (
 	// ErrFull refuses a new item in a non-scaling filter at capacity.
 	ErrFull = errors.New("non scaling filter is full")
+	// ErrAllocation says that the operating system has refused a layer its memory.
+	ErrAllocation = errors.New("out of memory")
 	// ErrTooDeep refuses a new item in a filter that cannot have another layer.
 	ErrTooDeep = errors.New("filter cannot have another layer")
 )

@@ -7,6 +7,7 @@
 package stack
 
 import (
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"unsafe"
@@ -89,7 +90,7 @@ func (s *Stack) extend(states []LayerState, cost int64, w *Writer) error {
 			for _, unused := range levels {
 				unused.Release()
 			}
-			return err
+			return fmt.Errorf("%w: %w", ErrAllocation, err)
 		}
 		level := &Level{Layer: bitmap, number: state.Number, count: state.Count}
 		if s.Windowed() {

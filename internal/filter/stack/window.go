@@ -140,5 +140,5 @@ func (s *Stack) retireBelow(kept *Level, w *Writer) {
 	before := s.params.standby(s.generations())
 	retired := kept.older.Swap(nil)
 	w.hold(s.params.standby(s.generations()) - before) // first, so that nobody else takes it
-	s.drop(retired, w.Sole, w)
+	s.drop(retired, w.Sole && w.Undo == nil, w)
 }

@@ -14,6 +14,8 @@ type Writer struct {
 	// Recording asks for changes to be appended to Effects, and for changed chunks to be marked.
 	Recording bool
 	Effects   []byte
+	// Undo, if there is one, is that of the stack being changed.
+	Undo *Undo
 	// Changed is set by every change, recorded or not.
 	Changed bool
 }

@@ -1,0 +1,117 @@
+package stack
+
+import "github.com/bloomd-io/bloomd/internal/filter/layer"
+
+// An Undo can take a stack back to an earlier state, bit for bit, if every
+// Writer since has carried it. No lookup of another user may run meanwhile.
+type Undo struct {
+	stack  *Stack
+	levels []savedLevel // newest first
+	writes []savedWrite
+}
+
+type savedLevel struct {
+	*Level
+	savedCount  uint64
+	savedWindow windowState
+}
+
+// A savedWrite is a part of a bitmap as it was, or with offset addedHashes a list from [layer.Layer.AppendMissing].
+type savedWrite struct {
+	level  *Level
+	offset uint64
+	data   []byte
+}
+
+const (
+	addedHashes = ^uint64(0)
+	// Lists of hashes stop growing at maxSavedHashes bytes, since growth leaves garbage.
+	minSavedHashes, maxSavedHashes = 256, 64 << 10
+)
+
+// Save returns an Undo for the stack as it stands. End it with Commit or Rollback.
+func (s *Stack) Save() *Undo {
+	u := &Undo{stack: s}
+	for l := s.newest.Load(); l != nil; l = l.older.Load() {
+		saved := savedLevel{Level: l, savedCount: l.count}
+		if l.window != nil {
+			saved.savedWindow = *l.window
+		}
+		u.levels = append(u.levels, saved)
+	}
+	return u
+}
+
+// covers reports whether a level's bits have to be saved. A later level is dropped whole.
+func (u *Undo) covers(l *Level) bool { return u != nil && l.number <= u.levels[0].number }
+
+// beforeAdd must come before every add to a level.
+func (w *Writer) beforeAdd(l *Level, run []layer.Hash, wanted uint64) {
+	if w.Undo != nil {
+		w.Undo.saveAdd(l, run, wanted)
+	}
+}
+
+func (u *Undo) saveAdd(l *Level, run []layer.Hash, wanted uint64) {
+	if !u.covers(l) {
+		return
+	}
+	last := len(u.writes) - 1
+	if last < 0 || u.writes[last].level != l || u.writes[last].offset != addedHashes || len(u.writes[last].data) > maxSavedHashes {
+		u.writes, last = append(u.writes, savedWrite{l, addedHashes, make([]byte, 0, minSavedHashes)}), last+1
+	}
+	u.writes[last].data = l.AppendMissing(u.writes[last].data, run, wanted)
+}
+
+// or sets bits within one chunk of a level, and reports whether any was new.
+func (w *Writer) or(l *Level, data []byte, offset uint64) bool {
+	if !w.Undo.covers(l) {
+		return l.Or(data, offset)
+	}
+	if l.CoversBytes(data, offset) {
+		return false
+	}
+	before := make([]byte, len(data))
+	l.Read(before, offset)
+	w.Undo.writes = append(w.Undo.writes, savedWrite{l, offset, before})
+	return l.Or(data, offset)
+}
+
+// Commit keeps the changes, and gives back the memory of the layers that a window has retired.
+func (u *Undo) Commit() {
+	if !u.stack.Windowed() {
+		return
+	}
+	oldest := u.stack.Levels()[0].number
+	for _, l := range u.levels {
+		if l.number < oldest {
+			l.Release()
+		}
+	}
+}
+
+// Rollback takes the changes back, and settles the budget's account of them.
+func (u *Undo) Rollback(budget Budget) {
+	s := u.stack
+	footprint := s.Describe().Footprint()
+	for l := s.newest.Load(); l != nil && !u.covers(l); l = l.older.Load() {
+		l.Release()
+	}
+	for _, write := range u.writes {
+		if write.offset == addedHashes {
+			write.level.Unset(write.data)
+		} else {
+			write.level.And(write.data, write.offset)
+		}
+	}
+	for i, l := range u.levels {
+		if l.count = l.savedCount; l.window != nil {
+			*l.window = l.savedWindow
+		}
+		if i > 0 {
+			u.levels[i-1].older.Store(l.Level)
+		}
+	}
+	s.newest.Store(u.levels[0].Level)
+	budget.Hold(s.Describe().Footprint() - footprint)
+}

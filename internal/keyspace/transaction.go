@@ -1,0 +1,179 @@
+package keyspace
+
+import (
+	"errors"
+
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
+)
+
+// Atomically runs do apart from all other sessions, and logs its changes as one
+// record. Of the keyspace, do may call only this session's methods.
+func (s *Session) Atomically(do func()) { s.atomically(Claim{}, do) }
+
+// atomically waits for a claim first. If that is refused or too small, each write claims what it needs.
+func (s *Session) atomically(claim Claim, do func()) {
+	_ = s.claim(claim)
+	defer s.unclaim()
+	s.k.lockAll()
+	defer s.k.unlockAll()
+	s.atomic, s.frozen = true, 0
+	defer func() {
+		if s.atomic = false; isPlainAdd(s.writer.Effects) {
+			s.record(effectIsolated, 0)
+		}
+		s.log()
+	}()
+	do()
+}
+
+// Transact is Atomically, whole or not at all. If a write is refused memory or by the log, or after
+// [Session.Abort], all later writes fail. Then every change is taken back, and Transact returns the cause.
+//
+// guess is about the size of the record, or zero if there will be none. It is
+// claimed before the locks are taken, which is where a writer can wait for the disk.
+func (s *Session) Transact(guess Claim, do func()) (err error) {
+	k := s.k
+	if guess.Bytes > 0 {
+		guess.Bytes += k.underclaimed.Swap(0)
+	}
+	s.atomically(guess, func() {
+		t := &transaction{budget: &k.budget, firstID: k.nextID, db: s.db, defaults: k.defaults.changed.Load(), before: k.budget.used.Load()}
+		s.transaction, k.transaction, s.writer.Budget = t, t, t
+		do()
+		if err = t.failure; err != nil {
+			s.rollBack()
+		}
+		s.transaction, k.transaction, s.writer.Budget = nil, nil, &k.budget
+		t.end(k)
+	})
+	return err
+}
+
+// Abort makes the transaction fail, unless it has failed already. Outside Transact it does nothing.
+func (s *Session) Abort(cause error) {
+	if t := s.transaction; t != nil && t.failure == nil {
+		t.failure = cause
+	}
+}
+
+// Failure returns why the transaction will be rolled back, or nil.
+func (s *Session) Failure() error {
+	if s.transaction == nil {
+		return nil
+	}
+	return s.transaction.failure
+}
+
+// abortIfShort returns err, and aborts a transaction if that is a lack of memory.
+func (s *Session) abortIfShort(err error) error {
+	if err != nil && (errors.Is(err, ErrMemory) || errors.Is(err, stack.ErrAllocation)) {
+		s.Abort(err)
+	}
+	return err
+}
+
+// A transaction keeps what is needed to take its changes back. It is also the budget of its writes: see credit.go.
+type transaction struct {
+	failure  error
+	firstID  uint64 // of the filters that it makes
+	db       uint8
+	defaults *stack.Params
+	saved    map[*entry]*savedEntry // those that it has made or changed
+	deleted  []*entry               // of those that were there before. They keep their memory until the end
+
+	*budget
+	before   int64 // what was in use at its start
+	credit   int64 // the memory of deleted[:credited]
+	credited int
+	written  int64 // at most how much memory it has written to while on credit
+	held     int64 // for saved bits
+}
+
+// A savedEntry is an entry as it was before a transaction.
+type savedEntry struct {
+	name     name
+	expireAt int64
+	loading  *loading
+	bits     *stack.Undo // nil until they change
+}
+
+func (t *transaction) made(e *entry) bool { return e.id >= t.firstID }
+
+// touch must come before every change to an entry but its deletion, under the locks of that change.
+func (k *Keyspace) touch(e *entry) {
+	if k.changes.touch(e); k.transaction != nil {
+		k.transaction.save(e)
+	}
+}
+
+func (t *transaction) save(e *entry) *savedEntry {
+	saved := t.saved[e]
+	if saved == nil {
+		if t.saved == nil {
+			t.saved = map[*entry]*savedEntry{}
+		}
+		saved = &savedEntry{name: name{e.db, e.key}, expireAt: e.expireAt, loading: e.loading.Load()}
+		t.saved[e] = saved
+	}
+	return saved
+}
+
+// undoOf returns what a change to an entry's bits has to carry. Outside a transaction that is nil.
+func (t *transaction) undoOf(e *entry) *stack.Undo {
+	if t == nil || t.made(e) {
+		return nil
+	}
+	saved := t.save(e)
+	if saved.bits == nil {
+		saved.bits = e.stack.Save()
+	}
+	return saved.bits
+}
+
+// rollBack deletes every entry that the transaction has made or changed, and then brings back those that were there before.
+func (s *Session) rollBack() {
+	k, t := s.k, s.transaction
+	for e := range t.saved {
+		if !e.dead {
+			k.remove(e)
+		}
+	}
+	for _, e := range t.deleted {
+		if saved := t.saved[e]; saved != nil {
+			saved.restore(e, &k.budget)
+			k.merges.interruptInto(e)
+		}
+		e.dead = false
+		k.bind(e)
+	}
+	t.saved, t.deleted = nil, nil
+	k.nextID = t.firstID
+	k.defaults.changed.Store(t.defaults)
+	k.clock.forgetMark() // it may be in the record
+	s.writer.Effects = s.writer.Effects[:0]
+	s.Select(int(t.db))
+}
+
+func (saved *savedEntry) restore(e *entry, budget *budget) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	budget.Hold(keyOverhead(len(saved.name.key)) - e.overhead())
+	e.db, e.key, e.expireAt = saved.name.db, saved.name.key, saved.expireAt
+	e.loading.Store(saved.loading)
+	if saved.bits != nil {
+		saved.bits.Rollback(budget)
+	}
+}
+
+// end frees what was kept for a rollback.
+func (t *transaction) end(k *Keyspace) {
+	for _, saved := range t.saved {
+		if saved.bits != nil {
+			saved.bits.Commit()
+		}
+	}
+	for _, e := range t.deleted {
+		k.discard(e)
+	}
+	k.budget.Hold(-t.held)
+}
