@@ -74,7 +74,7 @@ type scanner struct {
 
 	records, items int64
 	marks          marks
-	stretch        stretch
+	tableFinder    tableFinder
 	skipped        tally
 }
 
@@ -148,7 +148,7 @@ func (s *scanner) readList() error {
 			}
 		}
 		if !whole && s.text.number%probeInterval == 0 {
-			if err := s.stretch.probe(line, s.text.number); err != nil {
+			if err := s.tableFinder.probe(line, s.text.number); err != nil {
 				return err
 			}
 		}

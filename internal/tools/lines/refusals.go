@@ -146,32 +146,32 @@ func (m *marks) note() string {
 }
 
 const (
-	// probeInterval is how far apart the lines are that a stretch looks at. It is odd, to meet the rows of double-spaced text too.
+	// probeInterval is how far apart the lines are that a tableFinder looks at. It is odd, to meet the rows of double-spaced text too.
 	probeInterval = 25
-	// stretchProbes is how many of them in a row make a stretch.
-	stretchProbes = sampleLines / probeInterval
+	// tableProbes is how many of them in a row make a table.
+	tableProbes = sampleLines / probeInterval
 )
 
-// A stretch finds a table that follows a list, as in files that were joined: about a thousand lines on end that look like rows.
-type stretch struct {
+// A tableFinder finds a table that follows a list, as in files that were joined: about a thousand lines on end that look like rows.
+type tableFinder struct {
 	separator string
 	rows      tally
 	example   string
 }
 
-func (s *stretch) probe(line string, number int64) error {
+func (s *tableFinder) probe(line string, number int64) error {
 	if line = trim(line); line == "" {
 		return nil
 	}
 	if s.separator == "" || !looksLikeRow(line, s.separator) {
-		*s = stretch{}
+		*s = tableFinder{}
 		i := slices.IndexFunc(rowSeparators, func(separator string) bool { return looksLikeRow(line, separator) })
 		if i < 0 {
 			return nil
 		}
 		s.separator, s.example = rowSeparators[i], line
 	}
-	if s.rows.add(number); s.rows.count < stretchProbes {
+	if s.rows.add(number); s.rows.count < tableProbes {
 		return nil
 	}
 	return fmt.Errorf("lines %d (%s) to %d seem to have several columns, separated by %q: read that part by itself with --column, %s",

@@ -39,8 +39,8 @@ func (s *scanner) readTable(l layout) error {
 		if s.Separator == "" && !s.Exact && number%probeInterval == 0 {
 			// Rows that the separator does not split may be a further table's, which has another.
 			if len(cells) > 1 || line != value {
-				s.stretch = stretch{}
-			} else if err := s.stretch.probe(line, number); err != nil {
+				s.tableFinder = tableFinder{}
+			} else if err := s.tableFinder.probe(line, number); err != nil {
 				return err
 			}
 		}
