@@ -22,6 +22,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -76,7 +77,7 @@ type Config struct {
 	Resubscribed func()
 }
 
-// Cache is safe for concurrent use by the members of its task group.
+// Cache is safe for concurrent use by the goroutines of its task group.
 type Cache struct {
 	prefix  string
 	format  string
@@ -84,6 +85,7 @@ type Cache struct {
 	timeout time.Duration
 	tasks   *task.Group
 	bus     *bus
+	batcher batcher
 	nodes   topology
 }
 
@@ -106,11 +108,11 @@ type topology interface {
 func New(client redis.UniversalClient, config Config, tasks *task.Group) *Cache {
 	c := &Cache{prefix: "guard:" + config.Name + ":", format: ":" + config.Format, longest: math.MaxInt64 / 2, timeout: config.Policy.Timeout, tasks: tasks, bus: newBus(config, tasks)}
 	if ring, ok := client.(Ring); ok {
-		c.nodes = newRingTopology(ring, config, c.bus, tasks)
+		c.nodes = newRingTopology(ring, config, c.bus, &c.batcher, tasks)
 		c.longest = config.Retention // or it could outlive the ban of its node
 		return c
 	}
-	c.nodes = &single{node{client: client, breaker: config.Policy.NewBreaker("cache")}, c.timeout, config.ReplicaLag, tasks}
+	c.nodes = &single{node{client: client, breaker: config.Policy.NewBreaker("cache")}, c.timeout, config.ReplicaLag, &c.batcher, tasks}
 	tasks.Go(func() { c.bus.listen(tasks.Context(), client) })
 	return c
 }
@@ -134,22 +136,19 @@ func (c *Cache) Read(ctx context.Context, slots []*Slot, refresh bool, lease tim
 			}
 			return
 		}
-		reads := make([]invocation, len(slots))
-		for i, s := range slots {
-			reads[i] = invocation{c.prefix + s.Key, []any{n.stamp, token, milliseconds(lease), refresh, s.Reject, s.Absent, c.format}}
+		read := invocation{readScript, c.keysOf(slots), []any{n.stamp, token, milliseconds(lease), refresh, c.format}, make([]any, 0, 2*len(slots))}
+		for _, s := range slots {
+			read.args = append(read.args, s.Reject, s.Absent)
 		}
 		// A read that was given up on may still take locks.
-		release := func([]*redis.Cmd) {
-			unlocks := make([]invocation, len(reads))
-			for i, read := range reads {
-				unlocks[i] = invocation{read.key, []any{token, ""}}
-			}
-			c.run(context.WithoutCancel(ctx), n, unlockScript, unlocks, nil)
+		release := func([]reply) {
+			unlock := invocation{unlockScript, read.keys, []any{c.format}, slices.Repeat([]any{token, ""}, len(read.keys))}
+			c.run(context.WithoutCancel(ctx), n, unlock, nil)
 		}
-		cmds := c.run(ctx, n, readScript, reads, release)
+		replies := c.run(ctx, n, read, release)
 		failed := 0
 		for i, s := range slots {
-			if s.Err = s.parse(cmds[i]); s.Err != nil {
+			if s.Err = s.parse(replies[i]); s.Err != nil {
 				failed, err = failed+1, s.Err
 			}
 		}
@@ -160,38 +159,44 @@ func (c *Cache) Read(ctx context.Context, slots []*Slot, refresh bool, lease tim
 	})
 }
 
-func (s *Slot) parse(cmd *redis.Cmd) error {
-	reply, err := cmd.Slice()
-	if err != nil {
-		return err
+func (s *Slot) parse(r reply) error {
+	if r.err != nil {
+		return r.err
 	}
-	if len(reply) != 6 {
-		return fmt.Errorf("unexpected reply of %d elements from Redis", len(reply))
+	fields, _ := r.value.([]any)
+	if len(fields) != 6 {
+		return fmt.Errorf("unexpected reply of %d elements from Redis", len(fields))
 	}
-	s.Locked = reply[0] == int64(1)
-	s.Payload, _ = reply[1].(string)
+	s.Locked = fields[0] == int64(1)
+	s.Payload, _ = fields[1].(string)
 	for i, d := range []*time.Duration{&s.Due, &s.Fresh, &s.Stale, &s.Settles} {
-		ms, _ := reply[2+i].(int64)
+		ms, _ := fields[2+i].(int64)
 		*d = time.Duration(ms) * time.Millisecond
 	}
 	return nil
+}
+
+func (c *Cache) keysOf(slots []*Slot) []string {
+	keys := make([]string, len(slots))
+	for i, s := range slots {
+		keys[i] = c.prefix + s.Key
+	}
+	return keys
 }
 
 // Unlock releases the locks of slots and stores their entries. It runs even if
 // ctx has ended.
 func (c *Cache) Unlock(ctx context.Context, slots []*Slot) {
 	byNode(slots, func(n *node, slots []*Slot) {
-		unlocks := make([]invocation, len(slots))
-		for i, s := range slots {
-			args := append(make([]any, 0, 6), s.token, s.Payload, c.format)
+		unlock := invocation{unlockScript, c.keysOf(slots), []any{c.format}, make([]any, 0, 5*len(slots))}
+		for _, s := range slots {
+			unlock.args = append(unlock.args, s.token, s.Payload)
 			for _, d := range []time.Duration{s.Due, s.Fresh, s.Stale} {
-				args = append(args, milliseconds(min(d, c.longest)))
+				unlock.args = append(unlock.args, milliseconds(min(d, c.longest)))
 			}
-			unlocks[i] = invocation{c.prefix + s.Key, args}
 		}
-		for i, cmd := range c.run(context.WithoutCancel(ctx), n, unlockScript, unlocks, nil) {
-			slots[i].Locked = false
-			slots[i].Stored, slots[i].Err = cmd.Bool()
+		for i, r := range c.run(context.WithoutCancel(ctx), n, unlock, nil) {
+			slots[i].Locked, slots[i].Stored, slots[i].Err = false, r.value == int64(1), r.err
 		}
 	})
 }
@@ -210,17 +215,14 @@ func (c *Cache) Invalidate(ctx context.Context, keys []string) error {
 	return c.bus.publish(ctx, reached, messages)
 }
 
-func (c *Cache) run(ctx context.Context, n *node, script *redis.Script, calls []invocation, abandoned func([]*redis.Cmd)) []*redis.Cmd {
-	cmds, err := task.Call(ctx, c.tasks, task.Allowance(c.timeout, len(calls)), func(ctx context.Context) ([]*redis.Cmd, error) {
-		return evaluate(ctx, n.client, script, calls), nil
+func (c *Cache) run(ctx context.Context, n *node, in invocation, abandoned func([]reply)) []reply {
+	replies, err := task.Call(ctx, c.tasks, task.Allowance(c.timeout, len(in.keys)), func(ctx context.Context) ([]reply, error) {
+		return c.batcher.evaluate(ctx, n.client, in), nil
 	}, abandoned)
 	if err != nil {
-		cmds = make([]*redis.Cmd, len(calls))
-		for i := range cmds {
-			cmds[i] = redis.NewCmdResult(nil, err)
-		}
+		return failures(err, len(in.keys))
 	}
-	return cmds
+	return replies
 }
 
 // byNode calls f for the slots of each node, all nodes at once.

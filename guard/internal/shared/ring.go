@@ -39,13 +39,14 @@ var (
 // a new epoch first, which voids its entries. An invalidation waits out the
 // lease of a new ban, for the sake of processes that still reach the node.
 type ringTopology struct {
-	ring   Ring
-	bus    *bus
-	tasks  *task.Group
-	policy task.Policy
-	key    string
-	lease  time.Duration
-	keep   time.Duration // how long a ban matters
+	ring    Ring
+	bus     *bus
+	batcher *batcher
+	tasks   *task.Group
+	policy  task.Policy
+	key     string
+	lease   time.Duration
+	keep    time.Duration // how long a ban matters
 
 	replicaLag time.Duration
 
@@ -69,10 +70,10 @@ type listener struct {
 	leave   context.CancelFunc // ends its subscription
 }
 
-func newRingTopology(ring Ring, config Config, bus *bus, tasks *task.Group) *ringTopology {
+func newRingTopology(ring Ring, config Config, bus *bus, batcher *batcher, tasks *task.Group) *ringTopology {
 	period := max(config.Policy.Timeout, 50*time.Millisecond)
 	r := &ringTopology{
-		ring: ring, bus: bus, tasks: tasks, policy: config.Policy, replicaLag: config.ReplicaLag,
+		ring: ring, bus: bus, batcher: batcher, tasks: tasks, policy: config.Policy, replicaLag: config.ReplicaLag,
 		key:   "guard:" + config.Name + "/ring",
 		lease: 3 * period,                   // outlasts two synchronizations that wait for a dead node
 		keep:  config.Retention + time.Hour, // bans are dated by the clocks of other processes
@@ -145,9 +146,9 @@ func (r *ringTopology) synchronize() {
 // follow subscribes on every live node, so that two processes hear each other
 // as long as they have any node in common.
 func (r *ringTopology) follow(clients []*redis.Client) {
-	for client, m := range r.listeners {
+	for client, l := range r.listeners {
 		if !slices.Contains(clients, client) {
-			m.leave()
+			l.leave()
 			delete(r.listeners, client)
 		}
 	}
@@ -214,8 +215,12 @@ func (r *ringTopology) untilBansApply(stamps []string) (wait time.Duration) {
 func (r *ringTopology) read(ctx context.Context, clients []*redis.Client, keys []string) ([]*ledger, error) {
 	ledgers := make([]*ledger, len(clients))
 	errs := each(clients, func(i int, client *redis.Client) (err error) {
-		ledgers[i], err = task.Call(ctx, r.tasks, task.Allowance(r.policy.Timeout, len(keys)), func(ctx context.Context) (*ledger, error) {
-			return readLedger(ctx, client, deleting(ctx, client, keys, r.replicaLag), r.key, r.keep)
+		ledgers[i], err = task.Call(ctx, r.tasks, task.Allowance(r.policy.Timeout, len(keys)), func(ctx context.Context) (l *ledger, err error) {
+			err = r.batcher.send(client, func(width int) (err error) {
+				l, err = readLedger(ctx, client, deleting(ctx, client, keys, width, r.replicaLag), r.key, r.keep)
+				return err
+			})
+			return l, err
 		}, nil)
 		return err
 	})

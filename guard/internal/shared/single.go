@@ -15,6 +15,7 @@ import (
 type single struct {
 	node
 	timeout, replicaLag time.Duration
+	batcher             *batcher
 	tasks               *task.Group
 }
 
@@ -24,8 +25,7 @@ func (s *single) tripped() bool { return task.Tripped(s.breaker) }
 
 func (s *single) remove(ctx context.Context, keys []string) ([]redis.UniversalClient, error) {
 	err := task.Do(ctx, s.tasks, task.Allowance(s.timeout, len(keys)), func(ctx context.Context) error {
-		_, err := deleting(ctx, s.client, keys, s.replicaLag).Exec(ctx)
-		return err
+		return s.batcher.delete(ctx, s.client, keys, s.replicaLag)
 	})
 	return []redis.UniversalClient{s.client}, err
 }
