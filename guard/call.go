@@ -71,18 +71,23 @@ func (g *Guard[K, V]) join(ctx context.Context, lookups []*lookup[K, V]) {
 		}
 	}
 	g.mu.Unlock()
-	g.start(ctx, batch, g.load)
+	g.start(ctx, batch)
 }
 
-// start has run finish a batch of calls, whatever becomes of the caller.
-func (g *Guard[K, V]) start(ctx context.Context, batch []*call[K, V], run func(context.Context, []*call[K, V])) {
-	if len(batch) > 0 {
-		g.tasks.Go(func() {
-			ctx, cancel := g.tasks.Bind(context.WithoutCancel(ctx))
-			defer cancel()
-			run(ctx, batch)
-		})
+// start runs a batch of calls of one purpose to its end, whatever becomes of the caller.
+func (g *Guard[K, V]) start(ctx context.Context, batch []*call[K, V]) {
+	if len(batch) == 0 {
+		return
 	}
+	g.tasks.Go(func() {
+		ctx, cancel := g.tasks.Bind(context.WithoutCancel(ctx))
+		defer cancel()
+		if batch[0].id.purpose == forCheck {
+			g.runChecks(ctx, batch)
+		} else {
+			g.load(ctx, batch)
+		}
+	})
 }
 
 // await returns the call's result, unless the caller will not wait for it.

@@ -31,7 +31,7 @@ func (g *Guard[K, V]) check(ctx context.Context, denied []*lookup[K, V], now ins
 			batch = append(batch, l.call)
 		}
 	}
-	g.start(ctx, batch, g.runChecks)
+	g.start(ctx, batch)
 	for _, l := range checked {
 		if r := g.await(ctx, l); r.found() || r.err != nil && ctx.Err() != nil || errors.Is(r.err, ErrClosed) {
 			l.result = r

@@ -92,7 +92,7 @@ func (g *Guard[K, V]) fetch(ctx context.Context, lookups []*lookup[K, V]) {
 	for _, l := range lookups {
 		l.name = g.name(l.key)
 	}
-	for pending := g.askFilter(ctx, lookups); len(pending) > 0; {
+	for pending := g.askFilter(ctx, lookups, began); len(pending) > 0; {
 		if err := ctx.Err(); err != nil {
 			failAll(pending, err)
 			return
@@ -124,13 +124,13 @@ type question struct {
 
 // askFilter returns the lookups that go on to Redis and the loader, and gives
 // results to the rest. Without a filter that can be trusted, all go on.
-func (g *Guard[K, V]) askFilter(ctx context.Context, lookups []*lookup[K, V]) (passed []*lookup[K, V]) {
+func (g *Guard[K, V]) askFilter(ctx context.Context, lookups []*lookup[K, V], now instant) (passed []*lookup[K, V]) {
 	if g.filter == nil {
 		return slices.Clone(lookups)
 	}
 	names := make([]string, 0, len(lookups))
 	asked := make([]*lookup[K, V], 0, len(lookups))
-	q := question{g.now(), g.local.drops.Load(), g.rowsFound.Load()}
+	q := question{now, g.local.drops.Load(), g.rowsFound.Load()}
 	for _, l := range lookups {
 		// A key that has a value exists, and the filter may lack one in the backlog.
 		if g.local.fallback(l.key, q.at) != nil || g.unadded.holds(l.name) {

@@ -20,6 +20,7 @@ type batcher struct {
 	mu        sync.Mutex
 	gathering *batch
 	senders   int
+	lastSize  int // in keys: a guess at that of the next batch
 }
 
 type batch struct {
@@ -32,7 +33,7 @@ type batch struct {
 func (b *batcher) ask(ctx context.Context, keys []string) ([]bool, error) {
 	b.mu.Lock()
 	if b.gathering == nil {
-		b.gathering = &batch{done: make(chan struct{})}
+		b.gathering = &batch{keys: make([]string, 0, b.lastSize), done: make(chan struct{})}
 		if b.senders < maxSenders {
 			b.senders++
 			b.tasks.Go(b.drain)
@@ -68,6 +69,8 @@ func (b *batcher) take() *batch {
 	b.gathering = nil
 	if next == nil {
 		b.senders--
+	} else {
+		b.lastSize = min(len(next.keys), maxItems)
 	}
 	return next
 }

@@ -180,12 +180,10 @@ func insert(ctx context.Context, pipe redis.Pipeliner, key string, items []strin
 	return pipe.Do(ctx, appendItems([]any{"BF.INSERT", key, "NOCREATE", "ITEMS"}, items)...)
 }
 
-func appendItems(args []any, lists ...[]string) []any {
-	for _, items := range lists {
-		args = slices.Grow(args, len(items))
-		for _, item := range items {
-			args = append(args, item)
-		}
+func appendItems(args []any, items []string) []any {
+	args = slices.Grow(args, len(items))
+	for _, item := range items {
+		args = append(args, item)
 	}
 	return args
 }

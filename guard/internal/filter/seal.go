@@ -63,10 +63,13 @@ type seal struct {
 	// none, and is all that guards of the first release ask for: without it,
 	// they would replace the filter.
 	common []string
+	// asked is own and distrustMarkers, as the arguments that each lookup starts with.
+	asked []any
 }
 
 func newSeal(server identity, keyType string) *seal {
-	return &seal{server, markers("seal", inspect.Digest(server.run, server.replication, keyType)), markers("seal", server.run)}
+	own := markers("seal", inspect.Digest(server.run, server.replication, keyType))
+	return &seal{server, own, markers("seal", server.run), appendItems(nil, slices.Concat(own, distrustMarkers))}
 }
 
 // A reading is what a filter answered.
@@ -105,7 +108,7 @@ func (r *Remote) probeOnce(ctx context.Context, key string, itemsFor func(*seal)
 	for start := 0; start == 0 || start < len(items); start += maxItems {
 		chunk := items[start:min(start+maxItems, len(items))]
 		args := append(make([]any, 0, 2+2*markerItems+len(chunk)), "BF.MEXISTS", key)
-		lookup := redis.NewBoolSliceCmd(ctx, appendItems(args, seal.own, distrustMarkers, chunk)...)
+		lookup := redis.NewBoolSliceCmd(ctx, appendItems(append(args, seal.asked...), chunk)...)
 		if err := pipe.Process(ctx, lookup); err != nil {
 			return reading{}, err
 		}

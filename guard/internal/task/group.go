@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,12 +21,19 @@ type Group struct {
 	cancel  context.CancelFunc
 	closing sync.RWMutex // orders Enter against Close
 	running sync.WaitGroup
+
+	handoff chan func() // to an idle goroutine
+	idle    atomic.Int32
 }
+
+// maxIdle is how many goroutines wait to be reused. A new one would have to grow
+// its stack, which is a tenth of the work of a round trip.
+const maxIdle = 8
 
 // NewGroup returns an empty group.
 func NewGroup() *Group {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Group{ctx: ctx, cancel: cancel}
+	return &Group{ctx: ctx, cancel: cancel, handoff: make(chan func())}
 }
 
 // Context is cancelled when Close begins.
@@ -47,7 +55,31 @@ func (g *Group) Enter() bool {
 func (g *Group) Leave() { g.running.Done() }
 
 // Go runs f as a member. Only members may call it, and the owner before Close.
-func (g *Group) Go(f func()) { g.running.Go(f) }
+func (g *Group) Go(f func()) {
+	select {
+	case g.handoff <- f:
+	default:
+		g.running.Go(func() { g.work(f) })
+	}
+}
+
+func (g *Group) work(f func()) {
+	for ; f != nil; f = g.next() {
+		f()
+	}
+}
+
+// next waits for another function to run, or returns nil if the goroutine is not needed.
+func (g *Group) next() (f func()) {
+	defer g.idle.Add(-1)
+	if g.idle.Add(1) <= maxIdle {
+		select {
+		case f = <-g.handoff:
+		case <-g.ctx.Done():
+		}
+	}
+	return f
+}
 
 // Bind returns a copy of ctx that is also cancelled by Close.
 func (g *Group) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
