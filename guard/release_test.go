@@ -21,6 +21,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/guard"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 const firstRelease = "0534092"
@@ -32,7 +33,7 @@ func buildReleased(t *testing.T) string {
 	git.Dir = ".."
 	archive, err := git.Output()
 	if err != nil {
-		t.Skipf("this test needs git and a clone with the commit %s: %v", firstRelease, err)
+		testenv.Missing(t, fmt.Sprintf("git and a clone with the commit %s (%v)", firstRelease, err))
 	}
 	files, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
 	must(t, err)
