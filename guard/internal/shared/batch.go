@@ -1,6 +1,7 @@
 package shared
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,17 +12,17 @@ import (
 )
 
 // maxKeys spreads the cost of starting a script thinly, and keeps each one short.
-const maxKeys = 32
+const maxKeys = 100
 
-// A batcher puts several keys in one command where the server allows it.
-type batcher struct {
+// A chunker puts several keys in one command where the server allows it.
+type chunker struct {
 	// crossSlot is set for a server that has slots although its client is a plain
 	// one, such as a cluster of one shard or behind a proxy.
 	crossSlot atomic.Bool
 }
 
 // send calls f with the most keys for a command to client, and again with 1 if the server refuses.
-func (b *batcher) send(client redis.Cmdable, f func(width int) error) error {
+func (b *chunker) send(client redis.Cmdable, f func(width int) error) error {
 	if _, plain := client.(*redis.Client); plain && !b.crossSlot.Load() {
 		if err := f(maxKeys); !redis.HasErrorPrefix(err, "CROSSSLOT") {
 			return err
@@ -45,7 +46,7 @@ func deleting(ctx context.Context, client redis.Cmdable, keys []string, width in
 }
 
 // delete deletes keys in one round trip.
-func (b *batcher) delete(ctx context.Context, client redis.Cmdable, keys []string, replicaLag time.Duration) error {
+func (b *chunker) delete(ctx context.Context, client redis.Cmdable, keys []string, replicaLag time.Duration) error {
 	return b.send(client, func(width int) error {
 		_, err := deleting(ctx, client, keys, width, replicaLag).Exec(ctx)
 		return err
@@ -68,12 +69,12 @@ type reply struct {
 
 // evaluate runs a script on its keys in one round trip, or in two where a server
 // has yet to see the script.
-func (b *batcher) evaluate(ctx context.Context, client redis.Cmdable, in invocation) (replies []reply) {
-	perKey := len(in.args) / len(in.keys)
+func (b *chunker) evaluate(ctx context.Context, client redis.Cmdable, in invocation) (replies []reply) {
+	argsPerKey := len(in.args) / len(in.keys)
 	_ = b.send(client, func(width int) error { // each reply has its own error
 		pipe, chunks := client.Pipeline(), slices.Collect(slices.Chunk(in.keys, width))
 		args := func(i int) []any {
-			return slices.Concat(in.common, in.args[i*width*perKey:][:len(chunks[i])*perKey])
+			return slices.Concat(in.common, in.args[i*width*argsPerKey:][:len(chunks[i])*argsPerKey])
 		}
 		cmds := make([]*redis.Cmd, len(chunks))
 		for i, keys := range chunks {
@@ -86,7 +87,8 @@ func (b *batcher) evaluate(ctx context.Context, client redis.Cmdable, in invocat
 					cmds[i] = in.script.Eval(ctx, pipe, keys, args(i)...)
 				}
 			}
-			_, _ = pipe.Exec(ctx)
+			_, retryErr := pipe.Exec(ctx)
+			err = cmp.Or(retryErr, err)
 		}
 		replies = make([]reply, 0, len(in.keys))
 		for i, keys := range chunks {
@@ -103,7 +105,7 @@ func appendReplies(replies []reply, cmd *redis.Cmd, keys int) []reply {
 		err = fmt.Errorf("%d replies from Redis for %d keys", len(values), keys)
 	}
 	if err != nil {
-		return append(replies, failures(err, keys)...)
+		return append(replies, errorReplies(err, keys)...)
 	}
 	for _, value := range values {
 		err, _ := value.(error)
@@ -112,4 +114,4 @@ func appendReplies(replies []reply, cmd *redis.Cmd, keys int) []reply {
 	return replies
 }
 
-func failures(err error, keys int) []reply { return slices.Repeat([]reply{{err: err}}, keys) }
+func errorReplies(err error, keys int) []reply { return slices.Repeat([]reply{{err: err}}, keys) }

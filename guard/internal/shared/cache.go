@@ -35,7 +35,7 @@ import (
 const (
 	ValueTag   = "+" // and the encoded value
 	AbsentTag  = "-" // the row does not exist
-	VersionTag = "=" // and a number: the value has no encoding, so each process loads its own
+	VersionTag = "=" // and a number: the value stays out of Redis, and each process loads its own
 )
 
 // An Entry is a payload and its remaining times. No payload means no entry.
@@ -85,7 +85,7 @@ type Cache struct {
 	timeout time.Duration
 	tasks   *task.Group
 	bus     *bus
-	batcher batcher
+	chunker chunker
 	nodes   topology
 }
 
@@ -108,11 +108,11 @@ type topology interface {
 func New(client redis.UniversalClient, config Config, tasks *task.Group) *Cache {
 	c := &Cache{prefix: "guard:" + config.Name + ":", format: ":" + config.Format, longest: math.MaxInt64 / 2, timeout: config.Policy.Timeout, tasks: tasks, bus: newBus(config, tasks)}
 	if ring, ok := client.(Ring); ok {
-		c.nodes = newRingTopology(ring, config, c.bus, &c.batcher, tasks)
+		c.nodes = newRingTopology(ring, config, c.bus, &c.chunker, tasks)
 		c.longest = config.Retention // or it could outlive the ban of its node
 		return c
 	}
-	c.nodes = &single{node{client: client, breaker: config.Policy.NewBreaker("cache")}, c.timeout, config.ReplicaLag, &c.batcher, tasks}
+	c.nodes = &single{node{client: client, breaker: config.Policy.NewBreaker("cache")}, c.timeout, config.ReplicaLag, &c.chunker, tasks}
 	tasks.Go(func() { c.bus.listen(tasks.Context(), client) })
 	return c
 }
@@ -217,10 +217,10 @@ func (c *Cache) Invalidate(ctx context.Context, keys []string) error {
 
 func (c *Cache) run(ctx context.Context, n *node, in invocation, abandoned func([]reply)) []reply {
 	replies, err := task.Call(ctx, c.tasks, task.Allowance(c.timeout, len(in.keys)), func(ctx context.Context) ([]reply, error) {
-		return c.batcher.evaluate(ctx, n.client, in), nil
+		return c.chunker.evaluate(ctx, n.client, in), nil
 	}, abandoned)
 	if err != nil {
-		return failures(err, len(in.keys))
+		return errorReplies(err, len(in.keys))
 	}
 	return replies
 }

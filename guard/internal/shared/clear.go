@@ -66,7 +66,7 @@ func (c *Cache) deleteListed(ctx context.Context, node, client redis.Cmdable) (e
 		cursor, err = task.Call(ctx, c.tasks, task.Allowance(2*c.timeout, scanPage), func(ctx context.Context) (uint64, error) {
 			keys, next, err := node.Scan(ctx, from, c.prefix+"*", scanPage).Result()
 			if err == nil {
-				err = c.batcher.delete(ctx, client, keys, 0)
+				err = c.chunker.delete(ctx, client, keys, 0)
 			}
 			return next, err
 		}, nil)

@@ -41,7 +41,7 @@ var (
 type ringTopology struct {
 	ring    Ring
 	bus     *bus
-	batcher *batcher
+	chunker *chunker
 	tasks   *task.Group
 	policy  task.Policy
 	key     string
@@ -70,10 +70,10 @@ type listener struct {
 	leave   context.CancelFunc // ends its subscription
 }
 
-func newRingTopology(ring Ring, config Config, bus *bus, batcher *batcher, tasks *task.Group) *ringTopology {
+func newRingTopology(ring Ring, config Config, bus *bus, chunker *chunker, tasks *task.Group) *ringTopology {
 	period := max(config.Policy.Timeout, 50*time.Millisecond)
 	r := &ringTopology{
-		ring: ring, bus: bus, batcher: batcher, tasks: tasks, policy: config.Policy, replicaLag: config.ReplicaLag,
+		ring: ring, bus: bus, chunker: chunker, tasks: tasks, policy: config.Policy, replicaLag: config.ReplicaLag,
 		key:   "guard:" + config.Name + "/ring",
 		lease: 3 * period,                   // outlasts two synchronizations that wait for a dead node
 		keep:  config.Retention + time.Hour, // bans are dated by the clocks of other processes
@@ -216,7 +216,7 @@ func (r *ringTopology) read(ctx context.Context, clients []*redis.Client, keys [
 	ledgers := make([]*ledger, len(clients))
 	errs := each(clients, func(i int, client *redis.Client) (err error) {
 		ledgers[i], err = task.Call(ctx, r.tasks, task.Allowance(r.policy.Timeout, len(keys)), func(ctx context.Context) (l *ledger, err error) {
-			err = r.batcher.send(client, func(width int) (err error) {
+			err = r.chunker.send(client, func(width int) (err error) {
 				l, err = readLedger(ctx, client, deleting(ctx, client, keys, width, r.replicaLag), r.key, r.keep)
 				return err
 			})

@@ -82,13 +82,15 @@ local function run(key, token, payload, due, fresh, stale)
 end`)
 
 // deleteScript deletes hashes, and notes when the database's replicas will have
-// the change. A full Redis lets a script write once it has run DEL.
+// the change. A full Redis lets a script write once it has run DEL. COPY halves
+// the calls, but Redis before 6.2 lacks it.
 const deleteScript = luaNow + `
-local call, lag, settles = redis.call, ARGV[1], string.format('%d', now + ARGV[1])
-call('DEL', unpack(KEYS))
-for _, key in ipairs(KEYS) do
-  call('HSET', key, 'settles', settles)
-  call('PEXPIRE', key, lag)
+redis.call('DEL', unpack(KEYS))
+for i, key in ipairs(KEYS) do
+  if i == 1 or redis.pcall('COPY', KEYS[1], key) ~= 1 then
+    redis.call('HSET', key, 'settles', now + ARGV[1])
+    redis.call('PEXPIRE', key, ARGV[1])
+  end
 end
 return 1
 `

@@ -15,7 +15,7 @@ import (
 type single struct {
 	node
 	timeout, replicaLag time.Duration
-	batcher             *batcher
+	chunker             *chunker
 	tasks               *task.Group
 }
 
@@ -25,7 +25,7 @@ func (s *single) tripped() bool { return task.Tripped(s.breaker) }
 
 func (s *single) remove(ctx context.Context, keys []string) ([]redis.UniversalClient, error) {
 	err := task.Do(ctx, s.tasks, task.Allowance(s.timeout, len(keys)), func(ctx context.Context) error {
-		return s.batcher.delete(ctx, s.client, keys, s.replicaLag)
+		return s.chunker.delete(ctx, s.client, keys, s.replicaLag)
 	})
 	return []redis.UniversalClient{s.client}, err
 }
