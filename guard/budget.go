@@ -20,14 +20,14 @@ const (
 )
 
 // A budget chooses the denials to check. It is one token bucket, in which a key
-// may take a token only if it leaves enough for keys with a better claim. From
-// the best claim to the worst, keys are:
+// may take a token only if it leaves enough for keys of a higher priority. From
+// the highest to the lowest, keys are:
 //
 //  1. asked for again after they were refused a check, the more often the better;
 //  2. new;
 //  3. checked lately, for a time that doubles with each check.
 //
-// So a flood of one rank empties the bucket only to that rank's level. Most
+// So a flood of one priority empties the bucket only to that priority's level. Most
 // of a flood is refused without a lock, which a rate.Limiter would take.
 type budget struct {
 	interval time.Duration // between tokens
@@ -56,22 +56,22 @@ func newBudget(perSecond float64) *budget {
 	return b
 }
 
-// A claim is a denied key's standing.
-type claim struct {
+// A priority is a denied key's hash, and how often it was refused a check lately.
+type priority struct {
 	hash     uint64
 	refusals uint32
 }
 
-func (c claim) tag() uint32 { return uint32(c.hash>>32) << refusalBits }
+func (p priority) tag() uint32 { return uint32(p.hash>>32) << refusalBits }
 
-func (b *budget) claimOf(name string) claim {
-	c := claim{hash: maphash.String(b.seed, name)}
+func (b *budget) priorityOf(name string) priority {
+	p := priority{hash: maphash.String(b.seed, name)}
 	if table := b.refusals.Load(); table != nil {
-		if count := table[c.hash%refusalSlots].Load() ^ c.tag(); count <= maxRefusals {
-			c.refusals = count
+		if count := table[p.hash%refusalSlots].Load() ^ p.tag(); count <= maxRefusals {
+			p.refusals = count
 		}
 	}
-	return c
+	return p
 }
 
 // holdsMore reports whether the bucket has more than so many tokens.
@@ -80,29 +80,29 @@ func (b *budget) holdsMore(tokens int64, now instant) bool {
 }
 
 // affords reports whether take may succeed.
-func (b *budget) affords(c claim, now instant) bool { return b.holdsMore(reserve>>c.refusals, now) }
+func (b *budget) affords(p priority, now instant) bool { return b.holdsMore(reserve>>p.refusals, now) }
 
 // take reports whether to check the key. The caller holds Guard.mu.
-func (b *budget) take(c claim, now instant) bool {
-	last := b.checked[c.hash]
-	if !b.affords(c, now) || now < last.after && !b.holdsMore((reserve+b.capacity)/2, now) {
+func (b *budget) take(p priority, now instant) bool {
+	last := b.checked[p.hash]
+	if !b.affords(p, now) || now < last.after && !b.holdsMore((reserve+b.capacity)/2, now) {
 		return false
 	}
 	b.emptyAt.Store(max(b.emptyAt.Load(), int64(now)-b.capacity*int64(b.interval)) + int64(b.interval))
 	wait := min(max(2*last.wait, firstRecheck), lastRecheck)
-	b.checked[c.hash] = recheck{wait, now + wait}
+	b.checked[p.hash] = recheck{wait, now + wait}
 	return true
 }
 
-// refuse betters the key's next claim.
-func (b *budget) refuse(c claim) {
-	if c.refusals == maxRefusals {
+// refuse raises the key's priority.
+func (b *budget) refuse(p priority) {
+	if p.refusals == maxRefusals {
 		return
 	}
 	if b.refusals.Load() == nil {
 		b.refusals.CompareAndSwap(nil, new([refusalSlots]atomic.Uint32))
 	}
-	b.refusals.Load()[c.hash%refusalSlots].Store(c.tag() | (c.refusals + 1))
+	b.refusals.Load()[p.hash%refusalSlots].Store(p.tag() | (p.refusals + 1))
 }
 
 func (b *budget) sweep(now instant) {

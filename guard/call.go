@@ -19,6 +19,7 @@ type call[K comparable, V any] struct {
 	spare *entry[K, V]
 
 	alone       bool    // LoadMany failed on it
+	uncached    bool    // its row's TTL is below zero
 	settles     instant // until when a replica may lack the row's last change
 	sharedUntil instant // until when Redis may keep what it loaded
 
@@ -57,7 +58,7 @@ func (g *Guard[K, V]) join(ctx context.Context, lookups []*lookup[K, V]) {
 	now := g.now()
 	for _, l := range lookups {
 		// A call may have finished since the lookup missed.
-		if e := g.local.peek(l.key); g.local.serves(e, now) || g.outlasts(e, now) {
+		if e := g.local.peek(l.key); g.local.serves(e, now) || g.servesInOutage(e, now) {
 			l.call, l.result = nil, result[K, V]{entry: e, source: localHit}
 			continue
 		}
@@ -92,15 +93,15 @@ func (g *Guard[K, V]) start(ctx context.Context, batch []*call[K, V]) {
 
 // await returns the call's result, unless the caller will not wait for it.
 func (g *Guard[K, V]) await(ctx context.Context, l *lookup[K, V]) result[K, V] {
-	var impatience chan struct{}
+	var busy chan struct{}
 	if g.options.NoWait && !l.leader {
-		impatience = l.call.slow
+		busy = l.call.slow
 	}
 	var err error
 	select {
 	case <-l.call.done:
 		return l.call.result
-	case <-impatience:
+	case <-busy:
 		err = ErrBusy
 	case <-ctx.Done():
 		err = ctx.Err()

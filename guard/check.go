@@ -19,12 +19,12 @@ func (g *Guard[K, V]) check(ctx context.Context, denied []*lookup[K, V], now ins
 	var checked []*lookup[K, V]
 	var batch []*call[K, V]
 	for _, l := range denied {
-		claim := g.budget.claimOf(l.name)
-		if g.budget.affords(claim, now) || g.checking.Load() > 0 {
-			g.joinCheck(l, claim, now)
+		priority := g.budget.priorityOf(l.name)
+		if g.budget.affords(priority, now) || g.checking.Load() > 0 {
+			g.joinCheck(l, priority, now)
 		}
 		if l.call == nil {
-			g.budget.refuse(claim)
+			g.budget.refuse(priority)
 			continue
 		}
 		if checked = append(checked, l); l.leader {
@@ -40,7 +40,7 @@ func (g *Guard[K, V]) check(ctx context.Context, denied []*lookup[K, V], now ins
 }
 
 // joinCheck gives a lookup the check of its key that is in progress, or a new one, or none.
-func (g *Guard[K, V]) joinCheck(l *lookup[K, V], c claim, now instant) {
+func (g *Guard[K, V]) joinCheck(l *lookup[K, V], p priority, now instant) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	id := callID{l.name, forCheck}
@@ -49,7 +49,7 @@ func (g *Guard[K, V]) joinCheck(l *lookup[K, V], c claim, now instant) {
 	}
 	// Counted first, so a lookup that finds the last token gone looks for this check.
 	g.checking.Add(1)
-	if l.leader = g.budget.take(c, now); l.leader {
+	if l.leader = g.budget.take(p, now); l.leader {
 		l.call = g.newCall(l.key, id)
 	} else {
 		g.checking.Add(-1)
@@ -112,9 +112,9 @@ func (g *Guard[K, V]) repair(ctx context.Context, found []*call[K, V]) {
 	_ = g.invalidate(ctx, missed, true) // counted, and retried from the backlog
 }
 
-// settleDenials returns the denied lookups that are to go on to Redis and the
+// reconsider returns the denied lookups that are to go on to Redis and the
 // loader after all, because some check has found a row since they asked the filter.
-func (g *Guard[K, V]) settleDenials(denied []*lookup[K, V], asked question) (passed []*lookup[K, V]) {
+func (g *Guard[K, V]) reconsider(denied []*lookup[K, V], asked snapshot) (passed []*lookup[K, V]) {
 	denied = slices.DeleteFunc(denied, func(l *lookup[K, V]) bool { return l.source != filtered })
 	if g.rowsFound.Load() != asked.rowsFound {
 		g.counters.addMany(unfiltered, len(denied))
@@ -132,8 +132,8 @@ func (g *Guard[K, V]) settleDenials(denied []*lookup[K, V], asked question) (pas
 }
 
 // keepDenial caches the filter's answer, unless any key was invalidated since
-// the question: that may have been this one's insert.
-func (g *Guard[K, V]) keepDenial(l *lookup[K, V], asked question) {
+// the filter was asked: that may have been this one's insert.
+func (g *Guard[K, V]) keepDenial(l *lookup[K, V], asked snapshot) {
 	until := asked.at + min(g.options.LocalTTL, g.jittered(g.options.AbsentTTL))
 	e := &entry[K, V]{key: l.key, name: l.name, asOf: asked.at, due: until, fresh: until, stale: until, recheck: until}
 	e.measure(0)

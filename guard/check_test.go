@@ -74,7 +74,7 @@ func TestRowInsertedBehindTheGuardsBackIsFound(t *testing.T) {
 	})
 }
 
-func TestOneFoundRowVouchesForTheRestOfItsBatch(t *testing.T) {
+func TestOneFoundRowLetsTheRestOfItsBatchThrough(t *testing.T) {
 	for _, many := range []bool{false, true} {
 		var db *table
 		var o options
@@ -267,7 +267,7 @@ func TestMissEndsEveryGuardsTrustUntilOneHasRebuilt(t *testing.T) {
 	}
 }
 
-func TestMissDuringARebuildTaintsTheNewFilter(t *testing.T) {
+func TestMissDuringARebuildEndsTrustInTheNewFilterToo(t *testing.T) {
 	t.Parallel()
 	for name, shared := range map[string]bool{"embedded": false, "shared": true} {
 		t.Run(name, func(t *testing.T) {

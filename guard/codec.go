@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/bloomd-io/bloomd/guard/internal/inspect"
 	"github.com/bloomd-io/bloomd/guard/internal/shared"
@@ -86,8 +87,14 @@ func (g *Guard[K, V]) format() string {
 //
 // For a value that has no encoding, that is a version. Each guard then loads the
 // row for itself, and keeps it for as long as Redis has that version.
+//
+// For a row that is not cached, it is a version that no guard keeps. That replaces
+// an older value, and lets guards load the row without taking turns at its lock.
 func (g *Guard[K, V]) encode(c *call[K, V]) shared.Entry {
 	e, now := c.entry, g.now()
+	if c.uncached {
+		return shared.Entry{Payload: versionPayload(newVersion()), Lifetime: shared.Lifetime{Due: time.Second, Fresh: time.Second, Stale: time.Second}}
+	}
 	if e == nil || c.sharedUntil <= now {
 		return shared.Entry{}
 	}
@@ -101,11 +108,17 @@ func (g *Guard[K, V]) encode(c *call[K, V]) shared.Entry {
 		if err != nil {
 			g.counters.add(unshared)
 			g.logCodec("a value cannot be encoded, so each process loads it for itself", err)
-			e.version = rand.Uint64() | 1
-			payload = shared.VersionTag + strconv.FormatUint(e.version, 10)
+			e.version = newVersion()
+			payload = versionPayload(e.version)
 		}
 	}
 	return shared.Entry{Payload: payload, Lifetime: shared.Lifetime{Due: e.due - now, Fresh: e.fresh - now, Stale: c.sharedUntil - now}}
+}
+
+func newVersion() uint64 { return rand.Uint64() | 1 }
+
+func versionPayload(version uint64) string {
+	return shared.VersionTag + strconv.FormatUint(version, 10)
 }
 
 // versionOf returns the version that a payload holds, or 0.

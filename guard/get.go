@@ -116,8 +116,8 @@ func (g *Guard[K, V]) fetch(ctx context.Context, lookups []*lookup[K, V]) {
 	}
 }
 
-// A question is the state of the guard when it asked the filter.
-type question struct {
+// A snapshot is the state of the guard when it asked the filter.
+type snapshot struct {
 	at               instant
 	drops, rowsFound uint64
 }
@@ -130,7 +130,7 @@ func (g *Guard[K, V]) askFilter(ctx context.Context, lookups []*lookup[K, V], no
 	}
 	names := make([]string, 0, len(lookups))
 	asked := make([]*lookup[K, V], 0, len(lookups))
-	q := question{now, g.local.drops.Load(), g.rowsFound.Load()}
+	q := snapshot{now, g.local.drops.Load(), g.rowsFound.Load()}
 	for _, l := range lookups {
 		// A key that has a value exists, and the filter may lack one in the backlog.
 		if g.local.fallback(l.key, q.at) != nil || g.unadded.holds(l.name) {
@@ -159,7 +159,7 @@ func (g *Guard[K, V]) askFilter(ctx context.Context, lookups []*lookup[K, V], no
 		}
 	}
 	g.check(ctx, denied, q.at)
-	return append(passed, g.settleDenials(denied, q)...)
+	return append(passed, g.reconsider(denied, q)...)
 }
 
 // conclude turns a lookup's result into the caller's.

@@ -158,7 +158,7 @@ func (g *Guard[K, V]) setLoaded(c *call[K, V], start instant, r row[V]) {
 	e := g.newEntry(c, r.found, start, now, life)
 	e.value = r.value
 	e.measure(r.size)
-	if r.found && !c.slot.Locked {
+	if c.uncached = r.ttl < 0; r.found && !c.uncached && !c.slot.Locked {
 		e.version = versionOf(c.slot.Payload)
 	}
 	// The load may have read a replica that lacked the last change. After that

@@ -66,9 +66,9 @@ func (g *Guard[K, V]) pin(keys []K, pinned bool) {
 	}
 }
 
-// outlasts reports whether e, which may be nil, is a pinned value that has
+// servesInOutage reports whether e, which may be nil, is a pinned value that has
 // expired because its refreshes fail. A lookup need not wait to see another fail.
-func (g *Guard[K, V]) outlasts(e *entry[K, V], now instant) bool {
+func (g *Guard[K, V]) servesInOutage(e *entry[K, V], now instant) bool {
 	return e != nil && e.found && now >= e.stale && g.local.isPinned(e.key) && g.database.failures.holds(e.name)
 }
 

@@ -57,7 +57,7 @@ func (k *known[K]) get() (missed, sample []K) {
 }
 
 // scan fills a draft from the user's scan, and fails if keys may be missing from it.
-func (g *Guard[K, V]) scan(ctx context.Context, draft filter.Draft, ordered bool) (uint64, error) {
+func (g *Guard[K, V]) scan(ctx context.Context, draft filter.Draft, forced bool) (uint64, error) {
 	// Rows that exist before the scan begins must be in it, unless they are deleted.
 	missed, lastSample := g.known.get()
 	cached := g.local.someKeys(maxCached)
@@ -76,7 +76,7 @@ func (g *Guard[K, V]) scan(ctx context.Context, draft filter.Draft, ordered bool
 	// Rows that are gone may be on their way back, as in a reload of the table.
 	// So the loader's word on the last sample is enough only for a call of Rebuild.
 	count := s.count.Load()
-	if count < draft.LastCount/2 && draft.LastCount-count > tolerance && (!ordered || deleted == 0) {
+	if count < draft.LastCount/2 && draft.LastCount-count > tolerance && (!forced || deleted == 0) {
 		return 0, fmt.Errorf("%w: %w, %d after %d; if the table has shrunk, call InvalidateAll or wait %v",
 			ErrIncompleteScan, filter.ErrShortScan, count, draft.LastCount, filter.ShrinkAfter)
 	}
@@ -181,7 +181,7 @@ func (g *Guard[K, V]) verify(ctx context.Context, draft filter.Draft, keys []K) 
 		// A replica may still have a row that was deleted just before the scan.
 		for _, wait := range []time.Duration{0, g.options.ReplicaLag} {
 			if err = task.Sleep(ctx, wait); err == nil {
-				err = g.wantDeleted(ctx, draft, key)
+				err = g.confirmDeleted(ctx, draft, key)
 			}
 			if !errors.Is(err, ErrIncompleteScan) {
 				break
@@ -197,9 +197,9 @@ func (g *Guard[K, V]) verify(ctx context.Context, draft filter.Draft, keys []K) 
 	return deleted, nil
 }
 
-// wantDeleted loads a key that the scan left out. Like the scan it is outside
+// confirmDeleted loads a key that the scan left out. Like the scan it is outside
 // the Limit, which a flood uses up when there is no filter.
-func (g *Guard[K, V]) wantDeleted(ctx context.Context, draft filter.Draft, key K) error {
+func (g *Guard[K, V]) confirmDeleted(ctx context.Context, draft filter.Draft, key K) error {
 	name := g.name(key)
 	g.counters.add(loads)
 	r, err := task.Call(ctx, g.tasks, g.options.Limit.Timeout, func(ctx context.Context) (row[V], error) { return g.loadRow(ctx, key) }, nil)

@@ -2,11 +2,14 @@ package guard_test
 
 import (
 	"context"
+	"errors"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/bloomd-io/bloomd/guard"
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 var ttls = []time.Duration{0, -time.Second, 10 * time.Second, time.Hour}
@@ -78,7 +81,8 @@ func TestRowsOwnTTLHoldsInRedis(t *testing.T) {
 		o.TTLOf = func(key int, _ string) time.Duration { return ttls[key] }
 	})
 	wantRows(t, g, span(0, len(ttls)))
-	redis.Want(":0\r\n", "EXISTS", redisKey(1))
+	uncached := redis.Must("HVALS", redisKey(1))
+	must(t, unless(!strings.Contains(string(uncached), row(1)), "Redis holds %q", uncached))
 	short, long := redis.Must("TTL", redisKey(2)).Int(), redis.Must("TTL", redisKey(3)).Int()
 	must(t, unless(short != -1 && short <= 12 && long > 50*60, "the rows last for %d s and %d s", short, long))
 }
@@ -86,5 +90,43 @@ func TestRowsOwnTTLHoldsInRedis(t *testing.T) {
 func TestPanicInTTLOfIsAnError(t *testing.T) {
 	bubble(t, 1, options{TTLOf: func(int, string) time.Duration { panic("boom") }}, func(t *testing.T, _ *table, g *subject) {
 		wantError(t, g, 0, guard.ErrPanic)
+	})
+}
+
+func TestRowThatIsNotCachedIsLoadedWithoutALock(t *testing.T) {
+	t.Parallel()
+	db := newTable(1)
+	a, b, _ := pair(t, db, func(o *options) {
+		o.NoWait, o.TTLOf = true, func(int, string) time.Duration { return -1 }
+	})
+	// On a slow machine Redis may forget between the steps that the row is not cached.
+	harness.Eventually(t, func() error {
+		wantRow(t, a, 0, row(0))
+		load := db.stallLoad()
+		slow := async(func() error { return serves(a, 0, row(0)) })
+		<-load.reached
+		err := serves(b, 0, row(0))
+		load.release()
+		must(t, <-slow)
+		return err
+	})
+	for i := range 10 {
+		db.set(0, row(i))
+		wantRow(t, a, 0, row(i))
+		wantRow(t, b, 0, row(i))
+	}
+}
+
+func TestRefreshThatFindsARowNotToCacheDropsItsOldValue(t *testing.T) {
+	t.Parallel()
+	db := newTable(1)
+	g, _, _ := pair(t, db, func(o *options) {
+		o.TTL, o.StaleFor = time.Millisecond, time.Hour
+		o.TTLOf = func(_ int, value string) time.Duration { return map[string]time.Duration{"new": -1}[value] }
+	})
+	wantRow(t, g, 0, row(0))
+	db.set(0, "new")
+	harness.Eventually(t, func() error {
+		return errors.Join(serves(g, 0, "new"), serves(g, 0, "new"), serves(g, 0, "new"))
 	})
 }

@@ -145,14 +145,31 @@ func TestInvalidateAllSparesOtherNamesAndReportsAFailure(t *testing.T) {
 func announce(t *testing.T, filterAddr, cacheAddr string, key int) {
 	t.Helper()
 	blocks := docBlocks(t, "redis")
-	for i, addr := range []string{filterAddr, cacheAddr} {
-		cli := exec.Command(testenv.Program(t, "redis-cli"), "-u", "redis://"+addr)
-		cli.Stdin = strings.NewReader(strings.NewReplacer("users", "test", "42", strconv.Itoa(key)).Replace(blocks[i]))
-		out, err := cli.CombinedOutput()
-		must(t, err)
-		rest := strings.ReplaceAll(string(out), "ERR not found", "")
-		must(t, unless(!strings.Contains(rest, "ERR"), "redis-cli printed %s", out))
-	}
+	redisCLI(t, filterAddr, blocks[0], key)
+	redisCLI(t, cacheAddr, blocks[1], key)
+}
+
+func redisCLI(t *testing.T, addr, commands string, key int) {
+	t.Helper()
+	cli := exec.Command(testenv.Program(t, "redis-cli"), "-u", "redis://"+addr)
+	cli.Stdin = strings.NewReader(strings.NewReplacer("users", "test", "42", strconv.Itoa(key)).Replace(commands))
+	out, err := cli.CombinedOutput()
+	must(t, err)
+	rest := strings.ReplaceAll(string(out), "ERR not found", "")
+	must(t, unless(!strings.Contains(rest, "ERR") && !strings.Contains(rest, "OOM"), "redis-cli printed %s", out))
+}
+
+// A guard that has yet to get the message must not put the replica's old row in Redis for a whole TTL.
+func TestAnnouncedChangeIsHeededByAGuardThatMissedItsMessage(t *testing.T) {
+	t.Parallel()
+	replica, server := newTable(1), startRedis(t)
+	admin := server.Connect()
+	admin.Must("CONFIG", "SET", "maxmemory", "1")
+	time.AfterFunc(time.Second, func() { replica.set(0, "new") })
+	redisCLI(t, server.Addr(), docBlocks(t, "redis")[2], 0)
+	admin.Must("CONFIG", "SET", "maxmemory", "0")
+	g := start(t, replica, onCache(connect(t, server.Addr())))
+	harness.Eventually(t, func() error { return serves(g, 0, "new") })
 }
 
 func TestChangeIsAnnouncedWithRedisCLI(t *testing.T) {

@@ -74,8 +74,8 @@ func (r *Remote) recordRepair(ctx context.Context, pipe redis.Pipeliner, token s
 	pipe.PExpire(ctx, r.repairs, pause+repairsLast)
 }
 
-// doubtLastScan lets the last scan's count expire, unless it does already.
-func (r *Remote) doubtLastScan(ctx context.Context) error {
+// expireLastCount lets the last scan's count expire, unless it does already.
+func (r *Remote) expireLastCount(ctx context.Context) error {
 	left, err := r.client.PTTL(ctx, r.scanned).Result()
 	if err != nil || left >= 0 {
 		return err

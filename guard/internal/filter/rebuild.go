@@ -72,7 +72,7 @@ func (b build) run(ctx context.Context, scan Scan, force bool) error {
 	}
 	count, err := b.fill(ctx, scan)
 	if errors.Is(err, ErrShortScan) {
-		err = errors.Join(err, b.step(ctx, b.doubtLastScan))
+		err = errors.Join(err, b.step(ctx, b.expireLastCount))
 	}
 	if err == nil {
 		err = b.step(ctx, func(ctx context.Context) error { return b.publish(ctx, count) })

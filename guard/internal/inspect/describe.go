@@ -11,7 +11,7 @@ import (
 
 // Describe returns a text that changes with the name or the structure of t:
 // its fields, their order and their tags, at any depth. Moving a type to another
-// package does not change it.
+// package does not change it, unless it is a type argument.
 func Describe(t reflect.Type) string {
 	var text strings.Builder
 	describe(&text, t, map[reflect.Type]int{})
