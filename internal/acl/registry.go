@@ -3,6 +3,7 @@ package acl
 import (
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -55,6 +56,8 @@ type Registry struct {
 	changing sync.Mutex // held for the whole of a change, which may wait for the disk; taken before mu
 	password string     // guarded by changing
 	fileSum  digest     // of the text last loaded or saved; guarded by changing
+	// What that text had, which one that was cut short may lack. Guarded by changing.
+	hadUsers, hadDefault bool
 
 	mu       sync.RWMutex
 	accounts map[string]*Account // changed under both locks, and read under either
@@ -213,7 +216,14 @@ func (r *Registry) read() (string, error) {
 // load needs changing held.
 func (r *Registry) load(text, password string) error {
 	users, err := r.Catalog().parseFile(r.options.File, text)
-	if err == nil && users[DefaultName] == nil {
+	hasUsers, hasDefault := len(users) > 0, users[DefaultName] != nil
+	switch {
+	case err != nil:
+	case r.hadUsers && !hasUsers:
+		err = fmt.Errorf("%s names no user any more: to remove them all, leave a line for the default user", r.options.File)
+	case r.hadDefault && !hasDefault && password == "":
+		err = fmt.Errorf("%s has lost its line for the default user, who would then need no password: put one back", r.options.File)
+	case !hasDefault:
 		users[DefaultName], err = r.Catalog().newUser(DefaultName, []string{"on", "nopass", "~*", everyChannel, "+@all"})
 	}
 	if err == nil {
@@ -226,7 +236,7 @@ func (r *Registry) load(text, password string) error {
 	if err := r.change(slices.Collect(maps.Values(users)), gone); err != nil {
 		return err
 	}
-	r.password, r.fileSum = password, sha256.Sum256([]byte(text))
+	r.password, r.fileSum, r.hadUsers, r.hadDefault = password, sha256.Sum256([]byte(text)), hasUsers, hasDefault
 	return nil
 }
 
@@ -268,6 +278,6 @@ func (r *Registry) Save() error {
 	if err := writeFile(r.options.File, text.String()); err != nil {
 		return err
 	}
-	r.fileSum = sha256.Sum256([]byte(text.String()))
+	r.fileSum, r.hadUsers, r.hadDefault = sha256.Sum256([]byte(text.String())), true, true
 	return nil
 }

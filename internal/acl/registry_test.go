@@ -113,7 +113,7 @@ func TestARefusedChangeChangesNothing(t *testing.T) {
 	for i, err := range []error{
 		r.Set("a", []string{"-del", "%R~a", "<1", "+nosuch"}), r.Set("b", []string{"on", "+nosuch"}), r.Set("a", []string{"nopass"}), deleting,
 		load("user b\nuser c +nosuch"), load("user b\nuser c on nopass"), reload("user b\nuser c on nopass"),
-		errors.Join(os.Remove(path), r.Load()),
+		load(""), reload("# nothing\n"), errors.Join(os.Remove(path), r.Load()),
 	} {
 		if err == nil {
 			t.Errorf("change %d was taken", i)
@@ -122,6 +122,16 @@ func TestARefusedChangeChangesNothing(t *testing.T) {
 	if after := listing(r); after != before {
 		t.Errorf("got\n%swant\n%s", after, before)
 	}
+}
+
+func TestAFileThatWasCutShortDoesNotOpenTheDefaultUser(t *testing.T) {
+	path := fileOf(t, "user a on >1\nuser default off")
+	r := open(t, Options{File: path})
+	rewrite(t, path, "user a on >1\n")
+	if _, err := r.Reload(""); err == nil {
+		t.Error("the file was taken")
+	}
+	wantLogins(t, r, "a:1 -default:any")
 }
 
 func TestSaveKeepsALinkAndTheMode(t *testing.T) {

@@ -40,6 +40,8 @@ func (a *adder) start(ctx context.Context, surveyed func(bytes int64)) error {
 	exists, err := a.filter.exists(ctx)
 	if exists {
 		err = a.checkExisting(ctx)
+	} else if redis.IsPermissionError(err) {
+		err = nil // a user who may only write finds out by creating the filter
 	}
 	if err != nil {
 		return err

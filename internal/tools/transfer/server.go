@@ -11,15 +11,18 @@ import (
 	"github.com/bloomd-io/bloomd/internal/tools/remote"
 )
 
-// partialPrefix starts the key of a filter that a copy is still writing.
+// partialPrefix starts the key of a filter that a copy is still writing, or follows that filter's name and a colon.
 const partialPrefix = "bloomd-copy-partial:"
 
-func isPartial(key string) bool { return strings.HasPrefix(key, partialPrefix) }
+func isPartial(key string) bool {
+	return strings.HasPrefix(key, partialPrefix) || strings.Contains(key, ":"+partialPrefix)
+}
 
 // A server is either end of a copy.
 type server struct {
 	*remote.Server
-	info *redis.InfoCmd // an ACL may have refused it
+	info              *redis.InfoCmd // an ACL may have refused it
+	bloomd, clustered bool
 }
 
 func connect(ctx context.Context, endpoint Endpoint) (server, error) {
@@ -27,7 +30,7 @@ func connect(ctx context.Context, endpoint Endpoint) (server, error) {
 	if err != nil {
 		return server{}, err
 	}
-	s := server{connection, connection.Client(connection.Database).InfoMap(ctx)}
+	s := server{Server: connection, info: connection.Client(connection.Database).InfoMap(ctx)}
 	if err := s.info.Err(); err != nil && !remote.IsReply(err) {
 		s.close()
 		return server{}, fmt.Errorf("asking %s for INFO: %w", s, err)
@@ -36,19 +39,25 @@ func connect(ctx context.Context, endpoint Endpoint) (server, error) {
 		s.close()
 		return server{}, fmt.Errorf("%s is Dragonfly: %w", s, dump.ErrDragonfly)
 	}
+	s.bloomd, s.clustered = s.info.Item("Server", "bloomd_version") != "", s.info.Item("Cluster", "cluster_enabled") == "1"
+	if s.info.Err() != nil {
+		// Every user may send HELLO. A server that lacks it is no bloomd.
+		hello := redis.NewMapStringInterfaceCmd(ctx, "HELLO")
+		if err := s.Client(s.Database).Process(ctx, hello); err != nil && !remote.IsReply(err) {
+			s.close()
+			return server{}, fmt.Errorf("asking %s for HELLO: %w", s, err)
+		}
+		s.bloomd, s.clustered = hello.Val()["server"] == "bloomd", hello.Val()["mode"] == "cluster"
+	}
 	return s, nil
 }
 
-func (s server) isBloomd() bool { return s.info.Item("Server", "bloomd_version") != "" }
+func (s server) isBloomd() bool { return s.bloomd }
 
-func (s server) isGroup() bool {
-	return s.isBloomd() && s.info.Item("Cluster", "cluster_enabled") == "1"
-}
+func (s server) isGroup() bool { return s.bloomd && s.clustered }
 
 // isRedisCluster is false for a bloomd group, each of whose nodes serves every key.
-func (s server) isRedisCluster() bool {
-	return !s.isBloomd() && s.info.Item("Cluster", "cluster_enabled") == "1"
-}
+func (s server) isRedisCluster() bool { return !s.bloomd && s.clustered }
 
 func (s server) close() { s.Close() }
 

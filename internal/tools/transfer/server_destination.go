@@ -35,7 +35,11 @@ type serverDestination struct {
 	replace bool
 	merge   bool
 	prefix  string // of this copy's partial keys
-	uploads int
+	// confined says that the user may not write such keys. Each then follows its filter's name, which a pattern like app:* covers.
+	confined bool
+	// unchecked is a source that has yet to be told apart from this server.
+	unchecked *serverSource
+	uploads   int
 	// losesExpansion is nil until it has been tried.
 	losesExpansion *bool
 }
@@ -55,6 +59,7 @@ func openServerDestination(ctx context.Context, endpoint Endpoint, src source, o
 		return nil, err
 	}
 	d := &serverDestination{server: connection, replace: options.Replace, merge: options.Merge, prefix: partialPrefix + rand.Text()[:13] + ":"}
+	d.confined = redis.IsPermissionError(d.Client(d.Database).Persist(ctx, d.prefix).Err())
 	if d.isRedisCluster() {
 		err = errors.New("it is a node of a Redis cluster, where a partial key cannot be renamed to a key of another slot")
 	} else if d.merge && !d.canMerge(ctx) {
@@ -80,26 +85,47 @@ func (d *serverDestination) checkApart(ctx context.Context, origin *serverSource
 	if d.NamesDatabase {
 		database = d.Database
 	}
-	marker, client := d.prefix+"marker", d.Client(database)
+	d.unchecked = origin
+	return d.compareBy(ctx, database, d.prefix+"marker")
+}
+
+// compareBy leaves the source unchecked if the marker is outside the keys of either side's user.
+func (d *serverDestination) compareBy(ctx context.Context, database int, marker string) error {
+	client := d.Client(database)
 	defer d.remove(ctx, client, []string{marker})
 	transaction := client.TxPipeline()
 	replies := []redis.Cmder{transaction.BFReserve(ctx, marker, 0.1, 1), transaction.PExpire(ctx, marker, lease)}
 	if err := d.send(ctx, transaction); err != nil {
 		return err
 	}
-	if err := firstError(replies); err != nil {
+	if err := firstError(replies); redis.IsPermissionError(err) && d.confined {
+		return nil
+	} else if err != nil {
 		return fmt.Errorf("writing to %s: %w", d, err)
 	}
-	switch seen, err := origin.Client(database).Exists(ctx, marker).Result(); {
+	switch seen, err := d.unchecked.Client(database).Exists(ctx, marker).Result(); {
+	case redis.IsPermissionError(err):
+		return nil
 	case err != nil && !remote.IsAboutKey(err):
 		return fmt.Errorf("comparing it with the source: %w", err)
 	case seen > 0:
 		return errSame
 	}
+	d.unchecked = nil
 	return nil
 }
 
+// beside returns a key of this copy that starts with a filter's name.
+func (d *serverDestination) beside(f *filter, name string) string {
+	return f.Key + ":" + d.prefix + name
+}
+
 func (d *serverDestination) write(ctx context.Context, filters []*filter) error {
+	for i := 0; i < len(filters) && d.unchecked != nil; i++ {
+		if err := d.compareBy(ctx, filters[i].Database, d.beside(filters[i], "marker")); err != nil {
+			return fmt.Errorf("the destination: %w", err)
+		}
+	}
 	client := d.Client(filters[0].Database)
 	uploads, err := d.admit(ctx, client, filters)
 	if err != nil {
@@ -149,7 +175,11 @@ func (d *serverDestination) admit(ctx context.Context, client *redis.Client, fil
 			f.err = errExists
 		default:
 			d.uploads++
-			uploads = append(uploads, &upload{filter: f, partial: d.prefix + strconv.Itoa(d.uploads)})
+			partial := d.prefix + strconv.Itoa(d.uploads)
+			if d.confined {
+				partial = d.beside(f, strconv.Itoa(d.uploads))
+			}
+			uploads = append(uploads, &upload{filter: f, partial: partial})
 		}
 	}
 	return uploads, nil

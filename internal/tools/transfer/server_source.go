@@ -54,7 +54,7 @@ func (s *serverSource) chooseDatabases(ctx context.Context) error {
 		return errors.New("its URL and --database name different databases")
 	case s.NamesDatabase:
 		only = &s.Database
-	case only == nil && s.info.Err() != nil:
+	case only == nil && s.info.Err() != nil && !s.isBloomd():
 		return fmt.Errorf("cannot list its databases, so name one in the URL: %w", s.info.Err())
 	}
 	sizes, err := s.databaseSizes(ctx)
@@ -78,17 +78,19 @@ func (s *serverSource) chooseDatabases(ctx context.Context) error {
 // databaseSizes returns the number of keys in each database that has any.
 func (s *serverSource) databaseSizes(ctx context.Context) (map[int]int64, error) {
 	sizes := map[int]int64{}
-	if !s.isGroup() {
+	if !s.isGroup() && (s.info.Err() == nil || !s.isBloomd()) {
 		counts, err := keyCounts(s.info)
 		for database, count := range counts {
 			sizes[database] = count.keys
 		}
 		return sizes, err
 	}
-	// A node's INFO is its own, and may lag behind. DBSIZE never does.
+	// A node's INFO is its own, and may lag behind. DBSIZE never does, and is open to more users.
 	for database := range keyspace.Databases {
 		size, err := s.size(ctx, database)
-		if err != nil {
+		if redis.IsPermissionError(err) && (s.NamesDatabase || s.options.Database != nil) {
+			return nil, nil // the sizes would only go into a note
+		} else if err != nil {
 			return nil, err
 		} else if size > 0 {
 			sizes[database] = size
