@@ -203,7 +203,7 @@ func historyRun(t *testing.T, size, failovers int, flags ...string) {
 	defer clients.Wait()
 	defer g.Heal()
 	defer stop()
-	// The readers are never held up by a write, so they go on asking a deposed leader.
+	// The readers are never held up by a write, so they go on asking a leader that has been replaced.
 	reads := []string{"BF.EXISTS", "BF.EXISTS", "BF.CARD", "ledger lookup"}
 	mixed := []string{"BF.ADD", "BF.ADD", "BF.ADD", "BF.ADD", "DEL", "BF.EXISTS", "ledger add", "ledger add"}
 	for id := range 3 * size {

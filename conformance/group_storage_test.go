@@ -79,6 +79,59 @@ func TestGroupDeletesAFilterThatOutgrewItsDisks(t *testing.T) {
 	c.Want(":2\r\n", "DBSIZE")
 }
 
+func TestGroupMemberWithASmallerDiskComesBackAfterADeletion(t *testing.T) {
+	groupPatient(t)
+	for name, compact := range map[string]bool{"behind the log": false, "behind a snapshot": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := harness.NewGroup(t, 3)
+			small, large := g.Nodes[0], g.Nodes[1:]
+			small.Dir = filepath.Join(smallDisk(t, 16), "data")
+			g.Start()
+			c, kept := large[0].Connect(), harness.Items("kept", 3000)
+			c.Must("CLUSTER", "FAILOVER")
+			c.Must("BF.RESERVE", "kept", "0.01", "1500000")
+			c.Add("kept", kept)
+			c.Must("BF.RESERVE", "f", "0.01", "30000000")
+			for batch := range 60 {
+				c.Add("f", harness.Items(fmt.Sprint(batch, ":"), 20_000))
+			}
+			if compact {
+				for _, node := range large {
+					node.Restart()
+				}
+				c = g.Settle(large...).Connect()
+			}
+			groupAwaitOutput(t, small, "cannot catch up")
+			groupHolds(t, g.Nodes, "kept", kept)
+
+			groupEventually(t, c, "DEL", "f")
+			g.Leader()
+			// It counts again, also after a restart.
+			small.Crash()
+			g.Leader()
+			large[0].Kill()
+			groupEventually(t, small.Connect(), "BF.ADD", "kept", "more")
+			groupHolds(t, g.Without(large[0]), "kept", append(kept, "more"))
+		})
+	}
+}
+
+func TestGroupRefusesAWriteThatOnlyItsLeaderHasRoomFor(t *testing.T) {
+	groupPatient(t)
+	g := harness.NewGroup(t, 3, groupCalm...)
+	for _, node := range g.Nodes[1:] {
+		node.Dir = filepath.Join(smallDisk(t, 8), "data")
+	}
+	g.Start()
+	c := g.Nodes[0].Connect()
+	c.Must("CLUSTER", "FAILOVER")
+	c.Must("BF.RESERVE", "f", "0.01", "1000000")
+	c.Refused("MISCONF", append([]string{"BF.MADD", "f"}, harness.Items("", 600_000)...)...)
+	c.Add("f", []string{"a"})
+	c.Want(":1\r\n", "DEL", "f")
+}
+
 func TestGroupFollowerCatchesUpBehindASlowLink(t *testing.T) {
 	groupPatient(t)
 	for name, compact := range map[string]bool{"from the log": false, "from a snapshot": true} {
@@ -122,10 +175,11 @@ func TestGroupFollowerCatchesUpBehindASlowLink(t *testing.T) {
 
 func TestGroupNodeOnAnOldCopyOfItsDirectorySaysWhatToDo(t *testing.T) {
 	groupPatient(t)
-	for name, newLeader := range map[string]bool{"under the same leader": false, "under one that never led it": true} {
+	const sameLeader, newLeader, noLeader = "under the same leader", "under one that never led it", "before any election"
+	for name, timeout := range map[string]string{sameLeader: "500ms", newLeader: "500ms", noLeader: "1m"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			g := harness.StartGroup(t, 3)
+			g := harness.StartGroup(t, 3, "--election-timeout", timeout)
 			leader, follower, node := groupRoles(g)
 			node.Stop()
 			old := filepath.Join(t.TempDir(), "copy")
@@ -146,8 +200,10 @@ func TestGroupNodeOnAnOldCopyOfItsDirectorySaysWhatToDo(t *testing.T) {
 				return fmt.Errorf("the follower has not seen the node at %q", reached)
 			})
 			node.Kill()
-			if newLeader {
+			if name == newLeader {
 				follower.Connect().Must("CLUSTER", "FAILOVER")
+			}
+			if name != sameLeader {
 				leader.Kill()
 			}
 
@@ -157,6 +213,9 @@ func TestGroupNodeOnAnOldCopyOfItsDirectorySaysWhatToDo(t *testing.T) {
 				other.Kill()
 			}
 			wantPrinted(t, node.StartFails(), "old copy") // with nobody left to tell it
+			if name == noLeader {
+				return // the rest would wait for an election
+			}
 			groupWipe(t, node)
 			g.Start()
 			groupHolds(t, g.Nodes, "f", []string{"a"})

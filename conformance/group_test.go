@@ -206,7 +206,7 @@ func TestGroupForgetsOnAllNodesTogether(t *testing.T) {
 	t.Parallel()
 	g := harness.StartGroup(t, 3, groupCalm...)
 	leader, follower, other := groupRoles(g)
-	c, witnesses := follower.Connect(), []*harness.Session{leader.Connect(), other.Connect()}
+	c, observers := follower.Connect(), []*harness.Session{leader.Connect(), other.Connect()}
 	c.Must("BF.INSERT", "window", "WINDOW", "1", "ITEMS", "a")
 	c.Must("BF.ADD", "expiring", "a")
 	c.Must("PEXPIRE", "expiring", "300")
@@ -214,8 +214,8 @@ func TestGroupForgetsOnAllNodesTogether(t *testing.T) {
 		for c.Must("BF.EXISTS", key, "a").True() {
 			time.Sleep(time.Millisecond)
 		}
-		for _, witness := range witnesses {
-			witness.Want(":0\r\n", "BF.EXISTS", key, "a")
+		for _, observer := range observers {
+			observer.Want(":0\r\n", "BF.EXISTS", key, "a")
 		}
 	}
 }
@@ -224,12 +224,12 @@ func TestGroupImportsAndMerges(t *testing.T) {
 	t.Parallel()
 	g := harness.StartGroup(t, 3, groupCalm...)
 	_, follower, other := groupRoles(g)
-	c, witness := follower.Connect(), other.Connect()
+	c, observer := follower.Connect(), other.Connect()
 	keys := []string{"union", "copy"}
 	for i, recorded := range recordedDumps(t) {
 		key := fmt.Sprint("imported", i)
 		loadChunks(t, c, key, recorded.chunks(t))
-		recorded.checkLoaded(t, witness, key)
+		recorded.checkLoaded(t, observer, key)
 		keys = append(keys, key)
 	}
 
@@ -240,7 +240,7 @@ func TestGroupImportsAndMerges(t *testing.T) {
 		c.Must(append([]string{"BF.MADD", key}, items...)...)
 	}
 	c.Must("BF.MERGE", "union", "left", "right")
-	loadChunks(t, c, "copy", dumpChunks(t, witness, "union"))
+	loadChunks(t, c, "copy", dumpChunks(t, observer, "union"))
 	groupHolds(t, g.Nodes, "copy", slices.Concat(left[:5000], right[55_000:]))
 	groupAgrees(t, g.Nodes, keys...)
 }

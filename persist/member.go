@@ -69,6 +69,12 @@ func (m *Member) Log(giveUp func() error) keyspace.Log { return storeLog{m.journ
 // WriteError returns why writes that free nothing are refused.
 func (m *Member) WriteError() error { return m.writeError() }
 
+// Memory returns that of the filters, as of a moment ago.
+func (m *Member) Memory() int64 { return m.space.memory.Load() }
+
+// Room returns how much of the disk would be free if the journal were empty.
+func (m *Member) Room() int64 { return max(m.spare()+m.journal.DiskBytes(), 0) }
+
 // Append adds a record to the journal, and returns the position after it.
 func (m *Member) Append(record []byte) uint64 { return uint64(m.journal.Append(record)) }
 
@@ -101,6 +107,7 @@ func (m *Member) Load() (meta []byte, _ error) {
 func (m *Member) Export() (*Export, error) { return m.snapshots.Export() }
 
 // Import replaces the snapshot with an exported one, or changes nothing. It ends any save under way.
+// If the disk has no room for it, the error wraps [ErrUnwritable].
 //
 // Once the snapshot has arrived whole, accept gives its metadata and the position where its
 // replay starts, or refuses it. Once it is stored, installed must load it, and stop using the records before that.
@@ -127,6 +134,8 @@ func (m *Member) Import(stream io.Reader, accept func() (meta []byte, position u
 	})
 	if err == nil {
 		err = installed()
+	} else if disk.IsFull(err) {
+		err = fmt.Errorf("%w: %w", ErrUnwritable, err)
 	}
 	if err != nil {
 		return fmt.Errorf("importing a snapshot: %w", err)
@@ -135,4 +144,16 @@ func (m *Member) Import(stream io.Reader, accept func() (meta []byte, position u
 	freed := m.stats().Freed
 	m.record(func(h *history) { h.err, h.freed, h.freedAtAttempt = nil, freed, freed })
 	return nil
+}
+
+// Clear is Import for a snapshot that holds nothing, and replaces the whole journal. It works on a full disk.
+// Nothing may be appended from accept's return until cleared's.
+func (m *Member) Clear(accept func() (meta []byte, _ error), cleared func() error) error {
+	return m.Import(snapshot.Empty(), func() ([]byte, uint64, error) {
+		meta, err := accept()
+		if err == nil {
+			m.space.forDeletes.spend(nil)
+		}
+		return meta, m.Tail(), err
+	}, cleared)
 }

@@ -200,7 +200,7 @@ func TestNewFilterDoesNotInheritTheChunksOfAnUnfinishedSnapshot(t *testing.T) {
 		must(t, commit(m.keyspace.NewSession(), add("lost", 0, 1000)))
 		err := m.saveWith("failed", func() error {
 			if m.snapshots.Bytes() > before {
-				return errors.New("deposed")
+				return errors.New("no longer the leader")
 			}
 			return nil
 		})

@@ -44,7 +44,7 @@ func (n *Node) follow(status consensus.Status) {
 	member, known := n.transport.locate(status.Leader)
 	former := n.leader.Load()
 	switch {
-	case !known || member.ID == n.id:
+	case !known || member.ID == n.id():
 	case former != nil && former.ID == member.ID && former.Address == member.Address && former.term == status.Term:
 		return
 	default:

@@ -43,8 +43,7 @@ func (n *Node) seek() error {
 	switch {
 	case len(n.config.Peers) == 2:
 		return errors.New("two nodes found no group, since it would survive the loss of neither: start one alone, or three")
-	case len(n.config.Peers) == 1 && !n.seeded && time.Since(n.started) < 2*n.config.ElectionTimeout:
-		// This node may have lost its directory after its group grew. The members of that group call it at each tick.
+	case len(n.config.Peers) == 1 && !n.seeded && n.mayBeCalled():
 		return nil
 	}
 	founder, err := chooseFounder(n.config.Peers, reports)
@@ -52,6 +51,13 @@ func (n *Node) seek() error {
 		return err
 	}
 	return n.found(reports)
+}
+
+// mayBeCalled reports whether a member's call may still be on its way. A node that has lost its directory after
+// its group grew must not serve as an empty one. The members poll it, and a connection takes less than a tick to arrive.
+func (n *Node) mayBeCalled() bool {
+	waited := time.Since(n.started)
+	return waited < 2*n.pollInterval()+n.tick || n.port.Busy() && waited < 2*n.config.ElectionTimeout
 }
 
 var errSilent = errors.New("it is silent")
@@ -87,7 +93,7 @@ func (n *Node) found(reports map[string]report) error {
 	if err := n.changeMeta(func(m *meta) { m.Group, m.Label = group, label }); err != nil {
 		return err
 	}
-	if err := n.newReplica(consensus.NewLog(label, n.store.Tail(), consensus.Limits{})); err != nil {
+	if err := n.newReplica(n.id(), consensus.NewLog(label, n.store.Tail(), consensus.Limits{})); err != nil {
 		n.fail(err)
 		return nil
 	}

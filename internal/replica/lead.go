@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
-	"github.com/bloomd-io/bloomd/persist"
 )
 
 const (
@@ -17,20 +16,11 @@ const (
 	maxBacklog = 8
 )
 
-// How short of disk space a majority is.
-const (
-	noRoomToKeep = iota + 1
-	noRoomAtAll
-)
-
-var errMajorityFull = fmt.Errorf("%w: most nodes of the group are short of disk space", persist.ErrUnwritable)
-
 // proposals is what a leader's clients share with the goroutine that proposes their records.
 type proposals struct {
 	due      wakeup
 	waiting  atomic.Int32              // batches whose records have not been proposed, roughly
 	progress atomic.Pointer[time.Time] // the last, while entries are on their way
-	shortage atomic.Uint32
 }
 
 // trackRole follows the replica's changes of role and of leader.
@@ -45,6 +35,7 @@ func (n *Node) trackRole() {
 		if l := n.raft().Leadership(); l.Active() && l != led {
 			n.config.Logger.Info("leading the group", "term", l.Term)
 			led = l
+			n.guardDisks(l)
 			n.running.Go(func() { n.propose(l) })
 		}
 		n.changed.Fire()
@@ -92,9 +83,9 @@ func (n *Node) propose(l *consensus.Leadership) {
 		}
 		p.progress.Store(nil)
 		// The clients just served mostly come straight back. Were the next entry to leave without
-		// them, the clients would form two crowds that take turns, at twice the syncs.
+		// them, the clients would form two halves that take turns, at twice the syncs.
 		timer.Reset(min(time.Since(began)/2, maxGather))
-		for full, _ := l.Backlog(); full == 0 && p.waiting.Load() < expected && sleep(nil, timer.C); full, _ = l.Backlog() {
+		for l.Backlog() == 0 && p.waiting.Load() < expected && sleep(nil, timer.C) {
 		}
 	}
 }
@@ -132,10 +123,10 @@ func (n *Node) holdBack(most int) {
 	if l == nil {
 		return
 	}
-	if full, _ := l.Backlog(); full > most {
+	if l.Backlog() > most {
 		n.proposals.due.wake()
 		n.awaitOutcome(l, func() consensus.Outcome {
-			if full, _ := l.Backlog(); full > most && l.Active() {
+			if l.Backlog() > most && l.Active() {
 				return consensus.Pending
 			}
 			return consensus.Confirmed
@@ -156,16 +147,16 @@ func (n *Node) StepDown() {
 // handOver makes another voter the leader: the one named, or the one best fit.
 // Requests under way finish first and new ones wait, so no client sees an error.
 func (n *Node) handOver(l *consensus.Leadership, to consensus.ID) error {
+	successor, err := n.successor(to)
+	if err != nil {
+		return err
+	}
 	if !l.Hold(true) {
 		return errors.New("a hand-over is under way")
 	}
 	defer n.changed.Fire()
 	defer l.Hold(false)
 
-	successor, err := n.successor(to)
-	if err != nil {
-		return err
-	}
 	n.proposals.due.wake()
 	n.await(&l.Progress, n.patience, func() bool { return l.Idle() || !l.Active() })
 	n.config.Logger.Info("handing over the leadership", "to", successor.Address)
@@ -181,46 +172,15 @@ func (n *Node) handOver(l *consensus.Leadership, to consensus.ID) error {
 // successor returns the voter that is furthest along, among those fit to lead.
 func (n *Node) successor(only consensus.ID) (best consensus.Member, err error) {
 	err = errors.New("no other voter is fit to lead")
+	n.roster.pollAll(n.contacts(), n.pollInterval()+n.tick) // a voter may just have loaded, or begun to stop
 	progress, furthest := n.raft().Progress(), uint64(0)
 	for _, voter := range n.members().Voters() {
-		if voter.ID == n.id || only != "" && voter.ID != only {
+		if voter.ID == n.id() || only != "" && voter.ID != only {
 			continue
-		}
-		if only != "" { // it has just asked, so its last report may be out of date
-			_, _ = n.roster.poll(voter.Address)
 		}
 		if s, recent := n.roster.report(voter); recent && s.fit() && progress[voter.ID.Raft()].Match >= furthest {
 			best, furthest, err = voter, progress[voter.ID.Raft()].Match, nil
 		}
 	}
 	return best, err
-}
-
-// guardDisks refuses changes that no majority has room for, so that lookups
-// go on, and leaves the leadership to another if only this node is short of space.
-func (n *Node) guardDisks(l *consensus.Leadership) {
-	own, voters := n.report(), n.members().Voters()
-	roomy, usable := len(voters), len(voters)
-	for _, voter := range voters {
-		s, recent := n.roster.report(voter)
-		if voter.ID == n.id {
-			s.report, recent = own, true
-		}
-		if recent && (s.DiskFull || s.Exhausted) {
-			roomy--
-		}
-		if recent && s.Exhausted {
-			usable--
-		}
-	}
-	switch majority := len(voters)/2 + 1; {
-	case usable < majority:
-		n.proposals.shortage.Store(noRoomAtAll)
-	case roomy < majority && len(voters) > 1:
-		n.proposals.shortage.Store(noRoomToKeep)
-	default:
-		if n.proposals.shortage.Store(0); (own.DiskFull || own.Exhausted) && len(voters) > 1 {
-			n.chore(func() error { return n.handOver(l, "") })
-		}
-	}
 }

@@ -43,7 +43,7 @@ func (n *Node) Remove(member string) error { return n.change(remove, member) }
 
 // TakeOver makes this node the leader.
 func (n *Node) TakeOver() error {
-	err := n.change(transfer, string(n.id))
+	err := n.change(transfer, string(n.id()))
 	if err == nil && !n.await(nil, n.patience, func() bool { return n.raft().Leadership().Active() }) {
 		return errors.New("another node won the election")
 	}
@@ -83,7 +83,7 @@ func (c control) Change(request change, _ *bool) error {
 		return errRetry
 	}
 	if request.Kind == join {
-		return n.enrol(l, request.Node)
+		return n.addMember(l, request.Node)
 	}
 	members := n.members()
 	i := slices.IndexFunc(members, func(m consensus.Member) bool { return string(m.ID) == request.Node || m.Address == request.Node })
@@ -91,18 +91,18 @@ func (c control) Change(request change, _ *bool) error {
 	case i < 0:
 		return errors.New("the group has no such member")
 	case request.Kind == remove:
-		return n.expel(l, members[i])
+		return n.removeMember(l, members[i])
 	case request.Kind != transfer:
 		return errors.New("the leader does not know this change")
-	case members[i].ID == n.id:
+	case members[i].ID == n.id():
 		return nil
 	}
 	return n.handOver(l, members[i].ID)
 }
 
-// enrol adds the node at host, or notes that a member has moved there.
+// addMember adds the node at host, or notes that a member has moved there.
 // A member that was at that address before has lost its directory, and goes.
-func (n *Node) enrol(l *consensus.Leadership, host string) error {
+func (n *Node) addMember(l *consensus.Leadership, host string) error {
 	s, err := n.roster.poll(host)
 	switch {
 	case err != nil:
@@ -132,17 +132,17 @@ func (n *Node) enrol(l *consensus.Leadership, host string) error {
 	return n.reconfigure(l, func(all consensus.Members) consensus.Members { return all.With(joiner) })
 }
 
-func (n *Node) expel(l *consensus.Leadership, member consensus.Member) error {
+func (n *Node) removeMember(l *consensus.Leadership, member consensus.Member) error {
 	rest, reachable := n.members().Without(member.ID).Voters(), 0
 	for _, voter := range rest {
-		if _, recent := n.roster.report(voter); recent || voter.ID == n.id {
+		if _, recent := n.roster.report(voter); recent || voter.ID == n.id() {
 			reachable++
 		}
 	}
 	if reachable <= len(rest)/2 {
 		return errors.New("the group would be left without a majority that answers")
 	}
-	if member.ID == n.id {
+	if member.ID == n.id() {
 		return cmp.Or(n.handOver(l, ""), errRetry) // the successor removes this node
 	}
 	n.config.Logger.Info("removing a member", "member", member.Address)
@@ -157,7 +157,11 @@ func (n *Node) reconfigure(l *consensus.Leadership, change func(consensus.Member
 		return err
 	}
 	n.proposals.due.wake()
-	if n.await(nil, n.patience, func() bool { return !slices.Equal(n.members(), from) || !l.Active() }); !slices.Equal(n.members(), to) {
+	stored := func() bool { // with the entry after it, a majority knows for good that it is committed
+		now := n.raft().Status()
+		return slices.Equal(now.Members, to) && n.raft().Applied().Index > now.At.Index
+	}
+	if n.await(&l.Progress, n.patience, func() bool { return stored() || !l.Active() }); !stored() {
 		return route.ErrUncertain
 	}
 	return nil
@@ -184,11 +188,13 @@ func (n *Node) promote(l *consensus.Leadership) {
 	}
 }
 
-// announceMove tells the leader when this member has been started at another address.
-func (n *Node) announceMove() {
-	self, isMember := n.members().Find(n.id.Raft())
+// askForPlace asks the leader to add a node that has started over, or one that has been started at another address.
+func (n *Node) askForPlace() {
+	members := n.members()
+	self, isMember := members.Find(n.id().Raft())
+	moved, unknown := isMember && self.Address != n.config.Address, len(members) == 0 && !n.addressed.Load()
 	for _, host := range n.contacts() {
-		if s, recent := n.roster.last(host); isMember && self.Address != n.config.Address && recent && s.Leader != "" {
+		if s, recent := n.roster.last(host); (moved || unknown) && recent && s.Leader != "" {
 			n.chore(func() error { return n.request(s.Leader, change{join, n.groupID(), n.config.Address}) })
 		}
 	}

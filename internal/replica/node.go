@@ -26,7 +26,6 @@ import (
 // A Node is one member of a group, or one that is to become a member.
 type Node struct {
 	config   Config
-	id       consensus.ID
 	seeded   bool // it began with a single node's data
 	started  time.Time
 	tick     time.Duration
@@ -39,12 +38,16 @@ type Node struct {
 	roster     roster
 	storage    storage
 	proposals  proposals
+	room       atomic.Pointer[majorityRoom] // nil until this node has led
 	reads      readGatherer
 	newSession func() route.ForwardedSession
 
 	joining sync.Mutex // held to set group, which happens once
 	group   atomic.Pointer[string]
-	replica atomic.Pointer[consensus.Replica] // replaced once, by a founder, before it has a group
+	replica atomic.Pointer[consensus.Replica] // replaced by a founder, and by a node that starts over
+
+	addressed atomic.Bool   // a member has called it by its id
+	vetted    chan struct{} // closed once the peers have had their chance to tell an old copy of the directory
 
 	leader   atomic.Pointer[leader] // nil unless another node leads
 	changed  consensus.Signal       // fires when a role, a leader or a report has changed, and at each tick
@@ -82,7 +85,7 @@ func Open(config Config, keys *keyspace.Keyspace) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		config: config, keys: keys, started: time.Now(), roleDue: newWakeup(),
+		config: config, keys: keys, roleDue: newWakeup(), vetted: make(chan struct{}),
 		tick: config.ElectionTimeout / consensus.ElectionTicks, patience: 5 * config.ElectionTimeout,
 	}
 	n.life, n.stop = context.WithCancelCause(context.Background())
@@ -108,12 +111,12 @@ func (n *Node) load() error {
 	if err != nil {
 		return err
 	}
-	n.store, n.id = d.store, d.meta.Node
+	n.store = d.store
 	n.group.Store(&d.meta.Group)
 	if d.meta.OldCopy {
 		err = n.oldCopyError()
 	} else {
-		err = n.newReplica(d.log)
+		err = n.newReplica(d.meta.Node, d.log)
 	}
 	if err != nil {
 		return errors.Join(err, n.store.CloseWithoutSave())
@@ -125,39 +128,41 @@ func (n *Node) load() error {
 	return nil
 }
 
-func (n *Node) newReplica(log *consensus.Log) error {
+func (n *Node) newReplica(id consensus.ID, log *consensus.Log) error {
 	r, err := consensus.New(consensus.Config{
-		ID: n.id, Host: host{n}, Log: log, Journal: n.store, Keys: n.keys, Load: loader(n.store),
+		ID: id, Host: host{n}, Log: log, Journal: n.store, Keys: n.keys, Load: loader(n.store),
 		Logger: raftLogger{n.config.Logger}, Nonce: rand.Uint64(),
 	})
 	if err == nil {
 		n.replica.Store(r)
+		n.roleDue.wake()
 	}
 	return err
 }
 
 func (n *Node) raft() *consensus.Replica { return n.replica.Load() }
 
+func (n *Node) id() consensus.ID { return n.raft().ID }
+
 // host is the node as its replica sees it.
 type host struct{ *Node }
 
-func (h host) WantWrite()    { h.storage.writes.wake() }
-func (h host) WantApply()    { h.storage.applies.wake() }
-func (h host) WantSnapshot() { h.storage.snapshotWanted.Store(true) }
-func (h host) Changed()      { h.roleDue.wake() }
+func (h host) WantWrite()     { h.storage.writes.wake() }
+func (h host) WantApply()     { h.storage.applies.wake() }
+func (h host) WantSnapshot()  { h.storage.snapshotWanted.Store(true) }
+func (h host) Changed()       { h.roleDue.wake() }
+func (h host) Fail(err error) { h.fail(err) }
 
 // Start lets the node talk to its peers. newSession makes the sessions of other nodes' clients.
 func (n *Node) Start(newSession func() route.ForwardedSession) {
-	n.newSession = newSession
+	n.newSession, n.started = newSession, time.Now()
 	n.port.Serve(n.admit)
 	n.running.Go(n.storage.write)
 	n.running.Go(n.storage.apply)
 	n.running.Go(n.trackRole)
 	n.running.Go(n.watch)
 	n.running.Go(func() {
-		if members := n.raft().Status().Members.Voters(); len(members) == 1 && members[0].ID == n.id {
-			n.raft().Campaign() // there is no leader to wait for
-		}
+		n.vet()
 		n.every(n.tick, func() {
 			n.raft().Tick()
 			n.changed.Fire()
@@ -170,11 +175,10 @@ func (n *Node) Start(newSession func() route.ForwardedSession) {
 func (n *Node) every(interval time.Duration, do func()) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	for {
+	for n.life.Err() == nil {
 		do()
 		select {
 		case <-n.life.Done():
-			return
 		case <-ticker.C:
 		}
 	}

@@ -5,11 +5,14 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
@@ -25,6 +28,7 @@ func (a *addition) Run() {
 }
 
 func (a *addition) Encode(route.Place) []byte { return nil }
+func (*addition) Memory() int64               { return 0 }
 
 func TestANodeStopsWhenItsLogCannotBeSynced(t *testing.T) {
 	var failing atomic.Bool
@@ -64,4 +68,19 @@ func TestANodeStopsWhenItsLogCannotBeSynced(t *testing.T) {
 	}
 }
 
-func (*addition) Memory() int64 { return 0 }
+func TestAProbeIsQueuedOnceWhileItIsOnItsWay(t *testing.T) {
+	n := &Node{config: Config{ElectionTimeout: time.Hour}}
+	member := consensus.Member{ID: "02", Address: "member:1"}
+	to := &remote{member: member, life: t.Context(), entries: make(chan *pb.Message, maxQueued)}
+	n.transport = transport{node: n, peers: map[uint64]*remote{2: to}, announced: map[uint64]consensus.Member{2: member}}
+	for _, index := range []uint64{7, 7, 7, 8, 8, 7, 0, 7} {
+		if index == 0 {
+			n.transport.answered(2)
+			continue
+		}
+		host{n}.Send(&pb.Message{Type: pb.MsgApp.Enum(), To: new(uint64(2)), Index: &index, Entries: []*pb.Entry{{}}})
+	}
+	if len(to.entries) != 4 {
+		t.Errorf("%d messages are queued", len(to.entries))
+	}
+}

@@ -52,8 +52,8 @@ func (g *readGatherer) leave(opened, inVain bool) {
 	}
 }
 
-// readIndex has a ticket join a read, and reports whether that was answered while there was hope.
-func (n *Node) readIndex(t *consensus.Ticket, timeout time.Duration, hope func() bool) bool {
+// readIndex has a ticket join a read, and reports whether that was answered while it was wanted.
+func (n *Node) readIndex(t *consensus.Ticket, timeout time.Duration, wanted func() bool) bool {
 	deadline := time.Now().Add(timeout)
 	wait := func(event <-chan struct{}) bool {
 		for {
@@ -63,7 +63,7 @@ func (n *Node) readIndex(t *consensus.Ticket, timeout time.Duration, hope func()
 			case <-n.changed.Next():
 			case <-n.life.Done():
 			}
-			if !hope() || n.life.Err() != nil || time.Now().After(deadline) {
+			if !wanted() || n.life.Err() != nil || time.Now().After(deadline) {
 				return false
 			}
 		}

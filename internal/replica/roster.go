@@ -24,18 +24,21 @@ type report = struct {
 	Leader     string // the peer address of its leader
 	ClientAddr string
 	Durable    consensus.Point // its index has been applied
-	Version    int             // the latest of the peer protocol that it speaks
+	Seen       consensus.Point // the most that the caller has reported as durable
+	Memory     int64           // of its filters
+	Room       int64           // on its disk, if its journal were empty
 	Loading    bool
 	DiskFull   bool
-	Exhausted  bool // its disk has no room even for a deletion
+	Exhausted  bool // its disk has no room for what the leader sends, not even for a deletion
 	Stopping   bool
 }
 
-// control is the service that any proven peer may call, whatever its group.
+// control is the service that any authenticated peer may call, whatever its group.
 type control struct{ node *Node }
 
 // A caller is the node that asks for a report.
 type caller = struct {
+	ID             consensus.ID
 	Address, Group string
 	IsMember       bool // the node that is asked is at the address of one of the group's members
 }
@@ -43,18 +46,19 @@ type caller = struct {
 // Report describes this node.
 func (c control) Report(from caller, r *report) error {
 	n := c.node
-	if n.checkCaller(from); from.IsMember && n.groupID() == "" && checkAddress(from.Address) == nil {
+	if n.checkCaller(from); from.IsMember && len(n.members()) == 0 && checkAddress(from.Address) == nil {
 		n.roster.caller.Store(&from.Address)
 	}
 	*r = n.report()
+	r.Seen = n.roster.seen(from.ID)
 	return nil
 }
 
 func (n *Node) report() report {
 	group := n.groupID()
 	return report{
-		ID: n.id, Address: n.config.Address, Group: group, Peers: n.config.Peers, Seed: n.seeded && group == "",
-		Leader: n.leaderAddress(), ClientAddr: n.config.ClientAddr, Durable: n.raft().Durable(), Version: peer.Version,
+		ID: n.id(), Address: n.config.Address, Group: group, Peers: n.config.Peers, Seed: n.seeded && group == "",
+		Leader: n.leaderAddress(), ClientAddr: n.config.ClientAddr, Durable: n.raft().Durable(), Memory: n.store.Memory(), Room: n.store.Room(),
 		Loading: n.loading(), DiskFull: n.store.WriteError() != nil, Exhausted: n.storage.exhausted.Load(), Stopping: n.stopping.Load(),
 	}
 }
@@ -88,7 +92,7 @@ type sighting struct {
 	err error // of the latest attempt
 }
 
-func (s sighting) fit() bool { return !s.Loading && !s.DiskFull && !s.Stopping }
+func (s sighting) fit() bool { return !s.Loading && !s.DiskFull && !s.Exhausted && !s.Stopping }
 
 func (r *roster) contact(host string) *contact {
 	r.mu.Lock()
@@ -108,10 +112,13 @@ func (r *roster) contact(host string) *contact {
 func (r *roster) poll(host string) (sighting, error) {
 	n, c := r.node, r.contact(host)
 	var fresh report
+	self := n.raft()
 	isMember := slices.ContainsFunc(n.members(), func(m consensus.Member) bool { return m.Address == host })
-	err := c.link.call(n.patience, "Control.Report", caller{n.config.Address, n.groupID(), isMember}, &fresh)
+	err := c.link.call(n.patience, "Control.Report", caller{self.ID, n.config.Address, n.groupID(), isMember}, &fresh)
 	if errors.Is(err, peer.ErrVersion) {
 		n.complaints.Do(func() { n.config.Logger.Error("a peer runs another version", "peer", host, "error", err) })
+	} else if err == nil && self.CheckSeen(fresh.Seen) != nil {
+		n.fail(consensus.ErrOldCopy)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -126,6 +133,36 @@ func (r *roster) poll(host string) (sighting, error) {
 		}
 	}
 	return c.sighting, err
+}
+
+// vet keeps a member from voting and from leading until each peer that answers in time has said what it has seen of it.
+func (n *Node) vet() {
+	defer close(n.vetted)
+	if n.groupID() == "" {
+		return
+	}
+	n.roster.pollAll(append(n.contacts(), n.config.Peers...), n.config.ElectionTimeout) // which stops an old copy
+}
+
+// pollAll polls the other nodes among hosts, and waits a while for their answers.
+func (r *roster) pollAll(hosts []string, patience time.Duration) {
+	n := r.node
+	hosts = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(hosts))), func(host string) bool { return host == n.config.Address })
+	polled := make(chan struct{}, len(hosts))
+	for _, host := range hosts {
+		n.running.Go(func() {
+			_, _ = r.poll(host) // the contact keeps the error
+			polled <- struct{}{}
+		})
+	}
+	timeout := time.After(patience)
+	for range hosts {
+		select {
+		case <-polled:
+		case <-timeout:
+			return
+		}
+	}
 }
 
 // seen returns the most that a node has reported as durable.

@@ -11,6 +11,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
+	"github.com/bloomd-io/bloomd/persist"
 )
 
 // A snapshot has a connection of its own: a hello, the frame of its MsgSnap, and the store's export.
@@ -64,7 +65,7 @@ func (n *Node) serveSnapshot(conn net.Conn) {
 	if err != nil {
 		return
 	}
-	m, err := n.readMessage(r)
+	m, err := r.message()
 	if err != nil || m.GetType() != pb.MsgSnap || m.GetTerm() < n.raft().Status().Term {
 		return
 	}
@@ -73,13 +74,16 @@ func (n *Node) serveSnapshot(conn net.Conn) {
 	defer n.storage.receiving.Add(-1)
 	var taken install
 	err = n.store.Import(r, func() (data []byte, position uint64, err error) {
-		if taken, err = n.offerSnapshot(m); err != nil {
+		if taken, err = n.offerSnapshot(r.to, m); err != nil {
 			return nil, 0, err
 		}
-		return meta{Node: n.id, Group: n.groupID(), Label: *taken.write.Snapshot}.encode(), taken.write.Position, nil
+		return meta{Node: n.id(), Group: n.groupID(), Label: *taken.write.Snapshot}.encode(), taken.write.Position, nil
 	}, func() error { return taken.write.Installed() })
 	if taken.done != nil {
 		taken.done <- err
+	}
+	if errors.Is(err, persist.ErrUnwritable) {
+		n.storage.exhausted.Store(true)
 	}
 	if err == nil || errors.Is(err, errNotNeeded) {
 		_, _ = conn.Write([]byte{1}) // or the leader sends it again
@@ -89,8 +93,8 @@ func (n *Node) serveSnapshot(conn net.Conn) {
 }
 
 // offerSnapshot tells the library of a snapshot that has arrived whole, and returns the write that is to install it.
-func (n *Node) offerSnapshot(m *pb.Message) (install, error) {
-	if wanted, err := n.raft().Step(m); err != nil || !wanted {
+func (n *Node) offerSnapshot(to *consensus.Replica, m *pb.Message) (install, error) {
+	if wanted, err := to.Step(m); err != nil || !wanted {
 		return install{}, errNotNeeded
 	}
 	select {

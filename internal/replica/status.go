@@ -13,7 +13,7 @@ func (n *Node) Status() route.Status {
 	r, leader := n.raft(), n.leader.Load()
 	known := r.Status()
 	status := route.Status{Group: n.groupID(), Term: known.Term, Self: route.Member{
-		ID: string(n.id), PeerAddr: n.config.Address, ClientAddr: n.config.ClientAddr, Self: true, Reachable: true,
+		ID: string(n.id()), PeerAddr: n.config.Address, ClientAddr: n.config.ClientAddr, Self: true, Reachable: true,
 		Leader: r.Leadership().Active(), Loading: n.loading(), Index: r.Applied().Index, Heard: time.Now(),
 	}}
 	for _, m := range known.Members {
@@ -22,7 +22,7 @@ func (n *Node) Status() route.Status {
 			ID: string(m.ID), PeerAddr: m.Address, ClientAddr: s.ClientAddr, Voter: m.Voter, Reachable: recent,
 			Leader: !status.Self.Leader && leader != nil && leader.ID == m.ID, Loading: s.Loading, Index: s.Durable.Index, Heard: s.at,
 		}
-		if m.ID == n.id {
+		if m.ID == n.id() {
 			status.Self.Voter, status.IsMember = m.Voter, true
 			member = status.Self
 		}
@@ -37,18 +37,18 @@ func (n *Node) Status() route.Status {
 	return status
 }
 
-// ProvenStatus is Status with a leader that has just proved itself. It waits out
+// ProvenStatus is Status with a leader that has just answered a ReadIndex. It waits out
 // an election, so that a cluster client is not sent back to a node that has died.
 func (n *Node) ProvenStatus() (route.Status, error) {
 	for deadline := time.Now().Add(n.patience); ; time.Sleep(retryPause) {
 		term := n.raft().Status().Term
-		hope := func() bool { return n.raft().Status().Term == term && n.leaderAddress() != "" }
-		proven := hope() && n.readIndex(new(consensus.Ticket), 2*n.config.ElectionTimeout, hope) && hope()
+		wanted := func() bool { return n.raft().Status().Term == term && n.leaderAddress() != "" }
+		answered := wanted() && n.readIndex(new(consensus.Ticket), 2*n.config.ElectionTimeout, wanted) && wanted()
 		if l := n.raft().Leadership(); l.Active() && l.Held() {
-			proven = false
+			answered = false
 		}
 		status := n.Status()
-		if leader, known := status.Leader(); proven && known && leader.ClientAddr != "" {
+		if leader, known := status.Leader(); answered && known && leader.ClientAddr != "" {
 			return status, nil
 		}
 		if time.Now().After(deadline) || n.life.Err() != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,9 +20,10 @@ type storage struct {
 	room            keyspace.Log // grants the writes their room
 	writes, applies wakeup
 	installs        chan install
+	writing         sync.Mutex // held to take a write and do it
 	snapshotWanted  atomic.Bool
 	receiving       atomic.Int32 // snapshots
-	exhausted       atomic.Bool  // a write waits for space on the disk
+	exhausted       atomic.Bool  // a write waits for space on the disk, or a snapshot has found none
 }
 
 // An install hands a write to whoever has received its snapshot.
@@ -45,15 +47,19 @@ func (s *storage) apply() {
 
 func (s *storage) write() {
 	for n := s.node; n.life.Err() == nil; {
+		s.writing.Lock()
 		w := n.raft().NextWrite()
-		if w == nil {
+		if w != nil {
+			if err := s.store(w); err != nil {
+				// After a failed sync nobody knows what the disk holds, so the node must not vouch for it.
+				n.fail(fmt.Errorf("writing the group's log: %w", err))
+			}
+		}
+		if s.writing.Unlock(); w == nil {
 			select {
 			case <-n.life.Done():
 			case <-s.writes:
 			}
-		} else if err := s.store(w); err != nil {
-			// After a failed sync nobody knows what the disk holds, so the node must not vouch for it.
-			n.fail(fmt.Errorf("writing the group's log: %w", err))
 		}
 	}
 }
@@ -82,6 +88,9 @@ func (s *storage) store(w *consensus.Write) error {
 		if err := n.store.Sync(); err != nil {
 			return err
 		}
+	}
+	if w.Entries > 0 || w.Snapshot != nil {
+		s.exhausted.Store(false)
 	}
 	w.Done()
 	return nil
@@ -154,7 +163,7 @@ func (c *cut) Settle(ctx context.Context) error {
 
 func (c *cut) Label() (data []byte, position uint64) {
 	c.label, position = c.cut.Label()
-	return meta{Node: c.node.id, Group: c.node.groupID(), Label: c.label}.encode(), position
+	return meta{Node: c.node.id(), Group: c.node.groupID(), Label: c.label}.encode(), position
 }
 
 func (c *cut) Stored(spare uint64) uint64 { return c.node.raft().Compact(c.label, spare) }
@@ -171,25 +180,38 @@ func (n *Node) newRecordLog() (l recordLog) {
 }
 
 func (l recordLog) Claim(c keyspace.Claim) error {
-	if err := l.Writable(c.Purpose); err != nil {
+	if err := l.admit(c.Purpose, c.Bytes); err != nil {
 		return err
 	}
 	l.n.holdBack(maxBacklog)
 	return l.Log.Claim(c)
 }
 
+func (l recordLog) ClaimNow(c keyspace.Claim) error {
+	if err := l.n.room.Load().check(c.Purpose, c.Bytes); err != nil {
+		return err
+	}
+	return l.Log.ClaimNow(c)
+}
+
+func (l recordLog) Room(bytes int64) error {
+	if err := l.n.room.Load().check(keyspace.Keep, bytes/2); err != nil {
+		return err
+	}
+	return l.Log.Room(bytes)
+}
+
 func (l recordLog) Tail() keyspace.Position { return l.n.raft().Tail() }
 
 func (l recordLog) Append(record []byte) keyspace.Position { return l.n.raft().Append(record) }
 
-func (l recordLog) Writable(purpose keyspace.Purpose) error {
+func (l recordLog) Writable(purpose keyspace.Purpose) error { return l.admit(purpose, 0) }
+
+func (l recordLog) admit(purpose keyspace.Purpose, bytes int64) error {
 	if !l.n.raft().Leadership().Active() || l.n.life.Err() != nil {
 		return route.ErrUnavailable
 	}
-	if short := l.n.proposals.shortage.Load(); short == noRoomAtAll || short == noRoomToKeep && purpose == keyspace.Keep {
-		return errMajorityFull
-	}
-	return nil
+	return l.n.room.Load().check(purpose, bytes)
 }
 
 // Wait sends the records on their way, and promises nothing: a later leader may give

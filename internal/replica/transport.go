@@ -11,6 +11,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -38,9 +39,12 @@ const (
 	pieceBytes   = 256 << 10
 )
 
+var errReplaced = errors.New("another node is at this address now")
+
 // A hello opens a connection that carries messages.
 type hello struct {
 	From consensus.Member
+	To   consensus.ID
 	// Seen is the most that the receiver has reported as durable. It is checked before any message, such as one that asks for a vote.
 	Seen consensus.Point
 }
@@ -65,6 +69,28 @@ type remote struct {
 	mu     sync.Mutex // guards the rest
 	direct *patient   // the connection for control, while it is open
 	buffer []byte
+
+	lastAppend atomic.Pointer[sentAppend] // nil once the node has answered any, or the connection has ended
+}
+
+// A sentAppend is a message of entries, by its term and the index before them.
+type sentAppend struct {
+	term, index uint64
+	at          time.Time
+}
+
+// repeats reports whether a message's entries are still on their way. Until a member has answered a probe,
+// the library sends it again for each heartbeat, which would fill a slow link and the leader's memory with copies.
+func (to *remote) repeats(m *pb.Message, timeout time.Duration) bool {
+	if len(m.GetEntries()) == 0 {
+		return false
+	}
+	last := to.lastAppend.Load()
+	if last != nil && last.term == m.GetTerm() && last.index == m.GetIndex() && (len(to.entries) > 0 || time.Since(last.at) < timeout) {
+		return true
+	}
+	to.lastAppend.Store(&sentAppend{m.GetTerm(), m.GetIndex(), time.Now()})
+	return false
 }
 
 // writeNow sends a small message without waking a goroutine, which takes as long as the sending.
@@ -81,6 +107,15 @@ func (to *remote) writeNow(m *pb.Message) bool {
 		to.direct = nil
 	}
 	return true
+}
+
+// answered notes a node's answer to entries, after which the same may have to be sent again.
+func (t *transport) answered(id uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if to := t.peers[id]; to != nil {
+		to.lastAppend.Store(nil)
+	}
 }
 
 func (to *remote) setDirect(conn *patient) {
@@ -101,7 +136,9 @@ func (h host) Send(m *pb.Message) {
 	}
 	queue := to.control
 	if m.GetType() == pb.MsgApp {
-		queue = to.entries
+		if queue = to.entries; to.repeats(m, h.config.ElectionTimeout) {
+			return
+		}
 	} else if to.writeNow(m) {
 		return
 	}
@@ -179,6 +216,7 @@ func (t *transport) deliver(to *remote, queue <-chan *pb.Message) {
 		for len(queue) > 0 { // they are out of date by now
 			<-queue
 		}
+		to.lastAppend.Store(nil)
 		n.raft().ReportUnreachable(id)
 	}
 }
@@ -227,7 +265,7 @@ func (n *Node) open(service peer.Service, to *remote) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, _ := json.Marshal(hello{consensus.Member{ID: n.id, Address: n.config.Address}, n.roster.seen(to.member.ID)}) // of strings and numbers alone
+	text, _ := json.Marshal(hello{consensus.Member{ID: n.id(), Address: n.config.Address}, to.member.ID, n.roster.seen(to.member.ID)}) // of strings and numbers alone
 	if _, err := (&patient{Conn: conn}).Write(append(binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text...)); err != nil {
 		conn.Close()
 		return nil, err
@@ -247,6 +285,7 @@ func appendMessage(buffer []byte, m *pb.Message) []byte {
 type frameReader struct {
 	*bufio.Reader
 	from   uint64
+	to     *consensus.Replica
 	buffer []byte
 }
 
@@ -264,13 +303,13 @@ func (r *frameReader) frame() ([]byte, error) {
 	return r.buffer[4:], err
 }
 
-func (n *Node) readMessage(r *frameReader) (*pb.Message, error) {
+func (r *frameReader) message() (*pb.Message, error) {
 	frame, err := r.frame()
 	if err != nil {
 		return nil, err
 	}
 	m := new(pb.Message)
-	if err = proto.Unmarshal(frame, m); err == nil && (m.GetFrom() != r.from || m.GetTo() != n.id.Raft()) {
+	if err = proto.Unmarshal(frame, m); err == nil && (m.GetFrom() != r.from || m.GetTo() != r.to.ID.Raft()) {
 		err = errors.New("the message is not from this peer to this node")
 	}
 	return m, err
@@ -278,16 +317,19 @@ func (n *Node) readMessage(r *frameReader) (*pb.Message, error) {
 
 // greet reads a hello.
 func (n *Node) greet(conn io.Reader) (*frameReader, error) {
-	r := &frameReader{Reader: bufio.NewReaderSize(conn, 64<<10)}
+	r := &frameReader{Reader: bufio.NewReaderSize(conn, 64<<10), to: n.raft()}
 	frame, err := r.frame()
 	var h hello
 	if err == nil {
 		err = errors.Join(json.Unmarshal(frame, &h), checkAddress(h.From.Address))
 	}
-	if r.from = h.From.ID.Raft(); err != nil || r.from == 0 || r.from == n.id.Raft() {
+	if r.from = h.From.ID.Raft(); err != nil || r.from == 0 || r.from == r.to.ID.Raft() {
 		return nil, errors.New("the hello is malformed")
 	}
-	if err := n.raft().CheckSeen(h.Seen); err != nil {
+	if h.To != r.to.ID {
+		return nil, errReplaced
+	}
+	if err := r.to.CheckSeen(h.Seen); err != nil {
 		n.fail(err)
 		return nil, err
 	}
@@ -299,12 +341,16 @@ func (n *Node) greet(conn io.Reader) (*frameReader, error) {
 
 func (n *Node) serveRaft(conn net.Conn) {
 	r, err := n.greet(conn)
-	for err == nil && n.life.Err() == nil {
+	<-n.vetted
+	for err == nil && n.life.Err() == nil && r.to == n.raft() {
 		var m *pb.Message
-		if m, err = n.readMessage(r); err != nil || m.GetType() == pb.MsgSnap {
+		if m, err = r.message(); err != nil || m.GetType() == pb.MsgSnap {
 			return
 		}
-		if _, err = n.raft().Step(m); err != nil {
+		if m.GetType() == pb.MsgAppResp {
+			n.transport.answered(r.from)
+		}
+		if _, err = r.to.Step(m); err != nil {
 			n.fail(err)
 		}
 	}
@@ -315,12 +361,13 @@ func (n *Node) admit(request peer.Request) (peer.Handler, error) {
 		return func(conn net.Conn) { serveRPC(conn, "Control", control{n}) }, nil
 	}
 	// A node takes only what is meant for its id, so one that has lost its directory is never mistaken for its former self.
-	if request.Node != string(n.id) {
-		return nil, errors.New("another node is at this address now")
+	if request.Node != string(n.id()) {
+		return nil, errReplaced
 	}
 	if err := n.adopt(request.Group); err != nil {
 		return nil, err
 	}
+	n.addressed.Store(true)
 	switch request.Service {
 	case serviceRaft:
 		return n.serveRaft, nil

@@ -11,19 +11,25 @@ import (
 // watch does what is due by the clock. Safety rests on none of it.
 func (n *Node) watch() {
 	var lag lagMeter
+	var lastRoom time.Time
 	flushes, advice := rate.Sometimes{Interval: n.config.ElectionTimeout}, rate.Sometimes{First: 1}
-	n.every(min(2*n.tick, 100*time.Millisecond), func() {
+	n.every(n.pollInterval(), func() {
 		n.roster.refresh(n.contacts())
 		if n.groupID() == "" {
 			n.chore(n.seek)
 		} else {
-			n.announceMove()
+			n.askForPlace()
 		}
 		if l := n.raft().Leadership(); l.Active() {
 			n.guardDisks(l)
 			n.promote(l)
 		}
 		n.watchLeader(&lag)
+		if !n.storage.exhausted.Load() {
+			lastRoom = time.Now()
+		} else if time.Since(lastRoom) > n.patience {
+			n.chore(n.startOver)
+		}
 		if n.cutOff() {
 			// Changes may be passing this node by, so what clients have cached can no longer be vouched for.
 			flushes.Do(n.keys.FlushWatchers)
@@ -41,6 +47,8 @@ func (n *Node) watch() {
 	})
 }
 
+func (n *Node) pollInterval() time.Duration { return min(2*n.tick, 100*time.Millisecond) }
+
 // contacts returns the peer addresses of the other members, or of the configured peers until the node knows better.
 func (n *Node) contacts() []string {
 	var hosts []string
@@ -50,7 +58,7 @@ func (n *Node) contacts() []string {
 	if !slices.Contains(hosts, n.config.Address) {
 		hosts = append(hosts, n.config.Peers...)
 	}
-	if caller := n.roster.caller.Load(); caller != nil && n.groupID() == "" {
+	if caller := n.roster.caller.Load(); caller != nil && len(n.members()) == 0 {
 		hosts = append(hosts, *caller)
 	}
 	if leader := n.leaderAddress(); leader != "" {

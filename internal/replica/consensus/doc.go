@@ -13,7 +13,7 @@
 //
 // Locks are taken in this order:
 //
-//	machine.mu      to apply an entry, load the keyspace or begin a snapshot
+//	machine.mu      to apply an entry, load the keyspace, begin a snapshot or compact the log
 //	machine.gate    shared to run commands; exclusive to change who may
 //	the keyspace's
 //	Replica.mu      to use the library

@@ -89,11 +89,11 @@ func (l *Leadership) offer(onlyFull bool, propose func([]byte) error) bool {
 	return true
 }
 
-// Backlog returns how many full entries wait to be proposed, and whether any record does.
-func (l *Leadership) Backlog() (full int, waiting bool) {
+// Backlog returns how many full entries wait to be proposed.
+func (l *Leadership) Backlog() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.sealed), len(l.sealed) > 0 || l.filling != nil
+	return len(l.sealed)
 }
 
 func (l *Leadership) lastProposed() uint64 {

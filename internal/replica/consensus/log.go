@@ -29,6 +29,8 @@ type Limits struct {
 	Entry     uint64 // bytes of records in an entry, and of entries in a message
 }
 
+var errUnreadable = errors.New("the group's log cannot be read")
+
 // entryOverhead is about what an entry takes in memory beside its data.
 const entryOverhead = 128
 
@@ -282,7 +284,7 @@ func (l *Log) Entries(from, to, most uint64) (entries []*pb.Entry, err error) {
 			return parseErr == nil && from < stop && !full
 		})
 		if err = errors.Join(err, parseErr); err != nil || from < stop && !full {
-			return nil, fmt.Errorf("reading entry %d of the group's log: %w", from, cmp.Or(err, errors.New("it is missing")))
+			return nil, fmt.Errorf("%w at entry %d: %w", errUnreadable, from, cmp.Or(err, errors.New("it is missing")))
 		}
 	}
 	for !full && from < to && take(l.cache[from-cachedFrom]) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 )
 
@@ -50,7 +51,11 @@ func (r *Replica) configure(applied Summary) {
 		}
 	}
 	r.configuration, r.changing = applied.Configuration, false
-	if !slices.Equal(from.Members, applied.Members) {
-		r.publish()
+	r.publish()
+	r.askAll()
+	// A commit index is stored only with the next entry. Without one, a node that
+	// restarts would go back to the former members, and wait for one that is gone.
+	if r.state.RaftState == raft.StateLeader {
+		_ = r.raw.Propose(nil) // during a transfer it is dropped, and the successor's first entry serves
 	}
 }

@@ -18,6 +18,10 @@ const (
 	ElectionTicks = 10
 	// maxUncommitted is how many full entries may be on their way at once.
 	maxUncommitted = 4
+	// maxInflight is how many messages of entries may be on their way to one member.
+	maxInflight = 256
+	// maxWrites is how many writes may wait for the disk before the messages that would add to them are dropped.
+	maxWrites = 4 * maxInflight
 )
 
 // ErrOldCopy says that this node has lost what it once stored.
@@ -33,6 +37,8 @@ type Host interface {
 	WantSnapshot()
 	// Changed says that the Status has.
 	Changed()
+	// Fail says that the log could not be read, and that the replica has stopped.
+	Fail(error)
 }
 
 // Config describes a replica.
@@ -59,6 +65,7 @@ type Replica struct {
 
 	mu            sync.Mutex // guards the rest
 	raw           *raft.RawNode
+	stopped       bool // it has failed or retired, and does nothing more
 	state         raft.SoftState
 	term          uint64
 	last          uint64 // the index of the last entry, stored or not
@@ -73,9 +80,9 @@ type Replica struct {
 
 // Status is the group as one node knows it.
 type Status struct {
-	Term    uint64
-	Leader  uint64 // as the library knows it; 0 if none has been heard of late
-	Members Members
+	Term   uint64
+	Leader uint64 // as the library knows it; 0 if none has been heard of late
+	Configuration
 }
 
 // New loads the keyspace, and returns its replica.
@@ -85,6 +92,7 @@ func New(config Config) (r *Replica, err error) {
 	r = &Replica{Config: config, configuration: label.configuration(), last: config.Log.last, written: config.Log.state}
 	r.term, r.machine.keys, r.machine.log, r.machine.load = r.written.Term, config.Keys, config.Log, config.Load
 	r.durable.Store(r.term)
+	r.machine.loads.Store(config.Nonce) // so that a ticket of a retired replica does not count here
 	if err := r.machine.reload(0); err != nil {
 		return nil, err
 	}
@@ -96,7 +104,7 @@ func New(config Config) (r *Replica, err error) {
 		// So the leader's disk works beside the followers' (thesis §10.2.1).
 		AsyncStorageWrites: true,
 		MaxSizePerMsg:      config.Log.limits.Entry, MaxCommittedSizePerReady: 8 * config.Log.limits.Entry,
-		MaxInflightMsgs: 256, MaxInflightBytes: maxUncommitted * config.Log.limits.Entry,
+		MaxInflightMsgs: maxInflight, MaxInflightBytes: maxUncommitted * config.Log.limits.Entry,
 	})
 	if err != nil {
 		return nil, err
@@ -109,8 +117,39 @@ func New(config Config) (r *Replica, err error) {
 func (r *Replica) do(use func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.stopped {
+		return
+	}
+	defer func() {
+		// The library has no way but a panic to pass on an error of its storage.
+		cause := recover()
+		if err, ok := cause.(error); ok && errors.Is(err, errUnreadable) {
+			r.stopped = true
+			r.Host.Fail(err)
+		} else if cause != nil {
+			panic(cause)
+		}
+	}()
 	use()
 	r.drain()
+}
+
+// Retire stops the replica for good, and lets go of the keyspace, if its log lacks an entry that is known to be
+// committed. A majority without this node then holds all that the group has ever counted on it for.
+func (r *Replica) Retire(committed uint64) (retired bool) {
+	m := &r.machine
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r.do(func() {
+		if last, _ := r.Log.LastIndex(); last < committed {
+			retired, r.stopped = true, true
+		}
+	})
+	if retired {
+		m.stepDown()
+		m.exclusively(func() { m.setWhole(false) })
+	}
+	return retired
 }
 
 func (r *Replica) drain() {
@@ -139,11 +178,12 @@ func (r *Replica) noteState(ready raft.Ready) {
 	}
 	r.silence = 0
 	r.publish()
+	r.askAll()
 	r.sendRead()
 }
 
 func (r *Replica) publish() {
-	status := Status{Term: r.term, Members: r.configuration.Members}
+	status := Status{Term: r.term, Configuration: r.configuration}
 	// A node that cannot stand for election never forgets its leader otherwise.
 	if r.silence < 2*ElectionTicks {
 		status.Leader = r.state.Lead
@@ -177,6 +217,9 @@ func (r *Replica) route(m *pb.Message) {
 }
 
 func (r *Replica) send(m *pb.Message) {
+	if m.GetType() == pb.MsgHeartbeat && !r.reads.asks(m.GetTo()) {
+		return
+	}
 	if m.GetType() == pb.MsgSnap {
 		// A node takes no snapshot that leaves it out, as one from before it joined does.
 		if _, named := r.Log.stored().Members.Find(m.GetTo()); !named {
@@ -196,10 +239,24 @@ func (r *Replica) Tick() {
 				r.publish()
 			}
 		}
+		r.askAll()
 		r.raw.Tick()
 		r.tickReads()
+		r.campaignIfAlone()
 	})
 }
+
+// campaignIfAlone spares the only voter its wait for a leader.
+func (r *Replica) campaignIfAlone() {
+	if r.state.RaftState != raft.StateFollower {
+		return
+	}
+	if voters := r.configuration.Members.Voters(); len(voters) == 1 && voters[0].ID == r.ID {
+		_ = r.raw.Campaign()
+	}
+}
+
+var awaitTheDisk = []pb.MessageType{pb.MsgApp, pb.MsgPreVote, pb.MsgVote}
 
 // Step takes a message from another node. After an error this one must stop.
 // If it reports true, the message was a snapshot, which NextWrite will ask to install.
@@ -214,8 +271,14 @@ func (r *Replica) Step(m *pb.Message) (install bool, err error) {
 		// A leader names no commit beyond what the follower has acknowledged. The library would panic.
 		case m.GetType() == pb.MsgHeartbeat && m.GetCommit() > r.last:
 			err = ErrOldCopy
-		case m.GetType() == pb.MsgReadIndex && !r.answersReads():
+		// A follower would pass it on under the sender's name. The sender asks again.
+		case m.GetType() == pb.MsgReadIndex && r.leadership == nil:
+		// The answer would wait for a disk that takes nothing, and the leader asks again after each heartbeat.
+		case len(r.writes) >= maxWrites && slices.Contains(awaitTheDisk, m.GetType()):
 		default:
+			if m.GetType() == pb.MsgHeartbeatResp {
+				r.noteAnswer(m.GetFrom())
+			}
 			if m.GetFrom() == r.state.Lead && m.GetTerm() == r.term {
 				silent := r.silence >= 2*ElectionTicks
 				if r.silence = 0; silent {
@@ -235,7 +298,15 @@ func (r *Replica) Step(m *pb.Message) (install bool, err error) {
 func (r *Replica) Campaign() { r.do(func() { _ = r.raw.Campaign() }) }
 
 // ReportUnreachable says that messages to a node have been lost.
-func (r *Replica) ReportUnreachable(id uint64) { r.do(func() { r.raw.ReportUnreachable(id) }) }
+func (r *Replica) ReportUnreachable(id uint64) {
+	r.do(func() {
+		r.raw.ReportUnreachable(id)
+		if slices.Contains(r.reads.quickest, id) {
+			r.askAll()
+			r.sendRead()
+		}
+	})
+}
 
 // ReportSnapshot says how the sending of a snapshot ended.
 func (r *Replica) ReportSnapshot(id uint64, status raft.SnapshotStatus) {
@@ -243,7 +314,13 @@ func (r *Replica) ReportSnapshot(id uint64, status raft.SnapshotStatus) {
 }
 
 // Transfer asks another voter to take over (thesis §3.10).
-func (r *Replica) Transfer(to ID) { r.do(func() { r.raw.TransferLeader(to.Raft()) }) }
+func (r *Replica) Transfer(to ID) {
+	r.do(func() {
+		if r.state.RaftState == raft.StateLeader {
+			r.raw.TransferLeader(to.Raft())
+		}
+	})
+}
 
 // Progress returns, on a leader, how far each member has the log.
 func (r *Replica) Progress() map[uint64]tracker.Progress {
@@ -273,14 +350,11 @@ func (r *Replica) Propose(onlyFull bool) (busy bool) {
 
 // Apply applies the entries that have been committed. After an error the node must stop.
 func (r *Replica) Apply() error {
-	r.mu.Lock()
-	applies := r.applies
-	r.applies = nil
-	r.mu.Unlock()
-
 	m := &r.machine
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	var applies []*pb.Message
+	r.do(func() { applies, r.applies = r.applies, nil })
 	for _, batch := range applies {
 		if err := m.applyAll(batch.GetEntries()); err != nil {
 			return err
@@ -289,6 +363,7 @@ func (r *Replica) Apply() error {
 		r.do(func() {
 			r.configure(m.current)
 			r.respond(batch)
+			r.campaignIfAlone()
 			r.drain() // configure may have removed this node
 			// Once an entry of its term is applied, so is everything that any leader acknowledged (thesis §6.4).
 			if r.leadership == nil && r.state.RaftState == raft.StateLeader && m.current.Last.Term == r.term {

@@ -22,6 +22,7 @@ type simNode struct {
 	sim     *simulation
 	disk    *simDisk
 	crashed bool
+	failure error
 
 	write         *Write // under way
 	step          int    // of that write
@@ -68,10 +69,11 @@ func (n *simNode) Send(m *pb.Message) {
 	n.sim.network = append(n.sim.network, packet)
 }
 
-func (n *simNode) WantWrite()    {}
-func (n *simNode) WantApply()    {}
-func (n *simNode) Changed()      {}
-func (n *simNode) WantSnapshot() { n.wantsSnapshot = true }
+func (n *simNode) WantWrite()     {}
+func (n *simNode) WantApply()     {}
+func (n *simNode) Changed()       {}
+func (n *simNode) Fail(err error) { n.failure = err }
+func (n *simNode) WantSnapshot()  { n.wantsSnapshot = true }
 
 func (n *simNode) Writable(purpose keyspace.Purpose) error {
 	if n.Replica == nil || !n.Leadership().Active() || n.disk.full && purpose == keyspace.Keep {

@@ -79,14 +79,23 @@ func (s *simulation) chance(oneIn int) bool { return s.random.IntN(oneIn) == 0 }
 
 // simulate runs one seed, and returns what went wrong.
 func simulate(t *testing.T, seed uint64, fault plantedFault) (s *simulation, err error) {
-	cryptotest.SetGlobalRandom(t, seed) // the library draws its election timeouts from there
-	s = &simulation{random: rand.New(rand.NewPCG(seed, 0)), fault: fault, faulty: true, leaders: map[uint64]ID{}}
+	s = newSimulation(t, seed, []int{1, 3, 3, 5}[seed%4])
+	s.fault, s.faulty = fault, true
 	defer func() {
 		if failure := recover(); failure != nil {
 			err = fmt.Errorf("%v, at step %d\n%v%s", failure, s.now, s, debug.Stack())
 		}
 	}()
-	size := []int{1, 3, 3, 5}[seed%4]
+	for s.now < simSteps {
+		s.step()
+	}
+	return s, s.finish()
+}
+
+// newSimulation founds a group, with two more nodes that may join it.
+func newSimulation(t *testing.T, seed uint64, size int) *simulation {
+	cryptotest.SetGlobalRandom(t, seed) // the library draws its election timeouts from there
+	s := &simulation{random: rand.New(rand.NewPCG(seed, 0)), leaders: map[uint64]ID{}}
 	var members Members
 	for i := range size {
 		members = append(members, Member{ID: simID(i), Voter: true})
@@ -99,10 +108,7 @@ func simulate(t *testing.T, seed uint64, fault plantedFault) (s *simulation, err
 		s.start(i)
 	}
 	s.nodes[0].Campaign()
-	for s.now < simSteps {
-		s.step()
-	}
-	return s, s.finish()
+	return s
 }
 
 func (s *simulation) String() (text string) {
@@ -159,7 +165,7 @@ func (s *simulation) step() {
 func (s *simulation) work(n *simNode) {
 	if !s.chance(4) {
 		loads := n.machine.loads.Load()
-		s.check(n.Apply())
+		s.check(errors.Join(n.Apply(), n.failure))
 		s.counts.reloads += int(n.machine.loads.Load()-loads) / 2
 	}
 	if n.state.RaftState == raft.StateLeader {
@@ -286,21 +292,22 @@ func (s *simulation) heal() {
 	}
 }
 
+func (s *simulation) await(what string, done func() bool) {
+	for deadline := s.now + 20*simSteps; !done(); s.step() {
+		if s.now > deadline {
+			panic("no end of waiting for " + what)
+		}
+	}
+}
+
 // finish ends the faults. The group must then answer on every member, and all must hold the same bits.
 func (s *simulation) finish() error {
 	s.faulty = false
 	s.heal()
-	await := func(what string, done func() bool) {
-		for deadline := s.now + 20*simSteps; !done(); s.step() {
-			if s.now > deadline {
-				panic("no end of waiting for " + what)
-			}
-		}
-	}
 	ask := func(choose func() *simNode, request simRequest) {
-		await("earlier calls", func() bool { return len(s.calls) == 0 })
+		s.await("earlier calls", func() bool { return len(s.calls) == 0 })
 		before := s.counts.answers
-		await(fmt.Sprint("an answer to ", request), func() bool {
+		s.await(fmt.Sprint("an answer to ", request), func() bool {
 			if len(s.calls) == 0 && s.counts.answers == before {
 				if n := choose(); n != nil {
 					s.calls = append(s.calls, &simCall{node: n, request: request, began: s.now})
@@ -314,7 +321,7 @@ func (s *simulation) finish() error {
 		ask(s.leader, simRequest{simLookup, key, 1<<simItems - 1})
 	}
 	var members []*simNode
-	await("all members to catch up", func() bool {
+	s.await("all members to catch up", func() bool {
 		leader := s.leader()
 		if members = nil; leader == nil || !leader.Leadership().Idle() {
 			return false

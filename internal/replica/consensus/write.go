@@ -30,7 +30,7 @@ const recordOverhead = 48
 func (r *Replica) NextWrite() *Write {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.writes) == 0 {
+	if len(r.writes) == 0 || r.stopped {
 		return nil
 	}
 	n := 1 + slices.IndexFunc(r.writes[1:], func(m *pb.Message) bool { return m.GetSnapshot() != nil })
@@ -65,7 +65,7 @@ func stateAfter(state HardState, m *pb.Message) HardState {
 	return HardState{m.GetTerm(), m.GetVote(), m.GetCommit()}
 }
 
-// DropIfReplaced gives the write up, and reports true, if a snapshot has come since that makes its entries needless.
+// DropIfReplaced gives the write up, and reports true, if a snapshot has come since that makes its entries needless, or the replica has stopped.
 // It lets a node whose disk has no room for them go on.
 func (w *Write) DropIfReplaced() bool {
 	r := w.r
@@ -73,7 +73,7 @@ func (w *Write) DropIfReplaced() bool {
 	defer r.mu.Unlock()
 	at := slices.IndexFunc(r.writes, func(m *pb.Message) bool { return m.GetSnapshot() != nil })
 	if at < 0 {
-		return false
+		return r.stopped
 	}
 	// The snapshot's label stores the term and the vote. What these had to tell others is lost, as a message may be.
 	for _, m := range slices.Concat(w.messages, r.writes[:at]) {

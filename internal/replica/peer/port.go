@@ -9,6 +9,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -42,6 +43,7 @@ type Port struct {
 	open     context.Context // every connection ends with it
 	shut     context.CancelFunc
 	served   chan struct{}
+	accepted atomic.Int32 // connections that have not ended
 	running  sync.WaitGroup
 	warnings rate.Sometimes
 }
@@ -58,7 +60,7 @@ func Listen(config Config) (*Port, error) {
 	return p, nil
 }
 
-// Serve starts to accept connections. For each proven peer, admit returns the
+// Serve starts to accept connections. For each authenticated peer, admit returns the
 // handler of its request, or the reason to refuse it.
 func (p *Port) Serve(admit func(Request) (Handler, error)) {
 	p.running.Go(func() {
@@ -79,14 +81,19 @@ func (p *Port) Serve(admit func(Request) (Handler, error)) {
 			}
 			greetings[slot] = func() { decided.Do(func() { conn.Close() }) }
 			slot = (slot + 1) % maxGreetings
+			p.accepted.Add(1)
 			p.running.Go(func() { p.serve(conn, admit, func() { decided.Do(func() {}) }) })
 		}
 	})
 }
 
+// Busy reports whether any connection from outside is open.
+func (p *Port) Busy() bool { return p.accepted.Load() > 0 }
+
 func (p *Port) serve(conn net.Conn, admit func(Request) (Handler, error), greeted func()) {
+	defer p.accepted.Add(-1)
 	defer conn.Close()
-	proven, request, err := p.greet(conn)
+	secured, request, err := p.greet(conn)
 	if err != nil {
 		p.warnings.Do(func() {
 			p.config.Logger.Warn("turned away a connection to the peer port", "from", conn.RemoteAddr().String(), "error", err)
@@ -102,8 +109,8 @@ func (p *Port) serve(conn net.Conn, admit func(Request) (Handler, error), greete
 		err = errors.New("too many peer connections")
 	}
 	greeted()
-	if answer(proven, err) == nil && proven.SetDeadline(time.Time{}) == nil {
-		handler(proven)
+	if answer(secured, err) == nil && secured.SetDeadline(time.Time{}) == nil {
+		handler(secured)
 	}
 }
 
@@ -150,12 +157,12 @@ func (p *Port) Dial(address string, request Request) (net.Conn, error) {
 		return nil, err
 	}
 	conn := p.track(raw)
-	proven, err := p.introduce(conn, address, request, dialer.Deadline)
+	secured, err := p.introduce(conn, address, request, dialer.Deadline)
 	if err != nil {
 		conn.Close()
 		return nil, fmt.Errorf("greeting %s: %w", address, err)
 	}
-	return proven, nil
+	return secured, nil
 }
 
 func (p *Port) introduce(conn net.Conn, address string, request Request, deadline time.Time) (net.Conn, error) {

@@ -67,7 +67,7 @@ type Journal struct {
 	mu      sync.Mutex
 	pending []byte // room for a header, then the records up to tail; guarded by mu
 
-	group group
+	waiters waiters
 
 	syncMu  sync.Mutex // a failed fsync is reported to one caller only, so there is one at a time
 	writeMu sync.Mutex
@@ -170,7 +170,7 @@ func (j *Journal) Close() error {
 	if err == nil && j.current < len(j.segments) {
 		err = j.segments[j.current].file.SyncData() // the mark that says so
 	}
-	j.group.pacer.Close()
+	j.waiters.pacer.Close()
 	for _, segment := range j.segments {
 		segment.close()
 	}

@@ -64,7 +64,7 @@ func Open(options Options, start Start, apply Replay) (*Journal, error) {
 		j.updateMark(replay.position)
 		j.publishLimit()
 	}
-	j.group.turnOver.L, j.group.pacer = &j.group.mu, disk.NewPacer(nil)
+	j.waiters.turnOver.L, j.waiters.pacer = &j.waiters.mu, disk.NewPacer(nil)
 	j.background.Go(j.run)
 	j.background.Go(j.makeSpares)
 	return j, nil

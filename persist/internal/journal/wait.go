@@ -16,8 +16,8 @@ const (
 	maxGatherRounds = 32
 )
 
-// A group is the callers of Wait. One of them at a time leads, and writes for all.
-type group struct {
+// waiters are the callers of Wait. One of them at a time leads, and writes for all.
+type waiters struct {
 	waiting atomic.Int32 // whose records no write has taken yet, roughly
 
 	mu       sync.Mutex
@@ -35,20 +35,20 @@ func (j *Journal) Wait(position keyspace.Position) error {
 	if lazy {
 		reached = &j.written
 	}
-	if reached.Load() >= uint64(position) || !j.group.lead(reached, uint64(position)) {
+	if reached.Load() >= uint64(position) || !j.waiters.lead(reached, uint64(position)) {
 		return nil
 	}
-	defer j.group.endTurn()
+	defer j.waiters.endTurn()
 	runtime.Gosched() // connections that can run now add their records to this write
 
 	var err error
 	if lazy {
-		j.group.waiting.Store(0)
+		j.waiters.waiting.Store(0)
 		err = j.write()
 	} else {
-		served := j.group.gather()
+		served := j.waiters.gather()
 		err = j.Sync()
-		j.group.expected = served + j.group.waiting.Load()
+		j.waiters.expected = served + j.waiters.waiting.Load()
 	}
 	if reached.Load() >= uint64(position) {
 		return nil
@@ -57,33 +57,33 @@ func (j *Journal) Wait(position keyspace.Position) error {
 }
 
 // lead waits for the caller's turn to write, and reports false if another's write was enough.
-func (g *group) lead(reached *atomic.Uint64, position uint64) bool {
-	g.waiting.Add(1)
-	g.mu.Lock()
-	defer g.mu.Unlock()
+func (w *waiters) lead(reached *atomic.Uint64, position uint64) bool {
+	w.waiting.Add(1)
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for reached.Load() < position {
-		if !g.leading {
-			g.leading = true
+		if !w.leading {
+			w.leading = true
 			return true
 		}
-		g.turnOver.Wait()
+		w.turnOver.Wait()
 	}
 	return false
 }
 
 // gather gives the clients of the last sync a moment to come back, and returns how many wait.
-// Otherwise they split into groups that take turns, and each write waits for two syncs.
-func (g *group) gather() int32 {
+// Otherwise they split into halves that take turns, and each write waits for two syncs.
+func (w *waiters) gather() int32 {
 	deadline := time.Now().Add(maxGatherTime)
-	for round := 0; g.waiting.Load() < g.expected && round < maxGatherRounds && time.Now().Before(deadline); round++ {
-		g.pacer.Yield()
+	for round := 0; w.waiting.Load() < w.expected && round < maxGatherRounds && time.Now().Before(deadline); round++ {
+		w.pacer.Yield()
 	}
-	return g.waiting.Swap(0)
+	return w.waiting.Swap(0)
 }
 
-func (g *group) endTurn() {
-	g.mu.Lock()
-	g.leading = false
-	g.mu.Unlock()
-	g.turnOver.Broadcast()
+func (w *waiters) endTurn() {
+	w.mu.Lock()
+	w.leading = false
+	w.mu.Unlock()
+	w.turnOver.Broadcast()
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"syscall"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -36,11 +37,10 @@ func (s *Store) Export() (*Export, error) {
 	s.pinMu.Lock()
 	defer s.pinMu.Unlock()
 	m := s.current.Load()
-	encoded, err := m.encode()
+	head, err := m.head()
 	if err != nil {
 		return nil, err
 	}
-	head := append(binary.BigEndian.AppendUint32(nil, uint32(len(encoded))), encoded...)
 	s.pinned[m]++
 	return &Export{
 		Meta:     m.Meta,
@@ -50,6 +50,17 @@ func (s *Store) Export() (*Export, error) {
 		left:     slices.Sorted(maps.Keys(m.Tables)),
 		part:     io.NopCloser(bytes.NewReader(head)),
 	}, nil
+}
+
+func (m *manifest) head() ([]byte, error) {
+	encoded, err := m.encode()
+	return append(binary.BigEndian.AppendUint32(nil, uint32(len(encoded))), encoded...), err
+}
+
+// Empty returns the export of a snapshot that holds nothing.
+func Empty() io.Reader {
+	head, _ := new(manifest).head() // of zeros alone
+	return bytes.NewReader(head)
 }
 
 func (e *Export) Read(data []byte) (int, error) {
@@ -92,6 +103,9 @@ func (s *Store) Import(stream io.Reader, label func() (Label, error)) error {
 	next, err := readManifest(stream)
 	if err != nil {
 		return fmt.Errorf("reading the manifest: %w", err)
+	}
+	if free := disk.Available(j.FS, j.Dir); next.bytes() > free {
+		return fmt.Errorf("it takes %d bytes, and %d are free: %w", next.bytes(), free, syscall.ENOSPC)
 	}
 	next.Generation = j.current.Load().Generation + 1
 	for _, m := range j.doubtful {

@@ -1,0 +1,174 @@
+package consensus
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+)
+
+// settle delivers all messages and does all work, with no tick and no snapshot.
+func (s *simulation) settle() {
+	for range 100 {
+		for len(s.network) > 0 {
+			s.deliver()
+		}
+		for _, n := range s.nodes {
+			s.work(n)
+		}
+	}
+}
+
+// steadyGroup returns a group whose first node leads, with all members in step.
+func steadyGroup(t *testing.T, size int) (s *simulation, leader *simNode) {
+	s = newSimulation(t, 1, size)
+	s.settle()
+	leader = s.nodes[0]
+	for range 2 {
+		leader.Tick()
+		s.settle()
+	}
+	if !leader.Leadership().Active() || s.nodes[size-1].Applied() != leader.Applied() {
+		t.Fatalf("the group has not formed:\n%v", s)
+	}
+	return s, leader
+}
+
+func (n *simNode) add(item int) {
+	call := &simCall{node: n, request: simRequest{kind: simAdd, key: byte(item % simKeys), items: 1 << (item / simKeys)}}
+	n.RunAsLeader(&call.ticket, call.run)
+	call.ticket.Close()
+	n.sim.settle()
+}
+
+func (n *simNode) read() *Read {
+	read, _ := n.JoinRead()
+	n.SendRead(read)
+	return read
+}
+
+func TestANodeThatRestartsRemembersThatAMemberWasRemoved(t *testing.T) {
+	s, leader := steadyGroup(t, 2)
+	members := leader.Status().Members
+	s.check(leader.ChangeMembers(members, members.Without(simID(1))))
+	s.settle()
+	s.cutOff[1] = true
+	s.restart(leader)
+	s.nodes[0].Tick()
+	if s.settle(); !s.nodes[0].Leadership().Active() {
+		t.Errorf("the only member does not lead at once:\n%v", s)
+	}
+}
+
+func TestAFollowerWithAFullDiskQueuesABoundedNumberOfWrites(t *testing.T) {
+	s, leader := steadyGroup(t, 3)
+	follower := s.nodes[1]
+	follower.disk.full = true
+	leader.add(0)
+	for range 2 * maxWrites {
+		for leader.Tick(); len(s.network) > 0; {
+			s.deliver()
+		}
+	}
+	if len(follower.writes) > maxWrites {
+		t.Errorf("%d writes wait", len(follower.writes))
+	}
+	s.heal()
+	s.settle()
+	leader.add(1)
+	s.await("the follower", func() bool { return follower.Applied() == leader.Applied() })
+}
+
+func TestAFollowerPassesNothingOnUnderAnotherName(t *testing.T) {
+	s, _ := steadyGroup(t, 3)
+	_, err := s.nodes[1].Step(&pb.Message{Type: pb.MsgReadIndex.Enum(), From: new(uint64(3)), To: new(uint64(2)), Entries: []*pb.Entry{{}}})
+	s.check(err)
+	if s.nodes[1].Transfer(simID(2)); len(s.network) > 0 {
+		t.Errorf("it sent %v", s.network[0].message)
+	}
+}
+
+func TestAReadAsksNoMoreVotersThanItNeedsAndOutlastsTheirLoss(t *testing.T) {
+	for _, size := range []int{3, 5} {
+		s, leader := steadyGroup(t, size)
+		for name, notice := range map[string]func(uint64){"a tick": func(uint64) { leader.Tick() }, "a broken connection": leader.ReportUnreachable} {
+			read := leader.read()
+			if len(s.network) != size/2 {
+				t.Fatalf("a read among %d took %d heartbeats", size, len(s.network))
+			}
+			lost := s.network[0].message.GetTo()
+			s.cutOff[lost-1] = true
+			if s.settle(); read.answered() {
+				t.Fatal("a read was answered without a majority")
+			}
+			notice(lost)
+			if s.settle(); !read.answered() {
+				t.Errorf("after %s, a read among %d still waits", name, size)
+			}
+			s.heal()
+			leader.Tick()
+			s.settle()
+		}
+	}
+}
+
+func TestALogThatCannotBeReadStopsTheReplicaWithoutAPanic(t *testing.T) {
+	s, leader := steadyGroup(t, 3)
+	s.cutOff[1] = true
+	for item := range 12 { // more than the cache holds
+		leader.add(item)
+	}
+	s.heal()
+	leader.disk.damaged = true
+	leader.ReportUnreachable(2)
+	for leader.Tick(); len(s.network) > 0; {
+		s.deliver()
+	}
+	if leader.Tick(); !errors.Is(leader.failure, errUnreadable) || len(s.network) > 0 {
+		t.Errorf("the leader failed with %v, and then sent %d messages", leader.failure, len(s.network))
+	}
+}
+
+func TestOnlyAReplicaThatAMajorityHasPassedRetires(t *testing.T) {
+	s, leader := steadyGroup(t, 3)
+	s.nodes[1].disk.full = true
+	leader.add(0)
+	committed := leader.Applied().Index
+	if s.nodes[2].Retire(committed) || !s.nodes[1].Retire(committed) {
+		t.Fatal("the wrong one has retired")
+	}
+	s.heal()
+	leader.Tick()
+	if s.settle(); leader.Progress()[2].Match >= committed || s.nodes[1].Loaded() {
+		t.Error("it goes on after it has retired")
+	}
+}
+
+func TestCompactionKeepsTheEntriesThatALoadIsAboutToReplay(t *testing.T) {
+	s, leader := steadyGroup(t, 1)
+	leader.add(0)
+	s.settle()
+	stored, _ := leader.Log.labelFor(*leader.machine.boundary.Load())
+	compacted := make(chan struct{})
+	leader.machine.load = func(keys *keyspace.Keyspace) (Label, error) {
+		go func() {
+			leader.Compact(stored, 0)
+			close(compacted)
+		}()
+		select {
+		case <-compacted:
+		case <-time.After(50 * time.Millisecond): // it waits, as it should
+		}
+		return leader.disk.load(keys)
+	}
+	leader.machine.mu.Lock()
+	leader.machine.stepDown()
+	err := leader.machine.reload(stored.Last.Index)
+	leader.machine.mu.Unlock()
+	if <-compacted; err != nil {
+		t.Error(err)
+	}
+}

@@ -1,0 +1,117 @@
+package replica
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/replica/consensus"
+	"github.com/bloomd-io/bloomd/persist"
+)
+
+const (
+	// workingRoom is what a member needs beside twice its filters, for the entries that are on their way.
+	workingRoom = 4 << 20
+	// smallWrite fits a member's reserves. It is not held against the free space, which dips during a snapshot.
+	smallWrite = 256 << 10
+)
+
+var errMajorityFull = fmt.Errorf("%w: most nodes of the group are short of disk space", persist.ErrUnwritable)
+
+// majorityRoom is what the disks of a majority can take, as the leader knows it.
+type majorityRoom struct {
+	exhausted bool  // nothing
+	full      bool  // only deletions
+	bytes     int64 // the most
+}
+
+// check refuses a write of some size that would stop the group's log, since no majority could store it.
+func (m *majorityRoom) check(purpose keyspace.Purpose, bytes int64) error {
+	if m != nil && (m.exhausted || purpose == keyspace.Keep && (m.full || bytes > max(m.bytes/2, smallWrite))) {
+		return errMajorityFull
+	}
+	return nil
+}
+
+// guardDisks refuses changes that no majority has room for, so that lookups
+// go on, and leaves the leadership to another if only this node is short of space.
+func (n *Node) guardDisks(l *consensus.Leadership) {
+	own, voters := n.report(), n.members().Voters()
+	var full, exhausted int
+	var rooms []int64
+	for _, voter := range voters {
+		s, recent := n.roster.report(voter)
+		if voter.ID == own.ID {
+			s.report, recent = own, true
+		}
+		switch {
+		case !recent:
+			continue
+		case s.Exhausted:
+			exhausted++
+			fallthrough
+		case s.DiskFull:
+			full++
+		}
+		rooms = append(rooms, s.Room)
+	}
+	// Only those that answer can commit. Without a majority of them the trouble is not the disks.
+	room := &majorityRoom{bytes: math.MaxInt64}
+	if spare := len(rooms) - (len(voters)/2 + 1); spare >= 0 && len(voters) > 1 {
+		slices.Sort(rooms)
+		room = &majorityRoom{exhausted: exhausted > spare, full: full > spare, bytes: rooms[spare]}
+	}
+	n.room.Store(room)
+	if (own.DiskFull || own.Exhausted) && !room.full && len(voters) > 1 {
+		n.chore(func() error { return n.handOver(l, "") })
+	}
+}
+
+// startOver empties the directory of a follower that has no room for what it lacks, and makes it a new node, which the
+// leader then puts in its former self's place. A deletion cannot help it otherwise, since that lies behind those entries.
+// It waits until the filters would fit, and a majority without it is at work.
+func (n *Node) startOver() error {
+	old, leader := n.raft(), n.leader.Load()
+	if leader == nil || old.Applied().Index == 0 || n.store.Status().Saving {
+		return nil
+	}
+	voters, fit := n.members().Voters(), 0
+	for _, voter := range voters {
+		if s, recent := n.roster.report(voter); recent && s.fit() {
+			fit++
+		}
+	}
+	lead, recent := n.roster.report(leader.Member)
+	committed := lead.Durable.Index
+	if !recent || fit <= len(voters)/2 || old.Applied().Index >= committed {
+		return nil
+	}
+	if need, room := 2*lead.Memory+workingRoom, n.store.Room()+n.store.Status().SnapshotBytes; room < need {
+		return fmt.Errorf("this node cannot catch up: that takes %d bytes of its disk, and it has %d", need, room)
+	}
+
+	id, retired := consensus.ID(newID()), false
+	err := n.store.Clear(func() ([]byte, error) {
+		if retired = old.Retire(committed); !retired {
+			return nil, errRetry
+		}
+		n.storage.writing.Lock()
+		return meta{Node: id, Group: n.groupID()}.encode(), nil
+	}, func() error {
+		n.addressed.Store(false)
+		return n.newReplica(id, consensus.NewLog(consensus.Label{}, n.store.Tail(), consensus.Limits{}))
+	})
+	if !retired {
+		return err
+	}
+	defer n.storage.writing.Unlock()
+	if err != nil {
+		n.fail(fmt.Errorf("emptying the directory, which had no room to catch up: %w", err))
+		return nil
+	}
+	n.storage.exhausted.Store(false)
+	n.transport.reset(func(consensus.Member) bool { return true })
+	n.config.Logger.Warn("the disk had no room to catch up, so this node has emptied its directory and joins the group anew")
+	return nil
+}
