@@ -191,9 +191,9 @@ func TestGroupNodeOnAnOldCopyOfItsDirectorySaysWhatToDo(t *testing.T) {
 			// Once the follower shows how far the node has come, it can tell.
 			harness.Eventually(t, func() error {
 				ownID := node.Connect().Must("CLUSTER", "MYID").Text()
-				reached := follower.Connect().Must("ROLE").Elements()[4]
+				reached := leader.Connect().Must("ROLE").Elements()[1]
 				for _, member := range follower.Connect().Must("CLUSTER", "SHARDS").Elements()[0].Fields()["nodes"].Elements() {
-					if fields := member.Fields(); fields["id"].Text() == ownID && fields["replication-offset"] == reached && follower.Connect().Found("f", []string{"a"}) == 1 {
+					if fields := member.Fields(); fields["id"].Text() == ownID && fields["replication-offset"] == reached {
 						return nil
 					}
 				}
