@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -28,7 +29,7 @@ type commandLine struct {
 }
 
 func newParser(line *commandLine, options ...kong.Option) *kong.Kong {
-	return kong.Must(line, append(options,
+	return kong.Must(line, append(slices.Concat(options, numberOptions()),
 		kong.Name("bloomd"),
 		kong.Description("A Bloom filter server that speaks Redis's protocol and RedisBloom's commands."),
 		kong.Vars{"version": "bloomd " + buildVersion()},
