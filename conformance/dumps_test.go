@@ -233,6 +233,33 @@ func TestADumpOfAReplacedKeyEndsInAnError(t *testing.T) {
 	}
 }
 
+func TestAStalledDumpGetsNoChunkOfALaterOneAfterARestart(t *testing.T) {
+	t.Parallel()
+	server, dumps := harness.Start(t), recordedDumps(t)
+	session := server.Connect()
+	loadChunks(t, session, "f", dumps[1].chunks(t))
+	session.Must("BF.SCANDUMP", "f", "0")
+	session.Must("DEL", "f")
+	loadChunks(t, session, "f", dumps[0].chunks(t))
+	items := dumps[0].items(0, dumps[0].Added)
+	acrossRestarts(server, func(session *harness.Session) {
+		session.Must("DEL", "copy")
+		err := session.Dump("f", func(chunk harness.Chunk) error {
+			session.Refused("start again", "BF.SCANDUMP", "f", "1")
+			return session.Load("copy", chunk)
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		session.Holds("copy", items)
+	})
+
+	// bloomd copy turns such a dump back into RedisBloom's format.
+	url, other := toolServer(t)
+	tool(t, "copy", "redis://"+server.Addr(), url).succeeds()
+	dumps[0].checkLoaded(t, other, "f")
+}
+
 func TestChunksOfAnotherDumpOrWithDamageAreRefused(t *testing.T) {
 	t.Parallel()
 	session := harness.Start(t).Connect()

@@ -143,6 +143,35 @@ func TestExpiryGivesRoomBackOnAFullDisk(t *testing.T) {
 	s.Connect().Want(":1\r\n", "DBSIZE")
 }
 
+func TestAnExpiryTimeCanBeSetOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	root := smallDisk(t, 12)
+	s := startOnDisk(t, root)
+	c := s.Connect()
+	c.Must("BF.RESERVE", "f", "0.01", "3000000")
+	c.Add("f", harness.Items("first", 3000))
+	c.Must("SAVE")
+	fillDisk(t, root)
+	awaitFull(t, c)
+	fillDisk(t, root)
+	c.Want(":0\r\n", "EXPIRE", "missing", "100")
+	c.Want(":1\r\n", "PEXPIREAT", "f", fixtureExpiry)
+	s.Crash()
+	c = s.Connect()
+	c.Want(harness.Reply(":"+fixtureExpiry+"\r\n"), "PEXPIRETIME", "f")
+
+	before := bytesIn(s.Dir)
+	transact(c, []string{"PEXPIRE", "f", "300"})
+	harness.Eventually(t, func() error {
+		if now := bytesIn(s.Dir); now > before-3<<20 {
+			return fmt.Errorf("the directory went from %d to %d bytes", before, now)
+		}
+		return nil
+	})
+	s.Crash()
+	s.Connect().Want(":0\r\n", "DBSIZE")
+}
+
 func TestWriteThatCannotFitOnTheDiskChangesNothing(t *testing.T) {
 	t.Parallel()
 	root := smallDisk(t, 24)

@@ -225,6 +225,41 @@ func TestNodeOfFormat1OpensAndDeletesOnAFullDisk(t *testing.T) {
 	checkFixture(t, c, archive)
 }
 
+// The first release left neither a segment of the journal nor a reserve at a clean stop.
+func TestStoppedNodeOfFormat1DeletesWithTheLeastFreeSpace(t *testing.T) {
+	for _, free := range []int{16 << 10, 64 << 10, 100 << 10} {
+		t.Run(fmt.Sprint(free), func(t *testing.T) {
+			t.Parallel()
+			root, s := smallDisk(t, 4), harness.New(t)
+			s.Dir = filepath.Join(root, "data")
+			unpackFixture(t, "format-1-stopped", s)
+			gap := filepath.Join(root, "gap")
+			if err := os.WriteFile(gap, make([]byte, free), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			fillDisk(t, root)
+			s.Start()
+			s.Connect().Refused("free 64 KiB", "DEL", "large")
+			s.Crash()
+			s.Connect().Holds("large", []string{"1", "200"})
+
+			if err := os.Remove(gap); err != nil {
+				t.Fatal(err)
+			}
+			s.Crash() // so that the reserves take what has become free
+			c := s.Connect()
+			c.Want(":1\r\n", "DEL", "large")
+			harness.Eventually(t, func() error { return fullDiskAdd(c, []string{"a"}) })
+			s.Crash()
+			c = s.Connect()
+			c.Want(":0\r\n", "EXISTS", "large")
+			c.Holds("before", []string{"a", "b"})
+			c.Holds("after", []string{"a", "b"})
+			c.Holds("f", []string{"a"})
+		})
+	}
+}
+
 func TestKilledGroupOfFormat1OpensWhole(t *testing.T) {
 	t.Parallel()
 	members := fixtureGroup(t)

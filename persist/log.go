@@ -48,8 +48,16 @@ func (l storeLog) ClaimNow(c keyspace.Claim) error {
 // claimToFree may take any room that there is, and waits for no snapshot.
 func (l storeLog) claimToFree(c keyspace.Claim, claim func(keyspace.Claim, journal.Permit) error) error {
 	err := claim(c, nil)
-	if disk.IsFull(err) && l.Journal.Writable() == nil {
-		l.s.space.forSnapshots.spend(func() { err = l.Journal.ClaimNow(c, nil) })
+	if !disk.IsFull(err) || c.Purpose == keyspace.FreeLater || l.Journal.Writable() != nil {
+		return err
+	}
+	retry := func() { err = l.Journal.ClaimNow(c, nil) }
+	if l.s.space.forSnapshots.spend(retry); !disk.IsFull(err) || l.DiskBytes() > 0 {
+		return err
+	}
+	// The journal has yet to get its own reserve, so this one has taken all that was ever free.
+	if l.s.space.forDeletes.spend(retry); disk.IsFull(err) {
+		return fmt.Errorf("%w; the directory has never had room for its reserve, so free %d KiB of the disk once", err, l.s.space.forDeletes.target.Load()>>10)
 	}
 	return err
 }

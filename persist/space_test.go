@@ -252,6 +252,32 @@ func TestFlushAllWorksWhenDeletionsHaveUsedEveryReserve(t *testing.T) {
 	})
 }
 
+func TestExpiryTimesLeaveRoomForDeletions(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var full atomic.Bool
+		n := open(t, standard(failing(vfs.NewMem(), func(op errorfs.Op) bool { return full.Load() && op.Kind == errorfs.OpCreate })))
+		n.do(t, add("f", 0, 1))
+		full.Store(true)
+		addUntilRefused(t, n, "f")
+		expire := func(at int64) error {
+			return commit(n.session, func(s *keyspace.Session) error {
+				_, err := s.SetExpiry([]byte("f"), at, nil)
+				return err
+			})
+		}
+		at := int64(fixtureExpiry)
+		for ; expire(at) == nil; at-- {
+			if at < fixtureExpiry-10_000 {
+				t.Fatal("the reserve has no end")
+			}
+		}
+		if at > fixtureExpiry-300 {
+			t.Errorf("only %d expiry times were set", fixtureExpiry-at)
+		}
+		n.do(t, remove("f"))
+	})
+}
+
 func TestWritersAreSlowedToKeepTheDirectoryWithinItsBound(t *testing.T) {
 	disk := &smallDisk{FS: vfs.NewMem(), t: t, size: 1 << 40}
 	options := small(errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {

@@ -19,6 +19,8 @@ type Purpose uint8
 const (
 	// Keep is the purpose of every write that leaves more to be stored.
 	Keep Purpose = iota
+	// FreeLater is that of a write that brings an expiry time nearer. Many such must not leave a deletion without room.
+	FreeLater
 	// Free is that of a write that only removes data. It is the way out of a full disk.
 	Free
 	// FreeAll is that of a write that removes all data, for which a log keeps its very last room.

@@ -75,18 +75,49 @@ func TestAStepOfTheWallClockShortensNoWindow(t *testing.T) {
 	}
 }
 
-func TestAMarkOfTheClockSplitsNoRecord(t *testing.T) {
-	key, list := []byte("f"), items("%d", 0, 5)
-	source, _ := start(t, Options{})
-	must(t, source.Reserve(key, stack.Params{ErrorRate: 1e-9, Capacity: 10, Window: time.Hour}))
-	add(t, source, "f", list)
+func payloadOf(t *testing.T, s *Session, key []byte) *rdb.Payload {
 	var data []byte
-	must(t, source.DumpPayload(key, func(size uint64) ([]byte, error) {
+	must(t, s.DumpPayload(key, func(size uint64) ([]byte, error) {
 		data = make([]byte, size)
 		return data, nil
 	}))
 	payload, err := rdb.ParsePayload(data)
 	must(t, err)
+	return payload
+}
+
+func TestALargeWindowIsRestoredWholeAfterAStepBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		key := []byte("f")
+		source, _ := start(t, Options{})
+		must(t, source.Reserve(key, stack.Params{ErrorRate: 1e-6, Capacity: 500_000, Window: time.Minute}))
+		add(t, source, "f", items("%d", 0, 50))
+		time.Sleep(40 * time.Second)
+		add(t, source, "f", items("%d", 50, 100))
+
+		s, log := start(t, Options{})
+		s.k.clock.offset.Store(time.Hour.Milliseconds())
+		s.k.Close()
+		log.onWait = s.k.Sweep // between the steps
+		must(t, s.RestorePayload(Restoration{Key: key, Payload: payloadOf(t, source, key)}))
+		if !holds(t, s, "f", items("%d", 0, 100)) {
+			t.Error("the restored window denies an item")
+		}
+		checkRecovery(t, s.k, newStore(), log)
+		time.Sleep(2 * time.Minute)
+		s.k.Sweep()
+		if count, _ := s.Count(key); count != 0 {
+			t.Errorf("the restored window does not move, and counts %d", count)
+		}
+	})
+}
+
+func TestAMarkOfTheClockSplitsNoRecord(t *testing.T) {
+	key, list := []byte("f"), items("%d", 0, 5)
+	source, _ := start(t, Options{})
+	must(t, source.Reserve(key, stack.Params{ErrorRate: 1e-9, Capacity: 10, Window: time.Hour}))
+	add(t, source, "f", list)
+	payload := payloadOf(t, source, key)
 
 	s, log := start(t, Options{})
 	add(t, s, "f", list)

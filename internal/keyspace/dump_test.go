@@ -16,6 +16,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
 	"github.com/bloomd-io/bloomd/internal/filter/layer"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
@@ -115,20 +116,79 @@ func TestADumpOfAReplacedKeyEndsInAnError(t *testing.T) {
 	})
 }
 
-func TestAnAbandonedDumpOfAReplacedKeyStopsOthersOnlyForAWhile(t *testing.T) {
+var imported = stack.Params{ErrorRate: 1e-6, Capacity: 20, Expansion: 1, Layout: layer.RedisBloom}
+
+func TestDumpsReturnToRedisBloomsFormatOnceNoEarlierOneIsOpen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, _ := start(t, Options{})
+		s, log := start(t, Options{Stored: true})
 		key := []byte("f")
-		must(t, s.Reserve(key, stack.Params{ErrorRate: 0.001, Capacity: 100, Layout: layer.RedisBloom}))
-		_, _, err := s.ScanDump(key, 0)
-		must(t, errors.Join(err, s.Clear(key)))
-		if _, err := scanDump(s, "f", func() {}); !errors.Is(err, errReplaced) {
-			t.Errorf("while the old dump may still go on: %v", err)
+		want := func(s *Session, format dump.Format, when string) {
+			t.Helper()
+			if chunks, err := scanDump(s, "f", func() {}); err != nil || dump.FormatOf(layer.RedisBloom, chunks[0].iterator) != format {
+				t.Errorf("%s: the wrong format, or %v", when, err)
+			}
 		}
-		time.Sleep(dumpPatience)
-		_, err = scanDump(s, "f", func() {})
-		must(t, err)
+		must(t, s.Reserve(key, imported))
+		want(s, dump.RedisBloom, "at first")
+		must(t, s.Clear(key))
+		want(s, dump.RedisBloom, "after a dump that ended")
+		iterator, _, err := s.ScanDump(key, 0)
+		must(t, errors.Join(err, s.Clear(key)))
+		time.Sleep(2 * unknownDumpTime)
+		want(s, dump.Native, "beside a stalled dump")
+
+		store := newStore()
+		store.save(s.k, func() error { return nil })
+		restarted := store.recover(t, log)
+		restarted.Start(nil)
+		defer restarted.Close()
+		want(restarted.NewSession(), dump.Native, "after a restart")
+
+		if _, _, err := s.ScanDump(key, iterator); !errors.Is(err, errReplaced) {
+			t.Errorf("the stalled dump: %v", err)
+		}
+		time.Sleep(retryTime)
+		want(s, dump.RedisBloom, "after its error")
+		time.Sleep(unknownDumpTime)
+		must(t, restarted.NewSession().Clear(key))
+		want(restarted.NewSession(), dump.RedisBloom, "long after a restart")
 	})
+}
+
+func TestADumpInEitherFormatLoadsAcrossARestart(t *testing.T) {
+	s, log := start(t, Options{})
+	key, list := []byte("f"), items("%d", 0, 100)
+	must(t, s.Reserve(key, imported))
+	_, _, err := s.ScanDump(key, 0)
+	must(t, errors.Join(err, s.Clear(key)))
+	add(t, s, "f", list)
+	chunks, err := scanDump(s, "f", func() {})
+	must(t, err)
+	for cut := range chunks {
+		name := fmt.Sprint(cut)
+		loadDump(t, s, name, chunks[:cut+1])
+		restarted := newStore().recover(t, log).NewSession()
+		if loadDump(t, restarted, name, chunks[cut:]); !holds(t, restarted, name, list) {
+			t.Errorf("with a restart after chunk %d, the copy denies an item", cut)
+		}
+	}
+}
+
+func TestTooManyReusedNamesStandForAll(t *testing.T) {
+	s, log := start(t, Options{Stored: true})
+	keys := items("%d", 0, 2*maxReusedNames)
+	for _, key := range keys {
+		must(t, s.Reserve(key, imported))
+		must(t, s.Clear(key))
+	}
+	replayed := newStore().recover(t, log)
+	restored := New(Options{})
+	must(t, restored.Restore(replayed.header()))
+	for _, key := range keys {
+		if !restored.dumps.reused.has(name{0, string(key)}) || len(replayed.dumps.reused.until) > maxReusedNames {
+			t.Fatalf("%s is forgotten, or %d names are kept", key, len(replayed.dumps.reused.until))
+		}
+	}
 }
 
 // A pooledDump is a client's dump, and what the filter held when it began.
@@ -141,51 +201,79 @@ func TestAnyDumpThroughAnyPoolIsWholeOrAnError(t *testing.T) {
 	whole := 0
 	rapid.Check(t, func(t *rapid.T) {
 		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
-		s, _ := start(t, Options{})
-		pool, key := []*Session{s, s.k.NewSession(), s.k.NewSession()}[:1+random.IntN(3)], []byte("f")
-		must(t, s.Reserve(key, stack.Params{ErrorRate: 1e-6, Capacity: 20, Expansion: 1, Layout: layer.Layout(random.IntN(2))}))
-		var held [][]byte
-		var clients [3]pooledDump
-		for step := range 150 {
-			client := &clients[random.IntN(len(clients))]
-			switch choice := random.IntN(40); {
-			case choice == 0:
-				must(t, s.Clear(key))
-				held = nil
-				fallthrough
-			case choice < 4:
-				more := items(fmt.Sprint(step, " %d"), 0, 30)
-				add(t, s, "f", more)
-				held = slices.Concat(held, more)
-				continue
-			case choice < 6:
-				*client = pooledDump{} // abandoned
-			case choice < 10 && client.chunks != nil:
-				client.chunks = client.chunks[:len(client.chunks)-1] // the reply was lost
-			}
-			var c chunk
-			if n := len(client.chunks); n > 0 {
-				c = client.chunks[n-1]
-			} else {
-				client.promised = held
-			}
-			var err error
-			if c.iterator, c.data, err = pool[random.IntN(len(pool))].ScanDump(key, c.iterator); err == nil && c.iterator != 0 {
-				client.chunks = append(client.chunks, c)
-				continue
-			}
-			if err == nil {
-				if loadDump(t, s, fmt.Sprint(step), client.chunks); !holds(t, s, fmt.Sprint(step), client.promised) {
-					t.Fatal("a dump that ended well denies an item")
-				}
-				whole++
-			}
-			*client = pooledDump{}
-		}
+		rapid.SyncTest(t, func(t *rapid.T) { whole += dumpThroughAPool(t, random) })
 	})
-	if whole == 0 {
-		t.Error("no dump ended well")
+	if whole < 100 {
+		t.Errorf("%d dumps ended well", whole)
 	}
+}
+
+// dumpThroughAPool returns how many dumps ended well. Its pauses add up to less than unknownDumpTime.
+func dumpThroughAPool(t *rapid.T, random *rand.Rand) (whole int) {
+	s, log := start(t, Options{Stored: true})
+	key, params, store := []byte("f"), imported, newStore()
+	params.Layout = layer.Layout(min(random.IntN(4), 1))
+	must(t, s.Reserve(key, params))
+	var held [][]byte
+	var clients [3]pooledDump
+	for step := range 150 {
+		client := &clients[random.IntN(len(clients))]
+		switch choice := random.IntN(50); {
+		case choice < 2:
+			if held = nil; choice == 0 {
+				must(t, s.Clear(key))
+			} else {
+				_, err := s.Rename(key, []byte("old"), true)
+				must(t, errors.Join(err, s.Reserve(key, params)))
+			}
+			fallthrough
+		case choice < 4:
+			more := items(fmt.Sprint(step, " %d"), 0, 30)
+			add(t, s, "f", more)
+			held = slices.Concat(held, more)
+			time.Sleep(time.Duration(random.IntN(2)) * time.Minute)
+			continue
+		case choice < 5:
+			if random.IntN(2) == 0 {
+				store.save(s.k, func() error { return nil })
+			}
+			k := New(Options{Stored: true})
+			if random.IntN(2) == 0 {
+				store.recoverInto(t, k, log)
+				k.Start(log)
+			} else { // a follower takes over
+				k.Follow(true)
+				k.Start(log)
+				store.recoverInto(t, k, log)
+				k.Follow(false)
+			}
+			t.Cleanup(k.Close)
+			s = k.NewSession()
+		case choice < 6:
+			*client = pooledDump{} // abandoned
+		case choice < 10 && client.chunks != nil:
+			client.chunks = client.chunks[:len(client.chunks)-1] // the reply was lost
+		}
+		var c chunk
+		if n := len(client.chunks); n > 0 {
+			c = client.chunks[n-1]
+		} else {
+			client.promised = held
+		}
+		var err error
+		if c.iterator, c.data, err = s.ScanDump(key, c.iterator); err == nil && c.iterator != 0 {
+			client.chunks = append(client.chunks, c)
+			continue
+		}
+		if err == nil {
+			if loadDump(t, s, fmt.Sprint(step), client.chunks); !holds(t, s, fmt.Sprint(step), client.promised) {
+				t.Fatal("a dump that ended well denies an item")
+			}
+			whole++
+		}
+		*client = pooledDump{}
+	}
+	return whole
 }
 
 func TestTheLastCallsOfADumpAndALoadMayBeRepeated(t *testing.T) {
@@ -226,38 +314,6 @@ func TestAHalfLoadedFilterAnswersWithAnError(t *testing.T) {
 		loadDump(t, s, "copy", chunks[len(chunks)-1:])
 		if err := s.LoadChunk(key, chunks[0].iterator, chunks[0].data); !errors.Is(err, ErrExists) || !holds(t, s, "copy", items("%d", 0, 500)) {
 			t.Errorf("a header over a whole filter: %v", err)
-		}
-	})
-}
-
-func TestAStalledDumpOfAReplacedKeyEndsInAnError(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, _ := start(t, Options{})
-		key, slow := []byte("f"), s.k.NewSession()
-		must(t, s.Reserve(key, stack.Params{ErrorRate: 0.001, Capacity: 100, Expansion: 2, Layout: layer.RedisBloom}))
-		add(t, s, "f", items("%d", 0, 500))
-		iterator, _, err := slow.ScanDump(key, 0)
-		must(t, err)
-		iterator, _, err = slow.ScanDump(key, iterator)
-		// The dump of the cleared filter ends at the iterator where the slow one stands.
-		must(t, errors.Join(err, s.Clear(key)))
-		time.Sleep(dumpPatience)
-		_, err = scanDump(s, "f", func() {})
-		must(t, err)
-		for _, connection := range []*Session{s, slow} {
-			if _, _, err := connection.ScanDump(key, iterator); !errors.Is(err, errReplaced) {
-				t.Errorf("after one of three layers: %v", err)
-			}
-		}
-
-		// Nor does it get the chunks of another dump that stands at its iterator.
-		add(t, s, "f", items("other %d", 0, 500))
-		other, _, err := s.ScanDump(key, 0)
-		must(t, err)
-		other, _, err = s.ScanDump(key, other)
-		must(t, err)
-		if _, _, err := slow.ScanDump(key, iterator); other != iterator || !errors.Is(err, errReplaced) {
-			t.Errorf("at %d, beside a dump at %d: %v", iterator, other, err)
 		}
 	})
 }

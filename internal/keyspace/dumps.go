@@ -4,7 +4,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
 )
@@ -16,9 +15,6 @@ const (
 	// plannedLayerBytes is about what a plan takes for each layer.
 	plannedLayerBytes = 160
 )
-
-// dumpPatience is how long after its last call a dump counts as under way.
-const dumpPatience = 10 * time.Second
 
 var (
 	errReplaced    = errors.New("the key was replaced during the dump: start again from 0")
@@ -35,11 +31,12 @@ type dumpState struct {
 	// has one of its own for each filter, which JavaScript's numbers can hold.
 	base           int64
 	next, previous int64 // the iterator expected, and the one that a retry would bring
-	session        *Session
-	used           time.Time
-	// stalled says that its filter was replaced and that it then outlasted dumpPatience, so other dumps may pass it.
-	stalled bool
 }
+
+func (d *dumpState) sharesIterators() bool { return d.plan.Format == dump.RedisBloom }
+
+// replaced reports whether the dump's filter has left its name. It needs index or writers held.
+func (d *dumpState) replaced() bool { return d.entry.dead || d.name != name{d.entry.db, d.entry.key} }
 
 // endsAt reports whether an iterator is past the dump's last chunk.
 func (d *dumpState) endsAt(iterator int64) bool { return uint64(iterator-d.base) >= d.plan.End() }
@@ -61,6 +58,22 @@ type dumps struct {
 	mu     sync.Mutex   // guards the rest
 	states []*dumpState // the one used last is last
 	ends   []dumpEnd    // likewise
+	reused reusedNames
+}
+
+// format returns that of a new dump of a filter: see reused.go.
+func (d *dumps) format(e *entry) dump.Format {
+	if dump.WireFormat(e.stack.Params().Layout) == dump.Native {
+		return dump.Native
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	key := name{e.db, e.key}
+	earlier := func(state *dumpState) bool { return state.entry != e && state.name == key && state.sharesIterators() }
+	if d.reused.has(key) || slices.ContainsFunc(d.states, earlier) {
+		return dump.Native
+	}
+	return dump.RedisBloom
 }
 
 func (d *dumps) put(state *dumpState) {
@@ -72,7 +85,9 @@ func (d *dumps) put(state *dumpState) {
 			break
 		}
 	}
-	state.used, state.stalled = time.Now(), false
+	for _, dropped := range d.states[:from] {
+		d.reused.lose(dropped)
+	}
 	d.states = append(slices.Delete(d.states, 0, from), state)
 }
 
@@ -81,31 +96,31 @@ func (d *dumps) put(state *dumpState) {
 //
 // Dumps in RedisBloom's format share their iterators, and a pool hides who calls.
 // So where several dumps fit, the answer has to be right for each of them.
-func (d *dumps) take(s *Session, e *entry, iterator int64) (*dumpState, error) {
+func (d *dumps) take(e *entry, iterator int64) (*dumpState, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	var current, replaced, stalled []*dumpState
+	key := name{e.db, e.key}
+	var current []*dumpState
+	var replaced *dumpState
 	for _, state := range d.states {
 		switch {
-		case state.next != iterator && state.previous != iterator || state.name != name{e.db, e.key}:
+		case state.next != iterator && state.previous != iterator || state.name != key:
 		case state.entry == e:
 			current = append(current, state)
-		case state.stalled:
-			stalled = append(stalled, state)
-		default:
-			replaced = append(replaced, state)
+		case replaced == nil || state.next == iterator:
+			replaced = state
 		}
 	}
-	if err := d.checkReplaced(s, current, replaced); err != nil {
-		return nil, err
-	}
-	if err := d.checkStalled(s, iterator, current, stalled); err != nil {
-		return nil, err
+	if replaced != nil {
+		if d.remove(replaced); replaced.sharesIterators() {
+			d.reused.add(key.hash(), retryTime)
+		}
+		return nil, errReplaced
 	}
 	top := e.stack.Newest().Number()
 	if len(current) == 0 {
 		// After growth, the iterator could as well be from the middle of a longer dump that has been forgotten.
-		if slices.Contains(d.ends, dumpEnd{filter: e.id, iterator: iterator, top: top}) ||
+		if slices.Contains(d.ends, dumpEnd{filter: e.id, iterator: iterator, top: top}) && !d.reused.has(key) ||
 			slices.Contains(d.ends, dumpEnd{filter: e.id, iterator: iterator, native: true}) {
 			return nil, nil
 		}
@@ -137,47 +152,8 @@ func (d *dumps) take(s *Session, e *entry, iterator int64) (*dumpState, error) {
 	return nil, nil
 }
 
-// checkReplaced fails a call that may be from the dump of a filter that has been replaced.
-func (d *dumps) checkReplaced(s *Session, current, replaced []*dumpState) error {
-	if len(replaced) == 0 {
-		return nil
-	}
-	if time.Since(replaced[len(replaced)-1].used) < dumpPatience {
-		// One dump ends with this error. Those of the old filter stay until the last, as their calls may still come.
-		d.remove(slices.Concat(current, replaced)[0])
-		return errReplaced
-	}
-	for _, state := range replaced {
-		state.stalled = true
-	}
-	if calledLast(s, current) {
-		return nil
-	}
-	d.remove(current...)
-	return errReplaced
-}
-
-// checkStalled fails a call that is more likely from a stalled dump than from one of the present filter.
-func (d *dumps) checkStalled(s *Session, iterator int64, current, stalled []*dumpState) error {
-	for _, state := range stalled {
-		switch {
-		case len(current) == 0 && !state.endsAt(iterator):
-			return errReplaced // or it would pass for the repeated end of a shorter dump
-		case state.session == s && !calledLast(s, current):
-			d.remove(state)
-			return errReplaced
-		}
-	}
-	return nil
-}
-
-// calledLast reports whether the last call of any of the dumps came from s.
-func calledLast(s *Session, states []*dumpState) bool {
-	return slices.ContainsFunc(states, func(state *dumpState) bool { return state.session == s })
-}
-
-func (d *dumps) remove(states ...*dumpState) {
-	d.states = slices.DeleteFunc(d.states, func(state *dumpState) bool { return slices.Contains(states, state) })
+func (d *dumps) remove(state *dumpState) {
+	d.states = slices.DeleteFunc(d.states, func(other *dumpState) bool { return other == state })
 }
 
 // pass lets the dumps of a filter go on in a merge's result, which has all of its layers and bits.
@@ -189,10 +165,4 @@ func (d *dumps) pass(from, to *entry) {
 			state.entry = to
 		}
 	}
-}
-
-func (d *dumps) forget() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.states, d.ends = nil, nil
 }

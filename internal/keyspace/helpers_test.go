@@ -131,6 +131,11 @@ func (m *memoryStore) save(k *Keyspace, between func() error) {
 // recover returns the keyspace that the store and the rest of the log give.
 func (m *memoryStore) recover(t rapid.TB, log *memoryLog) *Keyspace {
 	k := New(Options{})
+	m.recoverInto(t, k, log)
+	return k
+}
+
+func (m *memoryStore) recoverInto(t rapid.TB, k *Keyspace, log *memoryLog) {
 	must(t, k.Restore(m.header))
 	for id, description := range m.filters {
 		must(t, k.RestoreFilter(id, description))
@@ -143,7 +148,6 @@ func (m *memoryStore) recover(t rapid.TB, log *memoryLog) *Keyspace {
 	for _, record := range log.records[m.position:] {
 		must(t, k.Apply(record))
 	}
-	return k
 }
 
 // contents returns every entry's state and bits, by id, and the keyspace's totals.

@@ -53,9 +53,10 @@ func (e *entry) overhead() int64 { return keyOverhead(len(e.key)) }
 // footprint is what an entry takes of the budget.
 func (e *entry) footprint() int64 { return e.overhead() + e.stack.Describe().Footprint() }
 
-// due returns when the entry's window next moves, or 0.
+// due returns when the entry's window next moves, or 0. One that is still
+// being loaded or restored stands still, since it is dated by this process's clock only at the end.
 func (e *entry) due() int64 {
-	if !e.stack.Windowed() || e.loading.Load() != nil {
+	if !e.stack.Windowed() || e.loading.Load() != nil || e.db == stagingDB {
 		return 0
 	}
 	return e.stack.Due()
@@ -102,6 +103,7 @@ func (k *Keyspace) unlist(e *entry) {
 // destroy frees all of an entry but its name.
 func (k *Keyspace) destroy(e *entry) {
 	k.changes.touch(e)
+	k.dumps.vacate(e)
 	k.trackExpiry(e, e.expireAt, 0)
 	k.timers.move(k.timers.windows, e, e.due(), 0)
 	if k.byID != nil {
@@ -128,9 +130,12 @@ func (k *Keyspace) release(e *entry) {
 // rename gives an entry a new name, in place of any entry that has it. Only one without an expiry time may change its database.
 func (k *Keyspace) rename(e *entry, db uint8, key string) {
 	k.touch(e)
+	k.dumps.vacate(e)
 	k.unlist(e)
 	k.budget.Hold(keyOverhead(len(key)) - e.overhead())
+	due := e.due()
 	e.db, e.key = db, key
+	k.timers.move(k.timers.windows, e, due, e.due())
 	if old := k.databases[db].put(e); old != nil {
 		k.destroy(old)
 	}

@@ -148,6 +148,8 @@ func (s *Session) SetExpiry(key []byte, at int64, allow func(current int64) bool
 	claim := Claim{Bytes: effectBytes}
 	if at != 0 && at <= s.now() {
 		claim = DeleteClaim(1)
+	} else if current, ok := s.Expiry(key); !ok || at == current || at != 0 && (current == 0 || at < current) || allow != nil && !allow(current) {
+		claim.Purpose = FreeLater // or it changes nothing
 	}
 	defer s.endWrite(exclusive)
 	if err := s.beginWrite(exclusive, claim); err != nil {

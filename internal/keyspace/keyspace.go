@@ -140,6 +140,7 @@ func (k *Keyspace) Start(log Log) {
 	}
 	k.recording = log != nil || k.changes.tracked
 	k.byID = nil
+	k.dumps.restart(k.nextID, !k.following.Load())
 	k.merges.orphans.Store(len(k.databases[stagingDB].entries) > 0)
 	k.timers.sweeper.Go(k.sweepOnTime)
 }
@@ -157,7 +158,7 @@ func (k *Keyspace) Follow(following bool) {
 	defer k.writers.Unlock()
 	k.following.Store(following)
 	// What this node knew as a leader is out of date by the time that it leads again.
-	k.dumps.forget()
+	k.dumps.restart(k.nextID, !following)
 	k.clock.forgetMark()
 	k.merges.orphans.Store(!following && len(k.databases[stagingDB].entries) > 0)
 	k.timers.wake()
@@ -169,7 +170,7 @@ func (k *Keyspace) Reset() {
 	k.lockAll()
 	defer k.unlockAll()
 	k.changes.abandon()
-	k.flush(allDatabases)
+	k.dumps.keepingNames(func() { k.flush(allDatabases) })
 	k.defaults.changed.Store(nil)
 	k.changes.abandon()
 }

@@ -44,17 +44,17 @@ var errHeader = errors.New("the chunk is a header")
 func (s *Session) LoadChunk(key []byte, iterator int64, chunk []byte) error {
 	err := s.loadPiece(key, iterator, chunk)
 	if errors.Is(err, errHeader) {
-		return s.loadHeader(key, chunk)
+		return s.loadHeader(key, iterator, chunk)
 	}
 	return err
 }
 
-func (s *Session) loadHeader(key, chunk []byte) error {
+func (s *Session) loadHeader(key []byte, iterator int64, chunk []byte) error {
 	plan, err := dump.ParseHeader(chunk)
 	if err != nil {
 		return err
 	}
-	if plan.Format != dump.WireFormat(plan.Description.Layout) {
+	if plan.Format != dump.FormatOf(plan.Description.Layout, iterator) {
 		return fmt.Errorf("%w: this is a file of an imported filter, which bloomd copy loads", ErrBadData)
 	}
 	defer s.endWrite(exclusive)
@@ -86,6 +86,12 @@ func (s *Session) loadPiece(key []byte, iterator int64, chunk []byte) error {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		state = e.loading.Load()
+	}
+	if state != nil {
+		// The format is not stored, so after a restart only the iterator tells it.
+		if format := dump.FormatOf(state.plan.Description.Layout, iterator); format != state.plan.Format {
+			state = &loading{dump.NewPlan(state.plan.Description, format), state.position}
+		}
 	}
 	// RedisBloom's bare bitmap may look like anything.
 	bare := state != nil && state.plan.Format == dump.RedisBloom

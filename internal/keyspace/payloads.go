@@ -165,7 +165,7 @@ func newFiller(filter *stack.Stack, payload *rdb.Payload) *filler {
 
 // step writes at most stack.StepBytes to stack.StepLayers, and reports whether that was the last.
 func (f *filler) step(w *stack.Writer) (done bool) {
-	levels := f.filter.Levels() // a window may have retired the oldest since the last step
+	levels := f.filter.Levels()
 	for room, layers := stack.StepBytes, 0; room > 0 && layers < stack.StepLayers; {
 		if len(f.rest) == 0 {
 			piece, more := f.next()
@@ -176,9 +176,7 @@ func (f *filler) step(w *stack.Writer) (done bool) {
 			f.rest = piece.Data
 		}
 		size, state := min(len(f.rest), room), f.layers[0]
-		if oldest := levels[0].Number(); state.Number >= oldest {
-			levels[state.Number-oldest].SetBits(f.rest[:size], f.offset, w)
-		}
+		levels[state.Number-levels[0].Number()].SetBits(f.rest[:size], f.offset, w)
 		f.rest, f.offset, room = f.rest[size:], f.offset+uint64(size), room-size
 		if f.offset == state.Bytes {
 			f.layers, f.offset, layers = f.layers[1:], 0, layers+1

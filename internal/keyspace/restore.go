@@ -19,6 +19,10 @@ func (k *Keyspace) Restore(header []byte) error {
 	r := wire.NewReader(header)
 	if k.nextID = r.Uint(); k.nextID == 0 {
 		k.clock.read(r, k.following.Load())
+		k.nextID = r.Uint()
+	}
+	if k.nextID == 0 {
+		k.dumps.readReused(r)
 		k.nextID = max(r.Uint(), 1)
 	}
 	var err error

@@ -25,10 +25,10 @@ func (s *Session) ScanDump(key []byte, iterator int64) (next int64, chunk []byte
 
 	var state *dumpState
 	if iterator == 0 {
-		state = newDump(e, s.k.clock.now())
+		state = newDump(e, s.k.dumps.format(e), s.k.clock.now())
 		state.next, chunk = state.base, state.plan.Header()
 	} else {
-		if state, err = s.k.dumps.take(s, e, iterator); state == nil {
+		if state, err = s.k.dumps.take(e, iterator); state == nil {
 			return 0, []byte{}, err
 		}
 		buffer := pieceBuffers.Get().(*[dump.PieceSize]byte)
@@ -36,22 +36,20 @@ func (s *Session) ScanDump(key []byte, iterator int64) (next int64, chunk []byte
 		piece := state.plan.Take(&e.stack, uint64(iterator-state.base), buffer[:])
 		state.next, chunk = state.base+int64(piece.End()), state.plan.Append(nil, piece)
 	}
-	state.previous, state.session = iterator, s
-	next = state.next
+	state.previous, next = iterator, state.next
 	s.k.dumps.put(state)
 	return next, chunk, nil
 }
 
-func newDump(e *entry, now int64) *dumpState {
+func newDump(e *entry, format dump.Format, now int64) *dumpState {
 	description := e.stack.Export(now)
 	state := &dumpState{name: name{e.db, e.key}, entry: e, base: 1}
-	state.plan = dump.NewPlan(description, dump.WireFormat(description.Layout))
+	state.plan = dump.NewPlan(description, format)
 	if state.plan.Format == dump.Native {
-		const floor = 1 << 51
 		sum := fnv.New64a()
 		sum.Write(wire.AppendUints(nil, e.id))
 		sum.Write(state.plan.Header())
-		state.base = floor + int64(sum.Sum64()%floor)
+		state.base = dump.MinNativeIterator + int64(sum.Sum64()%dump.MinNativeIterator)
 	}
 	return state
 }

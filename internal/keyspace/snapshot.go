@@ -73,12 +73,17 @@ func (k *Keyspace) Snapshot() *Snapshot {
 
 // header returns what a snapshot holds beside its filters:
 //
-//	0 and a clockMark, once there has been one
+//	0 and a clockMark, once there has been one or if the next line follows
+//	0 and the reused names, if there are any (see dumps.encodeReused)
 //	the next filter id
 //	the defaults, if they were logged (see defaults.append)
 func (k *Keyspace) header() (header []byte) {
-	if k.clock.used.Load() {
+	reused := k.dumps.encodeReused()
+	if k.clock.used.Load() || reused != nil {
 		header = newMark(k.clock.now()).append([]byte{0})
+	}
+	if reused != nil {
+		header = append(append(header, 0), reused...)
 	}
 	return k.defaults.append(wire.AppendUints(header, k.nextID))
 }

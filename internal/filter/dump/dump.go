@@ -55,6 +55,18 @@ func WireFormat(layout layer.Layout) Format {
 	return Native
 }
 
+// MinNativeIterator is the least iterator of a server's Native dump. No filter is large enough for RedisBloom's to reach it.
+const MinNativeIterator = 1 << 51
+
+// FormatOf returns the format of a chunk that comes with an iterator. It is the layout's
+// WireFormat, except that a server dumps any layout as Native where it has to tell dumps apart.
+func FormatOf(layout layer.Layout, iterator int64) Format {
+	if iterator >= MinNativeIterator {
+		return Native
+	}
+	return WireFormat(layout)
+}
+
 // A Plan is what a dump's header says, and so what the rest must be.
 type Plan struct {
 	Description stack.Description
@@ -204,7 +216,7 @@ func (p *Plan) Parse(iterator int64, chunk []byte) (piece Piece, err error) {
 // grew after the header was taken, and holds only items that the dump does not promise.
 func IsHeld(s *stack.Stack, iterator int64, chunk []byte) bool {
 	description := s.Describe()
-	if WireFormat(description.Layout) == Native {
+	if FormatOf(description.Layout, iterator) == Native {
 		return countsAreHeld(description, chunk)
 	}
 	plan := NewPlan(description, RedisBloom)

@@ -192,7 +192,7 @@ func leadingGroup(readings []*reading) (count int) {
 }
 
 const (
-	// retryTime outlasts an election, and the 10 s for which bloomd may refuse to dump a key that was replaced.
+	// retryTime outlasts an election.
 	retryTime    = 12 * time.Second
 	leastRetries = 2
 )

@@ -28,6 +28,8 @@ func (j *Journal) reserve(purpose keyspace.Purpose) int64 {
 	switch purpose {
 	case keyspace.Keep:
 		return j.FirstSegmentSize / 2
+	case keyspace.FreeLater:
+		return j.FirstSegmentSize / 8
 	case keyspace.Free:
 		return lastReserve
 	}
@@ -95,7 +97,12 @@ func (j *Journal) ClaimNow(c keyspace.Claim, permit Permit) error {
 	if j.fits(claimed, c.Purpose) {
 		return nil
 	}
-	err := j.grow(claimed+j.Backlog()+j.reserve(keyspace.Keep), permit)
+	least, reserve := j.FirstSegmentSize, j.reserve(keyspace.Keep)
+	if c.Purpose >= keyspace.Free && j.DiskBytes() == 0 {
+		// Format 1 left no segment at a clean stop. What little is free is needed for the snapshot that gives room back.
+		least, reserve = min(least, smallestSegment), j.reserve(c.Purpose)
+	}
+	err := j.growFrom(least, claimed+j.Backlog()+reserve, permit)
 	if err != nil {
 		j.Unclaim(c.Bytes)
 		return fmt.Errorf("%w: %w", ErrUnwritable, err)

@@ -155,7 +155,7 @@ func TestGrantedClaimsNeedNoMoreSpace(t *testing.T) {
 		var granted []int64
 		for range 60 {
 			if size := int64(rapid.SampledFrom([]int{1, 33, 500, 3000, 9000}).Draw(t, "size")); rapid.Bool().Draw(t, "claim") {
-				purpose := keyspace.Purpose(rapid.IntRange(0, 2).Draw(t, "purpose"))
+				purpose := keyspace.Purpose(rapid.IntRange(0, int(keyspace.FreeAll)).Draw(t, "purpose"))
 				must(t, j.Claim(keyspace.Claim{Bytes: size + keyspace.FramingBytes, Purpose: purpose}, nil))
 				granted = append(granted, size)
 			} else if len(granted) > 0 {

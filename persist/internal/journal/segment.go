@@ -12,6 +12,8 @@ const (
 	// Segments start at DefaultSegmentSize, for the sake of quiet servers, and double up to maxGrowth times that.
 	DefaultSegmentSize = 64 << 10
 	maxGrowth          = 256
+	// smallestSegment is one block of a file system.
+	smallestSegment = 4 << 10
 
 	segmentName = "%08d.log"
 	markerName  = "last-%08d"
@@ -101,7 +103,12 @@ func (j *Journal) makeSpares() {
 
 // grow adds a segment with room for so many bytes of records, if permit is nil or agrees. It needs growMu.
 func (j *Journal) grow(room int64, permit Permit) error {
-	size := max(min(j.nextSize, disk.Available(j.FS, j.Dir)/8), j.FirstSegmentSize, room+unwrittenFraming+headerSize)
+	return j.growFrom(j.FirstSegmentSize, room, permit)
+}
+
+// growFrom is grow for a segment of at least so many bytes.
+func (j *Journal) growFrom(least, room int64, permit Permit) error {
+	size := max(min(j.nextSize, disk.Available(j.FS, j.Dir)/8), least, room+unwrittenFraming+headerSize)
 	size = (size + sectorSize - 1) &^ (sectorSize - 1)
 	if permit != nil {
 		if err := permit(size); err != nil {
