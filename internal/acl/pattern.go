@@ -1,6 +1,7 @@
 package acl
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/bloomd-io/bloomd/internal/glob"
@@ -38,10 +39,20 @@ func (p pattern) String() string {
 	return [...]string{ReadAccess: "%R~", WriteAccess: "%W~", FullAccess: "~"}[p.grants] + p.literal + p.rest
 }
 
+// cheapestFirst returns patterns in the order in which to try them.
+func cheapestFirst(patterns []pattern) []pattern {
+	return slices.SortedStableFunc(slices.Values(patterns), func(a, b pattern) int { return len(a.rest) - len(b.rest) })
+}
+
 func allows[Key string | []byte](patterns []pattern, key Key, need Access) bool {
 	for i := range patterns {
 		p := &patterns[i]
-		if n := len(p.literal); p.grants&need == need && len(key) >= n && string(key[:n]) == p.literal && (p.rest == "*" || glob.Match(p.rest, key[n:])) {
+		n := len(p.literal)
+		// The last byte rules out most other prefixes without a call.
+		if p.grants&need != need || len(key) < n || n > 0 && key[n-1] != p.literal[n-1] {
+			continue
+		}
+		if string(key[:n]) == p.literal && (p.rest == "*" || glob.Match(p.rest, key[n:])) {
 			return true
 		}
 	}

@@ -86,6 +86,7 @@ func (c Catalog) edit(base *User, rules []string) (*User, error) {
 		}
 	}
 	d := u.Describe()
+	u.matchers = cheapestFirst(u.patterns)
 	u.rights = u.name + " " + d.Commands + " " + d.Keys
 	u.unrestricted = u.MayAccessAll(FullAccess) && !slices.Contains(u.allowed, false)
 	return &u, nil

@@ -19,18 +19,19 @@ func (d digest) String() string { return hex.EncodeToString(d[:]) }
 // A User is one version of a user's rules. It never changes, so any goroutine may read it.
 type User struct {
 	name         string
-	unrestricted bool   // every command, on every key
-	allowed      []bool // by the catalog's index
-	patterns     []pattern
-	rights       string // see Rights
+	unrestricted bool      // every command, on every key
+	allowed      []bool    // by the catalog's index
+	matchers     []pattern // the patterns, cheapest first
+	rights       string    // see Rights
 
 	enabled   bool
 	noPass    bool
 	passwords []digest
 
-	commandRules []string // +@all or -@all, and then those that made allowed from it
-	allKeys      bool     // the rule ~* was given, after which Redis refuses more patterns
-	channels     []string // kept only to be written back: there are no channels to reach
+	commandRules []string  // +@all or -@all, and then those that made allowed from it
+	patterns     []pattern // in the order given
+	allKeys      bool      // the rule ~* was given, after which Redis refuses more patterns
+	channels     []string  // kept only to be written back: there are no channels to reach
 }
 
 // Name returns what the user logs in as.
@@ -46,7 +47,7 @@ func (u *User) Open() bool { return u.enabled && u.noPass }
 func (u *User) MayRun(command int) bool { return u.allowed[command] }
 
 // MayAccess reports whether one of the user's patterns grants all that a command needs of a key.
-func (u *User) MayAccess(key []byte, need Access) bool { return allows(u.patterns, key, need) }
+func (u *User) MayAccess(key []byte, need Access) bool { return allows(u.matchers, key, need) }
 
 // MayAccessAll is MayAccess for every key that there could be.
 func (u *User) MayAccessAll(need Access) bool {
@@ -54,7 +55,7 @@ func (u *User) MayAccessAll(need Access) bool {
 }
 
 // Sees reports whether the user may be shown a key's name.
-func (u *User) Sees(key string) bool { return u.unrestricted || allows(u.patterns, key, AnyAccess) }
+func (u *User) Sees(key string) bool { return u.unrestricted || allows(u.matchers, key, AnyAccess) }
 
 func (u *User) accepts(password digest) bool {
 	matches := 0

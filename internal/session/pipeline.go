@@ -1,7 +1,6 @@
 package session
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -67,7 +66,10 @@ func (s *Session) admit(batch *resp.Batch, i int) (*Command, error) {
 	case s.user.Unrestricted():
 		return c, s.refusal
 	default:
-		return c, cmp.Or(s.authorize(c, batch.At(i)), s.refusal)
+		if err := s.authorize(c, batch.At(i)); err != nil {
+			return c, err
+		}
+		return c, s.refusal
 	}
 }
 
