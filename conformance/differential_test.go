@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -11,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // Redis has no filters, so a set stands in for each. With so few items, a filter is as exact.
@@ -198,19 +198,20 @@ func (d *differential) compareInvalidations() {
 	}
 }
 
-func TestGenericCommandsAnswerAsRedisDoes(t *testing.T) {
-	t.Parallel()
-	steps, seeds := 2500, []string{"1", "2"}
-	if os.Getenv("BLOOMD_LONG") != "" {
+// differentialRuns returns the steps in a run, and the runs' seeds.
+func differentialRuns(usual int) (steps int, seeds []string) {
+	if steps = usual; os.Getenv("BLOOMD_LONG") != "" {
 		steps = 100_000
 	}
-	if seed := os.Getenv("BLOOMD_TEST_SEED"); seed != "" {
-		seeds = strings.Split(seed, ",")
-	}
+	return steps, strings.Split(cmp.Or(os.Getenv("BLOOMD_TEST_SEED"), "1,2"), ",")
+}
+
+func TestGenericCommandsAnswerAsRedisDoes(t *testing.T) {
+	t.Parallel()
+	steps, seeds := differentialRuns(2500)
 	for _, seed := range seeds {
 		t.Run("seed "+seed, func(t *testing.T) {
-			redis := harness.NewProgram(t, testenv.Program(t, "redis-server"), "--bind", "127.0.0.1", "--save", "")
-			redis.Start()
+			redis := startRedis(t)
 			bloomd, number := harness.Start(t, "--appendfsync", "everysec"), modelNumber(seed)
 			d := &differential{t: t, Rand: rand.New(rand.NewPCG(uint64(number), 0)), choices: maps.Clone(wordChoices)}
 			// Redis tracks a name in all databases at once, so only a run with one database compares invalidations.

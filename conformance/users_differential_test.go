@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -55,13 +54,7 @@ func denials(reply harness.Reply) (text string) {
 
 func TestUsersAnswerAsRedisDoes(t *testing.T) {
 	t.Parallel()
-	steps, seeds := 4000, []string{"1", "2"}
-	if os.Getenv("BLOOMD_LONG") != "" {
-		steps = 50_000
-	}
-	if seed := os.Getenv("BLOOMD_TEST_SEED"); seed != "" {
-		seeds = strings.Split(seed, ",")
-	}
+	steps, seeds := differentialRuns(4000)
 	for _, seed := range seeds {
 		bloomd, redis := harness.Start(t, "--in-memory"), startRedis(t)
 		d := &differential{t: t, Rand: rand.New(rand.NewPCG(uint64(modelNumber(seed)), 0)), choices: userChoices}
