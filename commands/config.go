@@ -3,7 +3,10 @@ package commands
 import (
 	"bytes"
 	"errors"
+	"fmt"
+	"log/slog"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 
@@ -18,9 +21,15 @@ import (
 
 // tunables are the values that CONFIG SET can change.
 type tunables struct {
-	defaults                    stack.Params
+	defaults stack.Params
+	nodeTunables
+}
+
+type nodeTunables struct {
 	maxMemory, maxMemoryClients int64
 	fsync                       storage.Fsync
+	logLevel                    slog.Level
+	slowLog                     session.SlowLogSettings
 }
 
 type setting struct {
@@ -61,6 +70,31 @@ var settings = map[string]setting{
 		func(t tunables) string { return t.fsync.String() },
 		func(t *tunables, text []byte) error { return t.fsync.UnmarshalText(resp.Clip(text)) },
 	},
+	"loglevel": {
+		func(t tunables) string { return logLevelName(t.logLevel) },
+		func(t *tunables, text []byte) (err error) {
+			t.logLevel, err = ParseLogLevel(string(resp.Clip(text)))
+			return err
+		},
+	},
+	"slowlog-log-slower-than": integerSetting(-1, func(t *tunables) *int64 { return &t.slowLog.SlowerThan }),
+	"slowlog-max-len":         integerSetting(0, func(t *tunables) *int64 { return &t.slowLog.MaxLen }),
+}
+
+func integerSetting(least int64, field func(*tunables) *int64) setting {
+	return setting{
+		func(t tunables) string { return strconv.FormatInt(*field(&t), 10) },
+		func(t *tunables, text []byte) error {
+			n, ok := resp.ParseInt(text)
+			if !ok {
+				return errors.New("argument couldn't be parsed into an integer")
+			} else if n < least {
+				return fmt.Errorf("argument must be between %d and %d inclusive", least, int64(math.MaxInt64))
+			}
+			*field(t) = n
+			return nil
+		},
+	}
 }
 
 func isFilterSetting(name []byte) bool { return len(name) >= 3 && resp.Is(name[:3], "bf-") }
@@ -76,7 +110,14 @@ func settingsAccess(access route.Access) func(*session.Session, [][]byte) route.
 }
 
 func currentTunables(s *session.Session) tunables {
-	return tunables{s.Engine.Options.Keyspace.Defaults(), s.Keys.Stats().MaxMemory, s.Engine.Options.Budget.Stats().Limit, s.Engine.StorageStatus().Fsync}
+	e := s.Engine
+	t := tunables{e.Options.Keyspace.Defaults(), nodeTunables{
+		maxMemory: s.Keys.Stats().MaxMemory, maxMemoryClients: e.Options.Budget.Stats().Limit, fsync: e.StorageStatus().Fsync, slowLog: e.SlowLog.Settings(),
+	}}
+	if e.Options.LogLevel != nil {
+		t.logLevel = e.Options.LogLevel.Level()
+	}
+	return t
 }
 
 // allSettings returns what CONFIG GET can show, which never includes the password.
@@ -96,6 +137,9 @@ func allSettings(s *session.Session) map[string]string {
 	current := currentTunables(s)
 	for name, setting := range settings {
 		all[name] = setting.get(current)
+	}
+	if s.Engine.Options.LogLevel == nil {
+		delete(all, "loglevel")
 	}
 	return all
 }
@@ -119,6 +163,12 @@ func configGet(s *session.Session, args [][]byte) error {
 		s.Reply.Field(name, all[name])
 	}
 	return nil
+}
+
+// CONFIG RESETSTAT
+func configResetStat(s *session.Session, _ [][]byte) error {
+	s.ResetStats()
+	return okUnless(s, nil)
 }
 
 // A scope says whose settings change. In a group, those of filters are the group's and the others each node's own.
@@ -160,7 +210,7 @@ func setSettings(s *session.Session, words [][]byte, which scope) (err error) {
 			after.defaults = before.defaults
 		}
 		if which&nodeSettings == 0 {
-			after.maxMemory, after.maxMemoryClients, after.fsync = before.maxMemory, before.maxMemoryClients, before.fsync
+			after.nodeTunables = before.nodeTunables
 		}
 		err = apply(s, before, after)
 	})
@@ -176,6 +226,8 @@ func change(s *session.Session, t *tunables, name string, value []byte, again bo
 		err = errors.New("the server was started with --in-memory")
 	case name == "appendfsync" && s.Engine.Options.Group != nil && !resp.Is(value, storage.Always.String()):
 		err = errors.New("a node of a group syncs every write")
+	case name == "loglevel" && s.Engine.Options.LogLevel == nil:
+		err = errors.New("the program that embeds the server sets the level of its log")
 	case changeable:
 		if err = setting.set(t, value); err == nil {
 			err = t.defaults.Validate()
@@ -200,6 +252,10 @@ func apply(s *session.Session, before, after tunables) error {
 	}
 	s.Engine.Options.Keyspace.SetMaxMemory(after.maxMemory)
 	s.Engine.Options.Budget.SetLimit(after.maxMemoryClients)
+	s.Engine.SlowLog.Configure(after.slowLog)
+	if after.logLevel != before.logLevel {
+		s.Engine.Options.LogLevel.Set(after.logLevel)
+	}
 	if after.fsync != before.fsync {
 		s.Engine.Options.Storage.SetFsync(after.fsync)
 	}

@@ -10,10 +10,11 @@ import (
 
 // Estimates in bytes, beside those of package session.
 const (
-	commandReply = 2048 // one command with its subcommands, or its documentation
-	clientReply  = 256  // a line of CLIENT LIST, without the names
-	layerReply   = 160
-	wordReply    = len("$123456789\r\n\r\n")
+	commandReply      = 2048 // one command with its subcommands, or its documentation
+	clientReply       = 256  // a line of CLIENT LIST, without the names
+	commandStatsReply = 256
+	layerReply        = 160
+	wordReply         = len("$123456789\r\n\r\n")
 )
 
 // keyPage is how many keys are measured at a time.
@@ -81,6 +82,13 @@ func costCommands(_ *session.Session, args [][]byte, cost session.Cost) session.
 	if cost.Reply = int64(len(args)) * commandReply; len(args) <= 2 {
 		cost.Reply = session.MaxCommands / 6 * commandReply
 	}
+	return cost
+}
+
+// costReport allows for a line about each command.
+func costReport(_ *session.Session, _ [][]byte, cost session.Cost) session.Cost {
+	cost.Reply = commandStatsReply * session.MaxCommands
+	cost.Scratch += 2 * cost.Reply
 	return cost
 }
 

@@ -3,16 +3,19 @@ package commands
 import (
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/docker/go-units"
 	"github.com/prometheus/procfs"
 
+	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/session"
 )
@@ -38,6 +41,7 @@ var sections = []struct {
 	{"CPU", (*report).cpu, true},
 	{"Modules", (*report).modules, true},
 	{"Commandstats", (*report).commands, false},
+	{"Errorstats", (*report).errors, true},
 	{"Cluster", (*report).cluster, true},
 	{"Keyspace", (*report).keyspace, true},
 }
@@ -113,7 +117,8 @@ func (r *report) clients() {
 	r.field("connected_clients", len(sessions))
 	tracking := slices.DeleteFunc(sessions, func(s *session.Session) bool { return !s.State().Tracking })
 	r.field("maxclients", r.engine.Options.MaxClients)
-	r.field("blocked_clients", 0) // no command blocks
+	r.field("blocked_clients", r.stats.Blocked)
+	r.field("monitor_clients", r.stats.Monitors)
 	r.field("tracking_clients", len(tracking))
 	r.field("clients_waiting_for_memory", r.stats.Buffers.Waiting)
 }
@@ -128,11 +133,15 @@ func process() (procfs.ProcStat, bool) {
 	return stat, err == nil
 }
 
+var systemMemory = sync.OnceValue(budget.ProcessLimit)
+
 func (r *report) memory() {
 	r.size("used_memory", r.stats.Keyspace.Memory)
 	if stat, ok := process(); ok {
 		r.size("used_memory_rss", int64(stat.ResidentMemory()))
 	}
+	r.size("used_memory_peak", r.stats.Keyspace.PeakMemory)
+	r.size("total_system_memory", systemMemory())
 	r.size("maxmemory", r.stats.Keyspace.MaxMemory)
 	r.field("maxmemory_policy", "noeviction")
 	r.field("mem_clients_normal", r.stats.Buffers.Used)
@@ -168,12 +177,19 @@ func (r *report) counters() {
 	}
 	r.field("total_connections_received", r.stats.Accepted)
 	r.field("total_commands_processed", calls)
+	r.field("instantaneous_ops_per_sec", int64(math.Round(r.stats.Rates.Commands)))
+	r.field("instantaneous_input_kbps", fmt.Sprintf("%.2f", r.stats.Rates.InputBytes/1024))
+	r.field("instantaneous_output_kbps", fmt.Sprintf("%.2f", r.stats.Rates.OutputBytes/1024))
 	r.field("total_net_input_bytes", r.stats.InputBytes)
 	r.field("total_net_output_bytes", r.stats.OutputBytes)
 	r.field("total_error_replies", r.stats.Errors)
 	r.field("rejected_connections", r.stats.Rejected)
 	r.field("expired_keys", r.stats.Keyspace.Expired)
 	r.field("evicted_keys", 0) // no filter ever is
+	r.field("keyspace_hits", r.stats.KeyHits)
+	r.field("keyspace_misses", r.stats.KeyMisses)
+	r.field("pubsub_channels", 0) // there is no SUBSCRIBE
+	r.field("pubsub_patterns", 0)
 	r.field("evicted_clients", r.stats.Buffers.Evictions)
 	r.field("client_memory_waits", r.stats.Buffers.Waits)
 	r.field("client_memory_refusals", r.stats.Buffers.Refusals)
@@ -198,8 +214,16 @@ func (r *report) modules() {
 func (r *report) commands() {
 	for _, name := range slices.Sorted(maps.Keys(r.stats.Commands)) {
 		stats := r.stats.Commands[name]
-		r.field("cmdstat_"+name, fmt.Sprintf("calls=%d,usec=%d,usec_per_call=%.2f",
-			stats.Calls, stats.Share.Microseconds(), stats.Share.Seconds()*1e6/float64(stats.Calls)))
+		r.field("cmdstat_"+name, fmt.Sprintf("calls=%d,usec=%d,usec_per_call=%.2f,rejected_calls=%d,failed_calls=%d",
+			stats.Calls, stats.Share.Microseconds(), stats.Share.Seconds()*1e6/float64(max(stats.Calls, 1)), stats.Rejected, stats.Failed))
+	}
+}
+
+func (r *report) errors() {
+	for i, count := range r.stats.ErrorsByCode {
+		if count > 0 {
+			r.field("errorstat_"+session.ErrorCodes[i], "count="+strconv.FormatUint(count, 10))
+		}
 	}
 }
 

@@ -1,11 +1,14 @@
 package commands
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/session"
 )
@@ -47,6 +50,25 @@ func role(s *session.Session, _ [][]byte) error {
 	return nil
 }
 
+// WAIT numreplicas timeout
+func wait(s *session.Session, args [][]byte) error {
+	wanted, isNumber := resp.ParseInt(args[1])
+	switch millis, ok := resp.ParseInt(args[2]); {
+	case !isNumber:
+		return errNotInteger
+	case !ok:
+		return errors.New("timeout is not an integer or out of range")
+	case millis < 0:
+		return errors.New("timeout is negative")
+	case millis > math.MaxInt64-fromNow():
+		return errors.New("timeout is out of range")
+	default:
+		timeout := time.Duration(min(millis, math.MaxInt32)) * time.Millisecond
+		s.Reply.Int(int64(s.AwaitReplicas(int(min(max(wanted, 0), math.MaxInt32)), timeout)))
+		return nil
+	}
+}
+
 // standing returns the mode and the role that HELLO and INFO report.
 func standing(e *session.Engine) (mode, role string) {
 	switch {
@@ -61,13 +83,7 @@ func standing(e *session.Engine) (mode, role string) {
 func (r *report) replication() {
 	status := r.engine.GroupStatus()
 	leader, known := status.Leader()
-	voters := 0
-	for _, m := range status.Members {
-		if m.Voter {
-			voters++
-		}
-	}
-	members := len(status.Members)
+	members, voters := len(status.Members), status.Voters()
 	if status.Self.Leader {
 		r.leading(followers(status))
 	} else {
@@ -80,6 +96,9 @@ func (r *report) replication() {
 		r.field("master_host", host)
 		r.field("master_port", port)
 		r.field("master_link_status", link)
+		if known && !leader.Heard.IsZero() {
+			r.field("master_last_io_seconds_ago", int64(time.Since(leader.Heard)/time.Second))
+		}
 		r.flag("master_sync_in_progress", known && !status.Serving)
 		r.field("slave_repl_offset", status.Self.Index)
 		r.field("slave_read_only", 0) // it passes writes on

@@ -17,7 +17,7 @@ type argument struct {
 // argumentKinds lists the arguments that are not strings.
 var argumentKinds = map[string][]string{
 	"key":       {"key", "newkey", "destination", "source"},
-	"integer":   {"capacity", "expansion", "iterator", "cursor", "count", "index", "id", "protover", "seconds", "milliseconds", "ttl", "frequency"},
+	"integer":   {"capacity", "expansion", "iterator", "cursor", "count", "index", "id", "protover", "seconds", "milliseconds", "ttl", "numreplicas", "timeout", "frequency"},
 	"double":    {"error_rate"},
 	"pattern":   {"pattern"},
 	"unix-time": {"unix-time-seconds", "unix-time-milliseconds"},

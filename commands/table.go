@@ -17,6 +17,7 @@ const (
 	write, readOnly, denyOOM, admin  = session.Write, session.ReadOnly, session.DenyOOM, session.Admin
 	fast, noAuth, noMulti, immediate = session.Fast, session.NoAuth, session.NoMulti, session.Immediate
 	opens, commits, watches, selects = session.Opens, session.Commits, session.Watches, session.Selects
+	secret                           = session.Secret
 	caches, waits                    = session.Caches, session.Waits
 	itemized, measured               = session.Itemized, session.Measured
 )
@@ -51,10 +52,12 @@ func families() []session.Family {
 		{Name: "del", Syntax: "key [key ...]", Arity: -2, Flags: write, Keys: allKeys, Run: del, Summary: "Deletes filters."},
 		{Name: "unlink", Syntax: "key [key ...]", Arity: -2, Flags: write | fast, Keys: allKeys, Run: del, Summary: "Deletes filters, as DEL does."},
 		{Name: "exists", Syntax: "key [key ...]", Arity: -2, Flags: readOnly | fast, Keys: allKeys, Needs: anyAccess, Run: exists, Summary: "Counts the keys that exist."},
+		{Name: "touch", Syntax: "key [key ...]", Arity: -2, Flags: readOnly | fast, Keys: allKeys, Needs: anyAccess, Run: exists, Summary: "Counts the keys that exist, as EXISTS does."},
 		{Name: "type", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Needs: anyAccess, Run: keyType, Summary: "Returns MBbloom-- for a filter, or none."},
 		{Name: "get", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Categories: acl.String, Run: get, Summary: "Returns nil for a missing key, and WRONGTYPE for a filter."},
 		{Name: "rename", Syntax: "key newkey", Arity: 3, Flags: write, Keys: twoKeys, Needs: moveAccess, Run: rename, Summary: "Renames a filter, replacing any other of that name."},
 		{Name: "renamenx", Syntax: "key newkey", Arity: 3, Flags: write | fast, Keys: twoKeys, Needs: moveAccess, Run: renameNX, Summary: "Renames a filter if the name is free."},
+		{Name: "copy", Syntax: "source destination [DB index] [REPLACE]", Arity: -3, Flags: write | denyOOM | measured, Keys: twoKeys, Needs: []acl.Access{acl.ReadAccess, acl.WriteAccess}, Run: copyFilter, Cost: costCopy, Summary: "Copies a filter, with its window and expiry."},
 		{Name: "dump", Syntax: "key", Arity: 2, Flags: readOnly | measured, Keys: oneKey, Run: dumpFilter, Cost: costDump, Summary: "Returns a whole filter as one value, for RESTORE."},
 		{Name: "restore", Syntax: "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", Arity: -4, Flags: write | denyOOM, Keys: oneKey, Categories: acl.Keyspace | acl.Dangerous, Run: restore, Cost: costRestore, Summary: "Creates a filter from what DUMP returned, here or in RedisBloom."},
 		{Name: "scan", Syntax: "cursor [MATCH pattern] [COUNT count] [TYPE type]", Arity: -2, Flags: readOnly | measured, Run: scan, Cost: costScan, Summary: "Lists keys, a few at a time."},
@@ -68,6 +71,7 @@ func families() []session.Family {
 		{Name: "pttl", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Millisecond, fromNow), Summary: "Returns a key's time to live in milliseconds."},
 		{Name: "expiretime", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Second, fromEpoch), Summary: "Returns when a key expires, in Unix seconds."},
 		{Name: "pexpiretime", Syntax: "key", Arity: 2, Flags: readOnly | fast, Keys: oneKey, Run: expiry(time.Millisecond, fromEpoch), Summary: "Returns when a key expires, in Unix milliseconds."},
+		{Name: "wait", Syntax: "numreplicas timeout", Arity: 3, Flags: waits, Categories: acl.Connection | acl.Blocking, Run: wait, Summary: "Returns how many other nodes have all acknowledged writes."},
 	}}, {Group: "transactions", Category: acl.Transaction, Commands: []*session.Command{
 		{Name: "multi", Arity: 1, Flags: fast | immediate | opens, Run: multi, Summary: "Starts queueing commands."},
 		{Name: "exec", Arity: 1, Flags: immediate | commits, Run: execute, AccessOf: execAccess, Summary: "Runs the queued commands as one step."},
@@ -75,8 +79,8 @@ func families() []session.Family {
 		{Name: "watch", Syntax: "key [key ...]", Arity: -2, Flags: fast | immediate | watches, AccessOf: watchAccess, Keys: allKeys, Needs: anyAccess, Run: watchKeys, Summary: "Makes EXEC do nothing if a key changes first."},
 		{Name: "unwatch", Arity: 1, Flags: fast, Run: unwatch, Summary: "Forgets the watched keys."},
 	}}, {Group: "connection", Category: acl.Connection, Commands: []*session.Command{
-		{Name: "hello", Syntax: "[protover [AUTH username password] [SETNAME name]]", Arity: -1, Flags: fast | noAuth | noMulti, Run: hello, Summary: "Chooses RESP2 or RESP3, and describes the server."},
-		{Name: "auth", Syntax: "[username] password", Arity: -2, Flags: fast | noAuth, Run: auth, Summary: "Logs in, as the default user if none is named."},
+		{Name: "hello", Syntax: "[protover [AUTH username password] [SETNAME name]]", Arity: -1, Flags: fast | noAuth | noMulti | secret, Run: hello, Summary: "Chooses RESP2 or RESP3, and describes the server."},
+		{Name: "auth", Syntax: "[username] password", Arity: -2, Flags: fast | noAuth | secret, Run: auth, Summary: "Logs in, as the default user if none is named."},
 		{Name: "ping", Syntax: "[message]", Arity: -1, Flags: fast, Run: ping, Cost: costEcho, Summary: "Returns PONG, or the message."},
 		{Name: "echo", Syntax: "message", Arity: 2, Flags: fast, Run: echo, Cost: costEcho, Summary: "Returns the message."},
 		{Name: "select", Syntax: "index", Arity: 2, Flags: fast | selects, Run: selectDB, FollowUp: followSelect, Summary: "Switches to one of 16 databases."},
@@ -103,7 +107,10 @@ func families() []session.Family {
 		{Name: "bgsave", Syntax: "[SCHEDULE]", Arity: -1, Flags: admin, Run: backgroundSave, Summary: "Starts a snapshot."},
 		{Name: "lastsave", Arity: 1, Flags: fast, Categories: acl.Admin | acl.Dangerous, Run: lastSave, Summary: "Returns the Unix time of the last snapshot, or of the start."},
 		{Name: "shutdown", Syntax: "[NOSAVE|SAVE] [NOW] [FORCE]", Arity: -1, Flags: admin | noMulti, Run: shutdown, Summary: "Stops the server."},
-		{Name: "info", Syntax: "[section [section ...]]", Arity: -1, Categories: acl.Dangerous, Run: info, Summary: "Returns the server's figures."},
+		{Name: "info", Syntax: "[section [section ...]]", Arity: -1, Categories: acl.Dangerous, Run: info, Cost: costReport, Summary: "Returns the server's figures."},
+		{Name: "monitor", Arity: 1, Flags: admin | noMulti, NeedsAll: acl.ReadAccess, Run: monitor, Summary: "Streams the commands that this node runs."},
+		slowlogCommand(),
+		latencyCommand(),
 		{Name: "time", Arity: 1, Flags: fast, Run: serverTime, Summary: "Returns the server's time."},
 		{Name: "role", Arity: 1, Flags: fast, Categories: acl.Admin | acl.Dangerous, Run: role, Summary: "Says whether this node leads or follows."},
 		{Name: "memory", Arity: -2, Summary: "Reports on memory.", Subcommands: []*session.Command{
@@ -112,7 +119,8 @@ func families() []session.Family {
 		}},
 		{Name: "config", Arity: -2, Summary: "Reads and changes settings.", Subcommands: []*session.Command{
 			{Name: "config|get", Syntax: "pattern [pattern ...]", Arity: -3, Flags: admin, Run: configGet, AccessOf: settingsAccess(route.Read), Summary: "Returns settings."},
-			{Name: "config|set", Syntax: "parameter value [parameter value ...]", Arity: -4, Flags: admin, Run: configSet, AccessOf: settingsAccess(route.Write), FollowUp: setOwnSettings, Summary: "Changes settings, all or none."},
+			{Name: "config|set", Syntax: "parameter value [parameter value ...]", Arity: -4, Flags: admin | secret, Run: configSet, AccessOf: settingsAccess(route.Write), FollowUp: setOwnSettings, Summary: "Changes settings, all or none."},
+			{Name: "config|resetstat", Arity: 2, Flags: admin, Run: configResetStat, Summary: "Starts the counters of INFO again from 0."},
 			help("config"),
 		}},
 		aclCommand(),
@@ -125,7 +133,7 @@ func families() []session.Family {
 			{Name: "command|list", Arity: 2, Run: commandList, Summary: "Lists the commands' names."},
 			{Name: "command|info", Syntax: "[command [command ...]]", Arity: -2, Run: commandInfo, Cost: costCommands, Summary: "Returns commands' arity, flags and key positions."},
 			{Name: "command|docs", Syntax: "[command [command ...]]", Arity: -2, Run: commandDocs, Cost: costCommands, Summary: "Returns commands' summaries and arguments."},
-			{Name: "command|getkeys", Syntax: "command [argument [argument ...]]", Arity: -3, Run: commandGetKeys, Cost: costEcho, Summary: "Returns the keys of a request."},
+			{Name: "command|getkeys", Syntax: "command [argument [argument ...]]", Arity: -3, Flags: secret, Run: commandGetKeys, Cost: costEcho, Summary: "Returns the keys of a request."},
 			help("command"),
 		}},
 	}}, {Group: "cluster", Commands: clusterCommands()}}

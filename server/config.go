@@ -9,12 +9,14 @@ import (
 	"log/slog"
 	"math"
 	"strconv"
+	"time"
 
 	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/filter/layer"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/persist"
 )
 
@@ -65,6 +67,13 @@ type Config struct {
 	Version string
 	// Logger is [slog.Default] if nil.
 	Logger *slog.Logger
+	// LogLevel is what CONFIG SET loglevel changes, so give it to the Logger's handler too. If it is nil, that command is refused.
+	LogLevel *slog.LevelVar
+
+	// SlowLogThreshold is from how long on SLOWLOG keeps a command: 10 ms if 0, and never if negative.
+	SlowLogThreshold time.Duration
+	// SlowLogLen is how many it keeps: 128 if 0, and none if negative.
+	SlowLogLen int
 }
 
 // Defaults are the parameters of a filter that an add creates. A field that is 0 has RedisBloom's value.
@@ -156,6 +165,17 @@ func (c Config) validate() error {
 
 func (c Config) certifiesClients() bool {
 	return c.TLS != nil && c.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+}
+
+func (c Config) slowLog() session.SlowLogSettings {
+	settings := session.DefaultSlowLog
+	if c.SlowLogThreshold < 0 {
+		settings.SlowerThan = -1
+	} else if c.SlowLogThreshold > 0 {
+		settings.SlowerThan = c.SlowLogThreshold.Microseconds()
+	}
+	settings.MaxLen = max(cmp.Or(int64(c.SlowLogLen), settings.MaxLen), 0)
+	return settings
 }
 
 func (c Config) fsync() (mode persist.Fsync, err error) {

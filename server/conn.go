@@ -268,6 +268,9 @@ func (c *conn) execute(work *workspace, parsed int) error {
 
 // send sends replies and then the invalidations that are due.
 func (c *conn) send(replies []byte) (err error) {
+	if c.session.Monitoring() && c.outbox.unsent.Load() <= pieceSize { // otherwise the outbox wakes the connection once it is empty
+		replies = c.session.AppendMonitored(replies)
+	}
 	if replies = c.session.AppendPushes(replies); len(replies) > 0 {
 		_, err = c.stream.Write(replies)
 	}

@@ -79,7 +79,7 @@ func Start(config Config) (*Server, error) {
 		return nil, err
 	}
 	options := session.Options{
-		Table: commands.Table, Users: users, Logger: s.logger,
+		Table: commands.Table, Users: users, Logger: s.logger, LogLevel: config.LogLevel,
 		Version: config.Version, Port: s.listeners.port(plainTCP), Settings: s.settings(),
 		MaxClients: config.Limits.Clients, MaxTransaction: config.Limits.Request, MaxReply: config.Limits.UnreadReplies,
 	}
@@ -90,8 +90,9 @@ func Start(config Config) (*Server, error) {
 	s.budget = budget.New(config.MaxMemoryClients, options.Keyspace)
 	options.Budget = s.budget
 	s.engine = session.NewEngine(options)
+	s.engine.SlowLog.Configure(config.slowLog())
 	if config.MetricsAddr != "" {
-		s.metrics = metrics.NewServer(s.engine.Stats, config.Version, s.logger)
+		s.metrics = metrics.NewServer(metrics.SourceOf(s.engine), config.Version, s.logger)
 	}
 
 	for _, l := range s.listeners {

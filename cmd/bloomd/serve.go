@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
@@ -51,7 +52,18 @@ type serveCommand struct {
 	ClientQueryBufferLimit  size  `group:"Limits" env:"BLOOMD_CLIENT_QUERY_BUFFER_LIMIT" placeholder:"512mb" help:"Size of a request, and of a queued transaction."`
 	ClientOutputBufferLimit size  `group:"Limits" env:"BLOOMD_CLIENT_OUTPUT_BUFFER_LIMIT" placeholder:"256mb" help:"Replies that one client leaves unread."`
 
-	Loglevel slog.Level `env:"BLOOMD_LOGLEVEL" default:"info" help:"What goes to standard error: debug, info, warn or error."`
+	Loglevel             logLevel `group:"Logs" env:"BLOOMD_LOGLEVEL" default:"info" help:"What goes to standard error: debug, info, warn, error or nothing."`
+	SlowlogLogSlowerThan int32    `group:"Logs" env:"BLOOMD_SLOWLOG_LOG_SLOWER_THAN" default:"10000" help:"Microseconds from which SLOWLOG keeps a command; -1 for never."`
+	SlowlogMaxLen        uint32   `group:"Logs" env:"BLOOMD_SLOWLOG_MAX_LEN" default:"128" help:"Commands that SLOWLOG keeps."`
+}
+
+// A logLevel also goes by Redis's names.
+type logLevel slog.Level
+
+func (l *logLevel) UnmarshalText(text []byte) error {
+	level, err := commands.ParseLogLevel(string(text))
+	*l = logLevel(level)
+	return err
 }
 
 // A size is a number of bytes, written like 256mb.
@@ -89,7 +101,9 @@ func (c *serveCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: c.Loglevel}))
+	config.LogLevel = new(slog.LevelVar)
+	config.LogLevel.Set(slog.Level(c.Loglevel))
+	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: config.LogLevel}))
 
 	// A signal during the load is kept for when it ends. A second one ends the process at once, which loses nothing.
 	signalled, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -127,6 +141,7 @@ func (c *serveCommand) config() (server.Config, error) {
 		},
 	}
 	config.MemoryLimit, config.MaxMemory, config.MaxMemoryClients = int64(c.MemoryLimit), c.Maxmemory.limit(), c.MaxmemoryClients.limit()
+	config.SlowLogThreshold, config.SlowLogLen = cmp.Or(time.Duration(c.SlowlogLogSlowerThan)*time.Microsecond, time.Nanosecond), cmp.Or(int(c.SlowlogMaxLen), -1)
 	// The server would take each of these for a request for its default.
 	switch {
 	case config.Addr == "" && config.TLSAddr == "" && config.UnixSocket == "":

@@ -5,6 +5,7 @@ import "sync/atomic"
 // A budget refuses memory past its limit. Nothing is ever evicted to make room.
 type budget struct {
 	used, limit atomic.Int64
+	peak        atomic.Int64 // the most that was used before a release
 	freed       atomic.Uint64
 }
 
@@ -31,11 +32,16 @@ func (b *budget) takeWithCredit(bytes, credit int64) error {
 }
 
 func (b *budget) Give(bytes int64) {
-	b.used.Add(-bytes)
+	b.Hold(-bytes)
 	b.freed.Add(uint64(bytes))
 }
 
-func (b *budget) Hold(bytes int64) { b.used.Add(bytes) }
+func (b *budget) Hold(bytes int64) {
+	before := b.used.Add(bytes) - bytes
+	for peak := b.peak.Load(); bytes < 0 && before > peak && !b.peak.CompareAndSwap(peak, before); {
+		peak = b.peak.Load()
+	}
+}
 
 // An overdraft keeps the account but refuses nothing. It is for what has been
 // decided already, and for what gives back as much as it takes.

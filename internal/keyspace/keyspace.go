@@ -119,6 +119,7 @@ type Keyspace struct {
 	dumps    dumps
 	merges   merges
 	clock    clock
+	census   census
 }
 
 // New returns an empty keyspace. Restore and apply what was stored, then Start it.
@@ -195,6 +196,7 @@ func (k *Keyspace) SetMaxMemory(bytes int64) { k.budget.limit.Store(bytes) }
 type Stats struct {
 	Keys, Expiring    [Databases]int
 	Memory, MaxMemory int64
+	PeakMemory        int64
 	Expired           uint64 // keys, ever
 	Freed             uint64 // bytes of filters deleted and layers retired, ever
 }
@@ -211,6 +213,7 @@ func (k *Keyspace) stats() Stats {
 		Memory: k.budget.used.Load(), MaxMemory: k.budget.limit.Load(),
 		Expired: k.expired.Load(), Freed: k.budget.freed.Load(),
 	}
+	stats.PeakMemory = max(k.budget.peak.Load(), stats.Memory)
 	for i := range Databases {
 		stats.Keys[i], stats.Expiring[i] = len(k.databases[i].entries), k.databases[i].expiring
 	}

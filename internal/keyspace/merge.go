@@ -36,11 +36,17 @@ func (s *Session) Merge(destination []byte, sources [][]byte, force bool) (err e
 			break
 		}
 	}
-	if err == nil && !s.atomic {
-		// A few bytes of request make a large record, so a pipeline of merges must not outrun the log.
-		_ = s.k.log.Wait(s.pending) // Commit waits again, and reports a failure
+	if err == nil {
+		s.keepUpWithLog()
 	}
 	return err
+}
+
+// keepUpWithLog follows a write whose few bytes of request make a large record. A pipeline of those must not outrun the log.
+func (s *Session) keepUpWithLog() {
+	if !s.atomic {
+		_ = s.k.log.Wait(s.pending) // Commit waits again, and reports a failure
+	}
 }
 
 // beginMerge returns a merge that has to go in steps, and does any other itself.

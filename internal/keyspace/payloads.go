@@ -92,7 +92,16 @@ func (s *Session) beginRestore(r Restoration) (*merge, error) {
 }
 
 func (s *Session) restoreAtOnce(r Restoration) error {
-	description := r.Payload.Description
+	return s.createFilled(r.Key, r.ExpireAt, r.Payload.Description, func(filter *stack.Stack) {
+		f := newFiller(filter, r.Payload)
+		defer f.stop()
+		for !f.step(&s.writer) {
+		}
+	})
+}
+
+// createFilled makes a filter and its bits in one record, in place of any that has the key.
+func (s *Session) createFilled(key []byte, expireAt int64, description stack.Description, fill func(*stack.Stack)) error {
 	if s.atomic && s.writer.Recording {
 		// The record holds the bits beside the transaction's earlier ones, and the log holds a copy until it has written them.
 		held := 2 * (int64(description.Bytes()) + int64(len(s.writer.Effects)))
@@ -101,17 +110,14 @@ func (s *Session) restoreAtOnce(r Restoration) error {
 		}
 		defer s.k.budget.Hold(-held)
 	}
-	e, err := s.newEntry(s.db, r.Key, r.ExpireAt, s.writer.Budget, func(e *entry, w *stack.Writer) error {
+	e, err := s.newEntry(s.db, key, expireAt, s.writer.Budget, func(e *entry, w *stack.Writer) error {
 		return e.stack.Restore(description, w)
 	})
 	if err != nil {
 		return err
 	}
-	f := newFiller(&e.stack, r.Payload)
-	defer f.stop()
 	a := s.alter(e)
-	for !f.step(&s.writer) {
-	}
+	fill(&e.stack)
 	// bind sets the window's timer, so this is finish without that.
 	s.endEffects(a)
 	e.mu.Unlock()
@@ -134,18 +140,23 @@ func (s *Session) restoreInSteps(m *merge, r Restoration) error {
 			return err
 		}
 	}
+	return s.placeFilled(m, r.ExpireAt, r.Replace)
+}
 
+// placeFilled gives its name to a result that does not depend on what had the name.
+func (s *Session) placeFilled(m *merge, expireAt int64, replace bool) error {
+	key := []byte(m.name.key)
 	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive, KeyClaim(r.Key, 0)); err != nil {
+	if err := s.beginWrite(exclusive, KeyClaim(key, 0)); err != nil {
 		return err
 	}
-	old := s.find(r.Key)
+	old := s.find(key)
 	if m.result.dead {
 		return errInterrupted
-	} else if old != nil && !r.Replace {
+	} else if old != nil && !replace {
 		return ErrExists
 	}
-	return s.unstage(m, old, r.ExpireAt, func() {})
+	return s.unstage(m, old, expireAt, func() {})
 }
 
 // A filler puts a payload's bits into the empty filter of its description.

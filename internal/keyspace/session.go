@@ -14,6 +14,7 @@ import (
 type Session struct {
 	k      *Keyspace
 	db     uint8
+	misses int    // keys that were not found, since TakeMisses
 	recent *entry // the last one found: clients mostly stay with a key
 
 	writer  stack.Writer // its Effects are the record being made
@@ -227,14 +228,22 @@ func (s *Session) find(key []byte) *entry {
 	e := s.recent
 	if e == nil || e.dead || e.key != string(key) {
 		if e = s.k.databases[s.db].get(layer.Text(key)); e == nil {
+			s.misses++
 			return nil
 		}
 		s.recent = e
 	}
 	if s.expired(e) {
+		s.misses++
 		return nil
 	}
 	return e
+}
+
+// TakeMisses returns how often a key was not found since the last call.
+func (s *Session) TakeMisses() (n int) {
+	n, s.misses = s.misses, 0
+	return n
 }
 
 // findWhole is find for a filter that is to be used.

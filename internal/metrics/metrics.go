@@ -15,21 +15,35 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/bloomd-io/bloomd/internal/budget"
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/session"
 )
 
+// A Source has a server's figures.
+type Source struct {
+	Stats  func() session.Stats
+	Census func() keyspace.Census
+	Group  route.Group // nil on a single node
+}
+
+// SourceOf returns an engine's.
+func SourceOf(e *session.Engine) Source {
+	return Source{Stats: e.Stats, Census: e.Options.Keyspace.Census, Group: e.Options.Group}
+}
+
 // NewServer returns an HTTP server with /metrics and /healthz.
-func NewServer(stats func() session.Stats, version string, logger *slog.Logger) *http.Server {
+func NewServer(source Source, version string, logger *slog.Logger) *http.Server {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { scrape(out).all(stats(), version) }),
+		collector{source, version},
 	)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := stats().Storage.WriteError; err != nil {
+		if err := source.Stats().Storage.WriteError; err != nil {
 			http.Error(w, "writes are refused: "+err.Error(), http.StatusServiceUnavailable)
 		} else {
 			fmt.Fprintln(w, "ok")
@@ -38,6 +52,23 @@ func NewServer(stats func() session.Stats, version string, logger *slog.Logger) 
 	return &http.Server{
 		Handler: mux, ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn), MaxHeaderBytes: 16 << 10,
 		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
+	}
+}
+
+type collector struct {
+	Source
+	version string
+}
+
+// Describe leaves the collector unchecked: which metrics there are changes with the commands and the members.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	s := scrape(out)
+	s.all(c.Stats(), c.version)
+	s.census(c.Census())
+	if c.Group != nil {
+		s.group(c.Group.Status())
 	}
 }
 
@@ -59,18 +90,21 @@ func (s scrape) gauge(name, help string, value float64, labels label) {
 	s <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.GaugeValue, value)
 }
 
-func (s scrape) flag(name, help string, set bool) {
+func (s scrape) flag(name, help string, set bool) { s.gauge(name, help, number(set), nil) }
+
+func number(set bool) float64 {
 	if set {
-		s.gauge(name, help, 1, nil)
-	} else {
-		s.gauge(name, help, 0, nil)
+		return 1
 	}
+	return 0
 }
 
 func (s scrape) all(stats session.Stats, version string) {
 	s.gauge("build_info", "Always 1, with the version as a label.", 1, label{"version": version})
 	for name, command := range stats.Commands {
-		s.command(name, command)
+		if command.Calls > 0 {
+			s.command(name, command)
+		}
 	}
 	const lookups, adds = "Items looked up, by whether they were found.", "Items added, by whether they were new."
 	s.counter("lookups", lookups, stats.Hits, label{"result": "hit"})
@@ -78,6 +112,15 @@ func (s scrape) all(stats session.Stats, version string) {
 	s.counter("adds", adds, stats.Added, label{"result": "new"})
 	s.counter("adds", adds, stats.Adds-stats.Added, label{"result": "seen"})
 	s.counter("error_replies", "Error replies.", stats.Errors, nil)
+	for i, code := range session.ErrorCodes {
+		s.counter("errors", "Error replies, by their first word.", stats.ErrorsByCode[i], label{"code": code})
+	}
+	const reads = "Keys that reads have named, by whether they existed."
+	s.counter("key_reads", reads, stats.KeyHits, label{"result": "hit"})
+	s.counter("key_reads", reads, stats.KeyMisses, label{"result": "miss"})
+	s.counter("slowlog_entries", "Entries made in the slow log.", stats.Slow, nil)
+	s.gauge("monitor_clients", "Clients that have sent MONITOR.", float64(stats.Monitors), nil)
+	s.counter("monitor_dropped_commands", "Commands that a monitoring client read too slowly to be shown.", stats.DroppedLines, nil)
 
 	s.gauge("connected_clients", "Open connections.", float64(stats.Clients), nil)
 	s.counter("connections_accepted", "Connections accepted.", stats.Accepted, nil)
@@ -86,6 +129,7 @@ func (s scrape) all(stats session.Stats, version string) {
 	s.counter("net_output_bytes", "Bytes of replies.", stats.OutputBytes, nil)
 
 	s.gauge("memory_used_bytes", "Memory of all filters, as maxmemory counts it.", float64(stats.Keyspace.Memory), nil)
+	s.gauge("memory_peak_bytes", "The most memory that the filters have had.", float64(stats.Keyspace.PeakMemory), nil)
 	s.gauge("memory_max_bytes", "The maxmemory setting; 0 is no limit.", float64(stats.Keyspace.MaxMemory), nil)
 	s.buffers(stats.Buffers)
 	s.counter("expired_keys", "Keys that expired.", stats.Keyspace.Expired, nil)
@@ -97,6 +141,15 @@ func (s scrape) all(stats session.Stats, version string) {
 	if stats.Stored {
 		s.storage(stats)
 	}
+}
+
+func (s scrape) census(c keyspace.Census) {
+	const near = "Filters at 90% of their present capacity or more, by whether they can grow."
+	s.gauge("filters_near_capacity", near, float64(c.NearGrowth), label{"scaling": "true"})
+	s.gauge("filters_near_capacity", near, float64(c.NearFull), label{"scaling": "false"})
+	s.gauge("filters_full", "Non-scaling filters that refuse new items.", float64(c.Full), nil)
+	s.gauge("filters_overgrown", "Filters with 10 times the items that they were made for, or more.", float64(c.Overgrown), nil)
+	s.gauge("filters_counted_timestamp_seconds", "When the filters were counted.", float64(c.At.Unix()), nil)
 }
 
 func (s scrape) buffers(stats budget.Stats) {
@@ -111,9 +164,8 @@ func (s scrape) buffers(stats budget.Stats) {
 func (s scrape) command(name string, stats session.CommandStats) {
 	labels := label{"command": name}
 	s.counter("commands", "Commands run.", stats.Calls, labels)
-	buckets, calls := map[float64]uint64{}, uint64(0)
-	for i, bound := range session.LatencyBounds {
-		calls += stats.Latencies[i]
+	buckets := map[float64]uint64{}
+	for bound, calls := range stats.Histogram {
 		buckets[bound.Seconds()] = calls
 	}
 	const help = "Time until a command's reply was ready: that of its whole batch, with the wait for the journal."

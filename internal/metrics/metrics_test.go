@@ -8,13 +8,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/persist"
 )
 
 func get(stats session.Stats, path string) *httptest.ResponseRecorder {
 	response := httptest.NewRecorder()
-	server := NewServer(func() session.Stats { return stats }, "v1", slog.Default())
+	server := NewServer(Source{Stats: func() session.Stats { return stats }, Census: keyspace.New(keyspace.Options{}).Census}, "v1", slog.Default())
 	server.Handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
 	return response
 }

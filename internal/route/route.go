@@ -38,6 +38,9 @@ type Group interface {
 	Status() Status
 	// ProvenStatus is Status with a leader that has just answered a ReadIndex.
 	ProvenStatus() (Status, error)
+	// AwaitReplicas returns how many members beside the leader have all that was committed at the call,
+	// once that is as many as are wanted, or all, or there is no more hope.
+	AwaitReplicas(wanted int, hope func() bool) int
 	Add(address string) error
 	Remove(member string) error
 	TakeOver() error

@@ -34,3 +34,13 @@ func (s Status) Leader() (Member, bool) {
 	}
 	return Member{}, false
 }
+
+// Voters returns how many members vote.
+func (s Status) Voters() (n int) {
+	for _, m := range s.Members {
+		if m.Voter {
+			n++
+		}
+	}
+	return n
+}

@@ -29,6 +29,7 @@ const (
 	Waits     // may take long or wait for the group, so the requests before it are confirmed first
 	Itemized  // its words are mostly items of one filter
 	Measured  // its cost depends on the keyspace
+	Secret    // its arguments may hold a password, so neither the slow log nor a monitor shows them
 )
 
 // A KeyRange says which words of a request are keys. A negative Last counts from the end.

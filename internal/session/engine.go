@@ -13,6 +13,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/acl"
@@ -40,9 +41,10 @@ type Storage interface {
 type Options struct {
 	Table    *Table
 	Keyspace *keyspace.Keyspace
-	Storage  Storage       // nil if nothing is kept
-	Users    *acl.Registry // nil for a default user who needs no password
-	Logger   *slog.Logger  // nil for none
+	Storage  Storage        // nil if nothing is kept
+	Users    *acl.Registry  // nil for a default user who needs no password
+	Logger   *slog.Logger   // nil for none
+	LogLevel *slog.LevelVar // the logger's, or nil if it cannot be changed
 	Version  string
 	Port     int
 	// Settings are what CONFIG GET shows and CONFIG SET cannot change.
@@ -64,6 +66,12 @@ type Engine struct {
 	Started time.Time
 
 	Denials acl.Log
+	SlowLog SlowLog
+
+	monitors monitors
+	errors   errorCounts
+	baseline atomic.Pointer[Stats] // as of CONFIG RESETSTAT
+	blocked  atomic.Int64          // clients in WAIT
 
 	events         events
 	forwardedUsers forwardedUsers
@@ -89,10 +97,12 @@ func NewEngine(options Options) *Engine {
 	}
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	options.Keyspace.ChargeWatchesTo(options.Budget.NewAccount(watchStep, watchEighths))
-	return &Engine{
+	e := &Engine{
 		Options: options, events: newEvents(options.Logger),
 		RunID: hex.EncodeToString(id[:]), Started: time.Now(), sessions: map[int64]*Session{},
 	}
+	e.SlowLog.Configure(DefaultSlowLog)
+	return e
 }
 
 // Uptime is the engine's clock, which is cheaper to read than the time of day.

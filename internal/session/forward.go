@@ -12,6 +12,7 @@ import (
 // A segment travels to the leader with all of the session's state that it needs, as varints:
 //
 //	database, protocol, the watch's state, 1 for EXEC, the length and bytes of the user's rights,
+//	of the client's address and of its name,
 //	then of each request the number of words and each word's length and bytes
 //
 // For EXEC the requests are those of the queue. One that concerns only the client's own node is a placeholder, of no words.
@@ -57,13 +58,16 @@ func (r *router) Encode(place route.Place) []byte {
 		s.trackAhead(requests)
 	}
 
-	rights := s.user.Rights()
-	size := int64(16 + len(rights))
+	if s.addr == "" {
+		s.addr = s.Addr()
+	}
+	rights, name := s.user.Rights(), s.shown.Labels[ClientName]
+	size := int64(20 + len(rights) + len(s.addr) + len(name))
 	for _, args := range s.table.requestsOf(requests) {
 		size += SizeOf(args) + 2*int64(len(args))
 	}
 	encoded := wire.AppendUints(make([]byte, 0, size), uint64(s.DB()), uint64(s.Protocol()), watch, exec, uint64(len(rights)))
-	encoded = append(encoded, rights...)
+	encoded = wire.AppendText(wire.AppendText(append(encoded, rights...), s.addr), name)
 	for c, args := range s.table.requestsOf(requests) {
 		if !s.travels(c, args) {
 			args = nil
@@ -157,10 +161,14 @@ func (f forwardedSession) Close() { f.session.Close() }
 func (f forwardedSession) Run(request []byte) []byte {
 	s, r := f.session, wire.NewReader(request)
 	db, protocol, watchState, exec := r.UintTo(keyspace.Databases-1), r.Uint(), r.Uint(), r.Uint() == 1
-	rights := r.Bytes(r.Uint())
+	rights, addr, name := r.Bytes(r.Uint()), r.Bytes(r.Uint()), r.Bytes(r.Uint())
 	requests, ok := s.readRequests(r, len(request), exec)
 	if !ok || s.assume(rights) != nil {
 		return refuseSegment(errUnreadable)
+	}
+	if string(addr) != s.addr || string(name) != s.shown.Labels[ClientName] {
+		s.addr = string(addr)
+		s.SetLabel(ClientName, string(name))
 	}
 	s.Keys.Select(int(db))
 	s.Reply.RESP3 = protocol == 3

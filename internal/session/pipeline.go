@@ -15,10 +15,11 @@ const enoughReplies = 256 << 10
 //
 // Every request goes this way, whether it comes from a socket, a transaction's queue or another node:
 //
-//	resolve once (commandAt) → authorise (admit) → route (router.go) → run → await (await.go)
+//	resolve once (commandAt) → authorise (admit) → route (router.go) → run (hook.go) → await (await.go)
 func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 	s.Reply.Buffer, s.work = out, scratches.Get().(*scratch)
-	s.work.batch, s.work.tally.began = batch, s.Engine.Uptime()
+	s.work.batch = batch
+	s.beginBatch()
 	for done < batch.Len() && !s.quitting && len(s.Reply.Buffer)-len(out) < enoughReplies {
 		n := s.step(&s.work.batch, done)
 		if n == 0 {
@@ -27,9 +28,12 @@ func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 		done += n
 	}
 	s.work.releaseItems()
-	s.await(done < batch.Len())
+	now, waits := s.stopClock(), len(s.work.spans) > 0
+	if s.await(done < batch.Len()); waits {
+		now = s.Engine.Uptime()
+	}
 	s.work.tally.OutputBytes += uint64(len(s.Reply.Buffer) - len(out))
-	s.publish()
+	s.publishAt(now)
 
 	s.work.recycle()
 	out, s.Reply.Buffer, s.work = s.Reply.Buffer, nil, nil
@@ -93,8 +97,8 @@ func (s *Session) runHere(c *Command, batch *resp.Batch, i int) (n int) {
 	return n
 }
 
-// run calls the handler of request i, and returns how many requests that answered.
-func (s *Session) run(c *Command, batch *resp.Batch, i int) int {
+// call calls the handler of request i, and returns how many requests that answered.
+func (s *Session) call(c *Command, batch *resp.Batch, i int) int {
 	if s.work.itemScratch == nil {
 		s.work.itemScratch = itemScratches.Get().(*itemScratch)
 	}
@@ -105,7 +109,10 @@ func (s *Session) run(c *Command, batch *resp.Batch, i int) int {
 		s.expectRecord()
 	}
 	if c.RunMany != nil {
-		return c.RunMany(s, c, batch, i)
+		before := s.work.tally.Errors
+		n := c.RunMany(s, c, batch, i)
+		s.countOutcome(c, 1, n, s.work.tally.Errors-before)
+		return n
 	}
 	err := c.Run(s, batch.At(i))
 	switch {
@@ -118,7 +125,7 @@ func (s *Session) run(c *Command, batch *resp.Batch, i int) int {
 	if s.forwarded && c.FollowUp != nil {
 		s.markOutcome(err)
 	}
-	s.work.tally.count(c, 1)
+	s.countCall(c, batch.At(i), err)
 	return 1
 }
 
@@ -127,8 +134,8 @@ func (s *Session) Fail(err error) {
 	if errors.Is(err, route.ErrUnavailable) && !s.isolated {
 		err = errSkipped // the leadership ended in the middle of a run of adds
 	}
-	s.work.tally.Errors++
 	reply := ErrorReply(err)
+	s.countError(reply)
 	s.logRefusal(reply)
 	s.Reply.Error(reply)
 }

@@ -35,6 +35,7 @@ func (r *router) route(c *Command, batch *resp.Batch, i int) int {
 
 	access = max(access, r.gather(c, batch, i))
 	s.work.releaseItems()
+	s.stopClock()
 	reply, err := r.client.Do(access, r)
 	mayHaveRun := err == nil || errors.Is(err, route.ErrUncertain)
 	s.work.wrote = s.work.wrote || access == route.Write && mayHaveRun

@@ -29,6 +29,7 @@ type Session struct {
 	work  *scratch    // nil outside Execute
 
 	router    *router  // nil on a single node, and for a client of another node
+	addr      string   // the client's address, for or from a forwarded segment
 	forwarded bool     // its client is another node's
 	marks     []uint64 // of a forwarded segment: see forward.go
 
@@ -47,6 +48,7 @@ type Session struct {
 	isolated    bool         // inside EXEC
 	watch       *watch       // after WATCH
 	tracker     *tracker     // after CLIENT TRACKING ON
+	monitor     *monitor     // after MONITOR
 	caching     bool         // after CLIENT CACHING, for one command or transaction
 
 	inputBytes uint64 // not yet in the stripe
@@ -61,6 +63,7 @@ type scratch struct {
 	refused bool        // one of them is a refusal
 	wrote   bool        // a write has run in the group, or may have
 	tally   tally
+	hook    hook
 	*itemScratch
 }
 
@@ -118,6 +121,7 @@ func (s *Session) Quit() { s.quitting = true }
 func (s *Session) Reset() {
 	s.EndTransaction()
 	s.StopTracking()
+	s.stopMonitoring()
 	s.Keys.Select(0)
 	s.SetLabel(ClientName, "")
 	s.Reply.RESP3 = false
@@ -160,6 +164,7 @@ func (s *Session) Close() {
 	}
 	s.EndTransaction()
 	s.StopTracking()
+	s.stopMonitoring()
 	s.Engine.mu.Lock()
 	defer s.Engine.mu.Unlock()
 	delete(s.Engine.sessions, s.ID)

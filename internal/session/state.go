@@ -22,14 +22,15 @@ const (
 type State struct {
 	Labels [LibraryVersion + 1]string
 
-	Active   time.Duration // by the engine's clock
-	Last     *Command
-	Commands uint64
-	DB       int
-	Protocol int
-	InMulti  bool
-	Queued   int
-	Tracking bool
+	Active     time.Duration // by the engine's clock
+	Last       *Command
+	Commands   uint64
+	DB         int
+	Protocol   int
+	InMulti    bool
+	Queued     int
+	Tracking   bool
+	Monitoring bool
 }
 
 // LabelsSize returns the bytes in the labels.
@@ -58,7 +59,12 @@ func (s *Session) Show(args [][]byte) {
 }
 
 // Addr returns the client's end of the connection.
-func (s *Session) Addr() string { return s.address(s.Client.Addr) }
+func (s *Session) Addr() string {
+	if s.forwarded {
+		return s.addr
+	}
+	return s.address(s.Client.Addr)
+}
 
 // LocalAddr returns the server's end.
 func (s *Session) LocalAddr() string { return s.address(s.Client.LocalAddr) }
@@ -78,6 +84,9 @@ func (s *Session) Describe(state State) string {
 	flags, queued, last, now := "", -1, "NULL", s.Engine.Uptime()
 	if state.InMulti {
 		flags, queued = "x", state.Queued
+	}
+	if state.Monitoring {
+		flags += "O"
 	}
 	if state.Tracking {
 		flags += "t"

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"math"
 	"sync"
 	"time"
 
@@ -19,37 +20,61 @@ var LatencyBounds = [...]time.Duration{
 type Counters struct {
 	Lookups, Hits           uint64 // items looked up, and those found
 	Adds, Added             uint64 // items added, and those that were new
+	KeyHits, KeyMisses      uint64 // keys that reads have named, by whether they existed
 	Errors                  uint64 // replies
 	InputBytes, OutputBytes uint64
 }
 
-func (c *Counters) add(other *Counters) {
-	c.Lookups += other.Lookups
-	c.Hits += other.Hits
-	c.Adds += other.Adds
-	c.Added += other.Added
-	c.Errors += other.Errors
-	c.InputBytes += other.InputBytes
-	c.OutputBytes += other.OutputBytes
+// A sign makes a sum or a difference. Unsigned numbers wrap around, so times minus is the negative.
+type sign = uint64
+
+const plus, minus sign = 1, math.MaxUint64
+
+func (c *Counters) add(other *Counters, sign sign) {
+	c.Lookups += sign * other.Lookups
+	c.Hits += sign * other.Hits
+	c.Adds += sign * other.Adds
+	c.Added += sign * other.Added
+	c.KeyHits += sign * other.KeyHits
+	c.KeyMisses += sign * other.KeyMisses
+	c.Errors += sign * other.Errors
+	c.InputBytes += sign * other.InputBytes
+	c.OutputBytes += sign * other.OutputBytes
 }
 
 // CommandStats count the calls of a command. Only batches are timed, with their
 // wait for the log. A call's latency is its batch's time, since its reply leaves no sooner.
 type CommandStats struct {
 	Calls     uint64
+	Rejected  uint64        // requests that were refused before they ran, and are not among the calls
+	Failed    uint64        // calls that were answered with an error
 	Share     time.Duration // of the batches' times, split evenly among their commands
 	Latency   time.Duration // in all
 	Latencies [len(LatencyBounds) + 1]uint64
 }
 
-func (c *CommandStats) add(other *CommandStats) {
-	c.Calls += other.Calls
-	c.Share += other.Share
-	c.Latency += other.Latency
+func (c *CommandStats) add(other *CommandStats, sign sign) {
+	c.Calls += sign * other.Calls
+	c.Rejected += sign * other.Rejected
+	c.Failed += sign * other.Failed
+	c.Share += time.Duration(sign) * other.Share
+	c.Latency += time.Duration(sign) * other.Latency
 	for i, calls := range other.Latencies {
-		c.Latencies[i] += calls
+		c.Latencies[i] += sign * calls
 	}
 }
+
+// Histogram yields each of [LatencyBounds] with the calls that took no longer.
+func (c *CommandStats) Histogram(yield func(bound time.Duration, calls uint64) bool) {
+	var calls uint64
+	for i, bound := range LatencyBounds {
+		if calls += c.Latencies[i]; !yield(bound, calls) {
+			return
+		}
+	}
+}
+
+func (c *CommandStats) used() bool { return c.Calls+c.Rejected+c.Failed > 0 }
 
 // A tally counts within one batch, where it needs no lock.
 type tally struct {
@@ -70,10 +95,31 @@ func (t *tally) count(c *Command, calls int) {
 	t.last = c
 }
 
+// countCall counts a request that ran by itself.
+func (s *Session) countCall(c *Command, args [][]byte, err error) {
+	var failures uint64
+	if s.work.tally.count(c, 1); err != nil {
+		failures = 1
+	}
+	s.countOutcome(c, len(c.KeysOf(args)), 1, failures)
+}
+
+// countOutcome counts what became of requests that all name the same keys.
+func (s *Session) countOutcome(c *Command, keys, requests int, failures uint64) {
+	if missed := min(s.Keys.TakeMisses(), keys); c.Is(ReadOnly) && c.Keys.First > 0 {
+		s.work.tally.KeyHits += uint64((keys - missed) * requests)
+		s.work.tally.KeyMisses += uint64(missed * requests)
+	}
+	if failures > 0 {
+		s.Engine.errors.failed[c.index].Add(failures)
+	}
+}
+
 // A stripe holds the counts of some of the sessions, so that cores seldom want the same lock.
 type stripe struct {
 	mu       sync.Mutex // guards the rest, and what those sessions show
 	counters Counters
+	recent   recent
 	commands [MaxCommands]CommandStats
 }
 
@@ -81,8 +127,10 @@ type stripe struct {
 func (s *Session) Counters() *Counters { return &s.work.tally.Counters }
 
 // publish moves the tally into the stripe, and shows the session's state to others.
-func (s *Session) publish() {
-	t, now := &s.work.tally, s.Engine.Uptime()
+func (s *Session) publish() { s.publishAt(s.Engine.Uptime()) }
+
+func (s *Session) publishAt(now time.Duration) {
+	t := &s.work.tally
 	took, bucket := now-t.began, 0
 	for bucket < len(LatencyBounds) && took > LatencyBounds[bucket] {
 		bucket++
@@ -90,7 +138,8 @@ func (s *Session) publish() {
 	t.InputBytes, s.inputBytes = s.inputBytes, 0
 
 	s.stripe.mu.Lock()
-	s.stripe.counters.add(&t.Counters)
+	s.stripe.counters.add(&t.Counters, plus)
+	s.stripe.recent.add(now, t)
 	for _, c := range t.called {
 		stats, calls := &s.stripe.commands[c.index], t.calls[c.index]
 		stats.Calls += uint64(calls)
@@ -101,7 +150,7 @@ func (s *Session) publish() {
 	}
 	shown := &s.shown
 	shown.Active, shown.Commands = now, shown.Commands+uint64(t.total)
-	shown.DB, shown.Protocol, shown.Tracking = s.DB(), s.Protocol(), s.tracker != nil
+	shown.DB, shown.Protocol, shown.Tracking, shown.Monitoring = s.DB(), s.Protocol(), s.tracker != nil, s.monitor != nil
 	if shown.InMulti = s.transaction != nil; shown.InMulti {
 		shown.Queued = s.transaction.queue.Len()
 	}
@@ -116,9 +165,14 @@ func (s *Session) publish() {
 // Stats are a server's figures at one moment.
 type Stats struct {
 	Counters
-	Commands map[string]CommandStats // of those that have been called
+	Commands     map[string]CommandStats // of those that have been called or refused
+	ErrorsByCode [len(ErrorCodes)]uint64
+	Rates        Rates
+	Slow         uint64 // entries that the slow log has had
 
 	Clients            int
+	Blocked, Monitors  int    // of the clients
+	DroppedLines       uint64 // that monitors were too slow for
 	Accepted, Rejected uint64 // connections
 
 	Buffers  budget.Stats // the clients' memory
@@ -130,28 +184,31 @@ type Stats struct {
 // Stats returns the present figures.
 func (e *Engine) Stats() Stats { return e.stats(e.Options.Keyspace.Stats()) }
 
-// Stats is [Engine.Stats] for a handler. It includes the batch so far.
-func (s *Session) Stats() Stats {
-	s.publish()
-	return s.Engine.stats(s.Keys.Stats())
-}
-
 func (e *Engine) stats(keys keyspace.Stats) Stats {
 	stats := Stats{Commands: map[string]CommandStats{}, Keyspace: keys, Stored: e.Options.Storage != nil, Storage: e.StorageStatus()}
 	stats.Buffers = e.Options.Budget.Stats()
+	stats.Slow, stats.Blocked = e.SlowLog.total(), int(e.blocked.Load())
+	stats.Monitors, stats.DroppedLines = len(e.monitors.list()), e.monitors.dropped.Load()
+	for i := range stats.ErrorsByCode {
+		stats.ErrorsByCode[i] = e.errors.byCode[i].Load()
+	}
+	now := e.Uptime()
 	var commands [MaxCommands]CommandStats
 	for i := range e.stripes {
 		stripe := &e.stripes[i]
 		stripe.mu.Lock()
-		stats.add(&stripe.counters)
+		stats.add(&stripe.counters, plus)
+		stripe.recent.addTo(&stats.Rates, now)
 		for _, c := range e.Options.Table.All {
-			commands[c.index].add(&stripe.commands[c.index])
+			commands[c.index].add(&stripe.commands[c.index], plus)
 		}
 		stripe.mu.Unlock()
 	}
 	for _, c := range e.Options.Table.All {
-		if commands[c.index].Calls > 0 {
-			stats.Commands[c.Name] = commands[c.index]
+		command := commands[c.index]
+		command.Rejected, command.Failed = e.errors.rejected[c.index].Load(), e.errors.failed[c.index].Load()
+		if command.used() {
+			stats.Commands[c.Name] = command
 		}
 	}
 

@@ -79,6 +79,9 @@ func (s *Session) enqueue(c *Command, args [][]byte) {
 
 // refuse answers a request that cannot run or be queued, which dooms a transaction. c may be nil.
 func (s *Session) refuse(c *Command, err error) {
+	if c != nil {
+		s.Engine.errors.rejected[c.index].Add(1)
+	}
 	if c != nil && c.Is(Commits) {
 		s.EndTransaction()
 		err = resp.Error(abortedBecause + err.Error())

@@ -96,6 +96,9 @@ func (r *Replica) HasRead(t *Ticket) bool {
 	return t.read != nil && t.read.answered() && t.loads == r.machine.loads.Load()
 }
 
+// ReadIndex returns the commit index that the ticket's read was answered with.
+func (t *Ticket) ReadIndex() uint64 { return t.read.index }
+
 // CaughtUp reports whether this node has applied all that was committed when the batch arrived.
 func (r *Replica) CaughtUp(t *Ticket) bool {
 	return r.HasRead(t) && r.machine.applied.Load() >= t.read.index

@@ -1,0 +1,127 @@
+package commands
+
+import (
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/bloomd-io/bloomd/internal/acl"
+	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/session"
+)
+
+func slowlogCommand() *session.Command {
+	return &session.Command{Name: "slowlog", Arity: -2, Summary: "Reports on slow commands.", Subcommands: []*session.Command{
+		{Name: "slowlog|get", Syntax: "[count]", Arity: -2, Flags: admin, NeedsAll: acl.ReadAccess, Run: slowlogGet, Cost: costSlowlog, Summary: "Returns the latest slow commands: 10, or all for -1."},
+		{Name: "slowlog|len", Arity: 2, Flags: admin, Run: slowlogLen, Summary: "Counts the slow log's entries."},
+		{Name: "slowlog|reset", Arity: 2, Flags: admin, Run: slowlogReset, Summary: "Empties the slow log."},
+		{Name: "slowlog|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
+	}}
+}
+
+func latencyCommand() *session.Command {
+	return &session.Command{Name: "latency", Arity: -2, Summary: "Reports on latency.", Subcommands: []*session.Command{
+		{Name: "latency|histogram", Syntax: "[command [command ...]]", Arity: -2, Flags: admin, Run: latencyHistogram, Cost: costReport, Summary: "Counts commands by the microseconds until their replies were ready."},
+		{Name: "latency|latest", Arity: 2, Flags: admin, Run: latencyLatest, Summary: "Returns no events, as Redis does with its latency monitor off."},
+		{Name: "latency|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
+	}}
+}
+
+// askedEntries returns those that SLOWLOG GET asks for, and their size.
+func askedEntries(s *session.Session, args [][]byte) (entries []*session.SlowEntry, size int64, err error) {
+	count, ok := int64(10), true
+	if len(args) > 2 {
+		count, ok = resp.ParseInt(args[2])
+	}
+	switch {
+	case len(args) > 3:
+		return nil, 0, resp.Errorf("unknown subcommand or wrong number of arguments for '%s'. Try SLOWLOG HELP.", args[1])
+	case !ok || count < -1:
+		return nil, 0, errors.New("count should be greater than or equal to -1")
+	case count == -1 || count > math.MaxInt32:
+		count = math.MaxInt32
+	}
+	entries = s.Engine.SlowLog.Latest(int(count))
+	for _, entry := range entries {
+		size += entry.Size()
+	}
+	return entries, size, nil
+}
+
+func costSlowlog(s *session.Session, args [][]byte, cost session.Cost) session.Cost {
+	_, size, _ := askedEntries(s, args)
+	cost.Reply += size
+	return cost
+}
+
+// SLOWLOG GET [count]
+func slowlogGet(s *session.Session, args [][]byte) error {
+	entries, size, err := askedEntries(s, args)
+	if err != nil {
+		return err
+	} else if !s.AffordReply(size) {
+		return session.ErrNoRoom
+	}
+	s.Reply.Array(len(entries))
+	for _, entry := range entries {
+		s.Reply.Array(6)
+		s.Reply.Int(entry.ID)
+		s.Reply.Int(entry.At.Unix())
+		s.Reply.Int(entry.Took.Microseconds())
+		s.Reply.Strings(entry.Words)
+		s.Reply.String(entry.Addr)
+		s.Reply.String(entry.Name)
+	}
+	return nil
+}
+
+// SLOWLOG LEN
+func slowlogLen(s *session.Session, _ [][]byte) error {
+	s.Reply.Int(int64(s.Engine.SlowLog.Len()))
+	return nil
+}
+
+// SLOWLOG RESET
+func slowlogReset(s *session.Session, _ [][]byte) error {
+	s.Engine.SlowLog.Reset()
+	return okUnless(s, nil)
+}
+
+// MONITOR
+func monitor(s *session.Session, args [][]byte) error {
+	s.StartMonitoring(args)
+	return okUnless(s, nil)
+}
+
+// LATENCY LATEST
+func latencyLatest(s *session.Session, _ [][]byte) error {
+	s.Reply.Array(0)
+	return nil
+}
+
+// LATENCY HISTOGRAM [command [command ...]]
+func latencyHistogram(s *session.Session, args [][]byte) error {
+	commands := s.Stats().Commands
+	maps.DeleteFunc(commands, func(name string, stats session.CommandStats) bool {
+		parent, _, _ := strings.Cut(name, "|")
+		asked := slices.ContainsFunc(args[2:], func(arg []byte) bool { return resp.Is(arg, name) || resp.Is(arg, parent) })
+		return stats.Calls == 0 || len(args) > 2 && !asked
+	})
+	s.Reply.Map(len(commands))
+	for _, name := range slices.Sorted(maps.Keys(commands)) {
+		stats := commands[name]
+		s.Reply.String(name)
+		s.Reply.Map(2)
+		s.Reply.String("calls")
+		s.Reply.Int(int64(stats.Calls))
+		s.Reply.String("histogram_usec")
+		s.Reply.Map(len(session.LatencyBounds))
+		for bound, calls := range stats.Histogram {
+			s.Reply.Int(bound.Microseconds())
+			s.Reply.Int(int64(calls))
+		}
+	}
+	return nil
+}

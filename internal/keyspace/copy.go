@@ -1,0 +1,107 @@
+package keyspace
+
+import (
+	"errors"
+
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
+)
+
+// A Copy asks for a filter of the selected database under another name.
+type Copy struct {
+	Source, Destination []byte
+	DB                  int // the destination's
+	Replace             bool
+}
+
+// Copy makes a filter with the source's layers, window and expiry time, or changes nothing.
+// It returns ErrNotFound for a missing source, and ErrExists for a destination that it may not replace.
+//
+// A large one goes in steps, as a merge does: see [Session.Merge]. It holds all that the source held at its start.
+func (s *Session) Copy(c Copy) (err error) {
+	from := s.DB()
+	defer s.Select(from)
+	for attempts := 0; attempts < mergeAttempts; {
+		var job *copyJob
+		if job, err = s.beginCopy(from, c); job != nil {
+			err = s.copyInSteps(job, c.Replace)
+			s.endMerge(job.merge)
+		}
+		if errors.Is(err, errInterrupted) {
+			attempts++
+		} else if !s.awaitMerge(err) {
+			break
+		}
+	}
+	if err == nil {
+		s.keepUpWithLog()
+	}
+	return err
+}
+
+// A copyJob is a copy that goes in steps. Its merge has the source as its one input.
+type copyJob struct {
+	merge       *merge
+	description stack.Description
+	expireAt    int64
+}
+
+// beginCopy returns a copy that has to go in steps, and does any other itself. It leaves the destination's database selected.
+func (s *Session) beginCopy(from int, c Copy) (*copyJob, error) {
+	defer s.endWrite(exclusive)
+	if err := s.beginWrite(exclusive, KeyClaim(c.Destination, 1)); err != nil {
+		return nil, err
+	}
+	s.Select(from)
+	source, err := s.findWhole(c.Source)
+	if err != nil {
+		return nil, err
+	}
+	s.Select(c.DB)
+	if err := s.checkMerging(c.Destination); err != nil {
+		return nil, err
+	}
+	switch description, all := source.stack.Describe(), &s.k.merges; {
+	case s.find(c.Destination) != nil && !c.Replace:
+		return nil, ErrExists
+	case s.atomic || description.Bytes() <= smallMerge:
+		if err := s.cover(RestoreClaim(c.Destination, description)); err != nil {
+			return nil, err
+		}
+		return nil, s.createFilled(c.Destination, source.expireAt, description, func(filter *stack.Stack) {
+			for copier := stack.NewCopier(&source.stack, description); !copier.Step(filter, &s.writer); {
+			}
+		})
+	case all.crowded():
+		return nil, mergeBusy{all.running[0].ended}
+	default:
+		m := &merge{name: name{s.db, string(c.Destination)}, inputs: []*entry{source}, ended: make(chan struct{})}
+		all.running = append(all.running, m)
+		return &copyJob{m, description, source.expireAt}, nil
+	}
+}
+
+func (s *Session) copyInSteps(job *copyJob, replace bool) error {
+	m, source := job.merge, job.merge.inputs[0]
+	if err := s.stage(m, job.description); err != nil {
+		return err
+	}
+	copier := stack.NewCopier(&source.stack, job.description)
+	for done := false; !done; {
+		err := s.changeResult(m, BitsClaim(stack.StepBytes, stack.StepLayers), func() error {
+			if done = copier.Step(&m.result.stack, &s.writer); done {
+				// The result is locked first. Nobody else locks it together with another entry.
+				source.mu.Lock()
+				defer source.mu.Unlock()
+				if err := s.cover(BitsClaim(0, len(job.description.Layers))); err != nil {
+					return err
+				}
+				copier.Recount(&m.result.stack, &s.writer)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return s.placeFilled(m, job.expireAt, replace)
+}

@@ -1,0 +1,31 @@
+package session
+
+import (
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/bloomd-io/bloomd/internal/resp"
+)
+
+// ErrorCodes are those that are counted apart. The last stands for all others, since a script can make up any.
+var ErrorCodes = [...]string{
+	"BUSY", "BUSYKEY", "CLUSTERDOWN", "CROSSSLOT", "ERR", "EXECABORT", "MISCONF", "MOVED", "NOAUTH", "NOPERM", "NOPROTO",
+	"NOSCRIPT", "NOTBUSY", "OOM", "TRYAGAIN", "UNCERTAIN", "UNKILLABLE", "WRONGPASS", "WRONGTYPE", "OTHER",
+}
+
+// errorCounts are not in the tally, which every batch has to add up and clear.
+type errorCounts struct {
+	byCode           [len(ErrorCodes)]atomic.Uint64
+	rejected, failed [MaxCommands]atomic.Uint64
+}
+
+func (s *Session) countError(reply resp.Error) {
+	code, _, _ := strings.Cut(string(reply), " ")
+	i := slices.Index(ErrorCodes[:], code)
+	if i < 0 {
+		i = len(ErrorCodes) - 1
+	}
+	s.work.tally.Errors++
+	s.Engine.errors.byCode[i].Add(1)
+}
