@@ -53,8 +53,8 @@ type serveCommand struct {
 	ClientOutputBufferLimit size  `group:"Limits" env:"BLOOMD_CLIENT_OUTPUT_BUFFER_LIMIT" placeholder:"256mb" help:"Replies that one client leaves unread."`
 
 	Loglevel             logLevel `group:"Logs" env:"BLOOMD_LOGLEVEL" default:"info" help:"What goes to standard error: debug, info, warn, error or nothing."`
-	SlowlogLogSlowerThan int32    `group:"Logs" env:"BLOOMD_SLOWLOG_LOG_SLOWER_THAN" default:"10000" help:"Microseconds from which SLOWLOG keeps a command; -1 for never."`
-	SlowlogMaxLen        uint32   `group:"Logs" env:"BLOOMD_SLOWLOG_MAX_LEN" default:"128" help:"Commands that SLOWLOG keeps."`
+	SlowlogLogSlowerThan uint32   `group:"Logs" env:"BLOOMD_SLOWLOG_LOG_SLOWER_THAN" default:"10000" help:"Microseconds from which SLOWLOG keeps a command."`
+	SlowlogMaxLen        uint32   `group:"Logs" env:"BLOOMD_SLOWLOG_MAX_LEN" default:"128" help:"Commands that SLOWLOG keeps; 0 for none."`
 }
 
 // A logLevel also goes by Redis's names.
