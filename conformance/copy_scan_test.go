@@ -109,6 +109,18 @@ func TestCopyNoticesAScanThatMissedKeys(t *testing.T) {
 	tool(t, "list", file).succeeds("listed 2,500 filters")
 }
 
+func TestCopyFindsAFilterThatIsRenamedOnceItIsListed(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"TYPE", "BF.SCANDUMP"} {
+		url, c := toolServer(t)
+		c.Add("f", copyItems)
+		source := copyAt(t, url, command, 1, copyMeanwhile(t, url, []string{"RENAME", "f", "g"}))
+		to, copied := toolServer(t)
+		tool(t, "copy", source, to).succeeds("copied 1 filter ")
+		copied.Holds("g", copyItems)
+	}
+}
+
 func TestCopyAcceptsKeysThatAreCountedAndHaveExpired(t *testing.T) {
 	t.Parallel()
 	url, c := toolServer(t)

@@ -26,12 +26,16 @@ const (
 
 // findFilters passes the keys of a database's selected filters to found, once each, and counts the other keys.
 func (s *serverSource) findFilters(ctx context.Context, c *copier, database int, found func(keys []string) error) error {
+	vanished := 0 // keys that were listed, and gone when they were read
 	sift := func(keys []string) error {
-		filters, err := s.filtersAmong(ctx, c, database, keys)
+		filters, missing, err := s.filtersAmong(ctx, c, database, keys)
 		if err != nil {
 			return err
 		}
-		return found(filters)
+		gone := c.report.Gone
+		err = found(filters)
+		vanished += missing + c.report.Gone - gone
+		return err
 	}
 	if s.options.Key != nil {
 		return sift([]string{*s.options.Key})
@@ -60,6 +64,7 @@ func (s *serverSource) findFilters(ctx context.Context, c *copier, database int,
 		switch short := fewest - int64(len(seen)); {
 		case err != nil:
 			return err
+		case vanished > 0 && scans == 1: // such a key may have been renamed, to a place that the scan had passed
 		case short <= 0, scans > 1 && short <= expiring(info, database):
 			return nil
 		case scans == maxScans:
@@ -88,8 +93,8 @@ func (s *serverSource) scan(ctx context.Context, database int, found func(keys [
 	}
 }
 
-// filtersAmong returns the keys that hold filters, and counts the others.
-func (s *serverSource) filtersAmong(ctx context.Context, c *copier, database int, keys []string) ([]string, error) {
+// filtersAmong returns the keys that hold filters and how many are missing, and counts the others.
+func (s *serverSource) filtersAmong(ctx context.Context, c *copier, database int, keys []string) (filters []string, missing int, _ error) {
 	types := make([]*redis.StatusCmd, len(keys))
 	if err := patiently(ctx, func() error {
 		pipeline := s.Client(database).Pipeline()
@@ -99,12 +104,12 @@ func (s *serverSource) filtersAmong(ctx context.Context, c *copier, database int
 		_, err := pipeline.Exec(ctx)
 		return err
 	}); err != nil {
-		return nil, fmt.Errorf("asking %s for its keys' types: %w", s, err)
+		return nil, 0, fmt.Errorf("asking %s for its keys' types: %w", s, err)
 	}
-	var filters []string
 	for i, key := range keys {
 		switch name := types[i].Val(); {
 		case name == "none":
+			missing++
 		case name != rdb.FilterType:
 			c.skipType(key, name)
 		case isPartial(key):
@@ -113,7 +118,7 @@ func (s *serverSource) filtersAmong(ctx context.Context, c *copier, database int
 			filters = append(filters, key)
 		}
 	}
-	return filters, nil
+	return filters, missing, nil
 }
 
 func (s *serverSource) size(ctx context.Context, database int) (size int64, err error) {
