@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/session"
 )
 
@@ -48,6 +49,12 @@ func writeInfo(s *session.Session, commands []*session.Command) {
 				flags = append(flags, name)
 			}
 		}
+		if c.Is(session.Scripted) && c.Access != route.Write {
+			flags = append(flags, "readonly")
+		}
+		if c.Keys.Count > 0 {
+			flags = append(flags, "movablekeys")
+		}
 		categories := c.Categories.Names()
 		for i, name := range categories {
 			categories[i] = "@" + name
@@ -75,17 +82,22 @@ func statusSet(s *session.Session, members ...string) {
 
 // writeKeySpecs gives the key positions again, in the form that Redis 7 added.
 func writeKeySpecs(s *session.Session, c *session.Command) {
-	if c.Keys.First == 0 {
+	if c.Keys == (session.KeyRange{}) {
 		s.Reply.Set(0)
 		return
 	}
 	s.Reply.Set(1)
 	s.Reply.Map(3)
 	s.Reply.String("flags")
-	if c.Is(write) {
+	if c.Access == route.Write {
 		statusSet(s, "RW")
 	} else {
 		statusSet(s, "RO")
+	}
+	if c.Keys.Count > 0 {
+		writeSearch(s, "begin_search", "index", []string{"index"}, c.Keys.Count)
+		writeSearch(s, "find_keys", "keynum", []string{"keynumidx", "firstkey", "keystep"}, 0, 1, 1)
+		return
 	}
 	last := c.Keys.Last
 	if last > 0 {
@@ -128,7 +140,7 @@ func commandGetKeys(s *session.Session, args [][]byte) error {
 	switch {
 	case c == nil:
 		return resp.Errorf("Invalid command specified")
-	case c.Keys.First == 0:
+	case c.Keys == session.KeyRange{}:
 		return resp.Errorf("The command has no key arguments")
 	case err != nil:
 		return resp.Errorf("Invalid number of arguments specified for command")

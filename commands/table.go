@@ -20,6 +20,7 @@ const (
 	secret                           = session.Secret
 	caches, waits                    = session.Caches, session.Waits
 	itemized, measured               = session.Itemized, session.Measured
+	scriptable                       = session.Scriptable
 )
 
 // keysAt returns the positions of a command's keys.
@@ -81,9 +82,9 @@ func families() []session.Family {
 	}}, {Group: "connection", Category: acl.Connection, Commands: []*session.Command{
 		{Name: "hello", Syntax: "[protover [AUTH username password] [SETNAME name]]", Arity: -1, Flags: fast | noAuth | noMulti | secret, Run: hello, Summary: "Chooses RESP2 or RESP3, and describes the server."},
 		{Name: "auth", Syntax: "[username] password", Arity: -2, Flags: fast | noAuth | secret, Run: auth, Summary: "Logs in, as the default user if none is named."},
-		{Name: "ping", Syntax: "[message]", Arity: -1, Flags: fast, Run: ping, Cost: costEcho, Summary: "Returns PONG, or the message."},
-		{Name: "echo", Syntax: "message", Arity: 2, Flags: fast, Run: echo, Cost: costEcho, Summary: "Returns the message."},
-		{Name: "select", Syntax: "index", Arity: 2, Flags: fast | selects, Run: selectDB, FollowUp: followSelect, Summary: "Switches to one of 16 databases."},
+		{Name: "ping", Syntax: "[message]", Arity: -1, Flags: fast | scriptable, Run: ping, Cost: costEcho, Summary: "Returns PONG, or the message."},
+		{Name: "echo", Syntax: "message", Arity: 2, Flags: fast | scriptable, Run: echo, Cost: costEcho, Summary: "Returns the message."},
+		{Name: "select", Syntax: "index", Arity: 2, Flags: fast | scriptable | selects, Run: selectDB, FollowUp: followSelect, Summary: "Switches to one of 16 databases."},
 		{Name: "reset", Arity: 1, Flags: fast | noAuth | immediate | selects, Run: reset, Summary: "Makes the connection as it was when new."},
 		{Name: "quit", Arity: -1, Flags: fast | noAuth | immediate, Run: quit, Summary: "Closes the connection."},
 		{Name: "client", Arity: -2, Summary: "Manages connections.", Subcommands: []*session.Command{
@@ -107,11 +108,11 @@ func families() []session.Family {
 		{Name: "bgsave", Syntax: "[SCHEDULE]", Arity: -1, Flags: admin, Run: backgroundSave, Summary: "Starts a snapshot."},
 		{Name: "lastsave", Arity: 1, Flags: fast, Categories: acl.Admin | acl.Dangerous, Run: lastSave, Summary: "Returns the Unix time of the last snapshot, or of the start."},
 		{Name: "shutdown", Syntax: "[NOSAVE|SAVE] [NOW] [FORCE]", Arity: -1, Flags: admin | noMulti, Run: shutdown, Summary: "Stops the server."},
-		{Name: "info", Syntax: "[section [section ...]]", Arity: -1, Categories: acl.Dangerous, Run: info, Cost: costReport, Summary: "Returns the server's figures."},
+		{Name: "info", Syntax: "[section [section ...]]", Arity: -1, Flags: scriptable, Categories: acl.Dangerous, Run: info, Cost: costReport, Summary: "Returns the server's figures."},
 		{Name: "monitor", Arity: 1, Flags: admin | noMulti, NeedsAll: acl.ReadAccess, Run: monitor, Summary: "Streams the commands that this node runs."},
 		slowlogCommand(),
 		latencyCommand(),
-		{Name: "time", Arity: 1, Flags: fast, Run: serverTime, Summary: "Returns the server's time."},
+		{Name: "time", Arity: 1, Flags: fast | scriptable, Run: serverTime, Summary: "Returns the server's time."},
 		{Name: "role", Arity: 1, Flags: fast, Categories: acl.Admin | acl.Dangerous, Run: role, Summary: "Says whether this node leads or follows."},
 		{Name: "memory", Arity: -2, Summary: "Reports on memory.", Subcommands: []*session.Command{
 			{Name: "memory|usage", Syntax: "key [SAMPLES count]", Arity: -3, Flags: readOnly, Keys: keysAt(2, 2), Needs: anyAccess, Run: memoryUsage, Summary: "Returns the bytes that a key counts towards maxmemory."},
@@ -136,5 +137,5 @@ func families() []session.Family {
 			{Name: "command|getkeys", Syntax: "command [argument [argument ...]]", Arity: -3, Flags: secret, Run: commandGetKeys, Cost: costEcho, Summary: "Returns the keys of a request."},
 			help("command"),
 		}},
-	}}, {Group: "cluster", Commands: clusterCommands()}}
+	}}, {Group: "scripting", Category: acl.Scripting, Commands: scriptingCommands()}, {Group: "cluster", Commands: clusterCommands()}}
 }

@@ -64,6 +64,9 @@ func (s *Session) Failure() error {
 	return s.transaction.failure
 }
 
+// RecordSize returns the bytes that a transaction will log for its changes so far.
+func (s *Session) RecordSize() int { return len(s.writer.Effects) }
+
 // abortIfShort returns err, and aborts a transaction if that is a lack of memory.
 func (s *Session) abortIfShort(err error) error {
 	if err != nil && (errors.Is(err, ErrMemory) || errors.Is(err, stack.ErrAllocation)) {

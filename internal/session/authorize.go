@@ -93,7 +93,9 @@ func (s *Session) deny(c *Command, denial acl.Denial) error {
 
 // noteDenial adds to ACL LOG.
 func (s *Session) noteDenial(c *Command, denial acl.Denial) {
-	if denial.Context = "toplevel"; s.transaction != nil {
+	if denial.Context = "toplevel"; s.scripted {
+		denial.Context = "lua"
+	} else if s.transaction != nil {
 		denial.Context = "multi"
 	}
 	state := s.State()

@@ -20,20 +20,25 @@ const (
 	Fast
 	NoAuth
 	NoMulti
-	Immediate // runs at once after MULTI
-	Opens     // starts a transaction
-	Commits   // runs a transaction
-	Watches   // leaves a watch on the node where it ran
-	Selects   // changes the database. If it can be queued, the leader runs it too, and its FollowUp makes the change
-	Caches    // speaks of the tracking of the next command
-	Waits     // may take long or wait for the group, so the requests before it are confirmed first
-	Itemized  // its words are mostly items of one filter
-	Measured  // its cost depends on the keyspace
-	Secret    // its arguments may hold a password, so neither the slow log nor a monitor shows them
+	Immediate  // runs at once after MULTI
+	Opens      // starts a transaction
+	Commits    // runs a transaction
+	Watches    // leaves a watch on the node where it ran
+	Selects    // changes the database. If it can be queued, the leader runs it too, and its FollowUp makes the change
+	Caches     // speaks of the tracking of the next command
+	Waits      // may take long or wait for the group, so the requests before it are confirmed first
+	Itemized   // its words are mostly items of one filter
+	Measured   // its cost depends on the keyspace
+	Secret     // its arguments may hold a password, so neither the slow log nor a monitor shows them
+	Scripted   // runs a script, which may read or write as far as Access allows
+	Scriptable // a script may call it, as it may all that have Write or ReadOnly
 )
 
 // A KeyRange says which words of a request are keys. A negative Last counts from the end.
-type KeyRange struct{ First, Last int }
+type KeyRange struct {
+	First, Last int
+	Count       int // in place of those, the word that says how many keys follow it
+}
 
 // A Handler answers a request, unless it returns an error, which then is the answer.
 type Handler func(s *Session, args [][]byte) error
@@ -80,6 +85,11 @@ func (c *Command) takes(words int) bool { return words == c.Arity || c.Arity < 0
 
 // KeysOf returns the keys of a request that the command takes.
 func (c *Command) KeysOf(args [][]byte) [][]byte {
+	if at := c.Keys.Count; at > 0 {
+		if n, _ := resp.ParseInt(args[at]); n > 0 && n < int64(len(args)-at) {
+			return args[at+1:][:n]
+		}
+	}
 	if c.Keys.First == 0 {
 		return nil
 	}

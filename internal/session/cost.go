@@ -78,6 +78,7 @@ func (p *planner) running(c *Command, args [][]byte) Cost {
 	if c.Is(Write) {
 		p.stale, cost.Record = true, UsualRecord+size+words*hashRecord
 	}
+	p.stale = p.stale || c.Is(Scripted)
 	if c.Cost != nil {
 		cost = c.Cost(p.Session, args, cost)
 	} else if c.Access == route.Local && !c.Is(Fast) {

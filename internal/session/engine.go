@@ -21,6 +21,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/script"
 	"github.com/bloomd-io/bloomd/internal/storage"
 )
 
@@ -52,8 +53,9 @@ type Options struct {
 
 	Budget         *budget.Budget // of all clients; nil for no limit
 	MaxClients     int
-	MaxTransaction int // bytes queued after MULTI
-	MaxReply       int // bytes in the reply to EXEC
+	MaxTransaction int           // bytes queued after MULTI
+	MaxReply       int           // bytes in the reply to EXEC
+	ScriptTime     time.Duration // 0 for the constant of that name
 
 	Group route.Group // nil on a single node
 }
@@ -66,6 +68,7 @@ type Engine struct {
 	Started time.Time
 
 	Denials acl.Log
+	Scripts *script.Cache
 	SlowLog SlowLog
 
 	monitors monitors
@@ -75,6 +78,7 @@ type Engine struct {
 
 	events         events
 	forwardedUsers forwardedUsers
+	script         scriptRun
 	stripes        [16]stripe
 
 	mu       sync.Mutex // guards the rest
@@ -96,10 +100,12 @@ func NewEngine(options Options) *Engine {
 		options.Users, _ = acl.Open(acl.Options{Catalog: options.Table.Catalog()}) // only a file or a password can be wrong
 	}
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	options.ScriptTime = cmp.Or(options.ScriptTime, ScriptTime)
 	options.Keyspace.ChargeWatchesTo(options.Budget.NewAccount(watchStep, watchEighths))
 	e := &Engine{
 		Options: options, events: newEvents(options.Logger),
-		RunID: hex.EncodeToString(id[:]), Started: time.Now(), sessions: map[int64]*Session{},
+		Scripts: script.NewCache(maxCachedScripts, options.Budget.NewAccount(scriptsStep, scriptEighths).Resize),
+		RunID:   hex.EncodeToString(id[:]), Started: time.Now(), sessions: map[int64]*Session{},
 	}
 	e.SlowLog.Configure(DefaultSlowLog)
 	return e
@@ -171,6 +177,7 @@ func (e *Engine) Close() {
 	for _, s := range e.sessions {
 		s.Kill()
 	}
+	_ = e.KillScript() // if there is one
 }
 
 // Sessions returns the sessions that have not been killed, oldest first.

@@ -11,10 +11,16 @@ import (
 // events are what clients do that an operator should find in the log.
 type events struct {
 	failedLogin, flush, changedUsers, noMemory, noDisk *ratelog.Event
+	scriptLog                                          map[slog.Level]*ratelog.Event
 }
 
 func newEvents(logger *slog.Logger) events {
+	scriptLog := map[slog.Level]*ratelog.Event{}
+	for _, level := range []slog.Level{slog.LevelDebug, slog.LevelInfo, slog.LevelWarn} {
+		scriptLog[level] = ratelog.New(logger, level, "a script logged")
+	}
 	return events{
+		scriptLog:    scriptLog,
 		failedLogin:  ratelog.New(logger, slog.LevelWarn, "a login failed"),
 		flush:        ratelog.New(logger, slog.LevelWarn, "a client flushed keys"),
 		changedUsers: ratelog.New(logger, slog.LevelInfo, "a client changed the users"),
@@ -24,6 +30,9 @@ func newEvents(logger *slog.Logger) events {
 }
 
 func (e events) close() {
+	for _, event := range e.scriptLog {
+		event.Flush()
+	}
 	for _, event := range []*ratelog.Event{e.failedLogin, e.flush, e.changedUsers, e.noMemory, e.noDisk} {
 		event.Flush()
 	}

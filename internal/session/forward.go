@@ -18,8 +18,8 @@ import (
 // For EXEC the requests are those of the queue. One that concerns only the client's own node is a placeholder, of no words.
 //
 // The reply is the requests' replies as the client gets them, then a trailer of varints, then the trailer's length
-// (u32, little-endian). The trailer is how many requests were answered, and then the marks, in the requests' order:
-// for a placeholder the offset at which its reply belongs, and for a command with a followUp whether it succeeded.
+// (u32, little-endian). The trailer is how many requests were answered, 1 if a script has strayed from its keys, and then
+// the marks, in the requests' order: for a placeholder the offset at which its reply belongs, and for a command with a followUp whether it succeeded.
 const (
 	unwatched = iota
 	watching
@@ -84,7 +84,7 @@ func (r *router) Encode(place route.Place) []byte {
 func (s *Session) trackAhead(requests *resp.Batch) {
 	defer s.Keys.Select(s.DB())
 	for c, args := range s.table.requestsOf(requests) {
-		if c.Is(ReadOnly) {
+		if c.Is(ReadOnly | Scripted) {
 			s.track(c, args)
 		} else if c.Is(Selects) {
 			c.FollowUp(s, args)
@@ -99,6 +99,9 @@ func (r *router) relay(reply []byte) {
 	start := end - int(binary.LittleEndian.Uint32(reply[end:]))
 	replies, trailer, kept := reply[:start], wire.NewReader(reply[start:end]), 0
 	r.done = int(trailer.Uint())
+	if trailer.Uint() == 1 && s.tracker != nil && s.tracksNext() {
+		s.tracker.Flushed() // it is too late to watch that key, so the reply must not stay cached
+	}
 	for i := 0; trailer.More(); i++ {
 		c, args := s.table.commandAt(requests, i), requests.At(i)
 		if !s.travels(c, args) {
@@ -128,8 +131,12 @@ func (s *Session) markOutcome(err error) {
 }
 
 // appendTrailer ends the reply to a segment.
-func appendTrailer(replies []byte, done int, marks []uint64) []byte {
-	reply := wire.AppendUints(wire.AppendUints(replies, uint64(done)), marks...)
+func appendTrailer(replies []byte, done int, strayed bool, marks []uint64) []byte {
+	head := [2]uint64{uint64(done)}
+	if strayed {
+		head[1] = 1
+	}
+	reply := wire.AppendUints(wire.AppendUints(replies, head[:]...), marks...)
 	return binary.LittleEndian.AppendUint32(reply, uint32(len(reply)-len(replies)))
 }
 
@@ -137,7 +144,7 @@ func appendTrailer(replies []byte, done int, marks []uint64) []byte {
 func refuseSegment(err error) []byte {
 	var reply resp.Writer
 	reply.Error(ErrorReply(err))
-	return appendTrailer(reply.Buffer, 1, nil)
+	return appendTrailer(reply.Buffer, 1, false, nil)
 }
 
 // A forwardedSession runs, on the leader, the segments of a client of another node.
@@ -183,9 +190,9 @@ func (f forwardedSession) Run(request []byte) []byte {
 	}
 	f.begin(requests)
 	replies, done := s.Execute(make([]byte, 0, 512), requests)
-	marks := s.marks
-	s.marks = nil
-	return appendTrailer(replies, done, marks)
+	reply := appendTrailer(replies, done, s.strayed, s.marks)
+	s.marks, s.strayed = nil, false
+	return reply
 }
 
 // readRequests accepts only what a router sends.

@@ -30,7 +30,7 @@ func (s *Session) Footprint() int64 {
 
 // Begin tells the session that there is memory for a plan, whose requests run next.
 func (s *Session) Begin(plan Plan) {
-	s.plan, s.replyRoom, s.refusal = plan, plan.Reply, nil
+	s.plan, s.replyRoom, s.scriptRoom, s.refusal = plan, plan.Reply, 0, nil
 }
 
 // Refuse makes the requests that run next fail for lack of memory, until Begin.

@@ -181,7 +181,12 @@ func (s *Session) appendLine(line []byte, c *Command, args [][]byte) []byte {
 }
 
 // origin returns where the running request came from.
-func (s *Session) origin() string { return s.Addr() }
+func (s *Session) origin() string {
+	if s.scripted {
+		return "lua"
+	}
+	return s.Addr()
+}
 
 // appendEscaped leaves only printable ASCII. strconv's escapes would include \f, \v and \u, which redis-cli does not read.
 func appendEscaped(text, word []byte) []byte {

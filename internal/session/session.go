@@ -32,11 +32,13 @@ type Session struct {
 	addr      string   // the client's address, for or from a forwarded segment
 	forwarded bool     // its client is another node's
 	marks     []uint64 // of a forwarded segment: see forward.go
+	strayed   bool     // a script in that has read a key that it did not declare
 
 	// These hold for the requests that run next.
-	plan      Plan
-	replyRoom int64 // how long the replies may grow
-	refusal   error
+	plan       Plan
+	replyRoom  int64 // how long the replies may grow
+	scriptRoom int64 // what scripts have taken beyond the plan
+	refusal    error
 
 	account       atomic.Pointer[acl.Account]
 	user          *acl.User // the account's rules when the running request was admitted
@@ -45,7 +47,8 @@ type Session struct {
 	killed        atomic.Bool
 
 	transaction *transaction // between MULTI and EXEC
-	isolated    bool         // inside EXEC
+	isolated    bool         // inside EXEC or a script
+	scripted    bool         // inside a script
 	watch       *watch       // after WATCH
 	tracker     *tracker     // after CLIENT TRACKING ON
 	monitor     *monitor     // after MONITOR

@@ -114,11 +114,16 @@ func (s *Session) AppendPushes(out []byte) []byte {
 
 // track watches the keys of a read, if the client may cache its reply. It must come before the read.
 func (s *Session) track(c *Command, args [][]byte) {
-	if mode := s.tracker.mode; mode != Broadcast && s.caching == (mode == OptIn) {
+	if s.tracksNext() {
 		for _, key := range c.KeysOf(args) {
 			s.Keys.Watch(key, s.tracker)
 		}
 	}
+}
+
+// tracksNext reports whether the keys that the running request reads are to be watched.
+func (s *Session) tracksNext() bool {
+	return s.tracker.mode != Broadcast && s.caching == (s.tracker.mode == OptIn)
 }
 
 // StopTracking ends the invalidation messages.

@@ -2,8 +2,8 @@ package session
 
 import (
 	"fmt"
-	"slices"
 	"sync"
+	"time"
 
 	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
@@ -33,7 +33,8 @@ type transaction struct {
 	bytes      int
 	access     route.Access // the most that a queued command needs
 	aborted    bool
-	admittedAs *acl.User // the rules at MULTI
+	admittedAs *acl.User     // the rules at MULTI
+	scriptTime time.Duration // that its scripts have run for
 }
 
 var transactions = sync.Pool{New: func() any { return new(transaction) }}
@@ -144,7 +145,7 @@ func (s *Session) tryExec(t *transaction) (merging <-chan struct{}) {
 // writesTo reports whether a queued write names a key.
 func (s *Session) writesTo(key string) bool {
 	for c, args := range s.table.requestsOf(&s.transaction.queue) {
-		if c.Is(Write) && slices.ContainsFunc(c.KeysOf(args), func(named []byte) bool { return string(named) == key }) {
+		if c.Is(Write|Scripted) && names(c.KeysOf(args), key) {
 			return true
 		}
 	}

@@ -1,0 +1,165 @@
+package conformance
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+)
+
+const (
+	addScript = `return redis.call('BF.ADD', KEYS[1], ARGV[1])`
+	// wreckScript deletes a filter, makes another, and never ends. Its line in the log shows that it has got that far.
+	wreckScript = `redis.call('DEL', 'f') redis.call('BF.ADD', 'g', 'a') redis.log(redis.LOG_WARNING, 'wrecked') while true do pcall(error) end`
+)
+
+// startWrecking returns the connection that waits for wreckScript, once that is in its loop on runner.
+func startWrecking(t *testing.T, through, runner *harness.Server) *harness.Session {
+	t.Helper()
+	c, before := through.Connect(), strings.Count(runner.Output(), "wrecked")
+	if err := c.Send([]string{"EVAL", wreckScript, "0"}); err != nil {
+		t.Fatal(err)
+	}
+	harness.Eventually(t, func() error {
+		if strings.Count(runner.Output(), "wrecked") == before {
+			return errors.New("the script has not begun")
+		}
+		return nil
+	})
+	return c
+}
+
+func wantNextError(t *testing.T, c *harness.Session, texts ...string) {
+	t.Helper()
+	reply, err := c.Receive()
+	for _, text := range texts {
+		if err == nil && reply.Err() != nil && strings.Contains(reply.Text(), text) {
+			return
+		}
+	}
+	t.Fatalf("got %q (%v), want an error with one of %q", reply, err, texts)
+}
+
+// killScript ends the script that c waits for, unless a loaded machine has let it reach its time limit.
+func killScript(t *testing.T, killer, c *harness.Session) {
+	t.Helper()
+	if reply, _ := killer.Do("SCRIPT", "KILL"); reply == "+OK\r\n" {
+		wantNextError(t, c, "SCRIPT KILL")
+	} else {
+		wantNextError(t, c, "ran for more than")
+	}
+}
+
+func TestAScriptThatIsCutOffDeniesNoAcknowledgedItem(t *testing.T) {
+	t.Parallel()
+	server, items := harness.Start(t), harness.Items("item", 1000)
+	server.Connect().Add("f", items)
+	for name, cutOff := range map[string]func(c *harness.Session){
+		"time limit":  func(c *harness.Session) { wantNextError(t, c, "ran for more than 5s") },
+		"SCRIPT KILL": func(c *harness.Session) { killScript(t, server.Connect(), c) },
+		"kill -9":     func(*harness.Session) { server.Crash() },
+		"SIGTERM":     func(*harness.Session) { server.Restart() },
+	} {
+		t.Log(name)
+		cutOff(startWrecking(t, server, server))
+		for range 2 {
+			c := server.Connect()
+			c.Holds("f", items)
+			c.Want(":0\r\n", "EXISTS", "g")
+			server.Crash()
+		}
+	}
+}
+
+func TestAScriptsWritesSurviveACrashTogether(t *testing.T) {
+	t.Parallel()
+	const toBoth = `for _, key in ipairs(KEYS) do redis.call('BF.ADD', key, ARGV[1]) end error('after its writes')`
+	server := harness.Start(t)
+	for round := range 5 {
+		c, keys, items := server.Connect(), []string{fmt.Sprint("a", round), fmt.Sprint("b", round)}, harness.Items("item", 2000)
+		for _, key := range keys {
+			c.Must("BF.RESERVE", key, "1e-9", "10000")
+		}
+		var requests [][]string
+		for _, item := range items {
+			requests = append(requests, []string{"EVAL", toBoth, "2", keys[0], keys[1], item})
+		}
+		go func() { _ = c.Send(requests...) }() // the crash may cut it short
+		answered := 1 + 100*round
+		if err := expectReplies(c.Client, answered, "-ERR user_script:1: after its writes"); err != nil {
+			t.Fatal(err)
+		}
+		server.Crash()
+		after := server.Connect()
+		after.Holds(keys[0], items[:answered])
+		after.Want(after.Must("BF.CARD", keys[0]), "BF.CARD", keys[1])
+	}
+}
+
+func TestGroupRunsScriptsThroughAnyNodeAndAFailover(t *testing.T) {
+	t.Parallel()
+	g := harness.StartGroup(t, 3, groupCalm...)
+	leader, follower, other := groupRoles(g)
+	sha := follower.Connect().Must("SCRIPT", "LOAD", addScript).Text()
+	var items []string
+	for i, node := range g.Nodes {
+		c := node.Connect()
+		items = append(items, "item"+strconv.Itoa(i), "queued"+strconv.Itoa(i))
+		c.Want("*1\r\n:1\r\n", "SCRIPT", "EXISTS", sha)
+		c.Want(":1\r\n", "EVALSHA", sha, "1", "f", items[2*i])
+		c.Want(":1\r\n", "EVAL_RO", `return redis.call('BF.EXISTS', KEYS[1], 'item0')`, "1", "f")
+
+		// The leader leaves ECHO to the client's node, and a script's SELECT to nobody.
+		c.Must("MULTI")
+		c.Must("EVAL", `return redis.call('SELECT', 3)`, "0")
+		c.Must("ECHO", "x")
+		c.Must("EVALSHA", sha, "1", "f", items[2*i+1])
+		c.Want("*3\r\n+OK\r\n$1\r\nx\r\n:1\r\n", "EXEC")
+		c.Holds("f", items)
+	}
+
+	// A script that runs to its time limit costs the leader neither its place nor an item.
+	wantNextError(t, startWrecking(t, follower.Server, leader.Server), "ran for more than 5s")
+	killScript(t, other.Connect(), startWrecking(t, follower.Server, leader.Server))
+	groupHolds(t, g.Nodes, "f", items)
+	follower.Connect().Want("*1\r\n:1\r\n", "SCRIPT", "EXISTS", sha)
+
+	waiting := startWrecking(t, follower.Server, leader.Server)
+	leader.Kill()
+	wantNextError(t, waiting, "UNCERTAIN", "ran for more than")
+	g.Settle(follower, other)
+	c := follower.Connect()
+	c.Refused("NOSCRIPT", "EVALSHA", sha, "1", "f", "new")
+	c.Want(":1\r\n", "EVAL", addScript, "1", "f", "new")
+	other.Connect().Want(":0\r\n", "EVALSHA", sha, "1", "f", "new")
+	groupHolds(t, g.Without(leader), "f", append(items, "new"))
+	c.Want(":0\r\n", "EXISTS", "g")
+}
+
+func TestGroupInvalidatesWhatAScriptHasRead(t *testing.T) {
+	t.Parallel()
+	const lookUp = `return redis.call('BF.EXISTS', KEYS[1] or ARGV[1], 'a')`
+	g := harness.StartGroup(t, 3, groupCalm...)
+	leader, follower, _ := groupRoles(g)
+	writer := leader.Connect()
+	for i, node := range []*harness.Node{leader, follower} {
+		for _, declared := range []string{"1", "0"} {
+			c, key := node.Connect(), fmt.Sprint("f", i, declared)
+			c.Must("HELLO", "3")
+			c.Must("CLIENT", "TRACKING", "ON", "OPTIN")
+			c.Must("CLIENT", "CACHING", "YES")
+			c.Want(":0\r\n", "EVAL_RO", lookUp, declared, key)
+			writer.Must("EVAL", addScript, "1", key, "a")
+			want := "*1\r\n$3\r\n" + key + "\r\n"
+			if node == follower && declared == "0" {
+				want = "_\r\n"
+			}
+			if push, err := c.Receive(); push != harness.Reply(">2\r\n$10\r\ninvalidate\r\n"+want) {
+				t.Errorf("%s got %q (%v)", key, push, err)
+			}
+		}
+	}
+}

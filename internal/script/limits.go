@@ -1,0 +1,205 @@
+package script
+
+import (
+	"fmt"
+
+	lua "github.com/yuin/gopher-lua"
+
+	"github.com/bloomd-io/bloomd/internal/resp"
+)
+
+// Sizes in bytes, with what Go's allocator and the growth of slices and maps add.
+const (
+	// ArgumentCost is what a run takes for each of KEYS and ARGV. The host has to cover that.
+	ArgumentCost = valueSize + stringSize
+
+	valueSize    = 16
+	numberSize   = 8
+	stringSize   = 16 // beside its bytes
+	tableSize    = 96 + visitSize
+	hashSize     = 768 // a table's maps, while they are small
+	entrySize    = 200
+	functionSize = 96 + visitSize
+	upvalueSize  = 64
+	stateSize    = 80 * maxProtectedCalls
+	visitSize    = 48 // while it is measured
+	// instructionCost is about the most that the interpreter's own instructions allocate, on average.
+	instructionCost = 32
+
+	// freeMemory is what a run takes without asking the host. Only one runs at a time.
+	freeMemory = 512 << 10
+	// sharedString is the length from which a string counts once, however many hold it.
+	sharedString = 64
+)
+
+// A meter bounds a run's memory as a collector paces itself: allocations add up to a
+// debt, and when that passes the headroom, what the script can still reach is measured.
+type meter struct {
+	debt, headroom int64
+	live           int64 // as last measured
+	held           int64 // by functions of ours, where measure cannot see it
+	permanent      int64 // until the run ends
+	given          int64 // KEYS and ARGV, which do not count
+	afforded       int64
+}
+
+// Done is called by the interpreter before each instruction. It panics to end the script.
+func (m *machine) Done() <-chan struct{} {
+	m.charge(instructionCost)
+	return nil
+}
+
+// charge comes before an allocation, and ends the script if it is over a limit. A function
+// of ours that may take long calls it as it goes, with 0 if it allocates nothing.
+func (m *machine) charge(bytes int) {
+	if m.debt += int64(bytes); m.debt > m.headroom || m.late.Load() || m.runnerState.Load() == killed {
+		m.enforce(int64(bytes))
+	}
+}
+
+// hold is charge for memory that the script cannot reach yet. Whoever calls it restores m.held once it can.
+func (m *machine) hold(bytes int) {
+	m.charge(bytes)
+	m.held += int64(bytes)
+}
+
+func (m *machine) release(held int64) { m.held = held }
+
+func (m *machine) enforce(wanted int64) {
+	switch {
+	case m.runnerState.Load() == killed:
+		m.end(errKilled)
+	case m.late.Load():
+		m.end(resp.Errorf("the script was ended, since it ran for more than %v", m.limits.Time))
+	}
+	m.live = max(m.measure()-m.given, 0) + m.held + m.permanent + wanted
+	if m.live > m.limits.Memory {
+		m.end(resp.Error(fmt.Sprintf("OOM the script was ended, since it needs more than %d bytes", m.limits.Memory)))
+	}
+	// Measuring takes as long as there is to measure, so the headroom grows with that.
+	m.debt, m.headroom = 0, max(freeMemory/2, min(m.live/2, m.limits.Memory/4), m.given/8)
+	if missing := m.live + m.headroom - m.given/8 - freeMemory - m.afforded; missing > 0 {
+		if !m.host.Afford(missing) {
+			m.end(ErrNoRoom)
+		}
+		m.afforded += missing
+	}
+}
+
+// end throws an error that no pcall catches.
+func (m *machine) end(reason error) {
+	m.ended = reason
+	m.noteLine(m.states[m.depth-1])
+	panic(thrown(lua.LNil))
+}
+
+// A census adds up the values that it is shown, and all that they reach.
+type census struct {
+	bytes   int64
+	seen    map[lua.LValue]struct{}
+	strings map[*byte]int
+	pending []lua.LValue // seen, but not yet looked into
+}
+
+// measure returns the memory of all that the script can reach.
+func (m *machine) measure() int64 {
+	c := census{seen: map[lua.LValue]struct{}{}, strings: map[*byte]int{}}
+	c.add(m.keys, m.argv)
+	c.add(m.handlers...)
+	for i, l := range m.states {
+		if c.bytes += int64(len(registers(l)) * valueSize); i >= keptStates {
+			c.bytes += stateSize
+		}
+		c.add(registers(l)...)
+	}
+	for len(c.pending) > 0 {
+		last := c.pending[len(c.pending)-1]
+		c.pending = c.pending[:len(c.pending)-1]
+		switch v := last.(type) {
+		case *lua.LTable:
+			c.addTable(v)
+		case *lua.LFunction:
+			c.bytes += int64(functionSize + upvalueSize*len(v.Upvalues))
+			for _, upvalue := range v.Upvalues {
+				c.add(upvalue.Value())
+			}
+		}
+	}
+	return c.bytes
+}
+
+func (c *census) add(values ...lua.LValue) {
+	for _, value := range values {
+		switch v := value.(type) {
+		case lua.LNumber, sparseIndex:
+			c.bytes += numberSize
+		case lua.LString:
+			if c.bytes += int64(stringSize + len(v)); len(v) >= sharedString {
+				counted := c.strings[identity(string(v))]
+				c.bytes -= int64(min(counted, len(v)))
+				c.strings[identity(string(v))] = max(counted, len(v))
+			}
+		case *lua.LTable, *lua.LFunction:
+			if _, seen := c.seen[v]; !seen {
+				c.seen[v], c.pending = struct{}{}, append(c.pending, v)
+			}
+		}
+	}
+}
+
+func (c *census) addTable(t *lua.LTable) {
+	if t.Metatable == readOnlyMark {
+		return
+	}
+	array, keys := *tableArray.of(t), *tableKeys.of(t)
+	c.bytes += int64(tableSize + valueSize*cap(array))
+	c.add(t.Metatable)
+	c.add(array...)
+	if keys != nil {
+		c.bytes += int64(max(hashSize, entrySize*len(keys)))
+	}
+	for _, key := range keys {
+		c.add(key, t.RawGetH(key))
+	}
+}
+
+// A builder makes a string within the limits.
+type builder struct {
+	m     *machine
+	bytes []byte
+	held  int64 // before it began
+}
+
+func (m *machine) newBuilder() builder { return builder{m: m, held: m.held} }
+
+// grow makes room for n more bytes.
+func (b *builder) grow(n int) {
+	if size := len(b.bytes) + n; size > cap(b.bytes) {
+		size = max(size, cap(b.bytes)+cap(b.bytes)/2, 32)
+		b.m.hold(size)
+		b.m.held -= int64(cap(b.bytes))
+		b.bytes = append(make([]byte, 0, size), b.bytes...)
+	}
+}
+
+func (b *builder) write(text string) {
+	b.grow(len(text))
+	b.bytes = append(b.bytes, text...)
+}
+
+func (b *builder) writeByte(char byte) {
+	b.grow(1)
+	b.bytes = append(b.bytes, char)
+}
+
+// finish returns the string, which the caller puts on the stack before it allocates again.
+func (b *builder) finish() lua.LValue {
+	b.m.release(b.held)
+	return lua.LString(viewString(b.bytes))
+}
+
+// copyOf returns a part of a string that does not keep the whole alive.
+func (m *machine) copyOf(part string) lua.LValue {
+	m.charge(stringSize + len(part))
+	return lua.LString(viewString([]byte(part)))
+}

@@ -1,0 +1,232 @@
+package script
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	lua "github.com/yuin/gopher-lua"
+
+	"github.com/bloomd-io/bloomd/internal/resp"
+)
+
+const (
+	// The depth of calls, outside any pcall and inside one, and of pcalls.
+	maxCalls, maxProtectedCalls, maxProtections = 4000, 500, 100
+	// maxResults is how many values one call returns at most.
+	maxResults = 100_000
+	// A stack of values starts small, and grows by steps.
+	firstRegisters, registerStep, maxRegisters = 256, 8 << 10, 256 << 10
+	// keptStates is how many stacks, and keptArguments how long a command, a machine keeps room for between runs.
+	keptStates, keptArguments = 3, 1 << 10
+	// maxMessage is how much of a script's error goes into the reply.
+	maxMessage = 4 << 10
+)
+
+// A machine is what a run needs. It is its states' context, through which functions find it.
+type machine struct {
+	context.Context
+	runnerState *atomic.Int32
+	timer       *time.Timer
+	late        atomic.Bool
+
+	// states has a stack for each level of pcall. On an error gopher-lua detaches all captured variables
+	// of the stack from their functions, also those of callers that go on. So a pcall gets a stack of its own.
+	states []*lua.LState
+	args   [][]byte // of the command being sent
+	digits []byte   // of the numbers among those
+
+	invocation
+}
+
+// An invocation is the part of a machine that belongs to one run.
+type invocation struct {
+	host       Host
+	limits     Limits
+	keys, argv *lua.LTable
+	globals    *lua.LTable  // made on first use
+	handlers   []lua.LValue // of the xpcalls under way
+	reply      *resp.Writer
+	resp3      bool // after redis.setresp(3)
+	random     rand48
+	depth      int // of states in use
+	failedLine int
+	ended      error // why it is being cut off
+	meter
+}
+
+func newMachine(runnerState *atomic.Int32) *machine {
+	m := &machine{Context: context.Background(), runnerState: runnerState}
+	m.timer = time.AfterFunc(math.MaxInt64, func() { m.late.Store(true) })
+	return m
+}
+
+func machineOf(l *lua.LState) *machine { return l.Context().(*machine) }
+
+func (m *machine) run(w *resp.Writer, s *Script, keys, argv [][]byte, host Host, limits Limits) error {
+	m.host, m.limits, m.reply, m.headroom = host, limits, w, min(freeMemory, limits.Memory)
+	m.timer.Reset(limits.Time - limits.Spent)
+	m.keys, m.argv = m.argumentTable(keys), m.argumentTable(argv)
+	l := m.enterState()
+	l.Push(runMain)
+	l.Push(s.main)
+	err := l.PCall(1, 0, nil)
+	if err == nil {
+		return nil
+	}
+	value := m.caught(err)
+	if m.ended != nil {
+		return m.ended
+	}
+	return resp.Error(errorText(value))
+}
+
+// runMain calls its argument and writes the reply, which a limit may end as well.
+var runMain = goFunction(func(l *lua.LState) int {
+	m := machineOf(l)
+	l.Panic = unwind
+	l.Push(m.keys)
+	l.Push(m.argv)
+	l.Call(2, 1)
+	m.writeReply(l.Get(1), 0)
+	return 0
+})
+
+// runProtected calls its first argument with the others.
+var runProtected = goFunction(func(l *lua.LState) int {
+	l.Panic = unwind
+	l.Call(l.GetTop()-1, lua.MultRet)
+	return l.GetTop()
+})
+
+// unwind is what a state calls to throw the value on top of its stack.
+func unwind(l *lua.LState) {
+	machineOf(l).noteLine(l)
+	panic(thrown(l.Get(-1)))
+}
+
+// thrown has a trace already. gopher-lua would build one with a line for each tail call ever made.
+func thrown(value lua.LValue) *lua.ApiError {
+	return &lua.ApiError{Type: lua.ApiErrorRun, Object: value, StackTrace: "none"}
+}
+
+// caught returns the value of an error. A panic of Go's ends the script, whose stacks may be in any state.
+func (m *machine) caught(err error) lua.LValue {
+	failure := err.(*lua.ApiError) //nolint:errorlint // PCall returns nothing else
+	if failure.Type == lua.ApiErrorPanic {
+		m.ended = resp.Error("ERR the script's interpreter failed: " + failure.Object.String())
+	}
+	return failure.Object
+}
+
+func (m *machine) noteLine(l *lua.LState) {
+	for level := range 3 {
+		if _, m.failedLine = position(l, level); m.failedLine > 0 {
+			return
+		}
+	}
+}
+
+// errorText returns the reply to an error that no pcall caught.
+func errorText(value lua.LValue) string {
+	text := "ERR unknown error"
+	if table, ok := value.(*lua.LTable); !ok {
+		text = describe(value)
+		text = "ERR " + text[:min(len(text), maxMessage)]
+	} else if message, ok := toText(table.RawGetString("err")); ok {
+		text = strings.Clone(message[:min(len(message), maxMessage)])
+	}
+	return text
+}
+
+func (m *machine) enterState() *lua.LState {
+	if m.depth == len(m.states) {
+		options := lua.Options{SkipOpenLibs: true, CallStackSize: maxCalls,
+			RegistrySize: firstRegisters, RegistryGrowStep: registerStep, RegistryMaxSize: maxRegisters}
+		if m.depth > 0 {
+			options.CallStackSize = maxProtectedCalls
+		}
+		l := lua.NewState(options)
+		l.SetContext(m)
+		setBuiltinMetatables(l)
+		m.states = append(m.states, l)
+	}
+	m.depth++
+	return m.states[m.depth-1]
+}
+
+// protect calls the first of the values on l's stack with the others. It leaves
+// the results in their place, or else returns what was thrown.
+func (m *machine) protect(l *lua.LState) (failure lua.LValue) {
+	if m.depth > maxProtections {
+		raise(l, "C stack overflow")
+	}
+	m.charge(len(registers(l)) * valueSize) // it may have grown, and the new stack can again
+	held, inner := m.held, m.enterState()
+	inner.Push(runProtected)
+	l.XMoveTo(inner, l.GetTop())
+	err := inner.PCall(inner.GetTop()-1, lua.MultRet, nil)
+	m.depth, m.held = m.depth-1, held
+	if err == nil {
+		defer inner.SetTop(0) // in case l has no room
+		inner.XMoveTo(l, inner.GetTop())
+		return nil
+	}
+	if failure = m.caught(err); m.ended != nil {
+		panic(thrown(lua.LNil))
+	}
+	return failure
+}
+
+// reset forgets a run, and reports whether the machine is fit for another.
+func (m *machine) reset() bool {
+	if !m.timer.Stop() || m.ended != nil || cap(m.args) > keptArguments || len(m.states) > keptStates {
+		return false
+	}
+	for _, l := range m.states {
+		if len(registers(l)) > firstRegisters+2*registerStep {
+			return false
+		}
+	}
+	m.invocation = invocation{}
+	return true
+}
+
+// argumentTable does not copy the words, since no value outlives the run.
+func (m *machine) argumentTable(words [][]byte) *lua.LTable {
+	values := make([]lua.LValue, len(words))
+	for i, word := range words {
+		values[i] = lua.LString(viewString(word))
+		m.given += int64(len(word) + ArgumentCost)
+	}
+	return newList(values)
+}
+
+// position returns the chunk and the line of a level of calls, or 0 if that is not Lua's.
+func position(l *lua.LState, level int) (chunk string, line int) {
+	frame, ok := l.GetStack(level)
+	if !ok {
+		return "", 0
+	}
+	_, _ = l.GetInfo("Sl", frame, lua.LNil) // which fails only for other letters
+	return frame.Source, max(frame.CurrentLine, 0)
+}
+
+// located puts the position of a level of calls before a message.
+func located(l *lua.LState, level int, message string) lua.LValue {
+	if chunk, line := position(l, level); line > 0 {
+		message = fmt.Sprintf("%s:%d: %s", chunk, line, message)
+	}
+	return lua.LString(message)
+}
+
+// raise throws an error from a function of ours, with its caller's position.
+func raise(l *lua.LState, format string, details ...any) {
+	l.Error(located(l, 1, fmt.Sprintf(format, details...)), 0)
+}
+
+// clip shortens a script's text for a message.
+func clip(text string) string { return text[:min(len(text), 128)] }
