@@ -1,13 +1,12 @@
 package commands
 
 import (
-	"cmp"
-	"fmt"
+	"encoding/json"
+	"errors"
 	"net"
-	"strconv"
-	"strings"
 
 	"github.com/bloomd-io/bloomd/internal/acl"
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/session"
@@ -16,20 +15,27 @@ import (
 // A client that gets an answer to CLUSTER SLOTS moves to the addresses in it, so a single node gives none.
 const errNoCluster = resp.Error("ERR This instance has cluster support disabled")
 
-// To cluster clients a group is one shard that has all of the slots.
-const slots = 16384
-
 func clusterCommands() []*session.Command {
 	return []*session.Command{
-		{Name: "cluster", Arity: -2, Summary: "Describes and changes a group. A single node answers with an error.", Subcommands: []*session.Command{
+		{Name: "cluster", Arity: -2, Summary: "Describes and changes a group or a cluster. A single node answers with an error.", Subcommands: []*session.Command{
 			{Name: "cluster|info", Arity: 2, Run: grouped(clusterInfo), Summary: "Says whether this node can serve."},
-			{Name: "cluster|slots", Arity: 2, Flags: waits, Run: grouped(clusterSlots), Summary: "Returns the leader and the followers that answer, as one shard."},
-			{Name: "cluster|shards", Arity: 2, Flags: waits, Run: grouped(clusterShards), Summary: "Returns the members and their health, as one shard."},
-			{Name: "cluster|nodes", Arity: 2, Run: grouped(clusterNodes), Summary: "Lists the members with their ids and addresses."},
+			{Name: "cluster|slots", Arity: 2, Flags: waits, Run: grouped(clusterSlots), Cost: costTopology, Summary: "Returns each range of slots, with its leader and the followers that answer."},
+			{Name: "cluster|shards", Arity: 2, Flags: waits, Run: grouped(clusterShards), Cost: costTopology, Summary: "Returns each shard's slots, members and their health."},
+			{Name: "cluster|nodes", Arity: 2, Flags: waits, Run: grouped(clusterNodes), Cost: costTopology, Summary: "Lists the nodes with their ids, addresses and slots."},
 			{Name: "cluster|myid", Arity: 2, Run: grouped(clusterMyID), Summary: "Returns this node's id."},
 			{Name: "cluster|meet", Syntax: "host raft-port", Arity: 4, Flags: admin | noMulti, Run: grouped(clusterMeet), Summary: "Takes a node that was removed back into the group."},
 			{Name: "cluster|forget", Syntax: "id-or-raft-address", Arity: 3, Flags: admin | noMulti, Run: grouped(clusterForget), Summary: "Removes a member from the group."},
 			{Name: "cluster|failover", Arity: 2, Flags: admin | noMulti, Run: grouped(clusterFailover), Summary: "Makes this node the leader."},
+			{Name: "cluster|myshardid", Arity: 2, Run: grouped(clusterMyShardID), Summary: "Returns the id of this node's shard."},
+			{Name: "cluster|myslots", Arity: 2, Access: route.Read, Run: grouped(clusterMySlots), Cost: costTopology, Summary: "Returns the ranges that this shard owns, each with its epoch."},
+			{Name: "cluster|keyslot", Syntax: "name", Arity: 3, Flags: fast, Run: grouped(clusterKeySlot), Summary: "Returns the slot of a key."},
+			{Name: "cluster|countkeysinslot", Syntax: "slot", Arity: 3, Access: route.Read, Run: grouped(clusterCountKeysInSlot), Summary: "Counts the database's keys in a slot of this shard."},
+			{Name: "cluster|getkeysinslot", Syntax: "slot count", Arity: 4, Flags: measured, Access: route.Read, NeedsAll: acl.ReadAccess, Run: grouped(clusterGetKeysInSlot), Summary: "Lists the database's keys in a slot of this shard."},
+			{Name: "cluster|report", Syntax: "[SLOTS]", Arity: -2, Flags: admin | noMulti, Run: grouped(clusterReport), Cost: costTopology, Summary: "Returns each shard's nodes, slots, memory and move, as JSON."},
+			{Name: "cluster|addshard", Syntax: "host raft-port", Arity: 4, Flags: admin | noMulti, Run: grouped(clusterAddShard), Summary: "Makes the empty group of a node a shard, with no slots."},
+			{Name: "cluster|removeshard", Syntax: "id", Arity: 3, Flags: admin | noMulti, Run: grouped(clusterRemoveShard), Summary: "Takes a shard that has no slots out of the cluster."},
+			{Name: "cluster|migrateslots", Syntax: "SLOTSRANGE first last [first last ...] NODE id", Arity: -7, Flags: admin | noMulti, Run: grouped(clusterMigrateSlots), Summary: "Begins to move slots of one shard to the shard of an id or a node."},
+			{Name: "cluster|cancelslotmigrations", Arity: 2, Flags: admin | noMulti, Run: grouped(clusterCancel), Summary: "Abandons the move from this shard, unless it is decided."},
 			{Name: "cluster|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
 		}},
 		{Name: "readonly", Arity: 1, Flags: fast, Categories: acl.Connection, Run: grouped(servesAll), Summary: "Accepted in a group, where every node serves lookups."},
@@ -73,153 +79,116 @@ func clusterFailover(s *session.Session, node route.Group, _ [][]byte) error {
 	return okUnless(s, node.TakeOver())
 }
 
-// CLUSTER INFO
-func clusterInfo(s *session.Session, node route.Group, _ [][]byte) error {
-	status := node.Status()
-	state, served := "fail", 0
-	if status.Serving {
-		state, served = "ok", slots
-	}
-	var r report
-	r.field("cluster_state", state)
-	r.field("cluster_slots_assigned", slots)
-	r.field("cluster_slots_ok", served)
-	r.field("cluster_slots_pfail", 0) // a leader is never merely suspected
-	r.field("cluster_slots_fail", slots-served)
-	r.field("cluster_known_nodes", max(len(status.Members), 1))
-	r.field("cluster_size", 1)
-	r.field("cluster_current_epoch", status.Term)
-	r.field("cluster_my_epoch", status.Term)
-	s.Reply.Text(r.text.String())
+// CLUSTER MYSHARDID
+func clusterMyShardID(s *session.Session, _ route.Group, _ [][]byte) error {
+	s.Reply.String(string(s.Engine.Options.Cluster.ShardID()))
 	return nil
 }
 
-// topology returns the members for a cluster client, which takes the first for the leader.
-func topology(s *session.Session, node route.Group) ([]route.Member, error) {
-	if !s.Isolated() {
-		status, err := node.ProvenStatus()
-		return status.Members, err
+// CLUSTER MYSLOTS
+func clusterMySlots(s *session.Session, _ route.Group, _ [][]byte) error {
+	ranges := s.Engine.Options.Cluster.OwnRanges()
+	s.Reply.Array(len(ranges))
+	for _, r := range ranges {
+		s.Reply.Array(3)
+		s.Reply.Int(int64(r.First))
+		s.Reply.Int(int64(r.Last))
+		s.Reply.Int(int64(r.Epoch))
 	}
-	if status := node.Status(); status.Serving { // a transaction must not wait for other nodes
-		return status.Members, nil
-	}
-	return nil, route.ErrUnavailable
+	return nil
 }
 
-// endpoint splits an address. One that is unknown gives "" and 0.
-func endpoint(address string) (host string, port int64) {
-	host, digits, _ := net.SplitHostPort(address)
-	port, _ = strconv.ParseInt(digits, 10, 64)
-	return host, port
+// CLUSTER KEYSLOT name
+func clusterKeySlot(s *session.Session, _ route.Group, args [][]byte) error {
+	s.Reply.Int(int64(slot.Of(string(args[2]))))
+	return nil
 }
 
-// CLUSTER SLOTS
-func clusterSlots(s *session.Session, node route.Group, _ [][]byte) error {
-	members, err := topology(s, node)
+func parseSlot(word []byte) (int, error) {
+	at, ok := resp.ParseInt(word)
+	if !ok || at < 0 || at >= slot.Count {
+		return 0, errors.New("Invalid or out of range slot") //nolint:staticcheck // Redis's words
+	}
+	return int(at), nil
+}
+
+// CLUSTER COUNTKEYSINSLOT slot
+func clusterCountKeysInSlot(s *session.Session, _ route.Group, args [][]byte) error {
+	at, err := parseSlot(args[2])
+	if err == nil {
+		s.Reply.Int(int64(s.Keys.CountInSlot(at)))
+	}
+	return err
+}
+
+// CLUSTER GETKEYSINSLOT slot count
+func clusterGetKeysInSlot(s *session.Session, _ route.Group, args [][]byte) error {
+	at, err := parseSlot(args[2])
+	count, ok := resp.ParseInt(args[3])
 	if err != nil {
 		return err
+	} else if !ok || count < 0 {
+		return errNotInteger
 	}
-	var listed []route.Member
-	for _, m := range members {
-		if m.Leader || m.Reachable && !m.Loading {
-			listed = append(listed, m)
-		}
+	keys := s.Keys.KeysInSlot(at, int(count))
+	if !s.AffordReply(keysReply(keys)) {
+		return session.ErrNoRoom
 	}
-	s.Reply.Array(1)
-	s.Reply.Array(2 + len(listed))
-	s.Reply.Int(0)
-	s.Reply.Int(slots - 1)
-	for _, m := range listed {
-		host, port := endpoint(m.ClientAddr)
-		s.Reply.Array(4)
-		s.Reply.String(host)
-		s.Reply.Int(port)
-		s.Reply.String(m.ID)
-		s.Reply.Map(0)
-	}
+	s.Reply.Strings(keys)
 	return nil
 }
 
-// CLUSTER SHARDS
-func clusterShards(s *session.Session, node route.Group, _ [][]byte) error {
-	members, err := topology(s, node)
-	if err != nil {
-		return err
+// CLUSTER REPORT [SLOTS]
+func clusterReport(s *session.Session, _ route.Group, args [][]byte) error {
+	bySlot := len(args) == 3 && resp.Is(args[2], "slots")
+	if len(args) > 2 && !bySlot {
+		return errSyntax
 	}
-	s.Reply.Array(1)
-	s.Reply.Map(2)
-	s.Reply.String("slots")
-	s.Reply.Array(2)
-	s.Reply.Int(0)
-	s.Reply.Int(slots - 1)
-	s.Reply.String("nodes")
-	s.Reply.Array(len(members))
-	for _, m := range members {
-		host, port := endpoint(m.ClientAddr)
-		role, health := "replica", "online"
-		if m.Leader {
-			role = "master"
-		} else if !m.Reachable {
-			health = "fail"
-		} else if m.Loading {
-			health = "loading"
-		}
-		s.Reply.Map(7)
-		s.Reply.Field("id", m.ID)
-		s.Reply.String("port")
-		s.Reply.Int(port)
-		s.Reply.Field("ip", host)
-		s.Reply.Field("endpoint", cmp.Or(host, "?"))
-		s.Reply.Field("role", role)
-		s.Reply.String("replication-offset")
-		s.Reply.Int(int64(m.Index))
-		s.Reply.Field("health", health)
+	text, err := json.Marshal(s.Engine.Options.Cluster.Report(bySlot))
+	if err == nil {
+		s.Reply.Bulk(text)
 	}
-	return nil
+	return err
 }
 
-// CLUSTER NODES
-//
-// It answers without a leader too: it is what an operator looks at then.
-func clusterNodes(s *session.Session, node route.Group, _ [][]byte) error {
-	status := node.Status()
-	leader, _ := status.Leader()
-	members := status.Members
-	if !status.IsMember {
-		members = append(members, status.Self)
+// CLUSTER ADDSHARD host raft-port
+func clusterAddShard(s *session.Session, _ route.Group, args [][]byte) error {
+	id, err := s.Engine.Options.Cluster.AddShard(net.JoinHostPort(string(args[2][:min(len(args[2]), 512)]), string(resp.Clip(args[3]))))
+	if err == nil {
+		s.Reply.String(string(id))
 	}
-	var text strings.Builder
-	for _, m := range members {
-		master, link, heard, owned := cmp.Or(leader.ID, "-"), "connected", int64(0), ""
-		if m.Leader {
-			master, owned = "-", fmt.Sprintf(" 0-%d", slots-1)
-		}
-		if !m.Reachable {
-			link = "disconnected"
-		}
-		if !m.Self && !m.Heard.IsZero() {
-			heard = m.Heard.UnixMilli()
-		}
-		host, port := endpoint(m.ClientAddr)
-		_, peerPort := endpoint(m.PeerAddr)
-		fmt.Fprintf(&text, "%s %s:%d@%d %s %s 0 %d %d %s%s\n", m.ID, host, port, peerPort, nodeFlags(m), master, heard, status.Term, link, owned)
-	}
-	s.Reply.Text(text.String())
-	return nil
+	return err
 }
 
-func nodeFlags(m route.Member) string {
-	var flags []string
-	for _, flag := range []struct {
-		name string
-		set  bool
-	}{
-		{"myself", m.Self}, {"master", m.Leader}, {"slave", !m.Leader},
-		{"fail", !m.Reachable && !m.Leader}, {"noaddr", m.ClientAddr == ""}, {"nofailover", !m.Voter},
-	} {
-		if flag.set {
-			flags = append(flags, flag.name)
-		}
+// CLUSTER REMOVESHARD id
+func clusterRemoveShard(s *session.Session, _ route.Group, args [][]byte) error {
+	return okUnless(s, s.Engine.Options.Cluster.RemoveShard(string(args[2])))
+}
+
+// CLUSTER MIGRATESLOTS SLOTSRANGE first last [first last ...] NODE id
+func clusterMigrateSlots(s *session.Session, _ route.Group, args [][]byte) error {
+	bounds, target := args[3:len(args)-2], args[len(args)-1]
+	if !resp.Is(args[2], "slotsrange") || !resp.Is(args[len(args)-2], "node") || len(bounds)%2 != 0 {
+		return errSyntax
 	}
-	return strings.Join(flags, ",")
+	slots := new(slot.Set)
+	for from, to := range pairs(bounds) {
+		first, err := parseSlot(from)
+		if err != nil {
+			return err
+		}
+		last, err := parseSlot(to)
+		if err != nil {
+			return err
+		} else if last < first {
+			return errors.New("a range ends before it begins")
+		}
+		slots.Add(first, last)
+	}
+	return okUnless(s, s.Engine.Options.Cluster.Migrate(slots, string(target)))
+}
+
+// CLUSTER CANCELSLOTMIGRATIONS
+func clusterCancel(s *session.Session, _ route.Group, _ [][]byte) error {
+	return okUnless(s, s.Engine.Options.Cluster.Cancel())
 }

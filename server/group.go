@@ -48,7 +48,7 @@ func (s *Server) openGroup(options *session.Options) (stop func(save bool) error
 		return nil, err
 	}
 	s.node, s.peerCredentials = node, config.Credentials
-	options.Keyspace, options.Storage, options.Group = keys, groupStorage{node}, node
+	options.Keyspace, options.Storage, options.Group, options.Cluster = keys, groupStorage{node}, node, node.Cluster()
 	options.Settings["cluster-enabled"], options.Settings["raft-addr"] = "yes", config.Address
 	options.Settings["advertise-addr"] = config.ClientAddr
 	return node.Close, nil

@@ -1,6 +1,9 @@
 package server
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/persist"
@@ -30,6 +33,9 @@ func (s *Server) openStorage(options *session.Options) (stop func(save bool) err
 	store, err := persist.Open(persist.Options{Dir: config.Dir, Fsync: fsync, Logger: config.Logger}, keys)
 	if err != nil {
 		return nil, err
+	}
+	if keys.Clustered() {
+		return nil, errors.Join(fmt.Errorf("%s holds one shard of a cluster, so alone it would deny the items of the others: start it with --raft-addr and --peers", config.Dir), store.CloseWithoutSave())
 	}
 	options.Storage = store
 	return func(save bool) error {

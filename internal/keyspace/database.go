@@ -14,6 +14,7 @@ type database struct {
 	// entries has no holes: the last one fills a freed slot.
 	entries []*entry
 	order   scanOrder
+	slots   slotIndex
 	// cells is a hash table with linear probing, at most three quarters full.
 	cells    []cell
 	expiring int
@@ -64,6 +65,7 @@ func (db *database) put(e *entry) (replaced *entry) {
 	if c.next == 0 {
 		db.entries = append(db.entries, nil)
 		db.order.add(e.key)
+		db.slots.add(e.key)
 		*c = cell{hash, uint32(len(db.entries))}
 	}
 	replaced, db.entries[c.next-1] = db.entries[c.next-1], e
@@ -77,6 +79,7 @@ func (db *database) delete(key string) {
 	db.cells[db.seek(last.key, hashKey(last.key))].next = next
 	db.entries[next-1] = last
 	db.order.remove(next)
+	db.slots.remove(next)
 	db.entries = slices.Delete(db.entries, len(db.entries)-1, len(db.entries))
 
 	// A later cell moves into the hole if its probes pass there, so that no probe ends early.

@@ -79,6 +79,7 @@ func (k *Keyspace) bind(e *entry) {
 	k.nextID = max(k.nextID, e.id+1)
 	k.trackExpiry(e, 0, e.expireAt)
 	k.timers.move(k.timers.windows, e, 0, e.due())
+	k.shard.export.bound(e)
 	k.notify(e, k.actor)
 }
 
@@ -109,6 +110,7 @@ func (k *Keyspace) destroy(e *entry) {
 	if k.byID != nil {
 		k.byID.Delete(e.id)
 	}
+	k.shard.export.destroyed(e)
 	k.discard(e)
 }
 
@@ -139,6 +141,7 @@ func (k *Keyspace) rename(e *entry, db uint8, key string) {
 	if old := k.databases[db].put(e); old != nil {
 		k.destroy(old)
 	}
+	k.shard.export.renamed(e)
 	k.notify(e, k.actor)
 }
 
@@ -146,6 +149,7 @@ func (k *Keyspace) setExpiry(e *entry, at int64) {
 	k.touch(e)
 	k.trackExpiry(e, e.expireAt, at)
 	e.expireAt = at
+	k.shard.export.changed(e, effectExpire, uint64(at))
 	k.notify(e, k.actor)
 }
 
@@ -163,12 +167,13 @@ func (k *Keyspace) trackExpiry(e *entry, from, to int64) {
 func (k *Keyspace) flush(which uint8) {
 	k.announceFlush(which)
 	k.merges.flush(which)
+	k.shard.importing = nil
 	for i := range uint8(Databases) {
 		if which == i || which == allDatabases {
 			for _, e := range k.databases[i].entries {
 				k.destroy(e)
 			}
-			k.databases[i] = database{}
+			k.databases[i] = database{slots: k.databases[i].slots.emptied()}
 		}
 	}
 	for _, e := range slices.Clone(k.databases[stagingDB].entries) {

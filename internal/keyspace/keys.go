@@ -25,7 +25,7 @@ func (s *Session) Existing(keys [][]byte) (n int) {
 func (s *Session) Len() int {
 	s.beginRead()
 	defer s.endRead()
-	return len(s.k.databases[s.db].entries)
+	return s.k.databases[s.db].len()
 }
 
 // Scan visits about count keys, from cursor 0 or from the one that it returned
@@ -36,7 +36,7 @@ func (s *Session) Scan(cursor uint64, count int, visit func(key string)) uint64 
 	defer s.endRead()
 	db := &s.k.databases[s.db]
 	return db.order.scan(cursor, count, func(slot uint32) {
-		if e := db.entries[slot]; !s.expired(e) {
+		if e := db.entries[slot]; !s.expired(e) && !s.k.isStray(e) {
 			visit(e.key)
 		}
 	})

@@ -120,6 +120,7 @@ type Keyspace struct {
 	merges   merges
 	clock    clock
 	census   census
+	shard    sharding
 }
 
 // New returns an empty keyspace. Restore and apply what was stored, then Start it.
@@ -160,6 +161,7 @@ func (k *Keyspace) Follow(following bool) {
 	k.following.Store(following)
 	// What this node knew as a leader is out of date by the time that it leads again.
 	k.dumps.restart(k.nextID, !following)
+	k.endTransfers()
 	k.clock.forgetMark()
 	k.merges.orphans.Store(!following && len(k.databases[stagingDB].entries) > 0)
 	k.timers.wake()
@@ -171,7 +173,9 @@ func (k *Keyspace) Reset() {
 	k.lockAll()
 	defer k.unlockAll()
 	k.changes.abandon()
+	k.endTransfers()
 	k.dumps.keepingNames(func() { k.flush(allDatabases) })
+	k.setShard(nil)
 	k.defaults.changed.Store(nil)
 	k.changes.abandon()
 }
@@ -215,7 +219,7 @@ func (k *Keyspace) stats() Stats {
 	}
 	stats.PeakMemory = max(k.budget.peak.Load(), stats.Memory)
 	for i := range Databases {
-		stats.Keys[i], stats.Expiring[i] = len(k.databases[i].entries), k.databases[i].expiring
+		stats.Keys[i], stats.Expiring[i] = k.databases[i].len(), k.databases[i].expiring
 	}
 	return stats
 }

@@ -125,6 +125,7 @@ func (s *Session) loadPiece(key []byte, iterator int64, chunk []byte) error {
 	}
 	s.endEffects(a)
 	s.record(effectLoaded, e.id, progress)
+	s.k.shard.export.changed(e, effectLoaded, progress)
 	e.setProgress(progress)
 	s.writer.Changed = true
 	s.settle(a)

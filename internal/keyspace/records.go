@@ -24,6 +24,7 @@ const (
 	effectPlace               // id of a merge's result, database, key length, key: it replaces any filter of that name
 	effectClock               // 0, a reading of the clocks (see clockMark.append)
 	effectIsolated            // 0: it ends a transaction that would otherwise pass for a plain add
+	effectShard               // 0, the shard (see Shard.append)
 )
 
 // Apply repeats the change in a record, at recovery or on a follower. It decides
@@ -102,6 +103,9 @@ func (k *Keyspace) apply(code, subject uint64, r *wire.Reader) error {
 		k.flush(uint8(subject))
 		return nil
 	case effectIsolated:
+		return nil
+	case effectShard:
+		k.readShard(r)
 		return nil
 	case effectDefaults:
 		return k.defaults.read(r)

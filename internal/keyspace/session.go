@@ -27,6 +27,7 @@ type Session struct {
 	frozen int64
 
 	transaction *transaction // inside Transact
+	visit       visit
 }
 
 // Record buffers are pooled so that an idle session holds none.
@@ -104,6 +105,9 @@ func (s *Session) beginWrite(how access, claim Claim) (err error) {
 		}
 		if err == nil {
 			err = s.k.log.Writable(claim.Purpose)
+		}
+		if !s.Stays() {
+			err = errSlotChanged
 		}
 	} else if err = s.Failure(); err == nil {
 		if err = s.k.log.Writable(claim.Purpose); err == nil {
@@ -203,6 +207,7 @@ func (s *Session) finish(a alteration) {
 func (s *Session) endEffects(a alteration) {
 	if s.writer.Undo = nil; s.writer.Changed {
 		s.record(stack.EndOfEffects)
+		s.k.shard.export.altered(a.entry, s.writer.Effects[a.start:])
 	} else {
 		s.writer.Effects = s.writer.Effects[:a.start]
 	}

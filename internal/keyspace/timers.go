@@ -153,7 +153,7 @@ func (s *Session) sweepBatch() (err error) {
 		if err = s.beginWrite(exclusive, claim); err != nil || s.k.following.Load() {
 			return
 		}
-		expired := s.k.timers.due(s.k.timers.expiries, s.now(), keys)
+		expired := s.k.dueHere(s.k.timers.expiries, s.now(), keys)
 		s.remove(expired...)
 		s.k.expired.Add(uint64(len(expired)))
 
@@ -162,7 +162,7 @@ func (s *Session) sweepBatch() (err error) {
 		if s.k.timers.windows.Len() > 0 {
 			err = cmp.Or(s.markClock(now), err)
 		}
-		for _, e := range s.k.timers.due(s.k.timers.windows, now, windows) {
+		for _, e := range s.k.dueHere(s.k.timers.windows, now, windows) {
 			err = cmp.Or(s.retire(e), err)
 		}
 	})

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/bloomd-io/bloomd/internal/cluster"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 	"github.com/bloomd-io/bloomd/internal/replica/peer"
@@ -40,6 +41,7 @@ type Node struct {
 	proposals  proposals
 	room       atomic.Pointer[majorityRoom] // nil until this node has led
 	reads      readGatherer
+	cluster    *cluster.Node
 	newSession func() route.ForwardedSession
 
 	joining sync.Mutex // held to set group, which happens once
@@ -93,7 +95,7 @@ func Open(config Config, keys *keyspace.Keyspace) (*Node, error) {
 	n.roster = roster{node: n, contacts: map[string]*contact{}, durable: map[consensus.ID]consensus.Point{}}
 	n.transport = transport{node: n, peers: map[uint64]*remote{}, announced: map[uint64]consensus.Member{}}
 	n.storage = storage{node: n, writes: newWakeup(), applies: newWakeup(), installs: make(chan install)}
-	n.proposals.due = newWakeup()
+	n.proposals.due, n.cluster = newWakeup(), n.newCluster()
 	n.port, err = peer.Listen(peer.Config{Bind: config.Bind, Address: config.Address, Credentials: config.Credentials, Logger: config.Logger})
 	if err != nil {
 		return nil, err
@@ -121,7 +123,7 @@ func (n *Node) load() error {
 	if err != nil {
 		return errors.Join(err, n.store.CloseWithoutSave())
 	}
-	n.seeded = d.meta.Group == "" && n.keys.Stats().Keys != [keyspace.Databases]int{}
+	n.seeded = d.meta.Group == "" && (n.keys.Stats().Keys != [keyspace.Databases]int{} || n.keys.Clustered())
 	n.storage.room = n.store.Log(n.storage.mayWait)
 	n.keys.Start(n.newRecordLog())
 	n.store.Start(&n.storage)
@@ -161,6 +163,7 @@ func (n *Node) Start(newSession func() route.ForwardedSession) {
 	n.running.Go(n.storage.apply)
 	n.running.Go(n.trackRole)
 	n.running.Go(n.watch)
+	n.cluster.Start()
 	n.running.Go(func() {
 		n.vet()
 		n.every(n.tick, func() {
@@ -253,6 +256,7 @@ func (n *Node) Close(save bool) error {
 	n.changed.Fire()
 	n.store.Stop()
 	err := n.port.Close()
+	n.cluster.Close()
 	n.running.Wait()
 	if failure := context.Cause(n.life); !errors.Is(failure, context.Canceled) {
 		if err = failure; errors.Is(failure, consensus.ErrOldCopy) {

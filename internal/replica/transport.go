@@ -27,6 +27,7 @@ const (
 	serviceSnapshot peer.Service = "snapshot" // see snapshots.go
 	serviceLeader   peer.Service = "leader"   // see forward.go
 	serviceControl  peer.Service = "control"  // see roster.go and members.go
+	serviceShard    peer.Service = "shard"    // see shards.go
 )
 
 const (
@@ -359,6 +360,9 @@ func (n *Node) serveRaft(conn net.Conn) {
 func (n *Node) admit(request peer.Request) (peer.Handler, error) {
 	if request.Service == serviceControl {
 		return func(conn net.Conn) { serveRPC(conn, "Control", control{n}) }, nil
+	}
+	if request.Service == serviceShard {
+		return func(conn net.Conn) { serveRPC(conn, "Shard", shardService{n.cluster}) }, nil
 	}
 	// A node takes only what is meant for its id, so one that has lost its directory is never mistaken for its former self.
 	if request.Node != string(n.id()) {

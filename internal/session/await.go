@@ -21,6 +21,7 @@ const (
 	written                  // they ran here, and are not yet durable
 	refused                  // they did not run, for lack of a majority
 	uncertain                // they are writes that were sent to a leader, which was then lost
+	unsettled                // they did not run, since their slot kept moving
 )
 
 // A replySpan is a run of whole replies in the buffer. Those of refused and uncertain requests have no bytes yet.
@@ -52,11 +53,11 @@ func (s *Session) await(moreRequests bool) {
 	}
 
 	// The rest of the pipeline may yet find a leader.
-	unavailable, more := errClusterDown, s.Client.MoreInput
+	unavailable, moving, more := errClusterDown, errUnsettled, s.Client.MoreInput
 	if s.work.wrote || s.forwarded || moreRequests || s.router != nil && more != nil && more() {
-		unavailable = errSkipped
+		unavailable, moving = errSkipped, errUnsettledSkipped
 	}
-	errs := [...]error{written: failure, refused: unavailable, uncertain: errUncertain}
+	errs := [...]error{written: failure, refused: unavailable, uncertain: errUncertain, unsettled: moving}
 	if failure != nil {
 		errs[read] = unavailable
 	}

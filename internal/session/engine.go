@@ -18,6 +18,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/budget"
+	"github.com/bloomd-io/bloomd/internal/cluster"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
@@ -57,7 +58,8 @@ type Options struct {
 	MaxReply       int           // bytes in the reply to EXEC
 	ScriptTime     time.Duration // 0 for the constant of that name
 
-	Group route.Group // nil on a single node
+	Group   route.Group   // nil on a single node
+	Cluster *cluster.Node // likewise
 }
 
 // An Engine is what the sessions of one server share.

@@ -113,7 +113,9 @@ func (r *router) relay(reply []byte) {
 		}
 	}
 	s.Reply.Buffer = append(s.Reply.Buffer, replies[kept:]...)
-	r.ranElsewhere()
+	if r.done > 0 { // or it is held
+		r.ranElsewhere()
+	}
 }
 
 // markPlaceholder is the runMany of a placeholder.
@@ -191,7 +193,7 @@ func (f forwardedSession) Run(request []byte) []byte {
 	f.begin(requests)
 	replies, done := s.Execute(make([]byte, 0, 512), requests)
 	reply := appendTrailer(replies, done, s.strayed, s.marks)
-	s.marks, s.strayed = nil, false
+	s.marks, s.strayed, s.transaction = nil, false, nil // a transaction that is held comes again
 	return reply
 }
 

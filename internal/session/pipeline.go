@@ -22,7 +22,9 @@ func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 	s.beginBatch()
 	for done < batch.Len() && !s.quitting && len(s.Reply.Buffer)-len(out) < enoughReplies {
 		n := s.step(&s.work.batch, done)
-		if n == 0 {
+		if n == 0 && done == 0 && s.router != nil {
+			n = s.router.awaitSlot(&s.work.batch)
+		} else if n == 0 {
 			break
 		}
 		done += n
@@ -80,12 +82,18 @@ func (s *Session) admit(batch *resp.Batch, i int) (*Command, error) {
 // runHere is run for a client's own request, whose reply may have to be awaited.
 func (s *Session) runHere(c *Command, batch *resp.Batch, i int) (n int) {
 	start, access := len(s.Reply.Buffer), s.access(c, batch.At(i))
-	if s.caching {
+	caching := s.caching
+	if caching {
 		alone := batch.Slice(i, i+1) // CLIENT CACHING applies to one command, so do not batch
-		n = s.run(c, &alone, 0)
-		s.caching = s.caching && (s.transaction != nil || c.Is(Caches))
+		batch, i = &alone, 0
+	}
+	if access != route.Local && (s.router != nil || s.forwarded) {
+		n = s.runInSlot(c, batch, i, access)
 	} else {
 		n = s.run(c, batch, i)
+	}
+	if caching && n > 0 {
+		s.caching = s.caching && (s.transaction != nil || c.Is(Caches))
 	}
 	switch {
 	case len(s.Reply.Buffer) == start: // it was refused, or has no reply
@@ -101,6 +109,12 @@ func (s *Session) runHere(c *Command, batch *resp.Batch, i int) (n int) {
 func (s *Session) call(c *Command, batch *resp.Batch, i int) int {
 	if s.work.itemScratch == nil {
 		s.work.itemScratch = itemScratches.Get().(*itemScratch)
+	}
+	if s.isolated && s.Engine.Options.Keyspace.Clustered() {
+		if err := s.admitNested(c, batch.At(i)); err != nil {
+			s.Fail(err)
+			return 1
+		}
 	}
 	if s.tracker != nil && c.Is(ReadOnly) {
 		s.track(c, batch.At(i))

@@ -2,6 +2,7 @@ package session
 
 import (
 	"errors"
+	"time"
 
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
@@ -13,7 +14,8 @@ type router struct {
 	client  route.Client
 	// watchedAt is where WATCH ran. If that was on the leader, the session's own watch only stands in for it.
 	watchedAt   route.Place
-	unconfirmed bool // a segment of the batch has run here
+	unconfirmed bool      // a segment of the batch has run here
+	gaveUp      time.Time // when a request was last held for too long
 
 	// The segment is consecutive requests that need the keyspace.
 	segment resp.Batch
@@ -33,22 +35,28 @@ func (r *router) route(c *Command, batch *resp.Batch, i int) int {
 		return s.runHere(c, batch, i)
 	}
 
+	if err := s.misplaced(c, batch.At(i)); err != nil && !s.Engine.GroupStatus().Serving {
+		s.Fail(err) // a shard that is down costs only its own slots
+		s.caching = false
+		return 1
+	}
+
 	access = max(access, r.gather(c, batch, i))
 	s.work.releaseItems()
 	s.stopClock()
 	reply, err := r.client.Do(access, r)
-	mayHaveRun := err == nil || errors.Is(err, route.ErrUncertain)
-	s.work.wrote = s.work.wrote || access == route.Write && mayHaveRun
+	inDoubt := errors.Is(err, route.ErrUncertain)
 	switch {
 	case errors.Is(err, route.ErrConfirmFirst):
 	case err != nil:
-		r.refuse(mayHaveRun)
+		r.refuse(inDoubt)
 	case reply != nil:
 		r.relay(reply)
 		if s.tracker != nil && access == route.Write {
 			r.client.CatchUp() // so that the client's invalidations come with the reply
 		}
 	}
+	s.work.wrote = s.work.wrote || access == route.Write && (inDoubt || err == nil && r.done > 0)
 	r.segment = resp.Batch{}
 	return r.done
 }
@@ -73,7 +81,10 @@ func (r *router) Run() {
 	r.moveTo(route.Here)
 	r.unconfirmed = true
 	for start := len(s.Reply.Buffer); r.done < r.segment.Len() && len(s.Reply.Buffer)-start < enoughReplies; {
-		r.done += s.runHere(r.session.table.commandAt(&r.segment, r.done), &r.segment, r.done)
+		n := s.runHere(r.session.table.commandAt(&r.segment, r.done), &r.segment, r.done)
+		if r.done += n; n == 0 {
+			return // it is held
+		}
 	}
 	if r.first.Is(Watches) {
 		r.watchedAt = route.Here
@@ -98,6 +109,12 @@ func (r *router) refuse(mayHaveRun bool) {
 		}
 		s.awaitReplies(len(s.Reply.Buffer), 1, o)
 	}
+	r.endRefused()
+}
+
+// endRefused leaves the session as a segment that has been answered with errors does.
+func (r *router) endRefused() {
+	s := r.session
 	r.done = r.segment.Len()
 	r.ranElsewhere()
 	if r.first.Is(Watches) {

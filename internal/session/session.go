@@ -49,6 +49,7 @@ type Session struct {
 	transaction *transaction // between MULTI and EXEC
 	isolated    bool         // inside EXEC or a script
 	scripted    bool         // inside a script
+	slot        int          // on a shard, that of the request that is running
 	watch       *watch       // after WATCH
 	tracker     *tracker     // after CLIENT TRACKING ON
 	monitor     *monitor     // after MONITOR

@@ -72,6 +72,10 @@ func (s *Session) enqueue(c *Command, args [][]byte) {
 			s.refuse(c, fmt.Errorf("too big transaction (the limit is %d bytes)", limit))
 			return
 		}
+		if err := s.misplaced(c, args); err != nil {
+			s.refuse(c, err)
+			return
+		}
 		t.append(c, args)
 		t.access = max(t.access, s.access(c, args))
 	}
@@ -95,7 +99,11 @@ func (s *Session) refuse(c *Command, err error) {
 // RunTransaction runs and answers the queued requests as one step, and ends the transaction, which must be open.
 func (s *Session) RunTransaction() error {
 	t := s.transaction
-	defer s.EndTransaction()
+	defer func() {
+		if !s.Keys.Displaced() { // or it runs again
+			s.EndTransaction()
+		}
+	}()
 	if t.aborted {
 		return errAborted
 	}
@@ -169,14 +177,19 @@ func (s *Session) runQueue(queue *resp.Batch) {
 	}
 }
 
-// Atomically runs do apart from all other sessions.
+// Atomically runs do apart from all other sessions. If the request's slot has begun to
+// change hands it does nothing, and the pipeline runs the request again.
 func (s *Session) Atomically(do func()) {
 	if s.isolated {
 		do()
 		return
 	}
 	s.isolated = true
-	s.Keys.Atomically(do)
+	s.Keys.Atomically(func() {
+		if s.Keys.Stays() {
+			do()
+		}
+	})
 	s.isolated = false
 }
 
@@ -190,7 +203,11 @@ func (s *Session) Transact(size int, do func()) error {
 	}
 	replies, marks := len(s.Reply.Buffer), len(s.marks)
 	s.isolated = true
-	err := s.Keys.Transact(keyspace.Claim{Bytes: int64(min(recordFactor*size, size+recordExtra))}, do)
+	err := s.Keys.Transact(keyspace.Claim{Bytes: int64(min(recordFactor*size, size+recordExtra))}, func() {
+		if s.Keys.Stays() {
+			do()
+		}
+	})
 	if s.isolated = false; err != nil {
 		s.Reply.Buffer, s.marks = s.Reply.Buffer[:replies], s.marks[:marks]
 	}

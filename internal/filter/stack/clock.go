@@ -42,7 +42,11 @@ func (s *Stack) Import(w *Writer) {
 		return
 	}
 	// A generation that opens in the future would take all adds until then, and overfill.
-	shift := min(max(Skew(w.Now), 0), w.Now-s.Newest().window.opened)
+	s.Shift(min(max(Skew(w.Now), 0), w.Now-s.Newest().window.opened), w)
+}
+
+// Shift dates the generations of a windowed filter so many milliseconds later. Nothing may look at it meanwhile.
+func (s *Stack) Shift(shift int64, w *Writer) {
 	for l := s.Newest(); l != nil && shift != 0; l = l.older.Load() {
 		l.window.opened = max(l.window.opened+shift, 0)
 		w.recordOpened(l)

@@ -64,6 +64,11 @@ func (w *Writer) recordBits(l *Level, offset uint64, size int) {
 	}
 }
 
+// AppendBits appends all that [Stack.Apply] reads to set the bits of data, which lie within one chunk, in a copy of the layer.
+func (l *Level) AppendBits(effects []byte, offset uint64, data []byte) []byte {
+	return append(append(wire.AppendUints(effects, effectBits, l.number, offset, uint64(len(data))), data...), EndOfEffects)
+}
+
 func (w *Writer) recordCounts(l *Level) {
 	if w.note() {
 		w.Effects = wire.AppendUints(w.Effects, effectCounts, l.number, l.count, l.state().Carried)

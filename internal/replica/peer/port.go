@@ -21,8 +21,8 @@ const (
 	// maxGreetings is how many connections may be opening at once. One more ends
 	// the oldest, so that idle strangers cannot keep a peer out.
 	maxGreetings = 256
-	// maxServed is how many admitted connections are served at once.
-	maxServed = 256
+	// maxServed is how many admitted connections are served at once. Each node of each other shard takes one.
+	maxServed = 2048
 )
 
 // Config describes a node's port.

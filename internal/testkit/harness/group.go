@@ -34,7 +34,12 @@ func StartGroup(t testing.TB, size int, flags ...string) *Group {
 // NewGroup is StartGroup without the start.
 func NewGroup(t testing.TB, size int, flags ...string) *Group {
 	t.Helper()
-	g := &Group{t: t, flags: flags, net: newNetwork(t)}
+	return newGroup(t, newNetwork(t), size, flags)
+}
+
+func newGroup(t testing.TB, net *network, size int, flags []string) *Group {
+	t.Helper()
+	g := &Group{t: t, flags: flags, net: net}
 	for range size {
 		g.grow()
 	}
@@ -121,19 +126,38 @@ func settled(nodes []*Node) (leader *Node, err error) {
 	return leader, nil
 }
 
-// Info returns the fields of INFO ALL, over a connection of its own. It gives the password in Flags, if there is one.
+// Info returns the fields of INFO ALL, over a connection of its own.
 func (n *Node) Info() (map[string]string, error) {
-	client, err := n.Dial()
+	client, err := n.logIn()
 	if err != nil {
 		return nil, err
 	}
 	defer client.Close()
+	return client.Info()
+}
+
+// Call runs a command over a connection of its own.
+func (n *Node) Call(args ...string) (Reply, error) {
+	client, err := n.logIn()
+	if err != nil {
+		return "", err
+	}
+	defer client.Close()
+	return client.Call(args...)
+}
+
+// logIn gives the password in Flags, if there is one.
+func (n *Node) logIn() (*Client, error) {
+	client, err := n.Dial()
+	if err != nil {
+		return nil, err
+	}
 	if i := slices.Index(n.Flags, "--requirepass"); i >= 0 {
 		if _, err := client.Call("AUTH", n.Flags[i+1]); err != nil {
-			return nil, err
+			return nil, errors.Join(err, client.Close())
 		}
 	}
-	return client.Info()
+	return client, nil
 }
 
 // Block holds back all that one node sends to another, until Heal.

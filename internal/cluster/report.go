@@ -1,0 +1,77 @@
+package cluster
+
+import (
+	"sync"
+
+	"github.com/bloomd-io/bloomd/internal/cluster/report"
+)
+
+func (n *Node) describe(m *Machine) *report.Shard {
+	stats := n.Keys.Stats()
+	r := &report.Shard{Slots: report.Bounds(Map{Ranges: n.OwnRanges()}.SlotsOf(n.ShardID())), Strays: n.Keys.Strays(), Memory: stats.Memory, MaxMemory: stats.MaxMemory}
+	for _, keys := range stats.Keys {
+		r.Keys += keys
+	}
+	if s, err := n.store.State(); err == nil {
+		if r.Failure = s.Failure; s.Move != nil {
+			r.Move = &report.Move{Source: string(s.Move.Source), Target: string(s.Move.Target), Slots: s.Move.Slots.Len(), Phase: s.Move.Phase.String(), Attempt: s.Move.Retries + 1}
+			r.Move.Sent, r.Move.Total = m.Sent()
+		}
+	}
+	return r
+}
+
+// measure looks at every key, so it does not hold the machine up.
+func (n *Node) measure(r *report.Shard, bySlot bool) {
+	for at := range r.SlotSet().All() {
+		if !bySlot || !n.Keys.Clustered() {
+			return
+		}
+		if load := n.Keys.SlotLoad(at); load.Keys > 0 {
+			r.Loads = append(r.Loads, report.Load{Slot: at, Keys: load.Keys, Memory: load.Memory})
+		}
+	}
+}
+
+// Report asks every shard's leader to describe its shard. One that has been removed is left out.
+func (n *Node) Report(bySlot bool) []report.Shard {
+	views := n.View(true)
+	s, _ := n.store.State()
+	if views == nil {
+		views = []ShardView{n.Alone(n.Host.Status())}
+	}
+	var reports []report.Shard
+	for _, view := range views {
+		if s == nil || view.ID != s.Self || !s.self().Removed {
+			reports = append(reports, report.Shard{ID: string(view.ID), Slots: report.Bounds(view.Slots), Nodes: nodesOf(view)})
+		}
+	}
+	var all sync.WaitGroup
+	for i := range reports {
+		all.Go(func() {
+			r, request, peers := &reports[i], &Request{Op: opReport, BySlot: bySlot}, n.ownPeers()
+			timeout := n.Patience()
+			if bySlot {
+				timeout *= 40
+			}
+			if s != nil {
+				request.Cluster, request.To, peers = s.Cluster, ID(r.ID), n.peersOf(s, ID(r.ID))
+			}
+			if reply, err := n.seekLeader(peers, timeout, request, nil); err != nil {
+				r.Error = err.Error()
+			} else if r.Error = reply.Error; reply.Report != nil {
+				reply.Report.ID, reply.Report.Nodes = r.ID, r.Nodes
+				*r = *reply.Report
+			}
+		})
+	}
+	all.Wait()
+	return reports
+}
+
+func nodesOf(view ShardView) (nodes []report.Node) {
+	for _, m := range view.Members {
+		nodes = append(nodes, report.Node{ID: m.ID, Address: m.ClientAddr, Leader: m.Leader && view.Up, Reachable: m.Reachable})
+	}
+	return nodes
+}

@@ -1,0 +1,65 @@
+// Package report is the JSON of CLUSTER REPORT, which is a list of shards.
+package report
+
+import "github.com/bloomd-io/bloomd/internal/cluster/slot"
+
+// A Shard is what a shard says of itself.
+type Shard struct {
+	ID    string   `json:"id"`
+	Nodes []Node   `json:"nodes"`
+	Slots [][2]int `json:"slots"`
+	// Error says why the shard did not answer. Its nodes and slots are then those last known, and the rest is missing.
+	Error string `json:"error,omitempty"`
+
+	Keys      int    `json:"keys"`
+	Strays    int    `json:"strays"` // keys that are on their way here, or have left and are being dropped
+	Memory    int64  `json:"memory"`
+	MaxMemory int64  `json:"maxmemory"`
+	Move      *Move  `json:"move,omitempty"`
+	Failure   string `json:"failure,omitempty"` // why the last move from it was abandoned
+	Loads     []Load `json:"loads,omitempty"`   // of the slots that have keys, if they were asked for
+}
+
+// A Node is a member of a shard.
+type Node struct {
+	ID        string `json:"id"`
+	Address   string `json:"address"`
+	Leader    bool   `json:"leader"`
+	Reachable bool   `json:"reachable"`
+}
+
+// A Move is a move as one side knows it.
+type Move struct {
+	Source  string `json:"source"`
+	Target  string `json:"target"`
+	Slots   int    `json:"slots"`
+	Phase   string `json:"phase"`
+	Attempt uint64 `json:"attempt"`
+	Sent    int64  `json:"sent"`  // bytes, at the source
+	Total   int64  `json:"total"` // about how many that will be
+}
+
+// A Load is what a slot's keys take.
+type Load struct {
+	Slot   int   `json:"slot"`
+	Keys   int   `json:"keys"`
+	Memory int64 `json:"memory"`
+}
+
+// SlotSet returns the shard's slots.
+func (r *Shard) SlotSet() *slot.Set {
+	slots := new(slot.Set)
+	for _, bounds := range r.Slots {
+		slots.Add(max(bounds[0], 0), min(bounds[1], slot.Count-1))
+	}
+	return slots
+}
+
+// Bounds returns the first and the last slot of each range.
+func Bounds(slots *slot.Set) [][2]int {
+	bounds := [][2]int{}
+	for first, last := range slots.Ranges() {
+		bounds = append(bounds, [2]int{first, last})
+	}
+	return bounds
+}

@@ -1,0 +1,118 @@
+package cluster
+
+import (
+	"errors"
+
+	"github.com/bloomd-io/bloomd/internal/cluster/report"
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
+	"github.com/bloomd-io/bloomd/internal/route"
+)
+
+// An Op is what a request asks of a shard's leader. All may be repeated.
+type Op uint8
+
+const (
+	opMove   Op = iota + 1 // Message
+	opPoll                 // Revision, From, Address
+	opFound                //
+	opJoin                 // Map
+	opLearn                // Map
+	opLeave                //
+	opStart                // Slots, Target
+	opCancel               //
+	opReport               // BySlot
+)
+
+// A Request goes to the peer port of a node of any group.
+type Request struct {
+	Op          Op
+	Cluster, To ID // empty for any group
+
+	Message  *Message
+	Revision uint64 // the last of which the caller has the map
+	From     ID
+	Address  string
+	Map      *Map
+	Slots    *slot.Set
+	Target   ID
+	BySlot   bool
+}
+
+// OfMove reports whether the request is a message of a move.
+func (r *Request) OfMove() bool { return r.Op == opMove }
+
+// A Reply answers a request.
+type Reply struct {
+	Stranger bool // the node is not of the shard that was meant
+	Led      bool // it leads, and the rest is committed. Otherwise there is only Status
+	Status   route.Status
+	Error    string
+
+	Answer   Answer
+	Self     ID
+	Revision uint64
+	Map      *Map
+	Report   *report.Shard
+}
+
+// Serve answers a request from a peer.
+func (n *Node) Serve(request *Request) (reply Reply) {
+	s, err := n.store.State()
+	if request.To != "" && (err != nil || request.Cluster != s.Cluster || request.To != s.Self) {
+		return Reply{Stranger: true}
+	}
+	status := n.Host.Status()
+	if request.Op == opPoll && request.From != "" && err == nil && request.From != s.Self {
+		n.watch(request.From, request.Address) // it may be new, or all of its nodes may be
+	}
+	switch {
+	case !status.Self.Leader:
+	case request.Op == opMove && request.Message != nil:
+		reply.Led = n.use(func(m *Machine) bool {
+			reply.Answer = m.Handle(request.Message)
+			return reply.Answer.NeedsCommit(request.Message)
+		})
+	case request.Op == opPoll && err == nil && request.Revision == s.Revision:
+		reply.Led, reply.Revision = true, s.Revision
+	default:
+		err := n.change(func(m *Machine) error { return n.perform(m, request, status, &reply) })
+		if reply.Led = !errors.Is(err, errNotLeading) && !errors.Is(err, route.ErrUnavailable); err != nil {
+			reply.Error = err.Error()
+		}
+	}
+	if !reply.Led {
+		return Reply{Status: status}
+	}
+	if reply.Report != nil {
+		n.measure(reply.Report, request.BySlot)
+	}
+	reply.Status = status
+	return reply
+}
+
+func (n *Node) perform(m *Machine, request *Request, status route.Status, reply *Reply) (err error) {
+	self := Shard{ID: ID(status.Group), Nodes: addresses(status, nil)}
+	switch op := request.Op; {
+	case op == opFound:
+		err = m.Found(self)
+	case op == opJoin && request.Map != nil:
+		err = m.Join(self, *request.Map)
+	case op == opLearn && request.Map != nil:
+		err = m.Learn(*request.Map)
+	case op == opLeave:
+		err = m.Leave()
+	case op == opStart && request.Slots != nil:
+		err = m.Start(request.Slots, request.Target)
+	case op == opCancel:
+		err = m.Cancel()
+	case op == opReport:
+		reply.Report = n.describe(m)
+		return nil
+	case op != opPoll:
+		err = errors.New("the request is unknown: the nodes may run different versions")
+	}
+	if s, stateErr := n.store.State(); stateErr == nil {
+		reply.Self, reply.Revision, reply.Map = s.Self, s.Revision, &s.Map
+	}
+	return err
+}

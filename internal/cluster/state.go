@@ -1,0 +1,185 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync/atomic"
+
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/wire"
+)
+
+// A Phase is how far a move has come on one side. The numbers are stored.
+type Phase uint8
+
+// The phases of a source, and then those of a target.
+const (
+	Copying Phase = iota + 1
+	Frozen
+	Released
+	Importing
+	Received
+)
+
+func (p Phase) String() string {
+	return [...]string{"", "copying", "frozen", "released", "importing", "received"}[p]
+}
+
+// A Move is an attempt to hand slots over.
+type Move struct {
+	Source, Target ID
+	// Serial is the source's revision at which the attempt began. With Source it names the attempt.
+	Serial  uint64
+	Epoch   uint64 // that the slots will have
+	Slots   slot.Set
+	Phase   Phase
+	Retries uint64
+}
+
+func (m *Move) is(other *Move) bool {
+	return m != nil && m.Source == other.Source && m.Serial == other.Serial
+}
+
+func (m Move) in(phase Phase) *Move {
+	m.Phase = phase
+	return &m
+}
+
+// State is what a shard keeps in its log. It is never changed in place.
+type State struct {
+	Self     ID
+	Revision uint64 // grows with each change
+	// Map has a fact where it names Self as an owner, and otherwise hints.
+	Map
+	Move *Move // nil unless the shard is a source or a target. It takes part in one move at a time
+	// Seen is the serial of each source's latest attempt that was let in, so that none is let in twice.
+	Seen map[ID]uint64
+	// Failure is why the last move from this shard was abandoned, or empty if it was not.
+	Failure string
+}
+
+func (s *State) self() Shard {
+	self, _ := s.Shard(s.Self)
+	return self
+}
+
+// slots returns what the keyspace is to enforce: nothing for a shard that is alone.
+func (s *State) slots() *keyspace.Slots {
+	slots := &keyspace.Slots{Served: *s.SlotsOf(s.Self)}
+	switch {
+	case s.Move == nil && len(s.Members()) == 1 && slots.Served.Len() == slot.Count:
+		return nil
+	case s.Move != nil && s.Move.Phase == Frozen:
+		slots.Frozen = s.Move.Slots
+	case s.Move != nil && s.Move.Phase == Received:
+		slots.Arriving = s.Move.Slots
+	}
+	return slots
+}
+
+// encode returns the state as it is stored, with numbers as varints, and texts and lists after their lengths:
+//
+//	self, revision, cluster, failure
+//	shards: id, version, 1 if removed, nodes: id, peer address, client address
+//	ranges: number of slots, the owner's place among the shards, epoch
+//	seen:   id, serial
+//	0, or the move's phase, source, target, serial, epoch, retries and slots (see [slot.Set.Append])
+func (s *State) encode() []byte {
+	b := wire.AppendUints(wire.AppendText(nil, string(s.Self)), s.Revision)
+	b = wire.AppendText(wire.AppendText(b, string(s.Cluster)), s.Failure)
+	b = wire.AppendUints(b, uint64(len(s.Shards)))
+	for _, shard := range s.Shards {
+		var removed uint64
+		if shard.Removed {
+			removed = 1
+		}
+		b = wire.AppendUints(wire.AppendText(b, string(shard.ID)), shard.Version, removed, uint64(len(shard.Nodes)))
+		for _, node := range shard.Nodes {
+			b = wire.AppendText(wire.AppendText(wire.AppendText(b, node.Node), node.Peer), node.Client)
+		}
+	}
+	b = wire.AppendUints(b, uint64(len(s.Ranges)))
+	for _, r := range s.Ranges {
+		owner, _ := s.search(r.Owner)
+		b = wire.AppendUints(b, uint64(r.Last-r.First+1), uint64(owner), r.Epoch)
+	}
+	b = wire.AppendUints(b, uint64(len(s.Seen)))
+	for _, id := range slices.Sorted(maps.Keys(s.Seen)) {
+		b = wire.AppendUints(wire.AppendText(b, string(id)), s.Seen[id])
+	}
+	m := s.Move
+	if m == nil {
+		return append(b, 0)
+	}
+	b = wire.AppendText(wire.AppendText(append(b, byte(m.Phase)), string(m.Source)), string(m.Target))
+	return m.Slots.Append(wire.AppendUints(b, m.Serial, m.Epoch, m.Retries))
+}
+
+func decodeState(data []byte) (*State, error) {
+	r := wire.NewReader(data)
+	list := func(item func()) {
+		for n := r.UintTo(math.MaxInt32); n > 0 && r.Err() == nil; n-- {
+			item()
+		}
+	}
+	s := &State{Self: ID(r.Text()), Revision: r.Uint(), Map: Map{Cluster: ID(r.Text())}, Failure: r.Text(), Seen: map[ID]uint64{}}
+	list(func() {
+		shard := Shard{ID: ID(r.Text()), Version: r.Uint(), Removed: r.UintTo(1) == 1}
+		list(func() { shard.Nodes = append(shard.Nodes, Address{r.Text(), r.Text(), r.Text()}) })
+		s.Shards = append(s.Shards, shard)
+	})
+	if len(s.Shards) == 0 {
+		return nil, wire.ErrMalformed
+	}
+	next := 0
+	list(func() {
+		first := next
+		next += int(r.UintTo(slot.Count))
+		s.Ranges = append(s.Ranges, Range{first, next - 1, s.Shards[r.UintTo(uint64(len(s.Shards)-1))].ID, r.Uint()})
+	})
+	list(func() {
+		id := ID(r.Text())
+		s.Seen[id] = r.Uint()
+	})
+	if phase := Phase(r.UintTo(uint64(Received))); phase != 0 {
+		s.Move = &Move{Phase: phase, Source: ID(r.Text()), Target: ID(r.Text()), Serial: r.Uint(), Epoch: r.Uint(), Retries: r.Uint()}
+		s.Move.Slots.Read(r)
+	}
+	if _, known := s.Shard(s.Self); r.End() != nil || !known || !s.valid() {
+		return nil, wire.ErrMalformed
+	}
+	return s, nil
+}
+
+// A Store reads the state that a keyspace holds. It is safe for concurrent use.
+type Store struct {
+	Keys   *keyspace.Keyspace
+	cached atomic.Pointer[decoded]
+}
+
+type decoded struct {
+	from  *keyspace.Shard
+	state *State
+}
+
+var errNoCluster = errors.New("this group is in no cluster")
+
+// State returns the state, which on a leader may not be committed yet, or an error if there is none.
+func (s *Store) State() (*State, error) {
+	stored := s.Keys.Shard()
+	if stored == nil {
+		return nil, errNoCluster
+	} else if cached := s.cached.Load(); cached != nil && cached.from == stored {
+		return cached.state, nil
+	}
+	state, err := decodeState(stored.State)
+	if err != nil {
+		return nil, fmt.Errorf("reading the state of the shard: %w", err)
+	}
+	s.cached.Store(&decoded{stored, state})
+	return state, nil
+}

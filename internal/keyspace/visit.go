@@ -1,0 +1,101 @@
+package keyspace
+
+import (
+	"errors"
+
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
+)
+
+// NoSlot is the slot of a request without keys.
+const NoSlot = -1
+
+// A Need is what a request asks of its shard.
+type Need struct {
+	Slot  int
+	Write bool
+	// Whole says that it writes without naming a key, as a flush does, and so may concern any slot.
+	Whole bool
+}
+
+// An Admission says what is to become of a request on a shard.
+type Admission uint8
+
+// The admissions.
+const (
+	Admitted  Admission = iota
+	Held                // its slot is changing hands, or its writes are outrunning a move
+	Elsewhere           // another shard has its slot
+)
+
+var errSlotChanged = errors.New("the key's slot is moving")
+
+func (s *Slots) admit(need Need) Admission {
+	switch {
+	case need.Slot != NoSlot && !s.Served.Has(need.Slot) && !s.Arriving.Has(need.Slot):
+		return Elsewhere
+	case need.Slot != NoSlot && (!s.Served.Has(need.Slot) || need.Write && s.Frozen.Has(need.Slot)):
+		return Held
+	case need.Whole && (s.Frozen != slot.Set{} || s.Arriving != slot.Set{}):
+		return Held
+	}
+	return Admitted
+}
+
+// A visit is one request's stay in its slot. It holds no lock, so the slots may change meanwhile:
+//
+//   - A write looks again once it has its locks, under which they cannot change.
+//   - A read looks again afterwards. Keys are dropped only after their slot has left, so if the slots are the same it saw them all.
+type visit struct {
+	open    bool
+	slots   *Slots // those that admitted it
+	need    Need
+	locked  bool // they have admitted it under the locks
+	refused bool
+}
+
+// Enter begins a request, and reports whether it has to pass [Session.Admit]. Call [Session.Leave] after it.
+func (s *Session) Enter() (clustered bool) {
+	s.visit = visit{open: true, slots: s.k.shard.slots.Load()}
+	return s.visit.slots != nil
+}
+
+// Admit says whether the request that has entered may run.
+func (s *Session) Admit(need Need) Admission {
+	s.visit.need = need
+	admission := s.visit.slots.admit(need)
+	if behind := s.k.shard.backlogged.Load(); behind != nil && admission == Admitted && need.Write && (need.Whole || behind.Has(need.Slot)) {
+		return Held
+	}
+	return admission
+}
+
+// Admits says what would become of a request now.
+func (k *Keyspace) Admits(need Need) Admission {
+	if slots := k.shard.slots.Load(); slots != nil {
+		return slots.admit(need)
+	}
+	return Admitted
+}
+
+// Stays reports whether the request is still admitted. It needs writers held, as they are inside Atomically.
+func (s *Session) Stays() bool {
+	v := &s.visit
+	if now := s.k.shard.slots.Load(); now != v.slots && v.open {
+		// One that entered before there was a cluster has not said what it needs.
+		v.refused = v.refused || now != nil && (v.slots == nil || now.admit(v.need) != Admitted)
+		v.slots = now
+	}
+	v.locked = true
+	return !v.refused
+}
+
+// Displaced reports whether [Session.Stays] has said no.
+func (s *Session) Displaced() bool { return s.visit.refused }
+
+// Leave ends a request. If it returns false, the request has changed nothing, and its replies are void.
+func (s *Session) Leave() (stands bool) {
+	v := &s.visit
+	stands = !v.refused && (v.locked || v.slots == s.k.shard.slots.Load())
+	v.open, v.refused = false, false
+	return stands
+}

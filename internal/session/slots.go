@@ -1,0 +1,159 @@
+package session
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/resp"
+	"github.com/bloomd-io/bloomd/internal/route"
+)
+
+const (
+	errCrossSlot  = resp.Error("CROSSSLOT Keys in request don't hash to the same slot")
+	errNestedHeld = resp.Error("ERR the script was rolled back, since it reached beyond its KEYS into a slot that is moving")
+	// These two are errClusterDown and errSkipped for a request that was held for too long.
+	errUnsettled        = resp.Error("CLUSTERDOWN the slot is moving, and the other shard does not answer")
+	errUnsettledSkipped = resp.Error("UNCERTAIN this command did not run since its slot is moving, but a write in the same pipeline may have")
+
+	// heldPoll is how often a request that is held tries again. A follower gets no signal when its leader has caught up with writers.
+	heldPoll = 10 * time.Millisecond
+	// A client that was refused this recently is not kept waiting again: it has a long pipeline.
+	heldMemory = 100 * time.Millisecond
+)
+
+// addNeed adds a request's needs to those of others, and reports whether all their keys have one slot.
+func addNeed(need *keyspace.Need, keys [][]byte, access route.Access) bool {
+	if access == route.Write {
+		need.Write, need.Whole = true, need.Whole || len(keys) == 0
+	}
+	for _, key := range keys {
+		at := slot.Of(layer.Text(key))
+		if need.Slot != keyspace.NoSlot && need.Slot != at {
+			return false
+		}
+		need.Slot = at
+	}
+	return true
+}
+
+// needOf returns what a request, or the transaction that it runs, asks of a shard.
+func (s *Session) needOf(c *Command, args [][]byte, access route.Access) (need keyspace.Need, oneSlot bool) {
+	need.Slot = keyspace.NoSlot
+	if !c.Is(Commits) {
+		oneSlot = addNeed(&need, c.KeysOf(args), access)
+		return need, oneSlot
+	}
+	for c, args := range s.table.requestsOf(&s.transaction.queue) {
+		if !addNeed(&need, c.KeysOf(args), s.access(c, args)) {
+			return need, false
+		}
+	}
+	return need, true
+}
+
+// runInSlot is run on a node of a group, for a request that needs the data. On a shard it
+// checks the request's slot, which is that of all in its run. It returns 0 if the request is held.
+func (s *Session) runInSlot(c *Command, batch *resp.Batch, i int, access route.Access) int {
+	for replies, marks := len(s.Reply.Buffer), len(s.marks); ; {
+		if s.Keys.Enter() {
+			need, oneSlot := s.needOf(c, batch.At(i), access)
+			if admission := s.Keys.Admit(need); !oneSlot || admission != keyspace.Admitted {
+				s.Keys.Leave()
+				return s.turnAway(c, need, oneSlot, admission)
+			}
+			s.slot = need.Slot
+		}
+		if n := s.run(c, batch, i); s.Keys.Leave() {
+			return n
+		}
+		s.Reply.Buffer, s.marks = s.Reply.Buffer[:replies], s.marks[:marks]
+	}
+}
+
+// turnAway answers a request that cannot run on this shard, unless it is only held.
+func (s *Session) turnAway(c *Command, need keyspace.Need, oneSlot bool, admission keyspace.Admission) int {
+	switch {
+	case !oneSlot:
+		s.Fail(errCrossSlot)
+	case admission == keyspace.Held:
+		return 0
+	default:
+		s.Fail(s.moved(need.Slot))
+	}
+	if c.Is(Commits) {
+		s.EndTransaction()
+	}
+	return 1
+}
+
+func (s *Session) moved(at int) error {
+	return resp.Error(fmt.Sprintf("MOVED %d %s", at, s.Engine.Options.Cluster.Redirect(at)))
+}
+
+// misplaced returns CROSSSLOT or MOVED, by this node's own copy, or nil. It is for a
+// request that cannot ask the group: one that is being queued, or whose group is down.
+func (s *Session) misplaced(c *Command, args [][]byte) error {
+	keys := s.Engine.Options.Keyspace
+	if s.router == nil || c.Is(Commits) || !keys.Clustered() {
+		return nil
+	}
+	need, oneSlot := s.needOf(c, args, route.Read)
+	if !oneSlot {
+		return errCrossSlot
+	} else if keys.Admits(need) == keyspace.Elsewhere {
+		return s.moved(need.Slot)
+	}
+	return nil
+}
+
+// admitNested checks a command inside a transaction on a shard. Only a script can bring
+// one that was not foreseen. It is then rolled back, so that its client may follow a redirect.
+func (s *Session) admitNested(c *Command, args [][]byte) (err error) {
+	need := keyspace.Need{Slot: s.slot}
+	oneSlot := addNeed(&need, c.KeysOf(args), s.access(c, args))
+	switch admission := s.Engine.Options.Keyspace.Admits(need); {
+	case !oneSlot:
+		err = errCrossSlot
+	case admission == keyspace.Elsewhere:
+		err = s.moved(need.Slot)
+	case admission == keyspace.Held:
+		err = errNestedHeld
+	default:
+		s.slot = need.Slot
+		return nil
+	}
+	s.Keys.Abort(err)
+	return err
+}
+
+// awaitSlot is [Session.step] for a batch's first request, once that has been held.
+func (r *router) awaitSlot(batch *resp.Batch) int {
+	s := r.session
+	s.stopClock()
+	deadline := time.Now()
+	if deadline.Sub(r.gaveUp) > heldMemory {
+		deadline = deadline.Add(s.Engine.Options.Cluster.Patience())
+	}
+	for {
+		changed := s.Engine.Options.Keyspace.SlotsChanged()
+		r.confirm() // of nothing, so that a hand-over need not wait for this batch
+		if n := s.step(batch, 0); n > 0 {
+			return n
+		}
+		if r.confirm(); time.Now().After(deadline) || s.Killed() {
+			break
+		}
+		select {
+		case <-changed:
+		case <-time.After(heldPoll):
+		}
+	}
+	r.gaveUp, r.segment = time.Now(), batch.Slice(0, 1)
+	s.awaitReplies(len(s.Reply.Buffer), 1, unsettled)
+	r.endRefused()
+	r.segment = resp.Batch{}
+	return 1
+}
