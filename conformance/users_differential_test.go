@@ -21,15 +21,17 @@ var (
 	userForms = []string{"<request>", "<request>", "<request>", "<request>", "<request>", "AUTH <user> <password>", "<login>"}
 
 	userChoices = map[string]string{
-		"user": "u|v", "password": "1|1|2|3", "key": "a|ab|b|c",
+		"user": "u|v", "password": "1|1|2|3", "key": "a|ab|b|c", "called": "DEL|TTL|EXISTS",
 		"rule":    "on|ON|off|><password>|>1|>2|<1|<2|nopass|resetpass|<grant>|<grant>|<grant>|<revoke>|<revoke>|<pattern>|<pattern>|resetkeys|resetkeys|<channel>|reset",
-		"grant":   "+@all|allcommands|+@read|+@write|+@keyspace|+@fast|+@Slow|+@connection|+@transaction|+@string|+@hash|+DEL|+ttl|+client|+client\\getname|+memory|+acl\\whoami",
+		"grant":   "+@all|allcommands|+@read|+@write|+@keyspace|+@fast|+@Slow|+@connection|+@transaction|+@string|+@scripting|+@hash|+DEL|+ttl|+client|+client\\getname|+memory|+acl\\whoami",
 		"revoke":  "-@all|nocommands|-@read|-@write|-@dangerous|-@admin|-@fast|-@slow|-del|-ping|-client|-client\\getname|-auth|-exec",
 		"pattern": "~a*|~b|~?|%R~a*|%W~a*|%r~b|%W~[bc]|%RW~c|%R~*|~*|allkeys",
 		"channel": "&*|&news|allchannels|resetchannels|sanitize-payload|clearselectors",
 		"odd":     "+nosuch|-@nosuch|+client\\nosuch|-ping\\a|#abc|!abc|%X~a|%~a|%|what|+|#6b86b273ff34fce19d6b804eff5a3f5747ada4eaa22f1d49c01e52ddb7875b4b|!6b86b273ff34fce19d6b804eff5a3f5747ada4eaa22f1d49c01e52ddb7875b4b",
 		"request": "DEL <key> <key>|UNLINK <key>|EXISTS <key> <key>|TYPE <key>|GET <key>|TTL <key>|PEXPIRETIME <key>|PERSIST <key>|EXPIRE <key> 100|DUMP <key>|" +
-			"RENAME <key> <key>|RENAMENX <key> <key>|MEMORY USAGE <key>|WATCH <key>|UNWATCH|PING|SELECT 0|CLIENT GETNAME|ACL WHOAMI|CONFIG GET databases|DBSIZE|GET",
+			"RENAME <key> <key>|RENAMENX <key> <key>|MEMORY USAGE <key>|WATCH <key>|UNWATCH|PING|SELECT 0|CLIENT GETNAME|ACL WHOAMI|CONFIG GET databases|DBSIZE|GET|" +
+			"COPY <key> <key>|TOUCH <key>|EVAL return(1) 1 <key>|EVAL_RO return(1) 2 <key> <key>|EVAL return(redis.pcall(ARGV[1],ARGV[2])) 0 <called> <key>|" +
+			"EVAL return(redis.acl_check_cmd(ARGV[1],ARGV[2])) 0 <called> <key>",
 		"login": "AUTH <password>|AUTH nobody 1|AUTH default 1|RESET",
 		"rare": "CAT nosuch|CAT all|CAT a b|GENPASS 0|GENPASS x|GENPASS 4097|LOG x|LOG 0|LOG -1|LOG 1 2|LOG RESET|LOG 3|LOG 3|LOG 3|LOG 3|DELUSER default|DELUSER nobody|" +
 			"GETUSER nobody|DRYRUN nobody PING|DRYRUN default NOSUCH|WHOAMI|WHOAMI a|NOSUCH|SETUSER",

@@ -1,7 +1,9 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -62,12 +64,20 @@ func checkShopsRules(t *testing.T, admin, shop *harness.Session) {
 		// Ways to get at a filter's content, or to destroy it.
 		"BF.MERGE shop:2 shop:1 shared => +OK", "BF.MERGE shop:2 shop:1 secret => -NOPERM", "BF.FORCEMERGE shop:2 inbox => -NOPERM", "BF.MERGE shared shop:1 => -NOPERM",
 		"RENAME inbox shop:3 => -NOPERM", "RENAME shared shop:3 => -NOPERM", "RENAME shop:2 shared => -NOPERM", "DEL shop:2 secret => -NOPERM",
+		"COPY inbox shop:3 => -NOPERM", "COPY shop:1 shared REPLACE => -NOPERM", "COPY shared shop:3 => :1", "DEL shop:3 => :1", "TOUCH secret => -NOPERM",
 		"DUMP inbox => -NOPERM", "BF.SCANDUMP inbox 0 => -NOPERM", "EXPIRE shared 0 => -NOPERM", "WATCH secret => -NOPERM",
 		"FLUSHALL => -NOPERM", "FLUSHDB => -NOPERM", "DEL shop:2 => :1", "CONFIG SET bf-initial-size 5 => -NOPERM",
 		// Names, also where the leader lists them.
 		"KEYS sec* => *0", "DBSIZE => :3", "BF.ADD shop:1 a => :0", "SCAN 0 COUNT 100 MATCH s*t => *2 $1 0 *0", "KEYS sha* => *1 $6 shared",
 		"MULTI => +OK", "BF.ADD shop:1 d => +QUEUED", "KEYS sec* => +QUEUED", "ACL WHOAMI => +QUEUED", "DBSIZE => +QUEUED", "EXEC => *4 :1 *0 $4 shop :3",
 		"MULTI => +OK", "BF.ADD shop:1 e => +QUEUED", "BF.ADD secret b => -NOPERM", "EXEC => -EXECABORT", "BF.EXISTS shop:1 e => :0",
+		// Scripts, whether or not they declare their keys.
+		"EVAL return(redis.call('BF.ADD',KEYS[1],'s')) 1 shop:1 => :1", "EVAL return(1) 1 shared => -NOPERM", "EVAL_RO return(1) 1 shared => :1", "EVAL_RO return(1) 1 inbox => -NOPERM",
+		"EVAL return(redis.call('BF.ADD','secret','b')) 0 => -ERR ACL failure in script", "EVAL_RO return(redis.pcall('BF.EXISTS','secret','a')) 0 => -ERR ACL failure in script",
+		"EVAL return(redis.call('BF.CLEAR','shop:1')) 0 => -ERR ACL failure in script", "EVAL return(redis.call('FLUSHALL')) 0 => -ERR ACL failure in script",
+		"EVAL return(redis.call('BF.MERGE','shop:2','secret')) 0 => -ERR ACL failure in script", "EVAL return(redis.call('KEYS','sec*')) 0 => *0",
+		"EVAL return(redis.call('AUTH','default','any')) 0 => -ERR This Redis command is not allowed", "EVAL return(redis.call('DBSIZE')) 0 => :3",
+		"MULTI => +OK", "AUTH default any => +QUEUED", "EVAL return(redis.call('BF.ADD','secret','b')) 0 => +QUEUED", "EXEC => *2 +OK -ERR ACL failure in script", "AUTH shop pw => +OK",
 		// A change of user takes effect in the middle of a pipeline.
 		"RESET => +RESET", "BF.ADD secret c => :1", "AUTH shop pw => +OK", "BF.ADD secret b => -NOPERM",
 	)
@@ -180,6 +190,25 @@ func TestTrackingNamesOnlyTheUsersKeysAndLeavesNothingStale(t *testing.T) {
 
 	one.Must("AUTH", "default", "any")
 	wantPush(one, "_")
+}
+
+func TestOnlyWhoMayReadAllKeysWatchesOthersAndSeesNoPassword(t *testing.T) {
+	t.Parallel()
+	server := harness.Start(t, usersFile(t, "user shop on >pw ~shop:* +@all\nuser watcher on >pw %R~* +monitor")...)
+	admin, watcher := server.Connect(), logIn(server, "watcher")
+	wantReplies(t, logIn(server, "shop"), "MONITOR => -NOPERM", "SLOWLOG GET => -NOPERM")
+	watcher.Must("MONITOR")
+	admin.Must("ACL", "SETUSER", "shop", ">hunter2")
+	if line, err := watcher.Receive(); err != nil || !strings.Contains(string(line), "ACL") || strings.Contains(string(line), "hunter2") {
+		t.Fatalf("got %q (%v)", line, err)
+	}
+	admin.Must("ACL", "SETUSER", "watcher", "resetkeys")
+	admin.Must("BF.ADD", "secret", "a")
+	for line, err := watcher.Receive(); !errors.Is(err, io.EOF); line, err = watcher.Receive() {
+		if err != nil || strings.Contains(string(line), "secret") {
+			t.Fatalf("a user that has lost its keys got %q (%v)", line, err)
+		}
+	}
 }
 
 func TestUsersMayNotOpenThePeerPort(t *testing.T) {
