@@ -198,8 +198,13 @@ func TestOnlyWhoMayReadAllKeysWatchesOthersAndSeesNoPassword(t *testing.T) {
 	admin, watcher := server.Connect(), logIn(server, "watcher")
 	wantReplies(t, logIn(server, "shop"), "MONITOR => -NOPERM", "SLOWLOG GET => -NOPERM")
 	watcher.Must("MONITOR")
-	admin.Must("ACL", "SETUSER", "shop", ">hunter2")
-	if line, err := watcher.Receive(); err != nil || !strings.Contains(string(line), "ACL") || strings.Contains(string(line), "hunter2") {
+	wantReplies(t, admin, "CONFIG SET slowlog-log-slower-than 0 => +OK", "ACL SETUSER shop >hunter2 => +OK")
+	server.Connect().Must("AUTH", "shop", "hunter2")
+	if slow := string(admin.Must("SLOWLOG", "GET")); !strings.Contains(slow, "SETUSER") || strings.Contains(slow, "hunter2") {
+		t.Fatalf("the slow log is %q", slow)
+	}
+	// As in Redis, the administrator's commands are not shown at all.
+	if line, err := watcher.Receive(); err != nil || !strings.Contains(string(line), "AUTH") || strings.Contains(string(line), "hunter2") {
 		t.Fatalf("got %q (%v)", line, err)
 	}
 	admin.Must("ACL", "SETUSER", "watcher", "resetkeys")
