@@ -81,8 +81,9 @@ type transaction struct {
 	firstID  uint64 // of the filters that it makes
 	db       uint8
 	defaults *stack.Params
-	saved    map[*entry]*savedEntry // those that it has made or changed
-	deleted  []*entry               // of those that were there before. They keep their memory until the end
+	saved    []savedEntry   // those that it has made or changed
+	places   map[*entry]int // in saved, once that is too long to search
+	deleted  []*entry       // of those that were there before. They keep their memory until the end
 
 	*budget
 	before   int64 // what was in use at its start
@@ -94,6 +95,7 @@ type transaction struct {
 
 // A savedEntry is an entry as it was before a transaction.
 type savedEntry struct {
+	entry    *entry
 	name     name
 	expireAt int64
 	loading  *loading
@@ -109,16 +111,39 @@ func (k *Keyspace) touch(e *entry) {
 	}
 }
 
-func (t *transaction) save(e *entry) *savedEntry {
-	saved := t.saved[e]
-	if saved == nil {
-		if t.saved == nil {
-			t.saved = map[*entry]*savedEntry{}
+// fewSaved is how many entries are searched without a map.
+const fewSaved = 8
+
+// find returns what is saved of an entry, or nil. That is valid until the next save.
+func (t *transaction) find(e *entry) *savedEntry {
+	if t.places != nil {
+		if i, ok := t.places[e]; ok {
+			return &t.saved[i]
 		}
-		saved = &savedEntry{name: name{e.db, e.key}, expireAt: e.expireAt, loading: e.loading.Load()}
-		t.saved[e] = saved
+		return nil
 	}
-	return saved
+	for i := range t.saved {
+		if t.saved[i].entry == e {
+			return &t.saved[i]
+		}
+	}
+	return nil
+}
+
+func (t *transaction) save(e *entry) *savedEntry {
+	if saved := t.find(e); saved != nil {
+		return saved
+	}
+	t.saved = append(t.saved, savedEntry{entry: e, name: name{e.db, e.key}, expireAt: e.expireAt, loading: e.loading.Load()})
+	if len(t.saved) > fewSaved {
+		if t.places == nil {
+			t.places = map[*entry]int{}
+		}
+		for i := len(t.places); i < len(t.saved); i++ {
+			t.places[t.saved[i].entry] = i
+		}
+	}
+	return &t.saved[len(t.saved)-1]
 }
 
 // undoOf returns what a change to an entry's bits has to carry. Outside a transaction that is nil.
@@ -136,20 +161,20 @@ func (t *transaction) undoOf(e *entry) *stack.Undo {
 // rollBack deletes every entry that the transaction has made or changed, and then brings back those that were there before.
 func (s *Session) rollBack() {
 	k, t := s.k, s.transaction
-	for e := range t.saved {
-		if !e.dead {
-			k.remove(e)
+	for _, saved := range t.saved {
+		if !saved.entry.dead {
+			k.remove(saved.entry)
 		}
 	}
 	for _, e := range t.deleted {
-		if saved := t.saved[e]; saved != nil {
+		if saved := t.find(e); saved != nil {
 			saved.restore(e, &k.budget)
 			k.merges.interruptInto(e)
 		}
 		e.dead = false
 		k.bind(e)
 	}
-	t.saved, t.deleted = nil, nil
+	t.saved, t.places, t.deleted = nil, nil, nil
 	k.nextID = t.firstID
 	k.defaults.changed.Store(t.defaults)
 	k.clock.forgetMark() // it may be in the record

@@ -74,6 +74,10 @@ func TestARollbackRestoresLargeAndHalfLoadedFilters(t *testing.T) {
 		must(t, s.Merge([]byte("f"), [][]byte{[]byte("source")}, false))
 		add(t, s, "f", items("%d", 10_000, 30_000))
 		loadDump(t, s, "half", chunks[2:])
+		for _, key := range items("new %d", 0, 2*fewSaved) {
+			add(t, s, string(key), [][]byte{key})
+			add(t, s, "source", [][]byte{key})
+		}
 		must(t, s.SetDefaults(strict))
 		must(t, s.Flush(true))
 		s.Abort(errAborted)

@@ -29,10 +29,10 @@ func (l *Layer) AppendMissing(buffer []byte, run []Hash, wanted uint64) []byte {
 				bit := h.flatBit(probe, span)
 				missing = ^words[bit/64] >> (bit % 64) & 1
 			} else {
-				for word, value := range (*[blockWords]uint64)(words[h.block(probe, span)*blockWords:]) {
-					missing |= ^value >> h.bit(uint(word)) & 1 << word
+				if probe > 0 {
+					h = h.remix()
 				}
-				h = h.remix()
+				missing = missingIn((*[blockWords]uint64)(words[h.block(probe, span)*blockWords:]), h)
 			}
 			buffer, lacking = append(buffer, byte(missing)), lacking|missing
 		}
@@ -41,6 +41,12 @@ func (l *Layer) AppendMissing(buffer []byte, run []Hash, wanted uint64) []byte {
 		}
 	}
 	return buffer
+}
+
+// missingIn returns a bit for each word of a block that lacks h's. The compiler does not unroll loops.
+func missingIn(b *[blockWords]uint64, h Hash) uint64 {
+	return ^(b[0]>>h.bit(0)&1 | b[1]>>h.bit(1)&1<<1 | b[2]>>h.bit(2)&1<<2 | b[3]>>h.bit(3)&1<<3 |
+		b[4]>>h.bit(4)&1<<4 | b[5]>>h.bit(5)&1<<5 | b[6]>>h.bit(6)&1<<6 | b[7]>>h.bit(7)&1<<7) & (1<<blockWords - 1)
 }
 
 // Unset clears the bits that AppendMissing has listed.

@@ -1,6 +1,10 @@
 package stack
 
-import "github.com/bloomd-io/bloomd/internal/filter/layer"
+import (
+	"sync"
+
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+)
 
 // An Undo can take a stack back to an earlier state, bit for bit, if every
 // Writer since has carried it. No lookup of another user may run meanwhile.
@@ -8,6 +12,7 @@ type Undo struct {
 	stack  *Stack
 	levels []savedLevel // newest first
 	writes []savedWrite
+	spare  []byte // room for the first list of hashes
 }
 
 type savedLevel struct {
@@ -26,12 +31,28 @@ type savedWrite struct {
 const (
 	addedHashes = ^uint64(0)
 	// Lists of hashes stop growing at maxSavedHashes bytes, since growth leaves garbage.
-	minSavedHashes, maxSavedHashes = 256, 64 << 10
+	maxSavedHashes = 64 << 10
 )
+
+// Most transactions are small, and should leave little garbage.
+var undos = sync.Pool{New: func() any { return new(Undo) }}
+
+// maxPooledParts keeps the Undo of a deep stack or of many writes out of the pool.
+const maxPooledParts = 32
+
+func (u *Undo) recycle() {
+	if len(u.levels) <= maxPooledParts && len(u.writes) <= maxPooledParts {
+		clear(u.levels)
+		clear(u.writes)
+		*u = Undo{levels: u.levels[:0], writes: u.writes[:0], spare: u.spare}
+		undos.Put(u)
+	}
+}
 
 // Save returns an Undo for the stack as it stands. End it with Commit or Rollback.
 func (s *Stack) Save() *Undo {
-	u := &Undo{stack: s}
+	u := undos.Get().(*Undo)
+	u.stack = s
 	for l := s.newest.Load(); l != nil; l = l.older.Load() {
 		saved := savedLevel{Level: l, savedCount: l.count}
 		if l.window != nil {
@@ -58,9 +79,15 @@ func (u *Undo) saveAdd(l *Level, run []layer.Hash, wanted uint64) {
 	}
 	last := len(u.writes) - 1
 	if last < 0 || u.writes[last].level != l || u.writes[last].offset != addedHashes || len(u.writes[last].data) > maxSavedHashes {
-		u.writes, last = append(u.writes, savedWrite{l, addedHashes, make([]byte, 0, minSavedHashes)}), last+1
+		u.writes, last = append(u.writes, savedWrite{level: l, offset: addedHashes}), last+1
+		if last == 0 {
+			u.writes[0].data = u.spare
+		}
 	}
-	u.writes[last].data = l.AppendMissing(u.writes[last].data, run, wanted)
+	data := l.AppendMissing(u.writes[last].data, run, wanted)
+	if u.writes[last].data = data; last == 0 && cap(data) > cap(u.spare) && cap(data) <= maxSavedHashes {
+		u.spare = data[:0]
+	}
 }
 
 // or sets bits within one chunk of a level, and reports whether any was new.
@@ -79,6 +106,7 @@ func (w *Writer) or(l *Level, data []byte, offset uint64) bool {
 
 // Commit keeps the changes, and gives back the memory of the layers that a window has retired.
 func (u *Undo) Commit() {
+	defer u.recycle()
 	if !u.stack.Windowed() {
 		return
 	}
@@ -92,6 +120,7 @@ func (u *Undo) Commit() {
 
 // Rollback takes the changes back, and settles the budget's account of them.
 func (u *Undo) Rollback(budget Budget) {
+	defer u.recycle()
 	s := u.stack
 	footprint := s.Describe().Footprint()
 	for l := s.newest.Load(); l != nil && !u.covers(l); l = l.older.Load() {
