@@ -7,11 +7,11 @@ import (
 	"math"
 	"net"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/bloomd-io/bloomd/internal/budget"
+	"github.com/bloomd-io/bloomd/internal/socket"
 )
 
 // A rawSocket reads and writes without blocking, and so without telling the scheduler.
@@ -26,36 +26,24 @@ type rawSocket struct {
 }
 
 // newRawSocket returns nil for a connection that is not a plain socket.
-func newRawSocket(socket net.Conn) *rawSocket {
+func newRawSocket(conn net.Conn) *rawSocket {
 	var raw syscall.RawConn
 	var err error
-	switch socket := socket.(type) {
+	switch conn := conn.(type) {
 	case *net.TCPConn:
-		raw, err = socket.SyscallConn()
+		raw, err = conn.SyscallConn()
 	case *net.UnixConn:
-		raw, err = socket.SyscallConn()
+		raw, err = conn.SyscallConn()
 	}
 	if raw == nil || err != nil {
 		return nil
 	}
 	r := &rawSocket{RawConn: raw}
 	r.write = func(fd uintptr) bool {
-		r.written, r.errno = transfer(unix.SYS_SENDTO, fd, r.data)
+		r.written, r.errno = socket.Send(fd, r.data)
 		return true
 	}
 	return r
-}
-
-// transfer is recv or send, which are shorter ways through the kernel than read and write.
-func transfer(call, fd uintptr, data []byte) (int, syscall.Errno) {
-	for {
-		n, _, errno := syscall.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), unix.MSG_NOSIGNAL, 0, 0)
-		if errno == 0 {
-			return int(n), 0
-		} else if errno != unix.EINTR {
-			return 0, errno
-		}
-	}
 }
 
 // tryWrite writes as much as the kernel takes at once.
@@ -105,7 +93,7 @@ func (c *conn) pump() error {
 			if space, failure = c.space(); failure != nil {
 				break
 			}
-			n, errno := transfer(unix.SYS_RECVFROM, fd, space)
+			n, errno := socket.Receive(fd, space)
 			switch {
 			case n > 0:
 				c.bulky = n >= min(len(space), smallInput)
