@@ -54,6 +54,9 @@ type Log struct {
 	end    uint64      // the journal's position
 	cache  []*pb.Entry // up to last
 	cached int
+	// The last message's worth that came from the journal. Each heartbeat, and so
+	// each ReadIndex, has the library ask for it again until its member answers.
+	scanned []*pb.Entry
 }
 
 // A seekPoint is a position from which on the journal has an entry and all after it.
@@ -68,7 +71,7 @@ func NewLog(label Label, position uint64, limits Limits) *Log {
 
 func (l *Log) reset(label Label, position uint64) {
 	l.label, l.state, l.terms, l.last, l.end = label, label.State, []Point{label.Last}, label.Last.Index, position
-	l.seeks, l.cache, l.cached = nil, nil, 0
+	l.seeks, l.cache, l.cached, l.scanned = nil, nil, 0, nil
 }
 
 // Replay takes the journal's next record, which ends at a position.
@@ -124,7 +127,7 @@ func (l *Log) note(state HardState, entries []*pb.Entry, end uint64) {
 		l.uncache(max(len(l.cache)-int(l.last-first+1), 0), len(l.cache))
 		l.terms = slices.DeleteFunc(l.terms, func(p Point) bool { return p.Index >= first })
 		l.seeks = slices.DeleteFunc(l.seeks, func(p seekPoint) bool { return p.index >= first })
-		l.last = first - 1
+		l.last, l.scanned = first-1, nil
 	}
 	for _, e := range entries {
 		if e.GetIndex() < first {
@@ -258,6 +261,9 @@ func (l *Log) Entries(from, to, most uint64) (entries []*pb.Entry, err error) {
 	case to > l.last+1:
 		return nil, raft.ErrUnavailable
 	}
+	if n := uint64(len(l.scanned)); n > 0 && l.scanned[0].GetIndex() == from && from+n <= to && most == l.limits.Entry {
+		return l.scanned, nil
+	}
 	var size uint64
 	full := false
 	take := func(e *pb.Entry) bool {
@@ -285,6 +291,9 @@ func (l *Log) Entries(from, to, most uint64) (entries []*pb.Entry, err error) {
 		})
 		if err = errors.Join(err, parseErr); err != nil || from < stop && !full {
 			return nil, fmt.Errorf("%w at entry %d: %w", errUnreadable, from, cmp.Or(err, errors.New("it is missing")))
+		}
+		if most == l.limits.Entry {
+			l.scanned = slices.Clip(entries)
 		}
 	}
 	for !full && from < to && take(l.cache[from-cachedFrom]) {

@@ -52,7 +52,6 @@ func (r *Replica) configure(applied Summary) {
 	}
 	r.configuration, r.changing = applied.Configuration, false
 	r.publish()
-	r.askAll()
 	// A commit index is stored only with the next entry. Without one, a node that
 	// restarts would go back to the former members, and wait for one that is gone.
 	if r.state.RaftState == raft.StateLeader {

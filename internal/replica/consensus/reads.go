@@ -3,10 +3,8 @@ package consensus
 import (
 	"bytes"
 	"encoding/binary"
-	"slices"
 
 	"go.etcd.io/raft/v3"
-	"go.etcd.io/raft/v3/tracker"
 )
 
 // readPatience is how many ticks a ReadIndex has before it is sent again. The library drops some silently.
@@ -40,34 +38,6 @@ func (read *Read) answered() bool {
 type reads struct {
 	out, next *Read
 	count     uint64
-
-	// The library sends a heartbeat to every member for each ReadIndex, and counts the answers of a majority.
-	// So a leader drops those to all but the quickest voters that make one, as the network might have.
-	// Each tick's heartbeats go to all: they confirm a read that is still out, and choose the quickest anew.
-	quickest []uint64
-	enough   bool
-}
-
-func (s *reads) asks(id uint64) bool { return !s.enough || slices.Contains(s.quickest, id) }
-
-func (r *Replica) askAll() { r.reads.quickest, r.reads.enough = r.reads.quickest[:0], false }
-
-// noteAnswer follows the answer to a heartbeat. A member that is being probed is passed over, since each of its answers brings it entries.
-func (r *Replica) noteAnswer(from uint64) {
-	s := &r.reads
-	if s.enough || slices.Contains(s.quickest, from) {
-		return
-	}
-	voters := 0
-	r.raw.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
-		if progress.IsLearner {
-			return
-		}
-		if voters++; id == from && progress.State == tracker.StateReplicate {
-			s.quickest = append(s.quickest, id)
-		}
-	})
-	s.enough = len(s.quickest) >= voters/2
 }
 
 var closed = func() chan struct{} { c := make(chan struct{}); close(c); return c }()

@@ -178,7 +178,6 @@ func (r *Replica) noteState(ready raft.Ready) {
 	}
 	r.silence = 0
 	r.publish()
-	r.askAll()
 	r.sendRead()
 }
 
@@ -217,9 +216,6 @@ func (r *Replica) route(m *pb.Message) {
 }
 
 func (r *Replica) send(m *pb.Message) {
-	if m.GetType() == pb.MsgHeartbeat && !r.reads.asks(m.GetTo()) {
-		return
-	}
 	if m.GetType() == pb.MsgSnap {
 		// A node takes no snapshot that leaves it out, as one from before it joined does.
 		if _, named := r.Log.stored().Members.Find(m.GetTo()); !named {
@@ -239,7 +235,6 @@ func (r *Replica) Tick() {
 				r.publish()
 			}
 		}
-		r.askAll()
 		r.raw.Tick()
 		r.tickReads()
 		r.campaignIfAlone()
@@ -276,9 +271,6 @@ func (r *Replica) Step(m *pb.Message) (install bool, err error) {
 		// The answer would wait for a disk that takes nothing, and the leader asks again after each heartbeat.
 		case len(r.writes) >= maxWrites && slices.Contains(awaitTheDisk, m.GetType()):
 		default:
-			if m.GetType() == pb.MsgHeartbeatResp {
-				r.noteAnswer(m.GetFrom())
-			}
 			if m.GetFrom() == r.state.Lead && m.GetTerm() == r.term {
 				silent := r.silence >= 2*ElectionTicks
 				if r.silence = 0; silent {
@@ -298,15 +290,7 @@ func (r *Replica) Step(m *pb.Message) (install bool, err error) {
 func (r *Replica) Campaign() { r.do(func() { _ = r.raw.Campaign() }) }
 
 // ReportUnreachable says that messages to a node have been lost.
-func (r *Replica) ReportUnreachable(id uint64) {
-	r.do(func() {
-		r.raw.ReportUnreachable(id)
-		if slices.Contains(r.reads.quickest, id) {
-			r.askAll()
-			r.sendRead()
-		}
-	})
-}
+func (r *Replica) ReportUnreachable(id uint64) { r.do(func() { r.raw.ReportUnreachable(id) }) }
 
 // ReportSnapshot says how the sending of a snapshot ended.
 func (r *Replica) ReportSnapshot(id uint64, status raft.SnapshotStatus) {

@@ -44,12 +44,6 @@ func (n *simNode) add(item int) {
 	n.sim.settle()
 }
 
-func (n *simNode) read() *Read {
-	read, _ := n.JoinRead()
-	n.SendRead(read)
-	return read
-}
-
 func TestANodeThatRestartsRemembersThatAMemberWasRemoved(t *testing.T) {
 	s, leader := steadyGroup(t, 2)
 	members := leader.Status().Members
@@ -91,27 +85,21 @@ func TestAFollowerPassesNothingOnUnderAnotherName(t *testing.T) {
 	}
 }
 
-func TestAReadAsksNoMoreVotersThanItNeedsAndOutlastsTheirLoss(t *testing.T) {
-	for _, size := range []int{3, 5} {
-		s, leader := steadyGroup(t, size)
-		for name, notice := range map[string]func(uint64){"a tick": func(uint64) { leader.Tick() }, "a broken connection": leader.ReportUnreachable} {
-			read := leader.read()
-			if len(s.network) != size/2 {
-				t.Fatalf("a read among %d took %d heartbeats", size, len(s.network))
-			}
-			lost := s.network[0].message.GetTo()
-			s.cutOff[lost-1] = true
-			if s.settle(); read.answered() {
-				t.Fatal("a read was answered without a majority")
-			}
-			notice(lost)
-			if s.settle(); !read.answered() {
-				t.Errorf("after %s, a read among %d still waits", name, size)
-			}
-			s.heal()
-			leader.Tick()
-			s.settle()
-		}
+func TestReadsDoNotScanTheJournalForAMemberThatAnswersNoProbe(t *testing.T) {
+	s, leader := steadyGroup(t, 3)
+	s.nodes[1].disk.full = true
+	for item := range 12 { // more than the cache holds
+		leader.add(item)
+	}
+	leader.ReportUnreachable(2)
+	before := leader.disk.scans
+	for range 10 {
+		read, _ := leader.JoinRead()
+		leader.SendRead(read)
+		s.settle()
+	}
+	if scans := leader.disk.scans - before; scans != 1 {
+		t.Errorf("ten reads took %d scans", scans)
 	}
 }
 

@@ -20,6 +20,7 @@ type simDisk struct {
 	replay   uint64 // where replay starts
 	full     bool
 	damaged  bool
+	scans    int
 }
 
 type simRecord struct {
@@ -35,7 +36,7 @@ func (d *simDisk) Append(record []byte) uint64 {
 
 func (d *simDisk) Scan(from uint64, visit func([]byte) bool) error {
 	i := slices.IndexFunc(d.records, func(r simRecord) bool { return r.start == from })
-	if i < 0 || d.damaged {
+	if d.scans++; i < 0 || d.damaged {
 		return fmt.Errorf("no record starts at %d", from)
 	}
 	for ; i < d.synced && visit(d.records[i].data); i++ {

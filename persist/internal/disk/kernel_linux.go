@@ -10,8 +10,15 @@ import (
 )
 
 // A goroutine in an ordinary system call keeps its processor until the runtime
-// notices, which takes up to 20 ms. On one core that stops every lookup. These
-// two hand the processor over at once; the runtime keeps them linkable for that use.
+// notices, which takes up to 20 ms. These two hand the processor over at once;
+// the runtime keeps them linkable for that use. Adds gain nothing measurable, but a
+// lookup beside two writers at appendfsync always does (mean / 99th percentile, µs):
+//
+//	                               with       without
+//	two cores                      41 / 154    44 / 184
+//	two cores, during snapshots    54 / 225    58 / 257
+//	one core                       57 / 141    99 / 248
+//	one core, during snapshots     67 / 230   114 / 389
 
 //go:linkname entersyscallblock runtime.entersyscallblock
 func entersyscallblock()
