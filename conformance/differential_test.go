@@ -29,6 +29,7 @@ var requestForms = []string{
 	"CLIENT TRACKING <switch> <tracking> <tracking>", "CLIENT TRACKING ON <tracking>", "CLIENT TRACKING <switch> <prefixes>",
 	"CLIENT CACHING <yes>", "CLIENT TRACKINGINFO",
 	"COMMAND GETKEYS <sample>", "CONFIG <config>",
+	"COPY <key> <key> <copying> <copying>", "COPY <key> <key>", "TOUCH <keys>", "WAIT <replicas> <timeout>", "SLOWLOG <slowlog>", "CONFIG SET <tuning>", "CONFIG GET <tunable>",
 }
 
 var wordChoices = map[string]string{
@@ -48,7 +49,10 @@ var wordChoices = map[string]string{
 	"victims": "ID 999999|ID 0|ID x|127.0.0.1:1|ADDR 127.0.0.1:1|TYPE pubsub|TYPE other|USER nobody|MAXAGE 99999|MAXAGE 0|MAXAGE x|ID 999999 SKIPME maybe|ID 999999 TYPE|what else",
 	"nobody":  "ID 999999|ID x|ID 0|ID|TYPE pubsub|TYPE other|what",
 	"switch":  "ON|OFF|off|maybe", "tracking": "|||OPTIN|OPTOUT|BCAST|NOLOOP|what", "prefixes": "PREFIX a|BCAST PREFIX a|BCAST PREFIX c PREFIX b|BCAST PREFIX", "yes": "YES|no|maybe",
-	"sample": "DEL a b|RENAME a b|RENAME a|TTL a|PING|PING a|NOSUCH a|MEMORY USAGE a|CLIENT NOSUCH|WATCH a b",
+	"copying": "||REPLACE|replace|DB <db>|DB 0|DB|what", "replicas": "0|0|-1|x", "timeout": "0|5|-1|x|9223372036854775807",
+	"slowlog": "RESET|GET 0|GET -2|GET x|get 1 2|LEN 1|NOSUCH", "tunable": "loglevel|slowlog-max-len|slowlog-log-slower-than",
+	"tuning": "loglevel <level>|slowlog-max-len <limit>|slowlog-log-slower-than <limit>", "level": "verbose|notice|WARNING|nothing", "limit": "0|7|-1|-2|x",
+	"sample": "DEL a b|RENAME a b|RENAME a|TTL a|PING|PING a|NOSUCH a|MEMORY USAGE a|CLIENT NOSUCH|WATCH a b|COPY a b DB 1",
 	"config": "GET databases|GET databases datab*|GET nosuch|GET|SET nosuch 1|SET databases 1|SET maxmemory|SET maxmemory 0 maxmemory|SET maxmemory 0 maxmemory 0|SET maxmemory 0",
 }
 
@@ -86,7 +90,7 @@ func (w *twin) do(t *testing.T, request ...string) (replies [2]harness.Reply) {
 }
 
 // ownWording matches the requests whose errors have Redis's code but another text.
-var ownWording = regexp.MustCompile(`^(HELLO 3|SCAN|SELECT 4294967296)`)
+var ownWording = regexp.MustCompile(`^(HELLO 3|SCAN|SELECT 4294967296|COPY .*DB 4294967296)`)
 
 var (
 	farTime       = regexp.MustCompile(`^:\d{5,}`)

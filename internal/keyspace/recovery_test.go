@@ -62,6 +62,10 @@ func act(s *Session, random *rand.Rand) {
 				}
 			})
 		}
+	case 11:
+		if c := (Copy{key(), key(), random.IntN(2), random.IntN(2) == 0}); c.DB != s.DB() || c.Source[0] != c.Destination[0] {
+			_ = s.Copy(c)
+		}
 	default:
 		from := random.IntN(300)
 		list := items("%d", from, from+1+random.IntN(100)>>random.IntN(8))
