@@ -133,7 +133,13 @@ func TestAWindowMayMoveWhileItIsCopied(t *testing.T) {
 		add(t, s, "shard", ownItems)
 		time.Sleep(55 * time.Second)
 		add(t, s, "shard", shardItems)
-		must(t, duringCopy(s, log, func(*Session) { time.Sleep(40 * time.Second) }))
+		synctest.Wait()
+		retired := time.Now().Add(40 * time.Second)
+		log.onWait = func() { // after the first step
+			time.Sleep(time.Until(retired))
+			s.k.Sweep()
+		}
+		must(t, s.Copy(shardOverAll))
 		if !holds(t, s, "all", shardItems) || holds(t, s, "all", ownItems[:1]) || len(describe(t, s, "all").Layers) != 1 {
 			t.Errorf("the copy does not have just the later generation: %+v", describe(t, s, "all").Layers)
 		}

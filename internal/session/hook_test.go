@@ -55,7 +55,8 @@ func TestTheSlowLogKeepsWhatIsSlowAndNotTheWaitForTheLog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := newTestEngine(t, new(slowDisk))
 		s := connect(e)
-		do(s, "BF.ADD f a")
+		do(s, "BF.ADD f first")
+		do(s, "SLOWLOG RESET", "BF.ADD f a")
 		do(s, "BF.EXISTS f a", "PING")
 		do(s, "BF.EXISTS f a", "DEL g", "BF.EXISTS f a")
 		do(s, "BF.ADD f b", "BF.ADD f c", "BF.EXISTS f b", "KEYS *")
