@@ -144,6 +144,9 @@ func (r *report) memory() {
 	r.size("total_system_memory", systemMemory())
 	r.size("maxmemory", r.stats.Keyspace.MaxMemory)
 	r.field("maxmemory_policy", "noeviction")
+	scripts, scriptBytes := r.engine.Scripts.Stats()
+	r.field("number_of_cached_scripts", scripts)
+	r.size("used_memory_scripts", scriptBytes)
 	r.field("mem_clients_normal", r.stats.Buffers.Used)
 	r.size("maxmemory_clients", r.stats.Buffers.Limit)
 }

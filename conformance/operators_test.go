@@ -28,6 +28,8 @@ func observe(t *testing.T, server *harness.Server) (shown []string) {
 		{"ECHO", "\"\\\r\n\t\a\b\f\v\x00\x7f\xffé '"}, {"echo", ""}, {"ECHO", strings.Repeat("x", 128)}, {"ECHO", strings.Repeat("x", 129)},
 		append([]string{"EXISTS"}, harness.Items("k", 31)...), append([]string{"TOUCH"}, harness.Items("k", 32)...),
 		{"AUTH", "user", "password"}, {"NOSUCH"}, {"TTL"}, {"RENAME", "a", "b"}, {"SELECT", "2"}, {"TTL", "a"}, {"WAIT", "0", "0"},
+		{"EVAL", "redis.call('EXISTS', KEYS[1]) redis.call('SELECT', 3) return redis.call('TTL', 'b')", "1", "a"},
+		{"EVAL", "return redis.error_reply('BUSYKEY mine')", "0"}, {"EVALSHA", strings.Repeat("0", 40), "0"},
 		{"MULTI"}, {"SELECT", "1"}, {"PING"}, {"EXEC"}, {"MULTI"}, {"DEL", "a"}, {"DISCARD"}, {"CONFIG", "GET", "databases"}, {"ECHO", "end"},
 	} {
 		if _, err := c.Do(request...); err != nil {
