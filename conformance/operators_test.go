@@ -29,7 +29,7 @@ func observe(t *testing.T, server *harness.Server) (shown []string) {
 		append([]string{"EXISTS"}, harness.Items("k", 31)...), append([]string{"TOUCH"}, harness.Items("k", 32)...),
 		{"AUTH", "user", "password"}, {"NOSUCH"}, {"TTL"}, {"RENAME", "a", "b"}, {"SELECT", "2"}, {"TTL", "a"}, {"WAIT", "0", "0"},
 		{"EVAL", "redis.call('EXISTS', KEYS[1]) redis.call('SELECT', 3) return redis.call('TTL', 'b')", "1", "a"},
-		{"EVAL", "return redis.error_reply('BUSYKEY mine')", "0"}, {"EVALSHA", strings.Repeat("0", 40), "0"},
+		{"EVAL", "return redis.error_reply('BUSYKEY mine')", "0"}, {"EVAL", "return redis.call('RENAME', 'a', 'b')", "0"}, {"EVALSHA", strings.Repeat("0", 40), "0"},
 		{"MULTI"}, {"SELECT", "1"}, {"PING"}, {"EXEC"}, {"MULTI"}, {"DEL", "a"}, {"DISCARD"}, {"CONFIG", "GET", "databases"}, {"ECHO", "end"},
 	} {
 		if _, err := c.Do(request...); err != nil {
@@ -40,9 +40,13 @@ func observe(t *testing.T, server *harness.Server) (shown []string) {
 		line = regexp.MustCompile(`^\d{10}\.\d{6} |`+regexp.QuoteMeta(c.LocalAddr().String())).ReplaceAllString(nextLine(t, monitor), "")
 		shown = append(shown, line)
 	}
-	for _, entry := range c.Must("SLOWLOG", "GET", "-1").Elements() {
-		if parts := entry.Elements(); parts[3].Elements()[0].Text() != "EXEC" { // which Redis leaves out
-			shown = append(shown, fmt.Sprintf("%q %v %q", parts[3], parts[4].Text() == c.LocalAddr().String(), parts[5]))
+	for i, entry := range c.Must("SLOWLOG", "GET", "-1").Elements() {
+		parts := entry.Elements()
+		if i == 0 { // Redis names no client for a script's commands
+			shown = append(shown, fmt.Sprint(parts[4].Text() == c.LocalAddr().String(), parts[5].Text()))
+		}
+		if parts[3].Elements()[0].Text() != "EXEC" { // which Redis leaves out
+			shown = append(shown, strconv.Quote(string(parts[3])))
 		}
 	}
 	info := c.Must("INFO", "stats", "commandstats", "errorstats").Text()

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -20,7 +21,11 @@ type errorCounts struct {
 	rejected, failed [MaxCommands]atomic.Uint64
 }
 
+// countError counts an error reply. One that a script gets counts if the script passes it on.
 func (s *Session) countError(reply resp.Error) {
+	if s.work.tally.failures++; s.scripted {
+		return
+	}
 	code, _, _ := strings.Cut(string(reply), " ")
 	i := slices.Index(ErrorCodes[:], code)
 	if i < 0 {
@@ -28,4 +33,13 @@ func (s *Session) countError(reply resp.Error) {
 	}
 	s.work.tally.Errors++
 	s.Engine.errors.byCode[i].Add(1)
+}
+
+// countReturnedError counts the reply at start, which a script has written, if it is an error.
+func (s *Session) countReturnedError(start int) bool {
+	text, isError := bytes.CutPrefix(s.Reply.Buffer[start:], []byte("-"))
+	if isError {
+		s.countError(resp.Error(bytes.TrimSpace(resp.Clip(text))))
+	}
+	return isError
 }

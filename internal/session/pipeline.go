@@ -123,11 +123,12 @@ func (s *Session) call(c *Command, batch *resp.Batch, i int) int {
 		s.expectRecord()
 	}
 	if c.RunMany != nil {
-		before := s.work.tally.Errors
+		before := s.work.tally.failures
 		n := c.RunMany(s, c, batch, i)
-		s.countOutcome(c, 1, n, s.work.tally.Errors-before)
+		s.countOutcome(c, 1, n, s.work.tally.failures-before)
 		return n
 	}
+	start := len(s.Reply.Buffer)
 	err := c.Run(s, batch.At(i))
 	switch {
 	case err == nil:
@@ -139,7 +140,7 @@ func (s *Session) call(c *Command, batch *resp.Batch, i int) int {
 	if s.forwarded && c.FollowUp != nil {
 		s.markOutcome(err)
 	}
-	s.countCall(c, batch.At(i), err)
+	s.countCall(c, batch.At(i), err != nil || c.Is(Scripted) && s.countReturnedError(start))
 	return 1
 }
 

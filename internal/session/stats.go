@@ -79,11 +79,12 @@ func (c *CommandStats) used() bool { return c.Calls+c.Rejected+c.Failed > 0 }
 // A tally counts within one batch, where it needs no lock.
 type tally struct {
 	Counters
-	began  time.Duration
-	calls  [MaxCommands]int
-	called []*Command // those whose calls are not 0
-	total  int
-	last   *Command
+	began    time.Duration
+	calls    [MaxCommands]int
+	called   []*Command // those whose calls are not 0
+	total    int
+	failures uint64 // error replies, with those to scripts; only its growth is read
+	last     *Command
 }
 
 func (t *tally) count(c *Command, calls int) {
@@ -96,9 +97,9 @@ func (t *tally) count(c *Command, calls int) {
 }
 
 // countCall counts a request that ran by itself.
-func (s *Session) countCall(c *Command, args [][]byte, err error) {
+func (s *Session) countCall(c *Command, args [][]byte, failed bool) {
 	var failures uint64
-	if s.work.tally.count(c, 1); err != nil {
+	if s.work.tally.count(c, 1); failed {
 		failures = 1
 	}
 	s.countOutcome(c, len(c.KeysOf(args)), 1, failures)
