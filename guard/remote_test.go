@@ -178,3 +178,27 @@ func TestWriteThatLosesTheFilterIsCancelledAndRepaired(t *testing.T) {
 	wantRow(t, writer, 1, row(1))
 	harness.Eventually(t, func() error { return serves(builder, 1, row(1)) })
 }
+
+func TestUntrustedFilterMakesRoomForTheNext(t *testing.T) {
+	t.Parallel()
+	db, addr := newTable(10), startFilterServer(t)
+	o := onFilter(t, db, addr)
+	o.Filter.Capacity = 1_000_000 // about 6 MB
+	g, admin := start(t, db, o), connect(t, addr)
+	must(t, g.Rebuild(background))
+	must(t, admin.ConfigSet(background, "maxmemory", "9mb").Err())
+	for range 2 {
+		wantText(t, g.Rebuild(background), "OOM")
+		must(t, filters(g))
+	}
+	must(t, g.InvalidateAll(background))
+	harness.Eventually(t, func() error { return filters(g) })
+}
+
+func TestRefusedTransactionNamesItsCause(t *testing.T) {
+	t.Parallel()
+	db := newTable(1)
+	g := start(t, db, onFilter(t, db, startRedis(t).Addr())) // which has no BF commands
+	wantText(t, g.Write(background, 1, db.setting(1, "new")), "unknown command")
+	wantText(t, g.Rebuild(background), "unknown command")
+}

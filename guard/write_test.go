@@ -216,3 +216,17 @@ func TestFullRedisStillTakesInvalidations(t *testing.T) {
 	must(t, a.UpdateMany(background, []int{0, 1}, db.setting(0, "new")))
 	wantRow(t, b, 0, "new")
 }
+
+func TestRebuildThatInvalidateAllOvertakesHoldsUpNoOther(t *testing.T) {
+	eachFilter(t, 1000, func(t *testing.T, db *table, builder, other *subject) {
+		must(t, builder.Rebuild(background))
+		scan := db.stallScan(t)
+		must(t, other.InvalidateAll(background))
+		<-scan.reached
+		db.removeAll(span(1, 1000))
+		must(t, other.InvalidateAll(background))
+		scan.release()
+		harness.Eventually(t, func() error { return filters(other) })
+		must(t, unless(builder.Stats().RebuildErrors == 0, "got %+v", builder.Stats()))
+	})
+}

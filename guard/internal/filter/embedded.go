@@ -29,6 +29,7 @@ type Embedded struct {
 type generation struct {
 	*scalable.Filter
 	distrusted atomic.Bool
+	forgotten  bool // its build leaves no history; guarded by Embedded.mu
 }
 
 func (f *generation) contains(keys []string) []bool {
@@ -99,6 +100,9 @@ func (e *Embedded) ForgetRebuilds(context.Context) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.history, e.pausedUntil = history{}, time.Time{}
+	if e.next != nil {
+		e.next.forgotten = true
+	}
 	return nil
 }
 
@@ -149,7 +153,11 @@ func (e *Embedded) Rebuild(ctx context.Context, scan Scan, force bool) error {
 		return err
 	}
 	e.live.Store(next)
-	e.builtAt, e.scanned, e.shortSince = now, count, time.Time{}
+	e.builtAt, e.shortSince = now, time.Time{}
+	if next.forgotten {
+		return nil
+	}
+	e.scanned = count
 	if state.needsRepair() {
 		if began.Sub(e.pausedUntil) >= repairsLast {
 			e.repairs = 0

@@ -44,6 +44,7 @@ type Filter interface {
 	// a later rebuild. If other processes cannot be told now, State tries again.
 	Distrust(ctx context.Context) error
 	// ForgetRebuilds lets the next rebuild start at once, and find any number of keys.
+	// One that is in progress does not count either.
 	ForgetRebuilds(ctx context.Context) error
 	// State says what shape the filter is in.
 	State(ctx context.Context) (State, error)

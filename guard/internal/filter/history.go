@@ -27,6 +27,9 @@ func pauseAfter(repairs int64, took time.Duration) time.Duration {
 	return min(max(firstPause, took)<<min(repairs, 10), max(longestPause, 10*took))
 }
 
+// forgottenMarker is added to the builder key of a build that is to leave no history.
+const forgottenMarker = "forgotten"
+
 // history is what earlier rebuilds leave for the next.
 type history struct {
 	scanned uint64 // keys, by the last scan

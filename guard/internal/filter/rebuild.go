@@ -43,7 +43,12 @@ type plan struct {
 }
 
 // Rebuild implements Filter.
-func (r *Remote) Rebuild(ctx context.Context, scan Scan, force bool) error {
+func (r *Remote) Rebuild(ctx context.Context, scan Scan, force bool) (err error) {
+	defer func() {
+		if redis.IsOOMError(err) {
+			r.outOfMemory.Store(true)
+		}
+	}()
 	b := build{Remote: r, token: rand.Text()}
 	for {
 		plan, err := task.Call(ctx, r.tasks, buildLease, func(ctx context.Context) (plan, error) { return b.begin(ctx, force) }, nil)
@@ -111,16 +116,21 @@ func (b build) begin(ctx context.Context, force bool) (plan, error) {
 		if p.history, err = b.readHistory(ctx, tx); err != nil {
 			return err
 		}
+		// Where two filters do not fit, one that is not trusted makes room.
+		if p.repair && b.outOfMemory.Load() {
+			if err := tx.Del(ctx, b.live).Err(); err != nil {
+				return err
+			}
+		}
 		seal := b.seal.Load()
-		_, err = tx.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
+		return cause(tx.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
 			record(ctx, pipe, b.builder, b.token)
 			pipe.Del(ctx, b.next)
 			pipe.BFReserve(ctx, b.next, b.config.ErrorRate, int64(b.config.capacityAfter(uint64(count))))
 			insert(ctx, pipe, b.next, slices.Concat(seal.own, seal.common))
 			b.extend(ctx, pipe)
 			return nil
-		})
-		return err
+		}))
 	}, b.builder)
 	return p, err
 }
@@ -138,7 +148,9 @@ func (b build) fill(ctx context.Context, scan Scan) (count uint64, err error) {
 		defer close(stopped)
 		task.Repeat(renewing, buildLease/5, func() {
 			// The next tick tries again, and publish finds out if none succeeded.
-			_ = b.step(ctx, func(ctx context.Context) error { return b.asOwner(ctx, b.extend) })
+			_ = b.step(ctx, func(ctx context.Context) error {
+				return b.asOwner(ctx, func(pipe redis.Pipeliner, _ bool) { b.extend(ctx, pipe) })
+			})
 		})
 	})
 	// A renewal beside publish would abort its transaction.
@@ -184,11 +196,14 @@ func (b build) publish(ctx context.Context, count uint64) error {
 	if _, err := b.holds(ctx, nil); err != nil {
 		return err
 	}
-	return b.asOwner(ctx, func(ctx context.Context, pipe redis.Pipeliner) {
+	return b.asOwner(ctx, func(pipe redis.Pipeliner, forgotten bool) {
 		pipe.Rename(ctx, b.next, b.live)
 		pipe.Persist(ctx, b.live)
 		pipe.Rename(ctx, b.builder, b.current)
 		pipe.PExpire(ctx, b.current, b.config.MaxAge.Truncate(time.Millisecond))
+		if forgotten {
+			return
+		}
 		b.recordScan(ctx, pipe, count)
 		if b.plan.repair {
 			b.recordRepair(ctx, pipe, b.token, pauseAfter(b.plan.repairs, time.Since(b.plan.began)))
@@ -199,22 +214,24 @@ func (b build) publish(ctx context.Context, count uint64) error {
 // abandon frees the keys for the next builder. If that fails, they expire.
 func (b build) abandon(ctx context.Context) {
 	_ = task.Do(context.WithoutCancel(ctx), b.tasks, 2*b.timeout, func(ctx context.Context) error {
-		return b.asOwner(ctx, func(ctx context.Context, pipe redis.Pipeliner) { pipe.Del(ctx, b.builder, b.next) })
+		return b.asOwner(ctx, func(pipe redis.Pipeliner, _ bool) { pipe.Del(ctx, b.builder, b.next) })
 	})
 }
 
-// asOwner runs a transaction only if the builder key still holds our token.
-func (b build) asOwner(ctx context.Context, queue func(context.Context, redis.Pipeliner)) error {
+// asOwner runs a transaction only if the builder key still holds our token. It
+// tells queue whether ForgetRebuilds was called since the build began.
+func (b build) asOwner(ctx context.Context, queue func(pipe redis.Pipeliner, forgotten bool)) error {
 	return b.client.Watch(ctx, func(tx *redis.Tx) error {
-		if ours, err := tx.BFExists(ctx, b.builder, b.token).Result(); err != nil {
+		held, err := tx.BFMExists(ctx, b.builder, b.token, forgottenMarker).Result()
+		if err != nil {
 			return err
-		} else if !ours {
+		}
+		if len(held) != 2 || !held[0] {
 			return errLost
 		}
-		_, err := tx.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
-			queue(ctx, pipe)
+		return cause(tx.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
+			queue(pipe, held[1])
 			return nil
-		})
-		return err
+		}))
 	}, b.builder)
 }

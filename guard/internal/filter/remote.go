@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,6 +41,8 @@ type Remote struct {
 	lookups batcher
 	// unmarked counts calls of Distrust, and is cleared when the server has the markers.
 	unmarked atomic.Int64
+	// outOfMemory is set once a rebuild has failed for want of memory on the server.
+	outOfMemory atomic.Bool
 }
 
 // NewRemote returns the named filter. Cover explains grace.
@@ -93,7 +96,13 @@ func (r *Remote) mark(ctx context.Context, unmarked int64) error {
 // ForgetRebuilds implements Filter.
 func (r *Remote) ForgetRebuilds(ctx context.Context) error {
 	return task.Do(ctx, r.tasks, r.timeout, func(ctx context.Context) error {
-		return r.client.Del(ctx, r.scanned, r.repairs, r.pause).Err()
+		// In this order, a build either sees the marker or has published before the delete.
+		pipe := r.client.Pipeline()
+		marked, deleted := insert(ctx, pipe, r.builder, []string{forgottenMarker}), pipe.Del(ctx, r.scanned, r.repairs, r.pause)
+		if _, err := pipe.Exec(ctx); !isMissing(err) {
+			return cmp.Or(err, insertError(marked))
+		}
+		return deleted.Err()
 	})
 }
 
@@ -128,7 +137,7 @@ func (r *Remote) Add(ctx context.Context, keys []string) error {
 		for items := range slices.Chunk(keys, maxItems) {
 			inserts = append(inserts, insert(ctx, tx, r.next, items), insert(ctx, tx, r.live, items))
 		}
-		if _, err := tx.Exec(ctx); err != nil && !isMissing(err) {
+		if err := cause(tx.Exec(ctx)); err != nil && !isMissing(err) {
 			return err
 		}
 		for _, cmd := range inserts {
@@ -194,6 +203,19 @@ func insertError(cmd *redis.Cmd) error {
 	for _, reply := range replies {
 		if err, failed := reply.(error); failed {
 			return err
+		}
+	}
+	return err
+}
+
+// cause returns a pipeline's error. For a transaction that the server discarded,
+// that is the error of the command which it refused, as EXECABORT names none.
+func cause(cmds []redis.Cmder, err error) error {
+	if redis.IsExecAbortError(err) {
+		for _, cmd := range cmds {
+			if cmd.Err() != nil && !redis.IsExecAbortError(cmd.Err()) {
+				return cmd.Err()
+			}
 		}
 	}
 	return err

@@ -114,7 +114,7 @@ func (r *Remote) probeOnce(ctx context.Context, key string, itemsFor func(*seal)
 		}
 		lookups = append(lookups, lookup)
 	}
-	if _, err := pipe.Exec(ctx); err != nil && !isMissing(err) {
+	if err := cause(pipe.Exec(ctx)); err != nil && !isMissing(err) {
 		return reading{}, err
 	}
 	if server != nil {
