@@ -24,7 +24,7 @@ func (g *Guard[K, V]) retryBacklogs(ctx context.Context) {
 		}
 		return err
 	})
-	g.undeleted.retry(func(names []string) error { return g.shared.Invalidate(ctx, names) })
+	g.undeleted.retry(func(names []string) error { return g.shared.Invalidate(ctx, names, false) })
 }
 
 // pendingInvalidations returns the number of keys in either backlog.

@@ -94,15 +94,14 @@ func (g *Guard[K, V]) start(ctx context.Context, batch []*call[K, V]) {
 // await returns the call's result, unless the caller will not wait for it.
 func (g *Guard[K, V]) await(ctx context.Context, l *lookup[K, V]) result[K, V] {
 	var busy chan struct{}
-	if g.options.NoWait && !l.leader {
+	err := g.reasonNotToWait(l)
+	if err != nil {
 		busy = l.call.slow
 	}
-	var err error
 	select {
 	case <-l.call.done:
 		return l.call.result
 	case <-busy:
-		err = ErrBusy
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
@@ -112,6 +111,18 @@ func (g *Guard[K, V]) await(ctx context.Context, l *lookup[K, V]) result[K, V] {
 	default:
 		return result[K, V]{err: err}
 	}
+}
+
+// reasonNotToWait returns the error of a lookup that takes what Redis has, but
+// does not wait for a load. One with a fallback need not see another load hang.
+func (g *Guard[K, V]) reasonNotToWait(l *lookup[K, V]) error {
+	if g.options.NoWait && !l.leader {
+		return ErrBusy
+	}
+	if l.preload || g.local.fallback(l.key, g.now()) == nil {
+		return nil
+	}
+	return g.database.failures.lastTimeout(l.name)
 }
 
 func (c *call[K, V]) markSlow() {
@@ -137,8 +148,9 @@ func (g *Guard[K, V]) finish(c *call[K, V], keep bool) {
 	close(c.done)
 }
 
-// forget drops what this process holds, or is about to hold, for some keys.
-func (g *Guard[K, V]) forget(names ...string) {
+// forget drops what this process holds, or is about to hold, for some keys. After
+// a commit that failed, their values stay as fallbacks: the database may be down.
+func (g *Guard[K, V]) forget(failed bool, names ...string) {
 	g.changes.add(names, g.now())
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -146,8 +158,12 @@ func (g *Guard[K, V]) forget(names ...string) {
 		for p := range purposes {
 			delete(g.calls, callID{name, p})
 		}
-		g.local.drop(name)
-		g.database.failures.remove(g.database.failures.id(name))
+		if failed {
+			g.local.demote(name)
+		} else {
+			g.local.drop(name)
+			g.database.failures.remove(g.database.failures.id(name))
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/bloomd-io/bloomd/guard/internal/filter"
@@ -18,13 +19,15 @@ func (g *Guard[K, V]) check(ctx context.Context, denied []*lookup[K, V], now ins
 	}
 	var checked []*lookup[K, V]
 	var batch []*call[K, V]
-	for _, l := range denied {
+	first := rand.IntN(len(denied)) // or the end of a large batch would be the last to get a turn
+	for i := range denied {
+		l := denied[(first+i)%len(denied)]
 		priority := g.budget.priorityOf(l.name)
 		if g.budget.affords(priority, now) || g.checking.Load() > 0 {
 			g.joinCheck(l, priority, now)
 		}
 		if l.call == nil {
-			g.budget.refuse(priority)
+			g.budget.refuse(priority, now)
 			continue
 		}
 		if checked = append(checked, l); l.leader {
@@ -109,7 +112,7 @@ func (g *Guard[K, V]) repair(ctx context.Context, found []*call[K, V]) {
 	}
 	g.counters.addMany(filterMisses, len(missed))
 	g.rowsFound.Add(1)
-	_ = g.invalidate(ctx, missed, true) // counted, and retried from the backlog
+	_ = g.invalidate(ctx, missed, change{inserts: true}) // counted, and retried from the backlog
 }
 
 // reconsider returns the denied lookups that are to go on to Redis and the

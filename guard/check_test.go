@@ -3,6 +3,7 @@ package guard_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -314,4 +315,47 @@ func TestMissIsReportedOnceTheFilterAnswersAgain(t *testing.T) {
 	must(t, denies(other, 1))
 	link.heal()
 	harness.Eventually(t, func() error { return serves(other, 1, row(1)) })
+}
+
+// polls are the ways in which a client asks for the same keys again and again.
+var polls = map[string]func(g *subject, keys []int) (found bool){
+	"in one batch": func(g *subject, keys []int) bool {
+		rows, _ := g.GetMany(background, keys)
+		return len(rows) > 0
+	},
+	"one by one": func(g *subject, keys []int) bool {
+		return slices.ContainsFunc(keys, func(key int) bool { return serves(g, key, row(key)) == nil })
+	},
+}
+
+func TestEveryKeyOfAPollGetsItsCheck(t *testing.T) {
+	for name, poll := range polls {
+		for _, c := range []struct {
+			keys   int
+			period time.Duration
+		}{{30, time.Second}, {100, time.Second}, {100, time.Minute}, {1000, 2 * time.Second}} {
+			filtered(t, 0, options{}, func(t *testing.T, db *table, g *subject) {
+				db.set(c.keys-1, row(c.keys-1))
+				for !poll(g, span(0, c.keys)) {
+					must(t, unless(db.loads.Load() < int64(5*c.keys+100), "%s, the last of %d keys had no turn in %d checks", name, c.keys, db.loads.Load()))
+					time.Sleep(c.period)
+				}
+			})
+		}
+	}
+}
+
+func TestRepeatedBurstsWithinTheBudgetAreCheckedInFull(t *testing.T) {
+	for name, poll := range polls {
+		filtered(t, 0, options{}, func(t *testing.T, db *table, g *subject) {
+			poll(g, span(0, 100)) // the budget runs out once
+			for round := range 30 {
+				time.Sleep(3 * time.Second)
+				before := db.loads.Load()
+				poll(g, span(0, 20))
+				checks := db.loads.Load() - before
+				must(t, unless(checks == 20 || round < 3, "%s, round %d had %d checks", name, round, checks))
+			}
+		})
+	}
 }

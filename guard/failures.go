@@ -1,6 +1,8 @@
 package guard
 
 import (
+	"context"
+	"errors"
 	"hash/maphash"
 	"maps"
 	"sync"
@@ -52,6 +54,16 @@ func (f *failures) status(id loadID) (failing bool, backedOff error) {
 func (f *failures) holds(name string) bool {
 	failing, _ := f.status(f.id(name))
 	return failing
+}
+
+// lastTimeout returns the error of a key's last load if that ran out of time, or else nil.
+func (f *failures) lastTimeout(name string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := f.loads[f.id(name)].err; errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrBusy) {
+		return err
+	}
+	return nil
 }
 
 func (f *failures) add(id loadID, err error) {

@@ -22,6 +22,11 @@ func (g *Guard[K, V]) load(ctx context.Context, calls []*call[K, V]) {
 	for poll := firstPoll; ; poll = min(2*poll, lastPoll) {
 		ours, theirs := g.claim(ctx, calls)
 		if len(theirs) > 0 && (g.options.NoWait || g.now() > giveUp) {
+			if !g.options.NoWait { // the loads of other processes hang
+				for _, c := range theirs {
+					g.database.failures.add(g.database.failures.id(c.id.name), ErrBusy)
+				}
+			}
 			g.failCalls(theirs, ErrBusy)
 			theirs = nil
 		}
@@ -86,6 +91,9 @@ func (g *Guard[K, V]) claim(ctx context.Context, calls []*call[K, V]) (ours, the
 				ours = append(ours, c)
 			}
 		case c.slot.Payload != "" && g.decode(c, asOf):
+			if c.slot.Due > 0 { // another process could load it
+				g.database.failures.remove(g.database.failures.id(c.id.name))
+			}
 			g.finish(c, true)
 		default:
 			c.markSlow()

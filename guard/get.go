@@ -62,10 +62,11 @@ func (g *Guard[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 
 // A lookup is a key that the local cache could not answer for.
 type lookup[K comparable, V any] struct {
-	key    K
-	name   string
-	call   *call[K, V] // that it waits for
-	leader bool        // it started that call
+	key     K
+	name    string
+	call    *call[K, V] // that it waits for
+	preload bool        // it has no use for a fallback
+	leader  bool        // it started that call
 	result[K, V]
 }
 

@@ -159,7 +159,7 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 			ReplicaLag:   options.ReplicaLag,
 			Cleared:      g.forgetAll,
 			Policy:       policy,
-			Invalidated:  func(name string) { g.forget(name) },
+			Invalidated:  func(name string, failed bool) { g.forget(failed, name) },
 			Resubscribed: func() { g.local.doubt(g.now()) },
 		}, g.tasks)
 	}
@@ -221,7 +221,7 @@ func (g *Guard[K, V]) tick() {
 	g.changes.sweep(now)
 	if g.budget != nil {
 		g.mu.Lock()
-		g.budget.sweep(now)
+		g.budget.sweep()
 		g.mu.Unlock()
 	}
 	g.refresher.updateHot(g.options.HotRate)

@@ -193,6 +193,19 @@ func (l *local[K, V]) drop(name string) {
 // doubt sends all present entries back to Redis, but keeps them as fallbacks.
 func (l *local[K, V]) doubt(now instant) { l.doubted.Store(int64(now)) }
 
+// demote is drop, but keeps a value as a fallback.
+func (l *local[K, V]) demote(name string) {
+	e, ok := l.byName.Load(name)
+	if !ok || !e.found {
+		l.drop(name)
+		return
+	}
+	l.drops.Add(1)
+	demoted := *e
+	demoted.due, demoted.fresh, demoted.recheck, demoted.version = 0, 0, 0, 0
+	l.set(&demoted)
+}
+
 func (l *local[K, V]) clear() {
 	l.drops.Add(1)
 	for _, found := range []bool{true, false} {

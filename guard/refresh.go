@@ -21,7 +21,7 @@ func (g *Guard[K, V]) Preload(ctx context.Context, keys ...K) error {
 		for len(pending) > 0 {
 			lookups := make([]*lookup[K, V], len(pending))
 			for i, key := range pending {
-				lookups[i] = &lookup[K, V]{key: key}
+				lookups[i] = &lookup[K, V]{key: key, preload: true}
 			}
 			g.fetch(ctx, lookups)
 			pending = pending[:0]

@@ -11,7 +11,8 @@ import (
 
 // Write inserts a row, or makes any other change to it, in the only safe order:
 // it adds the key to the filter, runs commit, and invalidates the key. It
-// invalidates even if commit fails, since a commit that times out may have happened.
+// invalidates even if commit fails, since a commit that times out may have happened,
+// but then guards keep the old value to serve while the row cannot be loaded.
 //
 // Where the database picks the key, insert within a transaction, and commit that here.
 //
@@ -56,8 +57,10 @@ func (g *Guard[K, V]) write(ctx context.Context, keys []K, commit func(context.C
 		if !ran {
 			return
 		}
-		// An ErrInvalidation tells the caller that the change was saved.
-		if failure := g.invalidate(ctx, names, inserts); err == nil {
+		// An ErrInvalidation says that the change was saved: to the caller, and
+		// from a commit that is another guard's write.
+		failed := err != nil && !errors.Is(err, ErrInvalidation)
+		if failure := g.invalidate(ctx, names, change{inserts, failed}); err == nil {
 			err = failure
 		}
 	}()
@@ -80,7 +83,7 @@ func (g *Guard[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 		return ErrClosed
 	}
 	defer g.tasks.Leave()
-	return g.invalidate(ctx, g.names(keys), true)
+	return g.invalidate(ctx, g.names(keys), change{inserts: true})
 }
 
 // InvalidateAll makes all guards forget every key, after a change to more rows
@@ -113,24 +116,30 @@ func (g *Guard[K, V]) InvalidateAll(ctx context.Context) error {
 	return nil
 }
 
+// A change describes a commit.
+type change struct {
+	inserts bool // its rows may be new
+	failed  bool // it may or may not have happened
+}
+
 // invalidate tells the filter, if rows may be new, and Redis of a change, each
 // whether or not the other listens. What fails goes to a backlog.
-func (g *Guard[K, V]) invalidate(ctx context.Context, names []string, inserted bool) error {
+func (g *Guard[K, V]) invalidate(ctx context.Context, names []string, c change) error {
 	if len(names) == 0 {
 		return nil
 	}
 	// Last, or a lookup could bring the old value back from Redis.
-	defer g.forget(names...)
+	defer g.forget(c.failed, names...)
 	ctx = context.WithoutCancel(ctx)
 	var filterErr, cacheErr error
 	queued := true
-	if g.filter != nil && inserted {
+	if g.filter != nil && c.inserts {
 		if err := g.filter.Add(ctx, names); err != nil {
 			filterErr, queued = fmt.Errorf("adding to the filter: %w", err), g.unadded.add(names)
 		}
 	}
 	if g.shared != nil {
-		if cacheErr = g.shared.Invalidate(ctx, names); cacheErr != nil {
+		if cacheErr = g.shared.Invalidate(ctx, names, c.failed); cacheErr != nil {
 			queued = g.undeleted.add(names) && queued
 		}
 	}

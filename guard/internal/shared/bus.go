@@ -19,10 +19,14 @@ const (
 	resubscribeDelay = 200 * time.Millisecond
 )
 
-const allKeys = "*"
+const (
+	allKeys      = "*"
+	failedSuffix = "/failed"
+)
 
 // A bus carries invalidations between processes, on the channel guard:<name>.
 // A message is its sender's id, a space and a key, or else allKeys and the id.
+// After a commit that failed, the id ends in failedSuffix.
 type bus struct {
 	config  Config
 	tasks   *task.Group
@@ -84,8 +88,10 @@ func (b *bus) receive(ctx context.Context, client redis.UniversalClient) (subscr
 			subscribed = true
 			b.config.Resubscribed()
 		case *redis.Message:
-			if sender, key, ok := strings.Cut(message.Payload, " "); ok && sender != b.sender {
-				b.config.Invalidated(key)
+			sender, key, ok := strings.Cut(message.Payload, " ")
+			sender, failed := strings.CutSuffix(sender, failedSuffix)
+			if ok && sender != b.sender {
+				b.config.Invalidated(key, failed)
 			} else if !ok && strings.HasPrefix(sender, allKeys) && sender != allKeys+b.sender {
 				b.config.Cleared()
 			}

@@ -72,7 +72,7 @@ type Config struct {
 	Policy     task.Policy
 	// Invalidated is told of each key that another process invalidates, Cleared
 	// that it invalidated all, and Resubscribed that messages may have been missed.
-	Invalidated  func(key string)
+	Invalidated  func(key string, failed bool)
 	Cleared      func()
 	Resubscribed func()
 }
@@ -203,10 +203,15 @@ func (c *Cache) Unlock(ctx context.Context, slots []*Slot) {
 
 // Invalidate deletes keys and then tells the other processes, which in the
 // other order could read them again first. No breaker stops it from trying.
-func (c *Cache) Invalidate(ctx context.Context, keys []string) error {
+// The processes also learn whether the commit failed.
+func (c *Cache) Invalidate(ctx context.Context, keys []string, failed bool) error {
+	sender := c.bus.sender
+	if failed {
+		sender += failedSuffix
+	}
 	prefixed, messages := make([]string, len(keys)), make([]string, len(keys))
 	for i, key := range keys {
-		prefixed[i], messages[i] = c.prefix+key, c.bus.sender+" "+key
+		prefixed[i], messages[i] = c.prefix+key, sender+" "+key
 	}
 	reached, err := c.nodes.remove(ctx, prefixed)
 	if err != nil {
