@@ -99,7 +99,7 @@ func integerSetting(least int64, field func(*tunables) *int64) setting {
 
 func isFilterSetting(name []byte) bool { return len(name) >= 3 && resp.Is(name[:3], "bf-") }
 
-// settingsAccess makes the accessOf of CONFIG, which concerns the group only for the settings of filters.
+// settingsAccess makes the AccessOf of CONFIG, which concerns the group only for the settings of filters.
 func settingsAccess(access route.Access) func(*session.Session, [][]byte) route.Access {
 	return func(_ *session.Session, args [][]byte) route.Access {
 		if slices.ContainsFunc(args[2:], isFilterSetting) {

@@ -77,7 +77,8 @@ func (c *conn) run() {
 	c.setDeadline(handshakeTimeout)
 	var err error
 	c.session, err = s.engine.Connect(session.Client{
-		Addr: socket.RemoteAddr(), LocalAddr: socket.LocalAddr(), Wake: c.wake, Shutdown: c.shutdown, MoreInput: c.moreInput, Extend: c.extend,
+		Addr: socket.RemoteAddr(), LocalAddr: socket.LocalAddr(), Wake: c.wake, Shutdown: c.shutdown,
+		MoreInput: c.moreInput, BufferedInput: c.bufferedInput, Extend: c.extend,
 	})
 	if err != nil {
 		c.reject(err)
@@ -137,10 +138,13 @@ func (c *conn) pumpPortable() error {
 	}
 }
 
+// bufferedInput is [session.Client.BufferedInput].
+func (c *conn) bufferedInput() bool { return len(c.work.input) > c.parsed }
+
 // moreInput is [session.Client.MoreInput].
 func (c *conn) moreInput() bool {
 	input := c.work.input
-	if len(input) > c.parsed || c.outbox.raw != nil && c.outbox.raw.mayHold(1) {
+	if c.bufferedInput() || c.outbox.raw != nil && c.outbox.raw.mayHold(1) {
 		return true
 	}
 	if c.direct() {

@@ -54,7 +54,7 @@ func (s *Session) await(moreRequests bool) {
 
 	// The rest of the pipeline may yet find a leader.
 	unavailable, moving, more := errClusterDown, errUnsettled, s.Client.MoreInput
-	if s.work.wrote || s.forwarded || moreRequests || s.router != nil && more != nil && more() {
+	if s.wrote || s.forwarded || moreRequests || s.router != nil && more != nil && more() {
 		unavailable, moving = errSkipped, errUnsettledSkipped
 	}
 	errs := [...]error{written: failure, refused: unavailable, uncertain: errUncertain, unsettled: moving}

@@ -45,7 +45,7 @@ const (
 
 	// presizedRecord is the least record for which room is made at once.
 	presizedRecord = 128 << 10
-	// stringSize is that of a key in a list, with the list's growth.
+	// StringSize is that of a key in a list, with the list's growth.
 	StringSize = 40
 )
 

@@ -126,6 +126,8 @@ type Client struct {
 	// MoreInput, unless nil, reports whether bytes of requests have arrived beyond the batch that Execute
 	// was given. Only the connection's goroutine may call it, during Execute. It may take milliseconds.
 	MoreInput func() bool
+	// BufferedInput, unless nil, is MoreInput for only the bytes that have been read already, and takes no time.
+	BufferedInput func() bool
 	// Extend, unless nil, asks during Execute for more memory than the plan has. It does not wait.
 	Extend func(bytes int64) bool
 }

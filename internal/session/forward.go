@@ -3,6 +3,7 @@ package session
 import (
 	"encoding/binary"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
@@ -19,7 +20,7 @@ import (
 //
 // The reply is the requests' replies as the client gets them, then a trailer of varints, then the trailer's length
 // (u32, little-endian). The trailer is how many requests were answered, 1 if a script has strayed from its keys, and then
-// the marks, in the requests' order: for a placeholder the offset at which its reply belongs, and for a command with a followUp whether it succeeded.
+// the marks, in the requests' order: for a placeholder the offset at which its reply belongs, and for a command with a FollowUp whether it succeeded.
 const (
 	unwatched = iota
 	watching
@@ -99,18 +100,23 @@ func (r *router) relay(reply []byte) {
 	start := end - int(binary.LittleEndian.Uint32(reply[end:]))
 	replies, trailer, kept := reply[:start], wire.NewReader(reply[start:end]), 0
 	r.done = int(trailer.Uint())
-	if trailer.Uint() == 1 && s.tracker != nil && s.tracksNext() {
-		s.tracker.Flushed() // it is too late to watch that key, so the reply must not stay cached
-	}
+	// A read is untracked if a script has strayed from its keys, or if a queued command turns tracking on.
+	tracker, tracked := s.tracker, s.tracksNext()
+	untracked := trailer.Uint() == 1 && tracked
 	for i := 0; trailer.More(); i++ {
 		c, args := s.table.commandAt(requests, i), requests.At(i)
 		if !s.travels(c, args) {
 			at := int(trailer.Uint())
 			s.Reply.Buffer, kept = append(s.Reply.Buffer, replies[kept:at]...), at
 			s.run(c, requests, i)
+			untracked = untracked || s.tracker != tracker || s.tracksNext() && !tracked
 		} else if c.FollowUp != nil && trailer.Uint() == 1 {
 			c.FollowUp(s, args)
 		}
+	}
+	s.stopClock() // before the queue, which has the words of what is being timed, goes to another client
+	if untracked && s.tracker != nil {
+		s.tracker.Flushed() // it is too late to watch, so the replies must not stay cached
 	}
 	s.Reply.Buffer = append(s.Reply.Buffer, replies[kept:]...)
 	if r.done > 0 { // or it is held
@@ -118,7 +124,7 @@ func (r *router) relay(reply []byte) {
 	}
 }
 
-// markPlaceholder is the runMany of a placeholder.
+// markPlaceholder is the RunMany of a placeholder.
 func (s *Session) markPlaceholder(*Command, *resp.Batch, int) int {
 	s.marks = append(s.marks, uint64(len(s.Reply.Buffer)))
 	return 1
@@ -162,6 +168,7 @@ func (e *Engine) NewForwardedSession() route.ForwardedSession {
 	lease := newForwardedLease(e.Options.Budget)
 	s := e.newSessionLocked(Client{Wake: func() {}, Extend: lease.extend})
 	s.forwarded, s.authenticated = true, true
+	s.become(acl.NewAccount(s.user)) // which does not follow changes to this node's default user
 	return forwardedSession{s, lease}
 }
 

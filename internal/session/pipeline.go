@@ -13,7 +13,7 @@ const enoughReplies = 256 << 10
 // Execute appends to out one reply for each of the batch's first requests, and returns for how many:
 // at least one. What the replies report is durable by then, or in a group committed.
 //
-// Every request goes this way, whether it comes from a socket, a transaction's queue or another node:
+// Every request goes this way, whether it comes from a socket, a transaction's queue, a script or another node:
 //
 //	resolve once (commandAt) → authorise (admit) → route (router.go) → run (hook.go) → await (await.go)
 func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
@@ -27,12 +27,18 @@ func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 		} else if n == 0 {
 			break
 		}
+		if s.caching && n > 0 {
+			s.endCaching(s.table.commandAt(&s.work.batch, done))
+		}
 		done += n
 	}
 	s.work.releaseItems()
 	now, waits := s.stopClock(), len(s.work.spans) > 0
 	if s.await(done < batch.Len()); waits {
 		now = s.Engine.Uptime()
+	}
+	if s.wrote && done == batch.Len() {
+		s.wrote = s.Client.BufferedInput != nil && s.Client.BufferedInput()
 	}
 	s.work.tally.OutputBytes += uint64(len(s.Reply.Buffer) - len(out))
 	s.publishAt(now)
@@ -82,8 +88,7 @@ func (s *Session) admit(batch *resp.Batch, i int) (*Command, error) {
 // runHere is run for a client's own request, whose reply may have to be awaited.
 func (s *Session) runHere(c *Command, batch *resp.Batch, i int) (n int) {
 	start, access := len(s.Reply.Buffer), s.access(c, batch.At(i))
-	caching := s.caching
-	if caching {
+	if s.caching {
 		alone := batch.Slice(i, i+1) // CLIENT CACHING applies to one command, so do not batch
 		batch, i = &alone, 0
 	}
@@ -91,9 +96,6 @@ func (s *Session) runHere(c *Command, batch *resp.Batch, i int) (n int) {
 		n = s.runInSlot(c, batch, i, access)
 	} else {
 		n = s.run(c, batch, i)
-	}
-	if caching && n > 0 {
-		s.caching = s.caching && (s.transaction != nil || c.Is(Caches))
 	}
 	switch {
 	case len(s.Reply.Buffer) == start: // it was refused, or has no reply

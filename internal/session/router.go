@@ -37,7 +37,6 @@ func (r *router) route(c *Command, batch *resp.Batch, i int) int {
 
 	if err := s.misplaced(c, batch.At(i)); err != nil && !s.Engine.GroupStatus().Serving {
 		s.Fail(err) // a shard that is down costs only its own slots
-		s.caching = false
 		return 1
 	}
 
@@ -56,7 +55,7 @@ func (r *router) route(c *Command, batch *resp.Batch, i int) int {
 			r.client.CatchUp() // so that the client's invalidations come with the reply
 		}
 	}
-	s.work.wrote = s.work.wrote || access == route.Write && (inDoubt || err == nil && r.done > 0)
+	s.wrote = s.wrote || access == route.Write && (inDoubt || err == nil && r.done > 0)
 	r.segment = resp.Batch{}
 	return r.done
 }
@@ -125,7 +124,6 @@ func (r *router) endRefused() {
 // ranElsewhere leaves the session as the segment would have.
 func (r *router) ranElsewhere() {
 	s := r.session
-	s.caching = false
 	if r.first.Is(Commits) {
 		s.EndTransaction()
 	} else if r.first.Is(Watches) {

@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
@@ -21,11 +22,12 @@ type scriptedGroup struct {
 	here        bool    // segments run in the client's own session
 	errs        []error // for the next segments
 	unconfirmed bool
+	lag         time.Duration // behind the leader
 }
 
 func (g *scriptedGroup) NewClient() route.Client { return g }
 func (g *scriptedGroup) Status() route.Status    { return route.Status{} }
-func (g *scriptedGroup) CatchUp()                {}
+func (g *scriptedGroup) CatchUp()                { time.Sleep(g.lag) }
 func (g *scriptedGroup) Confirm() bool           { return !g.unconfirmed }
 func (g *scriptedGroup) Close()                  {}
 
@@ -88,6 +90,68 @@ func TestOnlyAPipelineThatChangedNothingMayBeRetried(t *testing.T) {
 	} {
 		want(t, do(connectThrough(t, &c.group), c.lines...), strings.Join(c.replies, " "))
 	}
+}
+
+func TestAWriteKeepsTheRestOfItsPipelineFromBeingRetried(t *testing.T) {
+	for _, first := range []error{nil, route.ErrUncertain} {
+		// The pipeline takes two batches.
+		s, buffered := connectThrough(t, &scriptedGroup{errs: []error{first, route.ErrUnavailable, route.ErrUnavailable}}), true
+		s.Client.BufferedInput = func() bool { return buffered }
+		do(s, "BF.ADD f a")
+		buffered = false
+		want(t, do(s, "BF.EXISTS f a"), fmt.Sprint("-", session.ErrSkipped))
+		want(t, do(s, "BF.EXISTS f a"), fmt.Sprint("-", session.ErrClusterDown))
+	}
+}
+
+// eachPlace runs a test on a single node, a leader and a follower.
+func eachPlace(t *testing.T, test func(t *testing.T, s *session.Session)) {
+	t.Run("single", func(t *testing.T) { test(t, connect(newTestEngine(t, nil))) })
+	t.Run("leader", func(t *testing.T) { test(t, connectThrough(t, &scriptedGroup{here: true})) })
+	t.Run("follower", func(t *testing.T) { test(t, connectThrough(t, new(scriptedGroup))) })
+}
+
+func TestClientCachingEndsWithTheNextRequestWhateverBecomesOfIt(t *testing.T) {
+	eachPlace(t, func(t *testing.T, s *session.Session) {
+		do(s, "ACL SETUSER default resetkeys ~f", "HELLO 3", "CLIENT TRACKING ON OPTOUT")
+		for _, lines := range []string{
+			"CLIENT CACHING NO\nBF.EXISTS g a", "CLIENT CACHING NO\nNOPE", "CLIENT CACHING NO\nBF.EXISTS f",
+			"CLIENT CACHING NO\nMULTI\nEXEC now", "MULTI\nCLIENT CACHING NO\nBF.ADD f a\nEXEC",
+		} {
+			do(s, lines, "BF.EXISTS f b")
+			if got := do(s, "BF.CLEAR f", "BF.ADD f c"); !strings.Contains(got, "invalidate") {
+				t.Errorf("the lookup after %q stays cached: %s", lines, got)
+			}
+		}
+	})
+}
+
+func TestTrackingThatBeginsInsideATransactionCoversItsReads(t *testing.T) {
+	for _, begin := range []string{"MULTI\nCLIENT TRACKING ON", "CLIENT TRACKING ON OPTIN\nMULTI\nCLIENT CACHING YES"} {
+		eachPlace(t, func(t *testing.T, s *session.Session) {
+			wantWithin(t, do(s, "HELLO 3", begin, "BF.EXISTS f a", "BF.ADD g a", "EXEC", "BF.ADD f a"), "invalidate")
+		})
+	}
+}
+
+func TestTheSlowLogDoesNotBlameAQueuedCommandForTheWaitAfterExec(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := connectThrough(t, &scriptedGroup{lag: time.Second})
+		do(s, "HELLO 3", "CLIENT TRACKING ON")
+		// Its words are in a queue that another client may have by then.
+		do(s, "MULTI", "BF.ADD f a", "ECHO text", "EXEC")
+		want(t, do(s, "SLOWLOG LEN"), ":0")
+	})
+}
+
+func TestAForwardedClientKeepsItsRightsWhenTheLeadersDefaultUserChanges(t *testing.T) {
+	leader := newTestEngine(t, nil)
+	options := leader.Options
+	options.Group, options.Users = &scriptedGroup{leader: leader.NewForwardedSession()}, nil
+	s := connect(session.NewEngine(options))
+	want(t, do(s, "BF.ADD f a"), ":1")
+	want(t, do(connect(leader), "ACL SETUSER default -@write"), "+OK")
+	want(t, do(s, "BF.ADD f b"), ":1")
 }
 
 func TestCommandsLinkNeitherRaftNorPebble(t *testing.T) {

@@ -29,6 +29,7 @@ type Session struct {
 	work  *scratch    // nil outside Execute
 
 	router    *router  // nil on a single node, and for a client of another node
+	wrote     bool     // a write of the pipeline, which may take several batches, has run in the group or may have
 	addr      string   // the client's address, for or from a forwarded segment
 	forwarded bool     // its client is another node's
 	marks     []uint64 // of a forwarded segment: see forward.go
@@ -65,7 +66,6 @@ type scratch struct {
 	batch   resp.Batch  // kept here, where taking its address allocates nothing
 	spans   []replySpan // the replies that await may replace
 	refused bool        // one of them is a refusal
-	wrote   bool        // a write has run in the group, or may have
 	tally   tally
 	hook    hook
 	*itemScratch
@@ -86,7 +86,7 @@ var (
 )
 
 func (w *scratch) recycle() {
-	w.batch, w.spans, w.refused, w.wrote = resp.Batch{}, w.spans[:0], false, false
+	w.batch, w.spans, w.refused = resp.Batch{}, w.spans[:0], false
 	scratches.Put(w)
 }
 

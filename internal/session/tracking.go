@@ -123,7 +123,7 @@ func (s *Session) track(c *Command, args [][]byte) {
 
 // tracksNext reports whether the keys that the running request reads are to be watched.
 func (s *Session) tracksNext() bool {
-	return s.tracker.mode != Broadcast && s.caching == (s.tracker.mode == OptIn)
+	return s.tracker != nil && s.tracker.mode != Broadcast && s.caching == (s.tracker.mode == OptIn)
 }
 
 // StopTracking ends the invalidation messages.
@@ -172,3 +172,8 @@ func (s *Session) StartTracking(mode TrackingMode, prefixes []string, noLoop boo
 
 // SetCaching makes the next command or transaction an exception to the mode OptIn or OptOut.
 func (s *Session) SetCaching() { s.caching = true }
+
+// endCaching ends that exception after a request, even a refused one, unless it is part of a transaction or has just asked for it. c may be nil.
+func (s *Session) endCaching(c *Command) {
+	s.caching = s.transaction != nil || c != nil && c.Is(Caches)
+}
