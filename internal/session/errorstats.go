@@ -21,6 +21,12 @@ type errorCounts struct {
 	rejected, failed [MaxCommands]atomic.Uint64
 }
 
+func (e *errorCounts) countFailures(c *Command, n uint64) {
+	if n > 0 {
+		e.failed[c.index].Add(n)
+	}
+}
+
 // countError counts an error reply. One that a script gets counts if the script passes it on.
 func (s *Session) countError(reply resp.Error) {
 	if s.work.tally.failures++; s.scripted {

@@ -127,7 +127,8 @@ func (s *Session) call(c *Command, batch *resp.Batch, i int) int {
 	if c.RunMany != nil {
 		before := s.work.tally.failures
 		n := c.RunMany(s, c, batch, i)
-		s.countOutcome(c, 1, n, s.work.tally.failures-before)
+		s.work.tally.countKeys(c, 1, s.Keys.TakeMisses(), n)
+		s.Engine.errors.countFailures(c, s.work.tally.failures-before)
 		return n
 	}
 	start := len(s.Reply.Buffer)

@@ -98,21 +98,19 @@ func (t *tally) count(c *Command, calls int) {
 
 // countCall counts a request that ran by itself.
 func (s *Session) countCall(c *Command, args [][]byte, failed bool) {
-	var failures uint64
-	if s.work.tally.count(c, 1); failed {
-		failures = 1
+	s.work.tally.count(c, 1)
+	s.work.tally.countKeys(c, len(c.KeysOf(args)), s.Keys.TakeMisses(), 1)
+	if failed {
+		s.Engine.errors.countFailures(c, 1)
 	}
-	s.countOutcome(c, len(c.KeysOf(args)), 1, failures)
 }
 
-// countOutcome counts what became of requests that all name the same keys.
-func (s *Session) countOutcome(c *Command, keys, requests int, failures uint64) {
-	if missed := min(s.Keys.TakeMisses(), keys); c.Is(ReadOnly) && c.Keys.First > 0 {
-		s.work.tally.KeyHits += uint64((keys - missed) * requests)
-		s.work.tally.KeyMisses += uint64(missed * requests)
-	}
-	if failures > 0 {
-		s.Engine.errors.failed[c.index].Add(failures)
+// countKeys counts requests that all name the same keys, some of which were missing.
+func (t *tally) countKeys(c *Command, keys, missing, requests int) {
+	if c.Is(ReadOnly) {
+		missing = min(missing, keys)
+		t.KeyHits += uint64((keys - missing) * requests)
+		t.KeyMisses += uint64(missing * requests)
 	}
 }
 
