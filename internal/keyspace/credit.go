@@ -55,6 +55,14 @@ func (t *transaction) beforeAdd(e *entry, items int) error {
 	return t.write(int64(items) * int64(e.stack.Newest().Shape().Probes) * probeWrite)
 }
 
+// afterClear counts an empty filter that stands beside the one that it replaces. Outside a transaction it does nothing.
+func (t *transaction) afterClear(e *entry) error {
+	if t == nil {
+		return nil
+	}
+	return t.write(min(e.footprint(), emptyFilterWrite))
+}
+
 // beforeMerge charges the copy of a destination's bits that a rollback needs. Outside a transaction it does nothing.
 func (t *transaction) beforeMerge(destination *entry) error {
 	if t == nil || destination == nil || t.made(destination) {

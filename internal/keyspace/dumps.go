@@ -156,6 +156,20 @@ func (d *dumps) remove(state *dumpState) {
 	d.states = slices.DeleteFunc(d.states, func(other *dumpState) bool { return other == state })
 }
 
+// rollBack forgets the dumps that have planned layers which a rollback has taken from a filter. Others could go on as one of those.
+func (d *dumps) rollBack(e *entry) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.states = slices.DeleteFunc(d.states, func(state *dumpState) bool {
+		layers := state.plan.Description.Layers
+		gone := state.entry == e && layers[len(layers)-1].Number > e.stack.Newest().Number()
+		if gone {
+			d.reused.lose(state)
+		}
+		return gone
+	})
+}
+
 // pass lets the dumps of a filter go on in a merge's result, which has all of its layers and bits.
 func (d *dumps) pass(from, to *entry) {
 	d.mu.Lock()

@@ -113,10 +113,11 @@ func (s *Session) Clear(key []byte) error {
 		return err
 	}
 	e, err := s.newFilter(key, old.stack.Params(), old.expireAt, overdraft{&s.k.budget})
-	if err == nil {
-		s.bind(e)
+	if err != nil {
+		return err
 	}
-	return err
+	s.bind(e)
+	return s.abortIfShort(s.transaction.afterClear(e))
 }
 
 func (s *Session) newFilter(key []byte, params stack.Params, expireAt int64, budget stack.Budget) (*entry, error) {

@@ -38,7 +38,7 @@ func (s *Session) Transact(guess Claim, do func()) (err error) {
 	}
 	s.atomically(guess, func() {
 		t := &transaction{budget: &k.budget, firstID: k.nextID, db: s.db, defaults: k.defaults.changed.Load(), before: k.budget.used.Load()}
-		s.transaction, k.transaction, s.writer.Budget = t, t, t
+		s.transaction, k.transaction, s.writer.Budget, s.writer.Saved = t, t, t, 0
 		do()
 		if err = t.failure; err != nil {
 			s.rollBack()
@@ -64,8 +64,14 @@ func (s *Session) Failure() error {
 	return s.transaction.failure
 }
 
-// RecordSize returns the bytes that a transaction will log for its changes so far.
-func (s *Session) RecordSize() int { return len(s.writer.Effects) }
+// savedEntryBytes is about what a transaction keeps of a filter, beside its bits.
+const savedEntryBytes = 384
+
+// TransactionMemory returns about what a transaction takes beside maxmemory, for its record and for a rollback. Call it inside Transact.
+func (s *Session) TransactionMemory() int64 {
+	// The record is copied as it grows, and then by the log.
+	return int64(3*len(s.writer.Effects) + s.writer.Saved + savedEntryBytes*len(s.transaction.saved))
+}
 
 // abortIfShort returns err, and aborts a transaction if that is a lack of memory.
 func (s *Session) abortIfShort(err error) error {
@@ -167,11 +173,12 @@ func (s *Session) rollBack() {
 		}
 	}
 	for _, e := range t.deleted {
+		e.dead = false
 		if saved := t.find(e); saved != nil {
 			saved.restore(e, &k.budget)
 			k.merges.interruptInto(e)
+			k.dumps.rollBack(e)
 		}
-		e.dead = false
 		k.bind(e)
 	}
 	t.saved, t.places, t.deleted = nil, nil, nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"math/rand/v2"
+	"reflect"
 	"testing"
 	"time"
 
@@ -117,6 +118,46 @@ func TestATransactionMayUseTheRoomOfWhatItDeletes(t *testing.T) {
 	if err := replace(nil); !errors.Is(err, ErrMemory) || !holds(t, s, "f", kept) || s.Stats().Memory != used {
 		t.Errorf("past the limit: %v, with %d bytes for %d", err, s.Stats().Memory, used)
 	}
+}
+
+func TestATransactionCannotClearMoreThanItCanKeep(t *testing.T) {
+	s, _ := start(t, Options{})
+	keys := items("f%d", 0, 100)
+	for _, key := range keys {
+		must(t, s.Reserve(key, stack.Params{ErrorRate: 0.01, Capacity: 100_000}))
+		add(t, s, string(key), keys)
+	}
+	s.k.SetMaxMemory(s.Stats().Memory)
+	clearAll := func(keys [][]byte) error {
+		return s.Transact(Claim{}, func() {
+			for _, key := range keys {
+				_ = s.Clear(key)
+			}
+		})
+	}
+	// Each filter would be in memory twice.
+	if err := clearAll(keys); !errors.Is(err, ErrMemory) || !holds(t, s, "f0", keys) {
+		t.Errorf("clearing all: %v", err)
+	}
+	if err := clearAll(keys[:10]); err != nil || holds(t, s, "f0", keys) {
+		t.Errorf("clearing some: %v", err)
+	}
+}
+
+func TestADumpDoesNotGetLayersThatWereRolledBack(t *testing.T) {
+	eachLayout(t, func(t *testing.T, s *Session) {
+		before, err := scanDump(s, "f", func() {})
+		must(t, err)
+		_ = s.Transact(Claim{}, func() {
+			add(t, s, "f", items("%d", 500, 5000))
+			_, _, err = s.ScanDump([]byte("f"), 0)
+			s.Abort(errAborted)
+		})
+		must(t, err)
+		if after, err := scanDump(s, "f", func() {}); err != nil || !reflect.DeepEqual(after, before) {
+			t.Errorf("%d chunks for %d: %v", len(after), len(before), err)
+		}
+	})
 }
 
 func TestTheNextTransactionWaitsForWhatTheLastDidNotClaim(t *testing.T) {

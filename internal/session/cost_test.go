@@ -139,3 +139,17 @@ func BenchmarkPlan(b *testing.B) {
 		})
 	}
 }
+
+func TestAScriptAsksForTheMemoryThatItsRollbackTakes(t *testing.T) {
+	s, asked := connect(newTestEngine(t, nil)), int64(0) // with no log there is no record
+	s.Client.Extend = func(bytes int64) bool { asked += bytes; return true }
+	const adds = `EVAL "for i = 1, 100000 do redis.call('BF.ADD', 'f', i) end" 0`
+	do(s, "BF.RESERVE f 0.001 200000", adds)
+	first := asked
+	s.Begin(session.Plan{})
+	asked = 0
+	do(s, adds) // which sets no bit
+	if first-asked < 100_000*16/2 {
+		t.Errorf("it asked for %d bytes, and for %d with nothing to take back", first, asked)
+	}
+}

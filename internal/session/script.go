@@ -179,12 +179,11 @@ func (r *scriptRun) coverCall(c *Command, args [][]byte) bool {
 	return covered
 }
 
-// cover reports whether there is room for the script, its record so far, and so many more bytes.
+// cover reports whether there is room for the script, its changes so far, and so many more bytes.
 // What it takes from the budget stays until the next plan, for the scripts that follow in a pipeline.
 func (r *scriptRun) cover(bytes int64) bool {
 	s := r.session
-	// The record is copied as it grows, and then by the log.
-	missing := r.memory + 3*int64(s.Keys.RecordSize()) + bytes - freeCallRoom - s.scriptRoom
+	missing := r.memory + s.Keys.TransactionMemory() + bytes - freeCallRoom - s.scriptRoom
 	if missing <= 0 || s.Client.Extend == nil {
 		return true
 	}

@@ -69,13 +69,14 @@ func (u *Undo) covers(l *Level) bool { return u != nil && l.number <= u.levels[0
 // beforeAdd must come before every add to a level.
 func (w *Writer) beforeAdd(l *Level, run []layer.Hash, wanted uint64) {
 	if w.Undo != nil {
-		w.Undo.saveAdd(l, run, wanted)
+		w.Saved += w.Undo.saveAdd(l, run, wanted)
 	}
 }
 
-func (u *Undo) saveAdd(l *Level, run []layer.Hash, wanted uint64) {
+// saveAdd returns how many bytes it has added.
+func (u *Undo) saveAdd(l *Level, run []layer.Hash, wanted uint64) int {
 	if !u.covers(l) {
-		return
+		return 0
 	}
 	last := len(u.writes) - 1
 	if last < 0 || u.writes[last].level != l || u.writes[last].offset != addedHashes || len(u.writes[last].data) > maxSavedHashes {
@@ -84,10 +85,12 @@ func (u *Undo) saveAdd(l *Level, run []layer.Hash, wanted uint64) {
 			u.writes[0].data = u.spare
 		}
 	}
+	before := len(u.writes[last].data)
 	data := l.AppendMissing(u.writes[last].data, run, wanted)
 	if u.writes[last].data = data; last == 0 && cap(data) > cap(u.spare) && cap(data) <= maxSavedHashes {
 		u.spare = data[:0]
 	}
+	return len(data) - before
 }
 
 // or sets bits within one chunk of a level, and reports whether any was new.

@@ -16,6 +16,8 @@ type Writer struct {
 	Effects   []byte
 	// Undo, if there is one, is that of the stack being changed.
 	Undo *Undo
+	// Saved grows by the bytes that an Undo takes for adds.
+	Saved int
 	// Changed is set by every change, recorded or not.
 	Changed bool
 }
