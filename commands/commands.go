@@ -5,6 +5,7 @@
 package commands
 
 import (
+	"bytes"
 	"iter"
 	"slices"
 
@@ -43,4 +44,12 @@ func flagUnless(s *session.Session, flag bool, err error) error {
 		s.Reply.Flag(flag)
 	}
 	return err
+}
+
+// checkOneOption is for the subcommands that take at most one argument.
+func checkOneOption(args [][]byte) error {
+	if len(args) > 3 {
+		return resp.Errorf("unknown subcommand or wrong number of arguments for '%s'. Try %s HELP.", args[1], bytes.ToUpper(args[0]))
+	}
+	return nil
 }

@@ -35,9 +35,9 @@ func askedEntries(s *session.Session, args [][]byte) (entries []*session.SlowEnt
 	if len(args) > 2 {
 		count, ok = resp.ParseInt(args[2])
 	}
-	switch {
-	case len(args) > 3:
-		return nil, 0, resp.Errorf("unknown subcommand or wrong number of arguments for '%s'. Try SLOWLOG HELP.", args[1])
+	switch err := checkOneOption(args); {
+	case err != nil:
+		return nil, 0, err
 	case !ok || count < -1:
 		return nil, 0, errors.New("count should be greater than or equal to -1")
 	case count == -1 || count > math.MaxInt32:

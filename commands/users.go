@@ -45,14 +45,6 @@ func texts(words [][]byte) []string {
 	return texts
 }
 
-// checkOneOption is for the subcommands that take at most one argument.
-func checkOneOption(args [][]byte) error {
-	if len(args) > 3 {
-		return resp.Errorf("unknown subcommand or wrong number of arguments for '%s'. Try ACL HELP.", args[1])
-	}
-	return nil
-}
-
 // ACL WHOAMI
 func aclWhoAmI(s *session.Session, _ [][]byte) error {
 	s.Reply.String(s.Account().User().Name())

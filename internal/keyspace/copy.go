@@ -1,10 +1,6 @@
 package keyspace
 
-import (
-	"errors"
-
-	"github.com/bloomd-io/bloomd/internal/filter/stack"
-)
+import "github.com/bloomd-io/bloomd/internal/filter/stack"
 
 // A Copy asks for a filter of the selected database under another name.
 type Copy struct {
@@ -17,25 +13,17 @@ type Copy struct {
 // It returns ErrNotFound for a missing source, and ErrExists for a destination that it may not replace.
 //
 // A large one goes in steps, as a merge does: see [Session.Merge]. It holds all that the source held at its start.
-func (s *Session) Copy(c Copy) (err error) {
+func (s *Session) Copy(c Copy) error {
 	from := s.DB()
 	defer s.Select(from)
-	for attempts := 0; attempts < mergeAttempts; {
-		var job *copyJob
-		if job, err = s.beginCopy(from, c); job != nil {
+	return s.retryMerge(func() error {
+		job, err := s.beginCopy(from, c)
+		if job != nil {
 			err = s.copyInSteps(job, c.Replace)
 			s.endMerge(job.merge)
 		}
-		if errors.Is(err, errInterrupted) {
-			attempts++
-		} else if !s.awaitMerge(err) {
-			break
-		}
-	}
-	if err == nil {
-		s.keepUpWithLog()
-	}
-	return err
+		return err
+	})
 }
 
 // A copyJob is a copy that goes in steps. Its merge has the source as its one input.

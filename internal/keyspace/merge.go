@@ -23,30 +23,31 @@ var errInterrupted = errors.New("the destination was replaced again and again du
 // A large merge builds its result under a name that no client sees, in records of bounded
 // size, and then puts it in the destination's place. Only adds to the destination wait for it.
 // A small one, or one in a transaction, changes the destination with one record.
-func (s *Session) Merge(destination []byte, sources [][]byte, force bool) (err error) {
-	for attempts := 0; attempts < mergeAttempts; {
-		var m *merge
-		if m, err = s.beginMerge(destination, sources, force); m != nil {
+func (s *Session) Merge(destination []byte, sources [][]byte, force bool) error {
+	return s.retryMerge(func() error {
+		m, err := s.beginMerge(destination, sources, force)
+		if m != nil {
 			err = s.mergeInSteps(m, force)
 			s.endMerge(m)
 		}
-		if errors.Is(err, errInterrupted) {
+		return err
+	})
+}
+
+// retryMerge repeats a merge or a copy that was interrupted, or had to wait for another.
+func (s *Session) retryMerge(attempt func() error) (err error) {
+	for attempts := 0; attempts < mergeAttempts; {
+		if err = attempt(); errors.Is(err, errInterrupted) {
 			attempts++
 		} else if !s.awaitMerge(err) {
 			break
 		}
 	}
-	if err == nil {
-		s.keepUpWithLog()
-	}
-	return err
-}
-
-// keepUpWithLog follows a write whose few bytes of request make a large record. A pipeline of those must not outrun the log.
-func (s *Session) keepUpWithLog() {
-	if !s.atomic {
+	// A few bytes of request have made a large record. A pipeline of those must not outrun the log.
+	if err == nil && !s.atomic {
 		_ = s.k.log.Wait(s.pending) // Commit waits again, and reports a failure
 	}
+	return err
 }
 
 // beginMerge returns a merge that has to go in steps, and does any other itself.

@@ -102,10 +102,9 @@ func (s *Session) restoreAtOnce(r Restoration) error {
 
 // createFilled makes a filter and its bits in one record, in place of any that has the key.
 func (s *Session) createFilled(key []byte, expireAt int64, description stack.Description, fill func(*stack.Stack)) error {
-	if s.atomic && s.writer.Recording {
-		// The record holds the bits beside the transaction's earlier ones, and the log holds a copy until it has written them.
-		held := 2 * (int64(description.Bytes()) + int64(len(s.writer.Effects)))
-		if err := s.writer.Budget.Take(held); err != nil {
+	if s.atomic {
+		held, err := s.writer.ExpectBits(description)
+		if err != nil {
 			return s.abortIfShort(err)
 		}
 		defer s.k.budget.Hold(-held)

@@ -59,7 +59,7 @@ func (p *planner) itemsCost(run *itemRun) Cost {
 		cost.Record = int64(run.adds*UsualRecord+run.keyBytes) + added*hashRecord + added/4
 	}
 	if p.Engine.Options.Group != nil {
-		cost.Forwarded = run.bytes + 2*int64(run.words)
+		cost.Forwarded = encodedSize(run.bytes, run.words)
 	}
 	return cost
 }
@@ -88,7 +88,7 @@ func (p *planner) running(c *Command, args [][]byte) Cost {
 		cost.Record = 0
 	}
 	if p.Engine.Options.Group != nil && c.Access != route.Local {
-		cost.Forwarded = size + 2*int64(len(args))
+		cost.Forwarded = encodedSize(size, len(args))
 	}
 	return cost
 }

@@ -29,6 +29,9 @@ const (
 
 const errUnreadable = resp.Error("ERR the leader cannot read this request: the nodes may run different versions")
 
+// encodedSize is about what words of so many bytes in all take in a segment.
+func encodedSize(bytes int64, words int) int64 { return bytes + 2*int64(words) }
+
 // forwardedRequests returns those that the leader is to run for the segment.
 func (r *router) forwardedRequests() *resp.Batch {
 	if r.first.Is(Commits) {
@@ -65,7 +68,7 @@ func (r *router) Encode(place route.Place) []byte {
 	rights, name := s.user.Rights(), s.shown.Labels[ClientName]
 	size := int64(20 + len(rights) + len(s.addr) + len(name))
 	for _, args := range s.table.requestsOf(requests) {
-		size += SizeOf(args) + 2*int64(len(args))
+		size += encodedSize(SizeOf(args), len(args))
 	}
 	encoded := wire.AppendUints(make([]byte, 0, size), uint64(s.DB()), uint64(s.Protocol()), watch, exec, uint64(len(rights)))
 	encoded = wire.AppendText(wire.AppendText(append(encoded, rights...), s.addr), name)

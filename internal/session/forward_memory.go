@@ -12,10 +12,11 @@ import (
 // forwardedBytes is what a forwarded request takes however small it is. No connection's allowance pays for it.
 const forwardedBytes = 8<<10 + budget.Allowance
 
-// Memory returns what the segment will take on the leader, beside its encoding.
+// Memory returns what the segment will take on the leader, beside its encoding. It goes by
+// the plan of the batch that has the segment in it, since the leader must know before it can read the requests.
 func (r *router) Memory() int64 {
 	s, requests := r.session, r.forwardedRequests()
-	cost := s.plan.Cost                                         // of a batch that has the segment in it
+	cost := s.plan.Cost
 	cost.Forwarded, cost.Scratch = 0, cost.Scratch+2*cost.Reply // the reply is encoded once more
 	for i := range requests.Len() {
 		cost.Scratch += int64((len(requests.At(i)) + 1) * resp.WordSize)

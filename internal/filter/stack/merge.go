@@ -2,7 +2,6 @@ package stack
 
 import (
 	"math"
-	"slices"
 
 	"github.com/bloomd-io/bloomd/internal/filter/layer"
 )
@@ -31,17 +30,11 @@ func (s *Stack) Merge(sources []*Stack, w *Writer) error {
 // Apply turns a filter that has the first layers of the result, such as the destination, into the result.
 // On an error nothing has changed.
 func (u *Union) Apply(s *Stack, w *Writer) error {
-	if w.Recording {
-		// The effects hold the merged bits, and the log holds a copy until it has written them.
-		// In a transaction they still hold those of its earlier merges.
-		bytes := int(u.Description().Bytes())
-		held := 2 * int64(bytes+len(w.Effects))
-		if err := w.take(held); err != nil {
-			return err
-		}
-		defer w.hold(-held)
-		w.Effects = slices.Grow(w.Effects, bytes+bytes/1024+128*len(u.columns))
+	held, err := w.ExpectBits(u.Description())
+	if err != nil {
+		return err
 	}
+	defer w.hold(-held)
 	if err := u.extend(s, w); err != nil {
 		return err
 	}

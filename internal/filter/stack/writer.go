@@ -1,5 +1,7 @@
 package stack
 
+import "slices"
+
 // A Writer is the setting in which a stack is changed. Its zero value suits a
 // filter with no window that lives in memory only.
 type Writer struct {
@@ -36,6 +38,21 @@ type Budget interface {
 func (w *Writer) note() bool {
 	w.Changed = true
 	return w.Recording
+}
+
+// ExpectBits makes room in Effects for all bits of a filter. It charges the budget for those, for the
+// earlier ones of a transaction and for the log's copy, and returns what the caller has to take off again.
+func (w *Writer) ExpectBits(d Description) (held int64, err error) {
+	if !w.Recording {
+		return 0, nil
+	}
+	bytes := int(d.Bytes())
+	held = 2 * int64(bytes+len(w.Effects))
+	if err := w.take(held); err != nil {
+		return 0, err
+	}
+	w.Effects = slices.Grow(w.Effects, bytes+bytes/1024+128*len(d.Layers))
+	return held, nil
 }
 
 func (w *Writer) take(bytes int64) error {
