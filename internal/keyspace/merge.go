@@ -167,11 +167,13 @@ func (s *Session) build(m *merge, union *stack.Union) error {
 		}
 	}
 	views := make([]stack.View, len(m.inputs))
+	s.beginRead() // so that no transaction is under way, whose adds may be taken back
 	for i, e := range m.inputs {
 		e.mu.Lock()
 		views[i] = e.stack.View()
 		e.mu.Unlock()
 	}
+	s.endRead()
 	counts := BitsClaim(0, len(m.result.stack.Levels())+1)
 	return s.changeResult(m, counts, func() error { return union.Recount(&m.result.stack, views, &s.writer) })
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"reflect"
+	"sync"
 	"testing"
 	"time"
 
@@ -158,6 +159,31 @@ func TestADumpDoesNotGetLayersThatWereRolledBack(t *testing.T) {
 			t.Errorf("%d chunks for %d: %v", len(after), len(before), err)
 		}
 	})
+}
+
+func TestALargeMergeDoesNotCountAddsThatAreRolledBack(t *testing.T) {
+	s, log := start(t, Options{})
+	s.k.Close() // the sweeper waits for the log too
+	must(t, s.Reserve([]byte("shard"), large))
+	add(t, s, "shard", shardItems)
+	var transactions sync.WaitGroup
+	log.onWait = func() { // between two steps
+		other, added := s.k.NewSession(), make(chan struct{})
+		transactions.Go(func() {
+			_ = other.Transact(Claim{}, func() {
+				add(t, other, "shard", ownItems)
+				close(added)
+				time.Sleep(10 * time.Millisecond) // while the merge goes on
+				other.Abort(errAborted)
+			})
+		})
+		<-added
+	}
+	must(t, s.Merge([]byte("all"), [][]byte{[]byte("shard")}, false))
+	transactions.Wait()
+	if count, err := s.Count([]byte("all")); err != nil || count != uint64(len(shardItems)) {
+		t.Errorf("the result counts %d items: %v", count, err)
+	}
 }
 
 func TestTheNextTransactionWaitsForWhatTheLastDidNotClaim(t *testing.T) {
