@@ -223,6 +223,44 @@ func TestGroupNodeOnAnOldCopyOfItsDirectorySaysWhatToDo(t *testing.T) {
 	}
 }
 
+func TestGroupNodeKeepsAddsThatAnOldCopyHasVotedAway(t *testing.T) {
+	groupPatient(t)
+	g := harness.StartGroup(t, 3)
+	witness, behind, copied := groupRoles(g)
+	behind.Stop()
+	copied.Stop()
+	old := filepath.Join(t.TempDir(), "copy")
+	if err := os.CopyFS(old, os.DirFS(copied.Dir)); err != nil {
+		t.Fatal(err)
+	}
+	copied.Start()
+	c, items := witness.Connect(), harness.Items("i", 50)
+	for _, item := range items {
+		groupEventually(t, c, "BF.ADD", "f", item)
+	}
+	c.Must("SAVE") // so that it knows at its next start how much was committed
+	witness.Kill()
+	copied.Kill()
+
+	copied.Dir = old
+	copied.Start()
+	behind.Start()
+	groupEventually(t, g.Settle(copied, behind).Connect(), "BF.ADD", "f", "later")
+	wantPrinted(t, witness.StartFails(), "lacks writes that were acknowledged", "bloomd copy --merge")
+	behind.Pause()
+	copied.Pause()
+	wantPrinted(t, witness.StartFails(), "Keep the directory") // with nobody left to tell it
+	behind.Resume()
+	copied.Resume()
+
+	tool(t, "detach", witness.Dir).succeeds()
+	single := harness.New(t)
+	single.Dir = witness.Dir
+	single.Start()
+	tool(t, "copy", "redis://"+single.Addr(), "redis://"+g.Settle(copied, behind).Addr(), "--merge").succeeds()
+	groupHolds(t, g.Without(witness), "f", append(items, "later"))
+}
+
 func TestGroupOfOneGrowsAndIsNotFoundedAgain(t *testing.T) {
 	groupPatient(t)
 	g := harness.StartGroup(t, 1)

@@ -21,6 +21,8 @@ type meta struct {
 	Node    consensus.ID // made with the directory, and lost with it
 	Group   string       // empty until the node has one
 	OldCopy bool         `json:",omitempty"` // a peer has shown that the directory is one
+	// Diverged says that a leader has been without writes that the directory holds.
+	Diverged bool `json:",omitempty"`
 	consensus.Label
 }
 

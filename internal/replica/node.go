@@ -115,9 +115,12 @@ func (n *Node) load() error {
 	}
 	n.store = d.store
 	n.group.Store(&d.meta.Group)
-	if d.meta.OldCopy {
-		err = n.oldCopyError()
-	} else {
+	switch {
+	case d.meta.OldCopy:
+		err = n.withRemedy(consensus.ErrOldCopy)
+	case d.meta.Diverged:
+		err = n.withRemedy(consensus.ErrDiverged)
+	default:
 		err = n.newReplica(d.meta.Node, d.log)
 	}
 	if err != nil {
@@ -214,16 +217,19 @@ func (n *Node) await(signal *consensus.Signal, timeout time.Duration, condition 
 func (n *Node) groupID() string { return *n.group.Load() }
 
 // fail takes the node out of service.
-func (n *Node) fail(err error) {
-	if errors.Is(err, consensus.ErrOldCopy) {
-		err = n.oldCopyError()
-	}
-	n.stop(err)
-}
+func (n *Node) fail(err error) { n.stop(n.withRemedy(err)) }
 
-func (n *Node) oldCopyError() error {
-	return fmt.Errorf("%s: %w. It could vote away acknowledged adds: empty the directory and start the node again, "+
-		"and it fetches everything from the group; or run \"bloomd detach\" to use it apart from the group", n.config.Dir, consensus.ErrOldCopy)
+// withRemedy adds what to do to an error that says that the directory and the group do not belong together.
+func (n *Node) withRemedy(err error) error {
+	switch {
+	case errors.Is(err, consensus.ErrOldCopy):
+		return fmt.Errorf("%s: %w. It could vote away acknowledged adds: empty the directory and start the node again, "+
+			"and it fetches everything from the group; or run \"bloomd detach\" to use it apart from the group", n.config.Dir, err)
+	case errors.Is(err, consensus.ErrDiverged):
+		return fmt.Errorf("%s: %w, as after a member was started on an old copy. Keep the directory: run \"bloomd detach\" on it, "+
+			"serve it alone, and bring its filters to the group with \"bloomd copy --merge\". Start this node on an empty one", n.config.Dir, err)
+	}
+	return err
 }
 
 // Done is closed when the node has stopped serving. If it has failed, Close says why.
@@ -259,9 +265,10 @@ func (n *Node) Close(save bool) error {
 	n.cluster.Close()
 	n.running.Wait()
 	if failure := context.Cause(n.life); !errors.Is(failure, context.Canceled) {
-		if err = failure; errors.Is(failure, consensus.ErrOldCopy) {
+		oldCopy, diverged := errors.Is(failure, consensus.ErrOldCopy), errors.Is(failure, consensus.ErrDiverged)
+		if err = failure; oldCopy || diverged {
 			// The peers that could tell may have forgotten by the next start.
-			err = errors.Join(err, n.changeMeta(func(m *meta) { m.OldCopy = true }))
+			err = errors.Join(err, n.changeMeta(func(m *meta) { m.OldCopy, m.Diverged = oldCopy, diverged }))
 		}
 	}
 	return errors.Join(err, n.store.CloseWithoutSave())

@@ -94,7 +94,11 @@ func (n *Node) serveSnapshot(conn net.Conn) {
 
 // offerSnapshot tells the library of a snapshot that has arrived whole, and returns the write that is to install it.
 func (n *Node) offerSnapshot(to *consensus.Replica, m *pb.Message) (install, error) {
-	if wanted, err := to.Step(m); err != nil || !wanted {
+	wanted, err := to.Step(m)
+	if err != nil {
+		n.fail(err)
+	}
+	if !wanted {
 		return install{}, errNotNeeded
 	}
 	select {

@@ -27,6 +27,10 @@ const (
 // ErrOldCopy says that this node has lost what it once stored.
 var ErrOldCopy = errors.New("this directory is an old copy: the group has seen this node with more than it holds")
 
+// ErrDiverged says that the group has lost entries that this node has applied.
+// An old copy that no peer could tell brings that about, by voting for a leader that lacks them.
+var ErrDiverged = errors.New("the group's leader lacks writes that were acknowledged, and this directory holds them")
+
 // A Host does a replica's I/O. It is called under locks, so it must be quick and must not call back.
 type Host interface {
 	// Send sends a message, or drops it. For MsgSnap it sends the stored snapshot, and then calls ReportSnapshot.
@@ -266,6 +270,9 @@ func (r *Replica) Step(m *pb.Message) (install bool, err error) {
 		// A leader names no commit beyond what the follower has acknowledged. The library would panic.
 		case m.GetType() == pb.MsgHeartbeat && m.GetCommit() > r.last:
 			err = ErrOldCopy
+		// The library takes what is committed for the same everywhere, and would go on from a different history.
+		case m.GetTerm() >= r.term && r.contradictsApplied(m):
+			err = ErrDiverged
 		// A follower would pass it on under the sender's name. The sender asks again.
 		case m.GetType() == pb.MsgReadIndex && r.leadership == nil:
 		// The answer would wait for a disk that takes nothing, and the leader asks again after each heartbeat.
@@ -284,6 +291,24 @@ func (r *Replica) Step(m *pb.Message) (install bool, err error) {
 		}
 	})
 	return install, err
+}
+
+// contradictsApplied reports whether a leader's message names an entry that cannot be in one log
+// with the last one applied here. Terms never fall along a log, so this needs no entry that has been compacted.
+func (r *Replica) contradictsApplied(m *pb.Message) bool {
+	applied := r.Applied()
+	contradicts := func(term, index uint64) bool {
+		return index <= applied.Index && term > applied.Term || index >= applied.Index && term < applied.Term
+	}
+	switch m.GetType() {
+	case pb.MsgSnap:
+		last := m.GetSnapshot().GetMetadata()
+		return contradicts(last.GetTerm(), last.GetIndex())
+	case pb.MsgApp:
+		return contradicts(m.GetLogTerm(), m.GetIndex()) ||
+			slices.ContainsFunc(m.GetEntries(), func(e *pb.Entry) bool { return contradicts(e.GetTerm(), e.GetIndex()) })
+	}
+	return false
 }
 
 // Campaign starts an election at once, for a founder, who has no leader to wait for.

@@ -103,6 +103,39 @@ func TestReadsDoNotScanTheJournalForAMemberThatAnswersNoProbe(t *testing.T) {
 	}
 }
 
+func TestAFollowerStopsWhenItsLeaderContradictsWhatItHasApplied(t *testing.T) {
+	forms := map[string]func(Summary) *pb.Message{
+		"the entry before": func(at Summary) *pb.Message {
+			return &pb.Message{Type: pb.MsgApp.Enum(), LogTerm: &at.Last.Term, Index: &at.Last.Index}
+		},
+		"an entry": func(at Summary) *pb.Message {
+			return &pb.Message{Type: pb.MsgApp.Enum(), Entries: []*pb.Entry{{Term: &at.Last.Term, Index: &at.Last.Index}}}
+		},
+		"a snapshot": func(at Summary) *pb.Message {
+			return &pb.Message{Type: pb.MsgSnap.Enum(), Snapshot: Label{Summary: at}.Snapshot()}
+		},
+	}
+	for name, form := range forms {
+		// The sender's term and the entry that it names are relative to the entry that was applied last.
+		for _, test := range []struct {
+			sender, term, index int64
+			want                error
+		}{{1, 1, 0, ErrDiverged}, {1, 1, -1, ErrDiverged}, {1, -1, 1, ErrDiverged}, {1, 0, 0, nil}, {1, 1, 1, nil}, {-1, -1, 1, nil}} {
+			s, leader := steadyGroup(t, 3)
+			leader.add(0)
+			follower := s.nodes[1]
+			at := *follower.machine.boundary.Load()
+			sender := at.Last.Term + uint64(test.sender)
+			at.Last = Point{at.Last.Term + uint64(test.term), at.Last.Index + uint64(test.index)}
+			m := form(at)
+			m.From, m.To, m.Term = new(uint64(3)), new(uint64(2)), &sender
+			if _, err := follower.Step(m); !errors.Is(err, test.want) {
+				t.Errorf("%s at %+v: %v", name, test, err)
+			}
+		}
+	}
+}
+
 func TestALogThatCannotBeReadStopsTheReplicaWithoutAPanic(t *testing.T) {
 	s, leader := steadyGroup(t, 3)
 	s.cutOff[1] = true
