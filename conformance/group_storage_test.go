@@ -161,7 +161,11 @@ func TestGroupFollowerCatchesUpBehindASlowLink(t *testing.T) {
 			harness.Eventually(t, func() error {
 				own, err := behind.Info()
 				reached, _ := strconv.Atoi(own["slave_repl_offset"])
-				if goal, _ := strconv.Atoi(info["master_repl_offset"]); err == nil && reached < goal {
+				goal, _ := strconv.Atoi(info["master_repl_offset"])
+				if reached < goal/2 && own["master_link_status"] == "up" {
+					t.Fatalf("it counts as healthy at entry %d of %d, so a rolling restart would stop the next node", reached, goal)
+				}
+				if err == nil && reached < goal {
 					err = fmt.Errorf("it is at entry %d of %d", reached, goal)
 				}
 				return err

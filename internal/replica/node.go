@@ -55,6 +55,7 @@ type Node struct {
 	changed  consensus.Signal       // fires when a role, a leader or a report has changed, and at each tick
 	roleDue  wakeup
 	lagging  atomic.Bool
+	inStep   atomic.Bool // it has kept up with a leader since it started or last lagged
 	stopping atomic.Bool
 	sessions atomic.Uint64
 

@@ -33,7 +33,8 @@ func (n *Node) Status() route.Status {
 		}
 	}
 	first, led := status.Leader()
-	status.Serving = led && status.IsMember && first.ClientAddr != "" && r.Applied().Term == status.Term && !n.cutOff()
+	status.Serving = led && status.IsMember && first.ClientAddr != "" && r.Applied().Term == status.Term && !n.cutOff() &&
+		(status.Self.Leader || n.inStep.Load())
 	return status
 }
 

@@ -21,6 +21,7 @@ func (n *Node) watch() {
 			n.askForPlace()
 		}
 		if l := n.raft().Leadership(); l.Active() {
+			n.inStep.Store(true)
 			n.guardDisks(l)
 			n.promote(l)
 		}
@@ -83,8 +84,9 @@ func (n *Node) chore(job func() error) {
 
 // A lagMeter times how long a follower takes to get to where the leader has been.
 type lagMeter struct {
-	goal  uint64
-	since time.Time
+	goal     uint64
+	since    time.Time
+	reported bool // the goal is from a recent report
 }
 
 func (n *Node) watchLeader(lag *lagMeter) {
@@ -94,9 +96,15 @@ func (n *Node) watchLeader(lag *lagMeter) {
 		n.lagging.Store(false)
 		return
 	}
-	s, _ := n.roster.last(leader.Address)
-	if lag.since.IsZero() || n.raft().Applied().Index >= lag.goal && s.at.After(lag.since) {
-		*lag = lagMeter{s.Durable.Index, time.Now()}
+	s, recent := n.roster.last(leader.Address)
+	applied, inTime := n.raft().Applied().Index, time.Since(lag.since) <= 2*n.config.ElectionTimeout
+	if recent && applied >= s.Durable.Index || lag.reported && applied >= lag.goal && inTime {
+		n.inStep.Store(true)
+	} else if !inTime && !lag.since.IsZero() {
+		n.inStep.Store(false)
+	}
+	if lag.since.IsZero() || applied >= lag.goal && s.at.After(lag.since) {
+		*lag = lagMeter{s.Durable.Index, time.Now(), recent}
 	}
 	n.lagging.Store(time.Since(lag.since) > 2*n.config.ElectionTimeout)
 	if time.Since(s.at) > n.patience && time.Since(lag.since) > n.patience {
