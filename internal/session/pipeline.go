@@ -153,7 +153,9 @@ func (s *Session) Fail(err error) {
 		err = errSkipped // the leadership ended in the middle of a run of adds
 	}
 	reply := ErrorReply(err)
-	s.countError(reply)
-	s.logRefusal(reply)
+	if s.Keys.Failure() == nil { // or this reply is taken back, and the transaction fails as a whole
+		s.countError(reply)
+		s.logRefusal(reply)
+	}
 	s.Reply.Error(reply)
 }
