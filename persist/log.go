@@ -75,7 +75,7 @@ func (l storeLog) Room(bytes int64) error {
 }
 
 func errNoRoom(need, free int64) error {
-	return fmt.Errorf("%w: no space left on device for this write, which needs %d bytes and finds %d", ErrUnwritable, need, max(free, 0))
+	return fmt.Errorf("%w: no space left on device: it needs %d bytes and finds %d", ErrUnwritable, need, max(free, 0))
 }
 
 // isShortage reports whether a claim failed for a reason that a snapshot may cure.

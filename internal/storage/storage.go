@@ -10,7 +10,7 @@ import (
 
 var (
 	// ErrUnwritable is wrapped by the error of every change that the disk has refused or failed.
-	ErrUnwritable = errors.New("writes are refused until the disk takes them again")
+	ErrUnwritable = errors.New("the disk cannot take this write")
 	// ErrSaveInProgress refuses a background snapshot while one is being written.
 	ErrSaveInProgress = errors.New("a snapshot is already being written")
 )
