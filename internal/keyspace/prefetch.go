@@ -1,6 +1,8 @@
 package keyspace
 
 import (
+	"bytes"
+
 	"github.com/bloomd-io/bloomd/internal/filter/layer"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
@@ -19,7 +21,7 @@ func (s *Session) Prefetch(hints []Hint) {
 	s.beginRead()
 	defer s.endRead()
 	db, n := &s.k.databases[s.db], min(len(hints), MaxHints)
-	if len(db.entries) == 0 {
+	if n == 0 || len(db.entries) == 0 || prefetchOneKey(db, hints[:n]) {
 		return
 	}
 	var (
@@ -59,4 +61,18 @@ func (s *Session) Prefetch(hints []Hint) {
 			level.PrefetchItem(hints[i].Item)
 		}
 	}
+}
+
+// prefetchOneKey is Prefetch for the usual pipeline, whose hints all have the same key. It reports whether they do.
+func prefetchOneKey(db *database, hints []Hint) bool {
+	var items [MaxHints][]byte
+	for i, hint := range hints {
+		if items[i] = hint.Item; !bytes.Equal(hint.Key, hints[0].Key) {
+			return false
+		}
+	}
+	if e := db.get(layer.Text(hints[0].Key)); e != nil {
+		stack.Prefetch(&e.stack, items[:len(hints)])
+	}
+	return true
 }

@@ -82,7 +82,7 @@ func (p *planner) request(c *Command, args [][]byte) (cost Cost, known bool) {
 func (p *planner) enqueue(requests, words int, bytes int64, running Cost) Cost {
 	p.queued.Add(running)
 	// The queue is copied as it grows.
-	return Cost{Reply: int64(requests * len("+QUEUED\r\n")), Scratch: bytes + 2*int64((words+requests)*resp.WordSize)}
+	return Cost{Reply: int64(requests * len(queuedReply)), Scratch: bytes + 2*int64((words+requests)*resp.WordSize)}
 }
 
 func (p *planner) transactionCost() Cost {

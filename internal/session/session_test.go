@@ -1,6 +1,7 @@
 package session_test
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -264,4 +265,23 @@ func BenchmarkExecute(b *testing.B) {
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*batch.Len()), "ns/command")
 		})
 	}
+}
+
+// The adds are new and the filter is far larger than the caches, as in the benchmark's row for MULTI.
+func BenchmarkTransaction(b *testing.B) {
+	e := newTestEngine(b, new(testLog))
+	e.Options.Keyspace.SetMaxMemory(0)
+	s := connect(e)
+	do(s, "BF.RESERVE f 0.01 50000000")
+	batch := batchOf("MULTI\n" + strings.Repeat("BF.EXISTS f 0123456789abcdef\nBF.ADD f 0123456789abcdef\n", 32) + "EXEC\n")
+	out, n := make([]byte, 0, 4096), uint64(0)
+	for b.Loop() {
+		for i := 1; i <= 64; i++ {
+			n++
+			binary.LittleEndian.PutUint64(batch.At(i)[2], n)
+		}
+		s.Begin(s.Plan(batch, 1<<20))
+		s.Execute(out, batch)
+	}
+	b.ReportMetric(float64(b.Elapsed())/float64(b.N*64), "ns/command")
 }

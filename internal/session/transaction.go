@@ -17,6 +17,8 @@ const (
 	abortedBecause      = "EXECABORT Transaction discarded because of: "
 	errReplyTooLarge    = resp.Error("ERR the command ran, but the transaction's reply is too large to hold its answer")
 
+	queuedReply = "+QUEUED\r\n"
+
 	wordOverhead = resp.WordSize
 	// blockSize is how much room for queued words is allocated at a time.
 	blockSize = 32 << 10
@@ -39,18 +41,19 @@ type transaction struct {
 
 var transactions = sync.Pool{New: func() any { return new(transaction) }}
 
-func (t *transaction) append(c *Command, args [][]byte) {
-	t.queue.Append(args)
-	*t.queue.Tag(t.queue.Len() - 1) = c.tag()
-	queued := t.queue.At(t.queue.Len() - 1)
-	for i, word := range queued {
-		if len(word) > cap(t.block)-len(t.block) {
-			t.block = make([]byte, 0, max(len(word), min(t.bytes, blockSize)))
-		}
-		start := len(t.block)
-		t.block = append(t.block, word...)
-		queued[i] = t.block[start:]
+// append copies a request whose words have size bytes.
+func (t *transaction) append(c *Command, args [][]byte, size int) {
+	if size > cap(t.block)-len(t.block) {
+		t.block = make([]byte, 0, max(size, min(t.bytes, blockSize)))
 	}
+	queued, block := t.queue.Extend(len(args)), t.block
+	*t.queue.Tag(t.queue.Len() - 1) = c.tag()
+	for i, word := range args {
+		start := len(block)
+		block = append(block, word...)
+		queued[i] = block[start:]
+	}
+	t.block = block
 }
 
 // InTransaction reports whether the client is between MULTI and EXEC.
@@ -65,9 +68,8 @@ func (s *Session) OpenTransaction() {
 func (s *Session) enqueue(c *Command, args [][]byte) {
 	t := s.transaction
 	if !t.aborted {
-		for _, word := range args {
-			t.bytes += len(word) + wordOverhead
-		}
+		size := int(SizeOf(args))
+		t.bytes += size + len(args)*wordOverhead
 		if limit := s.Engine.Options.MaxTransaction; t.bytes > limit {
 			s.refuse(c, fmt.Errorf("too big transaction (the limit is %d bytes)", limit))
 			return
@@ -76,10 +78,10 @@ func (s *Session) enqueue(c *Command, args [][]byte) {
 			s.refuse(c, err)
 			return
 		}
-		t.append(c, args)
+		t.append(c, args, size)
 		t.access = max(t.access, s.access(c, args))
 	}
-	s.Reply.Status("QUEUED")
+	s.Reply.Buffer = append(s.Reply.Buffer, queuedReply...)
 }
 
 // refuse answers a request that cannot run or be queued, which dooms a transaction. c may be nil.

@@ -64,3 +64,11 @@ var spreadBytes = func() (table [256][8]bool) {
 	}
 	return table
 }()
+
+// Prefetch starts to fetch what adds or lookups of items will read of the newest layer, if that is too large for the caches.
+func Prefetch[T layer.Item](s *Stack, items []T) {
+	var buffer [layer.RunLength]layer.Hash
+	for top := s.newest.Load(); len(items) > 0 && top.Large(); {
+		items = items[len(hashRun(top, items, &buffer, true)):]
+	}
+}
