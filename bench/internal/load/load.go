@@ -60,6 +60,7 @@ type Workload struct {
 	Pipeline    int // commands per round trip
 	Connections int
 	Transaction bool // wrap the round trip in MULTI and EXEC
+	Scripted    bool // send EVALSHA, of a script that makes one call for each item. It answers as in RESP2
 	RESP3       bool
 	Background  bool // checked, but left out of Result.Items
 	Timed       bool // fill Result.Latencies
@@ -105,6 +106,11 @@ func New(dial func() (*harness.Client, error), data Data, workloads ...Workload)
 			}
 			if _, err := client.Call(greeting...); err != nil {
 				return nil, errors.Join(err, g.Close())
+			}
+			if workload.Scripted {
+				if err := workload.loadScripts(client); err != nil {
+					return nil, errors.Join(err, g.Close())
+				}
 			}
 		}
 	}

@@ -44,7 +44,7 @@ type stream struct {
 func newStream(client *harness.Client, data Data, workload Workload, spent *atomic.Uint32, index uint64) *stream {
 	s := &stream{conn: client.Conn, data: data, workload: workload, spent: spent, yes: '1', no: '0'}
 	s.random.Seed(rand.Uint64(), index)
-	if workload.RESP3 {
+	if workload.RESP3 && !workload.Scripted {
 		s.yes, s.no = 't', 'f'
 	}
 	if workload.Transaction {
@@ -69,12 +69,15 @@ func newStream(client *harness.Client, data Data, workload Workload, spent *atom
 
 // encode appends one command and its reply, and the command's items to slots.
 func (s *stream) encode(slots []slot, verb string) []slot {
-	name, items := "BF."+verb, 1
+	head, items := s.workload.head(verb), 1
 	if s.workload.Batch > 0 {
-		name, items = "BF.M"+verb, s.workload.Batch
+		items = s.workload.Batch
 		s.expected = redcon.AppendArray(s.expected, items)
 	}
-	s.request = redcon.AppendBulkString(redcon.AppendArray(s.request, 2+items), name)
+	s.request = redcon.AppendArray(s.request, len(head)+1+items)
+	for _, word := range head {
+		s.request = redcon.AppendBulkString(s.request, word)
+	}
 	if s.data.Keys == 0 {
 		s.request = redcon.AppendBulkString(s.request, Key)
 	} else {
@@ -82,7 +85,7 @@ func (s *stream) encode(slots []slot, verb string) []slot {
 		s.keys = append(s.keys, uint32(len(s.request)-len("1234\r\n")))
 	}
 	kind, item := byte(':'), s.data.Item(0)
-	if s.workload.RESP3 {
+	if s.yes == 't' {
 		kind = '#'
 	}
 	for range items {
