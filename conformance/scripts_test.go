@@ -163,3 +163,48 @@ func TestGroupInvalidatesWhatAScriptHasRead(t *testing.T) {
 		}
 	}
 }
+
+func TestScriptsStayWithinTheMemoryLimit(t *testing.T) {
+	eachLimit(t, []int64{256}, func(t *testing.T, limit int64, flag string) {
+		server := harness.Start(t, flag)
+		c := container{t, limit, server, server.Connect()}
+		c.fill(0)
+		greedy := []string{
+			`local s = 'x' while true do s = s .. s end`,
+			`local t = {} for i = 1, 1e9 do t[i] = {id = i} end`,
+			`local t = {} for i = 1, 1e9 do t[i] = redis.call('DUMP', 'chunk') end`,
+			`local t = {} for i = 1, 60 do t = {t, t} end return t`,
+			`local t = {} for i = 1, 1e9, 5000 do for j = 1, 5000 do t[j] = i + j end redis.call('BF.MADD', 'large', unpack(t)) end`,
+			"local a, b " + strings.Repeat("a, b = b, a ", 80_000) + "return ('x'):rep(1e9)",
+		}
+		c.together(len(greedy), func(i int, client *harness.Client) error {
+			return pipeline(client, [][]string{{"EVAL", greedy[i], "0"}}, "-OOM", "-ERR the script was ended, since it ran")
+		})
+		c.together(2, func(i int, client *harness.Client) error {
+			for j := range 1500 {
+				source := fmt.Sprintf("return #'%d %d %s'", i, j, strings.Repeat("x", 20_000))
+				if err := pipeline(client, [][]string{{"SCRIPT", "LOAD", source}}, "$40"); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if cached := c.info("used_memory_scripts"); cached == 0 || cached > c.info("maxmemory_clients")/8+1<<20 {
+			t.Errorf("the cache has %d bytes", cached)
+		}
+		c.admin.Want(":8000000\r\n", "EVAL", `return #('x'):rep(8e6)`, "0")
+		c.checkPeak(server)
+	})
+}
+
+func TestClusterScriptsFollowTheirKeys(t *testing.T) {
+	t.Parallel()
+	cluster := harness.StartCluster(t, 2, 1)
+	near, far := harness.KeyIn("near", 0, 100), harness.KeyIn("far", 16000, 16383)
+	c := cluster.Shards[0].Leader().Connect()
+	c.Want(":1\r\n", "EVAL", addScript, "1", near, "a")
+	c.Refused("MOVED", "EVAL", addScript, "1", far, "a")
+	c.Refused("CROSSSLOT", "EVAL", addScript, "2", near, far, "a")
+	c.Refused("CROSSSLOT", "EVAL", `redis.call('DEL', KEYS[1]) redis.pcall('BF.ADD', ARGV[1], 'a')`, "1", near, far)
+	c.Holds(near, []string{"a"})
+}

@@ -38,31 +38,31 @@ func appendArgument(dst []byte, x float64) []byte {
 	}
 }
 
-// A binary is mantissa × 2^exponent.
-type binary struct {
+// A wideFloat is mantissa × 2^exponent.
+type wideFloat struct {
 	mantissa uint64
 	exponent int
 }
 
-func (b binary) normalized() binary {
+func (b wideFloat) normalized() wideFloat {
 	shift := bits.LeadingZeros64(b.mantissa)
-	return binary{b.mantissa << shift, b.exponent - shift}
+	return wideFloat{b.mantissa << shift, b.exponent - shift}
 }
 
 // times returns the rounded upper half of the mantissas' product.
-func (b binary) times(other binary) uint64 {
+func (b wideFloat) times(other wideFloat) uint64 {
 	high, low := bits.Mul64(b.mantissa, other.mantissa)
 	return high + low>>63
 }
 
 const firstPower, powerStep, powerCount = -348, 8, 87
 
-var powersOfTen = sync.OnceValue(func() (powers [powerCount]binary) {
+var powersOfTen = sync.OnceValue(func() (powers [powerCount]wideFloat) {
 	for i := range powers {
 		power, _, _ := big.ParseFloat("1e"+strconv.Itoa(firstPower+i*powerStep), 10, 64, big.ToNearestEven)
 		exponent := power.MantExp(power)
 		mantissa, _ := power.SetMantExp(power, 64).Uint64()
-		powers[i] = binary{mantissa, exponent - 64}
+		powers[i] = wideFloat{mantissa, exponent - 64}
 	}
 	return powers
 })
@@ -71,13 +71,13 @@ var powersOfTen = sync.OnceValue(func() (powers [powerCount]binary) {
 // quickly and accurately with integers". strconv's are the shortest, and so differ from Redis's for some numbers.
 func grisu2(x float64) (digits []byte, scale int) {
 	const hidden = 1 << 52
-	v := binary{math.Float64bits(x) % hidden, -1074}
+	v := wideFloat{math.Float64bits(x) % hidden, -1074}
 	if biased := int(math.Float64bits(x) / hidden); biased > 0 {
-		v = binary{v.mantissa + hidden, biased - 1075}
+		v = wideFloat{v.mantissa + hidden, biased - 1075}
 	}
-	upper, lower := binary{2*v.mantissa + 1, v.exponent - 1}.normalized(), binary{2*v.mantissa - 1, v.exponent - 1}
+	upper, lower := wideFloat{2*v.mantissa + 1, v.exponent - 1}.normalized(), wideFloat{2*v.mantissa - 1, v.exponent - 1}
 	if v.mantissa == hidden {
-		lower = binary{4*v.mantissa - 1, v.exponent - 2}
+		lower = wideFloat{4*v.mantissa - 1, v.exponent - 2}
 	}
 	lower.mantissa <<= lower.exponent - upper.exponent
 

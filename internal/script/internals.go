@@ -48,5 +48,12 @@ func registers(l *lua.LState) []lua.LValue {
 func viewString(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
 func viewBytes(text string) []byte  { return unsafe.Slice(unsafe.StringData(text), len(text)) }
 
+// boxed returns *text as a value without allocating. Nobody may change that while the value is in use.
+func boxed(text *lua.LString) lua.LValue {
+	var value lua.LValue = lua.LString("")
+	(*[2]unsafe.Pointer)(unsafe.Pointer(&value))[1] = unsafe.Pointer(text)
+	return value
+}
+
 // identity tells whether two strings share their bytes.
 func identity(text string) *byte { return unsafe.StringData(text) }

@@ -222,7 +222,7 @@ func loadChunk(l *lua.LState, source, name string) int {
 		return result(l, lua.LNil, lua.LString(err.Error()))
 	}
 	m.permanent += size
-	return result(l, apply(l, function, m.keys, m.argv))
+	return result(l, apply(l, function, &m.keys.table, &m.argv.table))
 }
 
 // chunkName returns what errors call a chunk.

@@ -67,8 +67,8 @@ func globalTable(l *lua.LState) int {
 		for name, value := range entries(globals) {
 			m.globals.RawSet(name, value)
 		}
-		m.globals.RawSetString("KEYS", m.keys)
-		m.globals.RawSetString("ARGV", m.argv)
+		m.globals.RawSetString("KEYS", &m.keys.table)
+		m.globals.RawSetString("ARGV", &m.argv.table)
 		m.globals.RawSetString("_G", m.globals)
 	}
 	return result(l, m.globals)

@@ -104,8 +104,10 @@ type census struct {
 // measure returns the memory of all that the script can reach.
 func (m *machine) measure() int64 {
 	c := census{seen: map[lua.LValue]struct{}{}, strings: map[*byte]int{}}
-	c.add(m.keys, m.argv)
+	c.add(&m.keys.table, &m.argv.table)
 	c.add(m.handlers...)
+	m.keys.dropOutgrown()
+	m.argv.dropOutgrown()
 	for i, l := range m.states {
 		if c.bytes += int64(len(registers(l)) * valueSize); i >= keptStates {
 			c.bytes += stateSize

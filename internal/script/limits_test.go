@@ -95,7 +95,7 @@ func liveHeap() int64 {
 }
 
 func TestAScriptThatTakesTooMuchMemoryIsEnded(t *testing.T) {
-	const limit = 4 << 20
+	const limit = 2 << 20
 	for _, source := range greedy {
 		b, before, peak, notes := newBench(), liveHeap(), int64(0), 0
 		b.limits.Memory = limit

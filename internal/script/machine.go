@@ -39,6 +39,7 @@ type machine struct {
 	args   [][]byte // of the command being sent
 	digits []byte   // of the numbers among those
 
+	keys, argv arguments
 	invocation
 }
 
@@ -46,7 +47,6 @@ type machine struct {
 type invocation struct {
 	host       Host
 	limits     Limits
-	keys, argv *lua.LTable
 	globals    *lua.LTable  // made on first use
 	handlers   []lua.LValue // of the xpcalls under way
 	reply      *resp.Writer
@@ -69,7 +69,7 @@ func machineOf(l *lua.LState) *machine { return l.Context().(*machine) }
 func (m *machine) run(w *resp.Writer, s *Script, keys, argv [][]byte, host Host, limits Limits) error {
 	m.host, m.limits, m.reply, m.headroom = host, limits, w, min(freeMemory, limits.Memory)
 	m.timer.Reset(limits.Time - limits.Spent)
-	m.keys, m.argv = m.argumentTable(keys), m.argumentTable(argv)
+	m.given = m.keys.fill(keys) + m.argv.fill(argv)
 	l := m.enterState()
 	l.Push(runMain)
 	l.Push(s.main)
@@ -88,8 +88,8 @@ func (m *machine) run(w *resp.Writer, s *Script, keys, argv [][]byte, host Host,
 var runMain = goFunction(func(l *lua.LState) int {
 	m := machineOf(l)
 	l.Panic = unwind
-	l.Push(m.keys)
-	l.Push(m.argv)
+	l.Push(&m.keys.table)
+	l.Push(&m.argv.table)
 	l.Call(2, 1)
 	m.writeReply(l.Get(1), 0)
 	return 0
@@ -191,18 +191,10 @@ func (m *machine) reset() bool {
 			return false
 		}
 	}
+	m.keys.empty()
+	m.argv.empty()
 	m.invocation = invocation{}
 	return true
-}
-
-// argumentTable does not copy the words, since no value outlives the run.
-func (m *machine) argumentTable(words [][]byte) *lua.LTable {
-	values := make([]lua.LValue, len(words))
-	for i, word := range words {
-		values[i] = lua.LString(viewString(word))
-		m.given += int64(len(word) + ArgumentCost)
-	}
-	return newList(values)
 }
 
 // position returns the chunk and the line of a level of calls, or 0 if that is not Lua's.

@@ -13,6 +13,7 @@ package script
 
 import (
 	"crypto/sha1"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"strings"
@@ -40,8 +41,9 @@ func ParseDigest(text []byte) (d Digest, ok bool) {
 	if len(text) != len(d) {
 		return d, false
 	}
-	for i, char := range text {
-		d[i] = toLower(char)
+	for i := 0; i < len(d); i += 8 {
+		word := binary.LittleEndian.Uint64(text[i:])
+		binary.LittleEndian.PutUint64(d[i:], word|word>>1&0x2020202020202020) // a letter has the bit 0x40
 	}
 	return d, true
 }

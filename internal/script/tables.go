@@ -2,6 +2,7 @@ package script
 
 import (
 	"math"
+	"slices"
 
 	lua "github.com/yuin/gopher-lua"
 )
@@ -171,13 +172,12 @@ func (m *machine) setIndex(t *lua.LTable, i int, value lua.LValue) {
 	switch {
 	case i <= len(*array):
 		(*array)[i-1] = value
-		for n := len(*array); n > 0 && (*array)[n-1] == lua.LNil; n-- {
-			*array = (*array)[:n-1]
-		}
+		length(t)
 	case i == len(*array)+1 && value != lua.LNil:
 		for ; value != lua.LNil; value = rawGetInt(t, len(*array)+1) {
 			if len(*array) == cap(*array) {
 				m.charge(valueSize * len(*array) / 2)
+				*array = slices.Grow(*array, max(len(*array)/4, 4))
 			}
 			*array = append(*array, value)
 			dropSparse(t, len(*array))
@@ -203,11 +203,11 @@ func dropSparse(t *lua.LTable, i int) {
 	}
 }
 
-// length is the operator # on a table.
+// length is the operator # on a table. It drops the nils at the end of the array.
 func length(t *lua.LTable) int {
 	array := *tableArray.of(t)
 	n := len(array)
-	for n > 0 && array[n-1] == lua.LNil { // as a constructor can leave it
+	for n > 0 && array[n-1] == lua.LNil {
 		n--
 	}
 	if n < len(array) {

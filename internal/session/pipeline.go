@@ -131,6 +131,9 @@ func (s *Session) call(c *Command, batch *resp.Batch, i int) int {
 		s.Engine.errors.countFailures(c, s.work.tally.failures-before)
 		return n
 	}
+	if c.Is(Scripted) {
+		s.prefetchScripts(batch, i)
+	}
 	start := len(s.Reply.Buffer)
 	err := c.Run(s, batch.At(i))
 	switch {

@@ -62,12 +62,16 @@ func (s *Session) prefetch(batch *resp.Batch, from int) {
 	hints := s.work.hints[:0]
 	s.work.prefetched = 0
 	for i := from; i < batch.Len() && len(hints)+shortRun <= keyspace.MaxHints; i++ {
-		request := batch.At(i)
-		if c := s.table.commandAt(batch, i); c == nil || !c.Is(Itemized) || len(request) >= 2+shortRun {
+		c := s.table.commandAt(batch, i)
+		if c == nil {
 			break
 		}
-		for _, item := range request[2:] {
-			hints = append(hints, keyspace.Hint{Key: request[1], Item: item})
+		key, items := c.itemsOf(batch.At(i))
+		if key == nil || len(items) >= shortRun {
+			break
+		}
+		for _, item := range items {
+			hints = append(hints, keyspace.Hint{Key: key, Item: item})
 		}
 		s.work.prefetched++
 	}

@@ -43,6 +43,7 @@ type scriptRun struct {
 	readOnly bool
 	memory   int64 // that the script itself has asked for
 	call     resp.Batch
+	ahead    lookahead
 }
 
 // RunScript runs and answers a script as one step. Its writes stand if it fails by an error of its own,
@@ -87,9 +88,14 @@ func (r *scriptRun) run(s *Session, code *script.Script, keys, argv [][]byte, re
 		defer func() { t.scriptTime += s.Engine.Uptime() - began }()
 	}
 	r.session, r.keys, r.nextKey, r.db, r.readOnly, r.memory = s, keys, 0, s.DB(), readOnly, 0
+	if len(argv) >= shortRun { // fewer are prefetched with their pipeline
+		r.ahead.argv = argv
+	}
+	prefetched := s.work.prefetched
 	s.scripted = true
 	ended, err := r.runner.Run(&s.Reply, code, keys, argv, r, limits)
-	s.scripted, r.session, r.keys = false, nil, nil
+	s.scripted, s.work.prefetched = false, prefetched
+	r.session, r.keys, r.ahead = nil, nil, lookahead{}
 	if s.DB() != r.db {
 		s.Keys.Select(r.db)
 	}
@@ -115,6 +121,9 @@ func (r *scriptRun) Call(args [][]byte, resp3 bool) ([]byte, error) {
 	} else if r.coverCall(c, args) {
 		if s.forwarded && c.Is(ReadOnly) && !s.strayed {
 			s.strayed = !r.declares(c.KeysOf(args))
+		}
+		if len(args) == 3 && c.Is(Itemized) {
+			r.ahead.follow(s, args[1], args[2])
 		}
 		s.run(c, &r.call, 0)
 	}
