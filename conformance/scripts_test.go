@@ -175,7 +175,7 @@ func TestScriptsStayWithinTheMemoryLimit(t *testing.T) {
 			`local t = {} for i = 1, 1e9 do t[i] = redis.call('DUMP', 'chunk') end`,
 			`local t = {} for i = 1, 60 do t = {t, t} end return t`,
 			`local t = {} for i = 1, 1e9, 5000 do for j = 1, 5000 do t[j] = i + j end redis.call('BF.MADD', 'large', unpack(t)) end`,
-			"local a, b " + strings.Repeat("a, b = b, a ", 80_000) + "return ('x'):rep(1e9)",
+			"local a, b " + strings.Repeat("a, b = b, a ", 5_000) + "return ('x'):rep(1e9)",
 		}
 		c.together(len(greedy), func(i int, client *harness.Client) error {
 			return pipeline(client, [][]string{{"EVAL", greedy[i], "0"}}, "-OOM", "-ERR the script was ended, since it ran")

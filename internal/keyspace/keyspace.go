@@ -96,13 +96,14 @@ type Keyspace struct {
 	writers sync.RWMutex
 	index   sync.RWMutex
 
-	databases   [Databases + 1]database    // guarded by index
-	byID        *btree.Map[uint64, *entry] // guarded by writers; nil unless records are being applied
-	nextID      uint64                     // guarded by writers; an id is never used twice
-	actor       *Session                   // guarded by index; who is changing it, for the watchers
-	transaction *transaction               // guarded by index; the one under way, or nil
-	log         Log                        // set by Start
-	recording   bool                       // set by Start
+	databases       [Databases + 1]database    // guarded by index
+	byID            *btree.Map[uint64, *entry] // guarded by writers; nil unless records are being applied
+	nextID          uint64                     // guarded by writers; an id is never used twice
+	actor           *Session                   // guarded by index; who is changing it, for the watchers
+	transaction     *transaction               // guarded by index; the one under way, or nil
+	lastTransaction transaction                // what that points to, so that a small one allocates nothing
+	log             Log                        // set by Start
+	recording       bool                       // set by Start
 
 	following atomic.Bool
 	active    atomic.Bool

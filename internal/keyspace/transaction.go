@@ -37,7 +37,8 @@ func (s *Session) Transact(guess Claim, do func()) (err error) {
 		guess.Bytes += k.underclaimed.Swap(0)
 	}
 	s.atomically(guess, func() {
-		t := &transaction{budget: &k.budget, firstID: k.nextID, db: s.db, defaults: k.defaults.changed.Load(), before: k.budget.used.Load()}
+		t := &k.lastTransaction
+		*t = transaction{saved: t.saved, budget: &k.budget, firstID: k.nextID, db: s.db, defaults: k.defaults.changed.Load(), before: k.budget.used.Load()}
 		s.transaction, k.transaction, s.writer.Budget, s.writer.Saved = t, t, t, 0
 		do()
 		if err = t.failure; err != nil {
@@ -211,4 +212,8 @@ func (t *transaction) end(k *Keyspace) {
 		k.discard(e)
 	}
 	k.budget.Hold(-t.held)
+	clear(t.saved)
+	if *t = (transaction{saved: t.saved[:0]}); cap(t.saved) > fewSaved {
+		t.saved = nil
+	}
 }

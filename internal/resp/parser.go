@@ -185,6 +185,9 @@ func readLength(input []byte) (length int64, size int, ok bool) {
 
 // ParseInt reads an integer as strictly as Redis does: no plus sign, no leading zero.
 func ParseInt(text []byte) (int64, bool) {
+	if len(text) == 1 && text[0]-'0' < 10 {
+		return int64(text[0] - '0'), true
+	}
 	magnitude := bytes.TrimPrefix(text, []byte("-"))
 	if len(magnitude) == 0 || len(text) > maxHeader || magnitude[0] < '1' && string(text) != "0" {
 		return 0, false

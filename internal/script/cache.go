@@ -87,7 +87,7 @@ func (c *Cache) CostOfAdding(source []byte) int64 {
 	if len(source) <= short || len(source) > MaxSource || c.Get(DigestOf(source)) != nil {
 		return 0
 	}
-	return compileCost(len(source))
+	return compileCost(viewString(source))
 }
 
 func (c *Cache) remove(digest Digest) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	lua "github.com/yuin/gopher-lua"
 	"github.com/yuin/gopher-lua/parse"
@@ -18,11 +19,18 @@ const (
 
 var errTooLong = fmt.Errorf("a script may have at most %d bytes", MaxSource)
 
-// compileCost returns the most memory that compiling so many bytes takes.
-func compileCost(source int) int64 {
-	const base, perByte, perFunction, shortestFunction = 64 << 10, 600, 18 << 10, len("function()end")
-	source = min(source, MaxSource)
-	return int64(base + perByte*source + perFunction*min(source/shortestFunction, maxFunctions))
+// compileCost returns the most memory that compiling takes. It counts each word and sign as a token, also inside strings.
+func compileCost(source string) int64 {
+	const base, perByte, perToken, perFunction = 64 << 10, 8, 500, 18 << 10
+	tokens, inWord := 0, false
+	for _, char := range viewBytes(source) {
+		isWord := isLetter(char) || isDigit(char) || char == '_' || char >= utf8.RuneSelf
+		if isWord && !inWord || !isWord && char > ' ' {
+			tokens++
+		}
+		inWord = isWord
+	}
+	return int64(base + perByte*len(source) + perToken*tokens + perFunction*min(strings.Count(source, "function"), maxFunctions))
 }
 
 // A syntaxError is what keeps a line from compiling.

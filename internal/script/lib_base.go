@@ -216,7 +216,7 @@ func loadChunk(l *lua.LState, source, name string) int {
 		return result(l, lua.LNil, lua.LString(errTooLong.Error()))
 	}
 	m := machineOf(l)
-	m.charge(int(compileCost(len(source))))
+	m.charge(int(compileCost(source)))
 	function, size, err := compile(source, chunkName(name), true)
 	if err != nil {
 		return result(l, lua.LNil, lua.LString(err.Error()))

@@ -2,11 +2,15 @@ package script
 
 import (
 	"fmt"
+	"time"
 
 	lua "github.com/yuin/gopher-lua"
 
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
+
+// tickInterval is how often a script looks at the clock.
+const tickInterval = 5 * time.Millisecond
 
 // Sizes in bytes, with what Go's allocator and the growth of slices and maps add.
 const (
@@ -52,7 +56,7 @@ func (m *machine) Done() <-chan struct{} {
 // charge comes before an allocation, and ends the script if it is over a limit. A function
 // of ours that may take long calls it as it goes, with 0 if it allocates nothing.
 func (m *machine) charge(bytes int) {
-	if m.debt += int64(bytes); m.debt > m.headroom || m.late.Load() || m.runnerState.Load() == killed {
+	if m.debt += int64(bytes); m.debt > m.headroom || m.tick.Load() || m.runnerState.Load() == killed {
 		m.enforce(int64(bytes))
 	}
 }
@@ -66,12 +70,27 @@ func (m *machine) hold(bytes int) {
 func (m *machine) release(held int64) { m.held = held }
 
 func (m *machine) enforce(wanted int64) {
-	switch {
-	case m.runnerState.Load() == killed:
+	if m.runnerState.Load() == killed {
 		m.end(errKilled)
-	case m.late.Load():
+	}
+	if m.tick.Swap(false) {
+		m.checkTime()
+	}
+	if m.debt > m.headroom {
+		m.checkMemory(wanted)
+	}
+}
+
+func (m *machine) checkTime() {
+	if m.timer.Reset(tickInterval); m.firstTick.IsZero() {
+		m.firstTick = time.Now()
+	}
+	if m.limits.Spent+time.Since(m.firstTick) > m.limits.Time {
 		m.end(resp.Errorf("the script was ended, since it ran for more than %v", m.limits.Time))
 	}
+}
+
+func (m *machine) checkMemory(wanted int64) {
 	m.live = max(m.measure()-m.given, 0) + m.held + m.permanent + wanted
 	if m.live > m.limits.Memory {
 		m.end(resp.Error(fmt.Sprintf("OOM the script was ended, since it needs more than %d bytes", m.limits.Memory)))

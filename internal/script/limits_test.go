@@ -87,6 +87,12 @@ var greedy = []string{
 	`local s = ('x'):rep(1e5) return load(function() return s end)`,
 }
 
+func needHeapFigures(t *testing.T) {
+	if harness.Race() {
+		t.Skip("the race detector changes the heap")
+	}
+}
+
 func liveHeap() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
@@ -95,6 +101,7 @@ func liveHeap() int64 {
 }
 
 func TestAScriptThatTakesTooMuchMemoryIsEnded(t *testing.T) {
+	needHeapFigures(t)
 	const limit = 2 << 20
 	for _, source := range greedy {
 		b, before, peak, notes := newBench(), liveHeap(), int64(0), 0
@@ -181,6 +188,7 @@ func TestDeepAndLargeScriptsFailCleanly(t *testing.T) {
 }
 
 func TestCompilingStaysWithinItsEstimates(t *testing.T) {
+	needHeapFigures(t)
 	const size = 64 << 10
 	for _, piece := range []string{"a,b=b,a ", "a=b ", "a=-b*a..b ", "a() ", "a={} ", "for a in b do break end ", "a.b=1 ", "a='" + strings.Repeat("x", 999) + "' ",
 		"a=function()end" + strings.Repeat(" ", size/maxFunctions)} {
@@ -194,8 +202,8 @@ func TestCompilingStaysWithinItsEstimates(t *testing.T) {
 			t.Fatal(err)
 		}
 		allocated, held := int64(after.TotalAlloc-before.TotalAlloc), liveHeap()-idle
-		if !harness.Race() && (allocated > 2*compileCost(size) || held > s.size+size) { // half of what it allocates is soon garbage
-			t.Errorf("%.20q allocates %d bytes of %d, and holds %d of %d", piece, allocated, compileCost(size), held, s.size)
+		if allocated > 2*compileCost(string(source)) || held > s.size+size { // half of what it allocates is soon garbage
+			t.Errorf("%.20q allocates %d bytes of %d, and holds %d of %d", piece, allocated, compileCost(string(source)), held, s.size)
 		}
 		runtime.KeepAlive(s)
 	}

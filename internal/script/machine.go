@@ -3,7 +3,6 @@ package script
 import (
 	"context"
 	"fmt"
-	"math"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -30,8 +29,10 @@ const (
 type machine struct {
 	context.Context
 	runnerState *atomic.Int32
-	timer       *time.Timer
-	late        atomic.Bool
+	// Either the timer is running or tick is set, which makes the script look at the clock.
+	// So most scripts neither read the clock nor touch a timer, and an idle machine has none running.
+	timer *time.Timer
+	tick  atomic.Bool
 
 	// states has a stack for each level of pcall. On an error gopher-lua detaches all captured variables
 	// of the stack from their functions, also those of callers that go on. So a pcall gets a stack of its own.
@@ -53,6 +54,7 @@ type invocation struct {
 	resp3      bool // after redis.setresp(3)
 	random     rand48
 	depth      int // of states in use
+	firstTick  time.Time
 	failedLine int
 	ended      error // why it is being cut off
 	meter
@@ -60,7 +62,7 @@ type invocation struct {
 
 func newMachine(runnerState *atomic.Int32) *machine {
 	m := &machine{Context: context.Background(), runnerState: runnerState}
-	m.timer = time.AfterFunc(math.MaxInt64, func() { m.late.Store(true) })
+	m.timer = time.AfterFunc(tickInterval, func() { m.tick.Store(true) })
 	return m
 }
 
@@ -68,7 +70,6 @@ func machineOf(l *lua.LState) *machine { return l.Context().(*machine) }
 
 func (m *machine) run(w *resp.Writer, s *Script, keys, argv [][]byte, host Host, limits Limits) error {
 	m.host, m.limits, m.reply, m.headroom = host, limits, w, min(freeMemory, limits.Memory)
-	m.timer.Reset(limits.Time - limits.Spent)
 	m.given = m.keys.fill(keys) + m.argv.fill(argv)
 	l := m.enterState()
 	l.Push(runMain)
@@ -183,7 +184,7 @@ func (m *machine) protect(l *lua.LState) (failure lua.LValue) {
 
 // reset forgets a run, and reports whether the machine is fit for another.
 func (m *machine) reset() bool {
-	if !m.timer.Stop() || m.ended != nil || cap(m.args) > keptArguments || len(m.states) > keptStates {
+	if m.ended != nil || cap(m.args) > keptArguments || len(m.states) > keptStates {
 		return false
 	}
 	for _, l := range m.states {

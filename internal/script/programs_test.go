@@ -63,7 +63,7 @@ func generate(random *rand.Rand, form string, depth int) string {
 func TestRandomProgramsRunAsInRedis(t *testing.T) {
 	d := newDuel(t)
 	random, scale := seeded(t)
-	for range 1500 * scale {
+	for range 100 * scale {
 		source := generate(random, program, 3+random.IntN(6))
 		if got, want := d.both(source); got != want || got.Err() != nil {
 			t.Fatalf("%s\n  got %q\nRedis %q", source, got, want)

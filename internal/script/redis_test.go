@@ -32,11 +32,13 @@ func TestScriptsGetRedissReplies(t *testing.T) {
 	}
 }
 
-// seeded returns the generator of a random test, and how many rounds to run for each one of a usual run.
+// seeded returns the generator of a random test, and a factor for its rounds.
 func seeded(t *testing.T) (random *rand.Rand, scale int) {
 	seed, _ := strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEED"), 10, 64)
-	if scale = 1; os.Getenv("BLOOMD_LONG") != "" {
-		scale = 20
+	if scale = 10; os.Getenv("BLOOMD_LONG") != "" {
+		scale = 200
+	} else if testing.Short() {
+		scale = 1
 	}
 	t.Logf("seed %d", seed)
 	return rand.New(rand.NewPCG(seed, 1)), scale
@@ -70,7 +72,7 @@ func TestNumbersBecomeTheItemsThatTheyDoInRedis(t *testing.T) {
 	d := newDuel(t)
 	random, scale := seeded(t)
 	d.call = func(args []string, _ bool) string { return fmt.Sprintf("$%d\r\n%s\r\n", len(args[1]), args[1]) }
-	for range 100 * scale {
+	for range 10 * scale {
 		numbers := make([]string, 500)
 		for i := range numbers {
 			numbers[i] = randomNumber(random)
@@ -92,7 +94,7 @@ func TestLibrariesAgreeWithRedisOnRandomInput(t *testing.T) {
 	d := newDuel(t)
 	random, scale := seeded(t)
 	const try = `local function try(...) local r = {pcall(...)} return r[1] and r end `
-	for i := 0; i < 2000*scale && !t.Failed(); i++ {
+	for i := 0; i < 200*scale && !t.Failed(); i++ {
 		d.agree(`return {tostring(tonumber(ARGV[1])), tostring(tonumber(ARGV[1], 16))}`,
 			jumble(random, 5, "0", "1", "9", "0x", "e", "E", "p", "f", ".", "-", "+", " ", "\n", "_", "inf", "nan", "inity", "\x00", "99999999999"))
 

@@ -74,7 +74,10 @@ func (s *Session) runObserved(c *Command, batch *resp.Batch, i int) int {
 	if shown && !shownAfter {
 		s.showToMonitors(c, batch.At(i))
 	}
-	began := s.stopClock()
+	began := h.since // which the request before has just read, unless something has run since
+	if began == 0 || h.requests > 0 || h.every || s.isolated {
+		began = s.stopClock()
+	}
 	n := s.call(c, batch, i)
 	switch took := s.startClock() - began; {
 	case took < h.slow || c.Categories&acl.Blocking != 0 && h.slow > 0:
