@@ -25,8 +25,8 @@ const (
 	entrySize    = 200
 	functionSize = 96 + visitSize
 	upvalueSize  = 64
-	stateSize    = 80 * maxProtectedCalls
-	visitSize    = 48 // while it is measured
+	stateSize    = 1 << 10 * maxProtectedCalls // with the stack of Go's that its calls can take
+	visitSize    = 48                          // while it is measured
 	// instructionCost is about the most that the interpreter's own instructions allocate, on average.
 	instructionCost = 32
 

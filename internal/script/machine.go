@@ -166,6 +166,9 @@ func (m *machine) protect(l *lua.LState) (failure lua.LValue) {
 		raise(l, "C stack overflow")
 	}
 	m.charge(len(registers(l)) * valueSize) // it may have grown, and the new stack can again
+	if m.depth == len(m.states) && m.depth >= keptStates {
+		m.charge(stateSize)
+	}
 	held, inner := m.held, m.enterState()
 	inner.Push(runProtected)
 	l.XMoveTo(inner, l.GetTop())
