@@ -345,11 +345,17 @@ func (r *Replica) Progress() map[uint64]tracker.Progress {
 // Propose hands the leader's records to the library, and reports whether any entry is on its way.
 // One that is not full waits until all before it are committed, so that more records share its sync,
 // and with onlyFull it waits anyway.
+//
+// All wait for a change of members. Otherwise one of two voters could be stranded:
+//
+//  1. The leader sends the other its removal, a later entry, and the commit of the removal.
+//  2. It crashes before it has stored that entry or that commit, so it still needs the other's vote.
+//  3. The other has the longer log and refuses it, but knows that it was removed and never stands itself.
 func (r *Replica) Propose(onlyFull bool) (busy bool) {
 	r.do(func() {
 		for l := r.leadership; l != nil; r.last++ {
 			uncommitted := r.last - r.machine.applied.Load()
-			if busy = uncommitted > 0; uncommitted >= maxUncommitted || !l.offer(busy || onlyFull, r.raw.Propose) {
+			if busy = uncommitted > 0; r.changing || uncommitted >= maxUncommitted || !l.offer(busy || onlyFull, r.raw.Propose) {
 				return
 			}
 		}

@@ -57,6 +57,24 @@ func TestANodeThatRestartsRemembersThatAMemberWasRemoved(t *testing.T) {
 	}
 }
 
+func TestAMemberThatIsBeingRemovedGetsNoLaterEntry(t *testing.T) {
+	s, leader := steadyGroup(t, 2)
+	members, removed := leader.Status().Members, s.nodes[1]
+	s.check(leader.ChangeMembers(members, members.Without(removed.ID)))
+	change := leader.last
+	call := &simCall{node: leader, request: simRequest{kind: simAdd, items: 1}}
+	leader.RunAsLeader(&call.ticket, func() {
+		for range 4 { // enough to fill an entry, which waits for no other
+			call.request.items <<= 1
+			call.run()
+		}
+	})
+	s.settle()
+	if removed.last != change || call.ticket.Committed() != Confirmed {
+		t.Errorf("the change is entry %d, and the adds have outcome %d:\n%v", change, call.ticket.Committed(), s)
+	}
+}
+
 func TestAFollowerWithAFullDiskQueuesABoundedNumberOfWrites(t *testing.T) {
 	s, leader := steadyGroup(t, 3)
 	follower := s.nodes[1]
