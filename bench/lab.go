@@ -20,6 +20,7 @@ type setup struct {
 	tls       bool
 	bothCores bool
 	group     bool // bloomd as three nodes on both cores; the peer stays single
+	shards    bool // two shards of one node each, on both cores. The first has all slots
 	noRewrite bool // spare the peer the rewrites of its append-only file
 }
 

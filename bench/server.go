@@ -25,19 +25,24 @@ type server struct {
 
 	fsync    string
 	filter   *filter // what it holds; nil if that is not known
-	extraIDs uint32  // added beyond the filter's items
+	lastMove *moveFigures
+	extraIDs uint32 // added beyond the filter's items
 }
 
 func (s *server) isPeer() bool { return s.peerCommand != nil }
 
 func (s *server) isGroup() bool { return s.lab.setup.group && !s.isPeer() }
 
-func (s *server) sharesLoadCore() bool { return s.lab.setup.bothCores || s.isGroup() }
+func (s *server) sharesLoadCore() bool {
+	return s.lab.setup.bothCores || s.lab.setup.shards || s.isGroup()
+}
 
 func (s *server) start() error {
 	count := 1
 	if s.isGroup() {
 		count = 3
+	} else if s.lab.setup.shards {
+		count = 2
 	}
 	for range count {
 		node, err := s.newNode()
@@ -47,7 +52,7 @@ func (s *server) start() error {
 		s.nodes = append(s.nodes, node)
 	}
 	s.dial = func() (*harness.Client, error) { return s.nodes[0].Dial() }
-	if err := errors.Join(s.configureGroup(), s.configureTLS(), s.configureProfile()); err != nil {
+	if err := errors.Join(s.configureGroup(), s.configureShards(), s.configureTLS(), s.configureProfile()); err != nil {
 		return err
 	}
 	for _, node := range s.nodes {
@@ -56,6 +61,9 @@ func (s *server) start() error {
 		}
 	}
 	if err := s.connect(); err != nil {
+		return err
+	}
+	if err := s.joinShards(); err != nil {
 		return err
 	}
 	s.name, s.fsync = "bloomd", "always"

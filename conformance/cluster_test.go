@@ -25,7 +25,7 @@ func awaitReply(t *testing.T, c *harness.Session, want harness.Reply, args ...st
 	t.Helper()
 	harness.Eventually(t, func() error {
 		if reply, err := c.Do(args...); err != nil || reply != want {
-			return fmt.Errorf("%q: got %q, %v; want %q", args, reply, err, want)
+			return fmt.Errorf("%q: got %q, want %q: %w", args, reply, want, err)
 		}
 		return nil
 	})
@@ -59,6 +59,7 @@ func TestClusterRedirectsOnEveryNodeAndEveryWay(t *testing.T) {
 
 		s.Must("MULTI")
 		s.Want(moved, "BF.ADD", highKey, "a")
+		s.Want(moved, "BF.ADD", highKey, "b")
 		s.Refused("EXECABORT", "EXEC")
 		s.Must("MULTI")
 		s.Must("BF.ADD", lowKey, "never")

@@ -106,7 +106,7 @@ func (h *history) call(c *harness.Client, id int, call historyCall) error {
 	reply, err := c.Do(call.args()...)
 	operation.Output, operation.Return = int(reply.Int()), int64(time.Since(h.began))
 	switch code, _, _ := strings.Cut(reply.Text(), " "); {
-	case code == "CLUSTERDOWN" || err != nil && !call.writes():
+	case code == "CLUSTERDOWN" || code == "MOVED" || err != nil && !call.writes():
 		return err // left out, so the check fails if it had an effect
 	case code == "UNCERTAIN" && call.writes() || err != nil:
 		operation.Output, operation.Return = historyUnknown, math.MaxInt64

@@ -25,7 +25,8 @@ type commandLine struct {
 	Check  checkCommand  `cmd:"" help:"Print the lines that a filter may hold."`
 	Dedupe dedupeCommand `cmd:"" help:"Add each line to a filter, and print those that were new."`
 
-	Detach detachCommand `cmd:"" help:"Turn the directory of a stopped node of a group into a single node's."`
+	Cluster clusterCommand `cmd:"" help:"Add, fill and remove the shards of a cluster."`
+	Detach  detachCommand  `cmd:"" help:"Turn the directory of a stopped node of a group into a single node's."`
 }
 
 func newParser(line *commandLine, options ...kong.Option) *kong.Kong {

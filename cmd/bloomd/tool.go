@@ -90,10 +90,11 @@ func runTool(total int64, work func(context.Context, *display) error) error {
 type display struct {
 	bar             *progressbar.ProgressBar // nil without a terminal
 	started, logged time.Time
+	verb            string // what has been done with the bytes
 }
 
 func newDisplay(total int64) *display {
-	d := &display{started: time.Now(), logged: time.Now()}
+	d := &display{started: time.Now(), logged: time.Now(), verb: "read"}
 	if term.IsTerminal(int(os.Stderr.Fd())) {
 		if total == 0 {
 			total = -1
@@ -112,7 +113,7 @@ func (d *display) progress(bytes int64, done string) {
 		_ = d.bar.Set64(bytes)
 	} else if time.Since(d.logged) >= logInterval {
 		d.logged = time.Now()
-		d.note(fmt.Sprintf("%s, %s read", done, humanize.Bytes(uint64(bytes))))
+		d.note(fmt.Sprintf("%s, %s %s", done, humanize.Bytes(uint64(bytes)), d.verb))
 	}
 }
 

@@ -80,6 +80,7 @@ func (n *Node) AddShard(address string) (ID, error) {
 
 // find returns the state, and the member of the cluster that has an id, or a node of that id.
 func (n *Node) find(name string) (*State, ID, error) {
+	n.catchUp()
 	s, err := n.store.State()
 	if err != nil {
 		return nil, "", err

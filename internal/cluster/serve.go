@@ -72,8 +72,8 @@ func (n *Node) Serve(request *Request) (reply Reply) {
 			reply.Answer = m.Handle(request.Message)
 			return reply.Answer.NeedsCommit(request.Message)
 		})
-	case request.Op == opPoll && err == nil && request.Revision == s.Revision:
-		reply.Led, reply.Revision = true, s.Revision
+	case request.Op == opPoll && (err != nil || request.Revision == s.Revision):
+		reply.Led, reply.Revision = true, request.Revision
 	default:
 		err := n.change(func(m *Machine) error { return n.perform(m, request, status, &reply) })
 		if reply.Led = !errors.Is(err, errNotLeading) && !errors.Is(err, route.ErrUnavailable); err != nil {

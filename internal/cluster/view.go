@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"slices"
+	"time"
 
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 	"github.com/bloomd-io/bloomd/internal/route"
@@ -48,18 +49,18 @@ func (n *Node) Size() int {
 	return 0
 }
 
-// View returns the shards, and nil if there is no other. With fresh it first asks them, which may take half an election timeout.
+// View returns the shards, and nil if there is no other. With fresh it first asks them.
 // A shard that has been removed still lists itself.
 func (n *Node) View(fresh bool) (views []ShardView) {
+	if fresh {
+		n.catchUp()
+		if s, err := n.store.State(); err == nil {
+			n.refresh(s)
+		}
+	}
 	s, err := n.store.State()
 	if err != nil || !n.Keys.Clustered() {
 		return nil
-	}
-	if fresh {
-		n.refresh(s)
-		if s, err = n.store.State(); err != nil {
-			return nil
-		}
 	}
 	known := n.directory.best(s)
 	for _, shard := range known.Shards {
@@ -71,6 +72,24 @@ func (n *Node) View(fresh bool) (views []ShardView) {
 		views = append(views, view)
 	}
 	return views
+}
+
+// catchUp waits a little until a follower has its leader's state. One that has just started may not even know of the cluster.
+func (n *Node) catchUp() {
+	revision := func() uint64 {
+		if s, err := n.store.State(); err == nil {
+			return s.Revision
+		}
+		return 0
+	}
+	leader, known := n.Host.Status().Leader()
+	if !known || leader.Self || !leader.Reachable {
+		return
+	}
+	reply, _ := n.Host.Call(leader.PeerAddr, 2*n.ElectionTimeout, &Request{Op: opPoll, Revision: revision()})
+	for deadline := time.Now().Add(n.Patience()); revision() < reply.Revision && time.Now().Before(deadline) && n.life.Err() == nil; {
+		time.Sleep(2 * time.Millisecond)
+	}
 }
 
 // membersOf returns at least one member.

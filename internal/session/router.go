@@ -40,6 +40,10 @@ func (r *router) route(c *Command, batch *resp.Batch, i int) int {
 		return 1
 	}
 
+	if c.Is(Commits) {
+		defer s.redirectQueued(s.keyedRequests(i), len(s.Reply.Buffer))
+	}
+
 	access = max(access, r.gather(c, batch, i))
 	s.work.releaseItems()
 	s.stopClock()

@@ -1,7 +1,9 @@
 package session
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
@@ -127,6 +129,39 @@ func (s *Session) admitNested(c *Command, args [][]byte) (err error) {
 	}
 	s.Keys.Abort(err)
 	return err
+}
+
+// keyedRequests returns which of a transaction's requests have keys, if it is on a shard and all of it is in the batch before request i.
+func (s *Session) keyedRequests(i int) (keyed []bool) {
+	if t := s.transaction; t != nil && t.queue.Len() < i && s.Engine.Options.Keyspace.Clustered() {
+		keyed = make([]bool, 0, t.queue.Len())
+		for c, args := range s.table.requestsOf(&t.queue) {
+			keyed = append(keyed, len(c.KeysOf(args)) > 0)
+		}
+	}
+	return keyed
+}
+
+// redirectQueued turns a MOVED for EXEC, which begins at start, into one for each queued request that has keys.
+// Redis runs a pipeline in one go, so that is the only answer that it gives there, and rueidis follows no other.
+func (s *Session) redirectQueued(keyed []bool, start int) {
+	before, reply := s.Reply.Buffer[:start], s.Reply.Buffer[start:]
+	if !bytes.HasPrefix(reply, []byte("-MOVED ")) || !slices.Contains(keyed, true) || !bytes.HasSuffix(before, bytes.Repeat([]byte(queuedReply), len(keyed))) {
+		return
+	}
+	moved := string(reply)
+	s.Reply.Buffer = before[:start-len(keyed)*len(queuedReply)]
+	for _, hasKeys := range keyed {
+		if hasKeys {
+			s.Reply.Buffer = append(s.Reply.Buffer, moved...)
+		} else {
+			s.Reply.Buffer = append(s.Reply.Buffer, queuedReply...)
+		}
+	}
+	s.Reply.Error(errAborted)
+	if last := len(s.work.spans) - 1; last >= 0 && s.work.spans[last].from == start {
+		s.work.spans = s.work.spans[:last] // nothing ran, and a redirect needs no confirmation
+	}
 }
 
 // awaitSlot is [Session.step] for a batch's first request, once that has been held.

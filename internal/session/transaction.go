@@ -67,15 +67,15 @@ func (s *Session) OpenTransaction() {
 
 func (s *Session) enqueue(c *Command, args [][]byte) {
 	t := s.transaction
+	if err := s.misplaced(c, args); err != nil {
+		s.refuse(c, err)
+		return
+	}
 	if !t.aborted {
 		size := int(SizeOf(args))
 		t.bytes += size + len(args)*wordOverhead
 		if limit := s.Engine.Options.MaxTransaction; t.bytes > limit {
 			s.refuse(c, fmt.Errorf("too big transaction (the limit is %d bytes)", limit))
-			return
-		}
-		if err := s.misplaced(c, args); err != nil {
-			s.refuse(c, err)
 			return
 		}
 		t.append(c, args, size)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 )
@@ -38,7 +39,7 @@ type simReply struct {
 // simModel is a set for each key.
 var simModel = porcupine.Model{
 	Partition: func(history []porcupine.Operation) [][]porcupine.Operation {
-		byKey := make([][]porcupine.Operation, simKeys)
+		byKey := make([][]porcupine.Operation, max(simKeys, clusterKeys))
 		for _, op := range history {
 			key := op.Input.(simRequest).key
 			byKey[key] = append(byKey[key], op)
@@ -70,6 +71,11 @@ type simCall struct {
 
 func (c *simCall) run() {
 	s, key := c.node.Keys.NewSession(), []byte{c.request.key}
+	need := keyspace.Need{Slot: slot.Of(string(key)), Write: c.request.kind != simLookup && c.node.sim.fault != frozenTakesWrites}
+	if s.Enter() && s.Admit(need) != keyspace.Admitted && (need.Write || c.node.sim.fault != uncheckedLookup) {
+		c.refused = true
+		return
+	}
 	var items [][]byte
 	for item := range byte(simItems) {
 		if c.request.items>>item&1 != 0 {

@@ -32,6 +32,11 @@ const (
 	noFault plantedFault = iota
 	unsyncedVote
 	noReadIndex
+	// These are a cluster's.
+	uncommittedRelease
+	uncommittedReceipt
+	frozenTakesWrites
+	uncheckedLookup
 )
 
 // A simulation is a group, its network and its clients, all driven by one seed in one goroutine.
@@ -39,6 +44,7 @@ type simulation struct {
 	random *rand.Rand
 	fault  plantedFault
 	faulty bool // faults are being injected
+	shard  bool // its cluster makes the calls
 	now    int64
 	depth  int // of steps within steps
 
@@ -226,7 +232,7 @@ func (s *simulation) call(n *simNode) {
 			request.items |= uint16(s.random.IntN(1 << simItems))
 		}
 	}
-	if len(s.calls) < 8 {
+	if len(s.calls) < 8 && !s.shard {
 		s.calls = append(s.calls, &simCall{node: n, request: request, began: s.now})
 	}
 }

@@ -55,8 +55,8 @@ func IsTLS(text string) bool { return strings.HasPrefix(strings.ToLower(text), "
 // IsURL reports whether text is meant as a URL, even a wrong one, and so must not be printed.
 func IsURL(text string) bool { return HasScheme(text) || anyScheme.MatchString(text) }
 
-// Connect reaches the server at a redis, rediss or unix URL, and checks that it has Bloom filters.
-func Connect(ctx context.Context, address string, credentials Credentials) (*Server, error) {
+// Open returns the server at a redis, rediss or unix URL, without a word to it.
+func Open(address string, credentials Credentials) (*Server, error) {
 	s, err := parse(address)
 	if err != nil {
 		return nil, err
@@ -67,7 +67,13 @@ func Connect(ctx context.Context, address string, credentials Credentials) (*Ser
 	// The tools decide for themselves what may be sent twice.
 	options.MaxRetries = -1
 	options.Protocol, options.PipelinePoolSize, options.DisableIdentity = 2, -1, true
-	if err := credentials.configure(options.TLSConfig); err != nil {
+	return s, credentials.configure(options.TLSConfig)
+}
+
+// Connect is Open, and checks that the server has Bloom filters.
+func Connect(ctx context.Context, address string, credentials Credentials) (*Server, error) {
+	s, err := Open(address, credentials)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.Client(s.Database).BFExists(ctx, "bloomd-probe", "").Err(); err != nil && !IsAboutKey(err) {

@@ -1,0 +1,220 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/bloomd-io/bloomd/internal/cluster/report"
+	"github.com/bloomd-io/bloomd/internal/tools/shards"
+)
+
+type clusterCommand struct {
+	Status      clusterStatusCommand `cmd:"" help:"Show the shards, with their nodes, slots, memory and moves."`
+	AddShard    addShardCommand      `cmd:"" help:"Join an empty group to a group or a cluster that is serving."`
+	Rebalance   rebalanceCommand     `cmd:"" help:"Even out the shards' memory, moving as little as it can."`
+	RemoveShard removeShardCommand   `cmd:"" help:"Move all of a shard's slots to the others, and take it out."`
+}
+
+// clusterFlags reach a cluster.
+type clusterFlags struct {
+	URL       string `arg:"" name:"url" help:"Any node of the cluster, as redis://host:port or rediss://host:port."`
+	Password  string `env:"BLOOMD_PASSWORD" placeholder:"PASSWORD" help:"For a URL that has none. Prefer the variable."`
+	clientTLS `embed:""`
+}
+
+// run connects to the cluster, and to the group at each further URL.
+func (f *clusterFlags) run(work func(context.Context, *display, ...*shards.Cluster) error, further ...string) error {
+	urls := append([]string{f.URL}, further...)
+	if err := f.checkUsed(urls...); err != nil {
+		return err
+	}
+	return runTool(-1, func(ctx context.Context, d *display) error {
+		var all []*shards.Cluster
+		for _, url := range urls {
+			c, err := shards.Connect(ctx, url, f.credentials(f.Password))
+			if err != nil {
+				return err
+			}
+			defer c.Close()
+			all = append(all, c)
+		}
+		return work(ctx, d, all...)
+	})
+}
+
+type clusterStatusCommand struct {
+	clusterFlags `embed:""`
+}
+
+func (c *clusterStatusCommand) Run() error {
+	return c.run(func(ctx context.Context, d *display, cluster ...*shards.Cluster) error {
+		all, err := cluster[0].Report(ctx, false)
+		if err != nil {
+			return err
+		}
+		d.clear()
+		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(table, "SHARD\tSLOTS\tKEYS\tMEMORY\tMAXMEMORY\tNODES")
+		for _, shard := range all {
+			keys, memory, limit := humanize.Comma(int64(shard.Keys)), humanize.Bytes(uint64(shard.Memory)), humanize.Bytes(uint64(shard.MaxMemory))
+			if shard.Error != "" {
+				keys, memory, limit, err = "?", "?", "?", errors.New("not all shards answer")
+			} else if shard.MaxMemory == 0 {
+				limit = "none"
+			}
+			fmt.Fprintf(table, "%.8s\t%d\t%s\t%s\t%s\t%s\n", printable(shard.ID), shard.SlotSet().Len(), keys, memory, limit, printable(describeNodes(shard.Nodes)))
+		}
+		err = cmp.Or(table.Flush(), err)
+		for _, shard := range all {
+			if news := describeNews(shard); news != "" {
+				fmt.Println(printable(fmt.Sprintf("%.8s %s", shard.ID, news)))
+			}
+		}
+		return err
+	})
+}
+
+func describeNodes(nodes []report.Node) string {
+	var words []string
+	for _, node := range nodes {
+		switch word := cmp.Or(node.Address, "?"); {
+		case node.Leader:
+			words = append(words, word+" (leader)")
+		case !node.Reachable:
+			words = append(words, word+" (down)")
+		default:
+			words = append(words, word)
+		}
+	}
+	return strings.Join(words, ", ")
+}
+
+func describeNews(shard report.Shard) string {
+	switch move := shard.Move; {
+	case shard.Error != "":
+		return "does not answer: " + shard.Error
+	case move != nil && move.Source == shard.ID:
+		return fmt.Sprintf("is moving %s to %.8s: %s, attempt %d, %s of about %s sent", count(int64(move.Slots), "slot"), move.Target,
+			move.Phase, move.Attempt, humanize.Bytes(uint64(move.Sent)), humanize.Bytes(uint64(move.Total)))
+	case move != nil:
+		return fmt.Sprintf("is taking %s from %.8s: %s", count(int64(move.Slots), "slot"), move.Source, move.Phase)
+	case shard.Strays > 0:
+		return "is dropping " + count(int64(shard.Strays), "key") + " of slots that it does not own"
+	case shard.Failure != "":
+		return "abandoned its last move: " + shard.Failure
+	}
+	return ""
+}
+
+type addShardCommand struct {
+	clusterFlags `embed:""`
+	NewURL       string `arg:"" name:"new-url" help:"Any node of the empty group."`
+}
+
+func (c *addShardCommand) Run() error {
+	return c.run(func(ctx context.Context, d *display, groups ...*shards.Cluster) error {
+		id, err := groups[0].Add(ctx, groups[1])
+		if err == nil {
+			d.clear()
+			fmt.Printf("shard %.8s is in the cluster. \"bloomd cluster rebalance\" gives it its slots\n", printable(id))
+		}
+		return err
+	}, c.NewURL)
+}
+
+// planFlags are those of the commands that move slots.
+type planFlags struct {
+	clusterFlags `embed:""`
+	DryRun       bool `help:"Print the moves, and make none."`
+}
+
+func survey(ctx context.Context, d *display, cluster *shards.Cluster) ([]report.Shard, error) {
+	return cluster.Survey(ctx, func() { d.note("waiting for a move that is under way") })
+}
+
+// carryOut plans and makes the moves that empty a shard, or with -1 those that even all out.
+func (f *planFlags) carryOut(ctx context.Context, d *display, cluster *shards.Cluster, all []report.Shard, leaving int) error {
+	moves := shards.Plan(all, leaving)
+	var total shards.Move
+	describe := func(move *shards.Move) string {
+		return fmt.Sprintf("%s with %s, %s", count(int64(move.Slots.Len()), "slot"), count(int64(move.Keys), "key"), humanize.Bytes(uint64(move.Memory)))
+	}
+	for _, move := range moves {
+		for first, last := range move.Slots.Ranges() {
+			total.Slots.Add(first, last)
+		}
+		if total.Keys, total.Memory = total.Keys+move.Keys, total.Memory+move.Memory; f.DryRun {
+			d.clear()
+			fmt.Println(printable(fmt.Sprintf("%.8s to %.8s: %s", all[move.From].ID, all[move.To].ID, describe(&move))))
+		}
+	}
+	if f.DryRun {
+		d.clear()
+		fmt.Println("would move " + describe(&total))
+		return nil
+	}
+	if d.verb = "moved"; d.bar != nil && total.Memory > 0 {
+		d.bar.ChangeMax64(total.Memory)
+	}
+	err := cluster.Run(ctx, all, moves, func(memory int64, keys int) {
+		d.progress(memory, fmt.Sprintf("%s of %s", humanize.Comma(int64(keys)), count(int64(total.Keys), "key")))
+	})
+	if err == nil {
+		d.conclude("moved " + describe(&total) + ",")
+	}
+	return err
+}
+
+type rebalanceCommand struct {
+	planFlags `embed:""`
+}
+
+func (c *rebalanceCommand) Run() error {
+	return c.run(func(ctx context.Context, d *display, cluster ...*shards.Cluster) error {
+		all, err := survey(ctx, d, cluster[0])
+		if err != nil {
+			return err
+		}
+		return c.carryOut(ctx, d, cluster[0], all, -1)
+	})
+}
+
+type removeShardCommand struct {
+	planFlags `embed:""`
+	ShardURL  string `arg:"" name:"shard-url" help:"Any node of the shard."`
+}
+
+func (c *removeShardCommand) Run() error {
+	return c.run(func(ctx context.Context, d *display, groups ...*shards.Cluster) error {
+		id, err := groups[1].ShardID(ctx)
+		if err != nil {
+			return err
+		}
+		all, err := survey(ctx, d, groups[0])
+		if err != nil {
+			return err
+		}
+		switch leaving := slices.IndexFunc(all, func(shard report.Shard) bool { return shard.ID == id }); {
+		case leaving >= 0 && len(all) == 1:
+			return errors.New("the cluster has no other shard")
+		case leaving >= 0:
+			err = c.carryOut(ctx, d, groups[0], all, leaving)
+		}
+		if err != nil || c.DryRun {
+			return err
+		}
+		if err = groups[0].Remove(ctx, id); err == nil {
+			d.clear()
+			fmt.Printf("shard %.8s is out of the cluster, and its nodes can be stopped\n", printable(id))
+		}
+		return err
+	}, c.ShardURL)
+}

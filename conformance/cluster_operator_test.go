@@ -1,0 +1,185 @@
+package conformance
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+)
+
+func shardURL(g *harness.Group) string { return "redis://" + g.Nodes[0].Addr() }
+
+func clusterCommand(t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	binary, err := harness.Binary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return exec.CommandContext(t.Context(), binary, append([]string{"cluster"}, args...)...)
+}
+
+// operate runs "bloomd cluster", which must succeed or fail as told, and returns what it printed.
+func operate(t *testing.T, succeeds bool, args ...string) string {
+	t.Helper()
+	printed, err := clusterCommand(t, args...).CombinedOutput()
+	if (err == nil) != succeeds {
+		t.Fatalf("bloomd cluster %q: %v\n%s", args, err, printed)
+	}
+	return string(printed)
+}
+
+// askOwner follows MOVED.
+func askOwner(t *testing.T, sessions map[string]*harness.Session, addr string, args ...string) harness.Reply {
+	t.Helper()
+	for range 10 {
+		if sessions[addr] == nil {
+			sessions[addr] = harness.Connect(t, addr)
+		}
+		reply, err := sessions[addr].Do(args...)
+		if err != nil {
+			t.Fatal(err)
+		} else if !strings.HasPrefix(string(reply), "-MOVED ") {
+			return reply
+		}
+		addr = strings.Fields(reply.Text())[2]
+	}
+	t.Fatalf("%q is redirected without end", args)
+	return ""
+}
+
+func addToEach(t *testing.T, s *harness.Session, keys []string) {
+	t.Helper()
+	var commands [][]string
+	for _, key := range keys {
+		commands = append(commands, []string{"BF.ADD", key, key})
+	}
+	if err := s.Send(commands...); err != nil {
+		t.Fatal(err)
+	}
+	for range keys {
+		if reply, err := s.Receive(); !reply.True() {
+			t.Fatal(reply, err)
+		}
+	}
+}
+
+func TestClusterGrowsFromOneNodeAndShrinksBack(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 1, 1)
+	first, second, third := c.Shards[0], c.NewShard(1), c.NewShard(1)
+	second.Start()
+	third.Start()
+	keys, s := harness.Items("key:", 3000), first.Nodes[0].Connect()
+	addToEach(t, s, keys)
+	allHeld := func() {
+		t.Helper()
+		sessions := map[string]*harness.Session{}
+		for _, key := range keys {
+			if reply := askOwner(t, sessions, second.Nodes[0].Addr(), "BF.EXISTS", key, key); !reply.True() {
+				t.Fatalf("%s: %q", key, reply)
+			}
+		}
+	}
+
+	wantPrinted(t, operate(t, true, "status", shardURL(first)), "16384", "3,000", first.Nodes[0].Addr()+" (leader)")
+	wantPrinted(t, operate(t, false, "add-shard", shardURL(second), shardURL(first)), "holds filters")
+	wantPrinted(t, operate(t, false, "add-shard", shardURL(first), "redis://"+harness.Start(t).Addr()), "is a single node")
+	wantPrinted(t, operate(t, false, "remove-shard", shardURL(first), shardURL(first)), "no other shard")
+	s.Want(":2\r\n", "EXISTS", keys[0], keys[1])
+	for range 2 {
+		operate(t, true, "add-shard", shardURL(first), shardURL(second))
+		operate(t, true, "add-shard", shardURL(second), shardURL(third))
+	}
+	wantPrinted(t, operate(t, true, "rebalance", "--dry-run", shardURL(third)), c.ID(first)[:8]+" to "+c.ID(second)[:8], "would move")
+	s.Want(":3000\r\n", "DBSIZE")
+	operate(t, true, "rebalance", shardURL(third))
+	for _, r := range c.Report() {
+		if slots := r.SlotSet().Len(); r.Keys < 980 || r.Keys > 1020 || slots < 5300 || slots > 5600 || r.Strays > 0 {
+			t.Errorf("a shard has %d keys, %d strays and %d slots", r.Keys, r.Strays, slots)
+		}
+	}
+	wantPrinted(t, operate(t, true, "rebalance", shardURL(first)), "moved 0 slots")
+	allHeld()
+
+	for _, shard := range []*harness.Group{second, second, third} {
+		wantPrinted(t, operate(t, true, "remove-shard", shardURL(shard), shardURL(shard)), "out of the cluster")
+	}
+	second.Nodes[0].Crash()
+	allHeld() // the shard that was removed still says where they are
+	s.Want(":2\r\n", "EXISTS", keys[0], keys[1])
+	if nodes := s.Must("CLUSTER", "NODES").Text(); strings.Count(nodes, "\n") != 1 {
+		t.Errorf("the group is not alone again:\n%s", nodes)
+	}
+	operate(t, true, "add-shard", shardURL(first), shardURL(second))
+	operate(t, true, "rebalance", shardURL(first))
+	allHeld()
+}
+
+func TestClusterAbandonsAMoveThatDoesNotFit(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 1, 1)
+	small := c.NewShard(1, "--maxmemory", "1000000")
+	small.Start()
+	c.Add(small)
+	s := c.Nodes()[0].Connect()
+	for _, key := range []string{lowKey, highKey} {
+		s.Must("BF.RESERVE", key, "0.01", "5000000")
+		s.Must("BF.ADD", key, "a")
+	}
+	wantPrinted(t, operate(t, false, "rebalance", shardURL(small)), "was abandoned", "maxmemory leaves")
+	wantPrinted(t, operate(t, true, "status", shardURL(small)), "abandoned its last move")
+	s.Want(":1\r\n", "BF.ADD", highKey, "b")
+	small.Nodes[0].Connect().Must("CONFIG", "SET", "maxmemory", "100000000")
+	operate(t, true, "rebalance", shardURL(small))
+	small.Nodes[0].Connect().Want(":1\r\n", "DBSIZE")
+}
+
+func TestClusterShardsProveThemselves(t *testing.T) {
+	t.Parallel()
+	const secret = "a secret of sixteen letters"
+	c := harness.StartCluster(t, 2, 1, "--peer-secret", secret, "--requirepass", "password")
+	stranger := harness.StartGroup(t, 1, "--peer-secret", "another secret altogether", "--election-timeout", "100ms")
+	wantPrinted(t, operate(t, false, "status", shardURL(c.Shards[0])), "NOAUTH")
+	printed := operate(t, false, "add-shard", "redis://:password@"+c.Nodes()[0].Addr(), shardURL(stranger))
+	if wantPrinted(t, printed, "different peer secret"); strings.Contains(printed, "password") {
+		t.Errorf("the password is printed: %s", printed)
+	}
+	wantPrinted(t, operate(t, true, "status", "--password", "password", shardURL(c.Shards[1])), "8192")
+}
+
+func TestClusterShardThatIsDownCostsOnlyItsSlots(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 2, 3)
+	survivor, healthy := c.Shards[0].Nodes[0], c.Shards[1].Leader()
+	survivor.Connect().Must("BF.ADD", lowKey, "a")
+	for _, node := range c.Shards[0].Without(survivor) {
+		node.Kill()
+	}
+	s := survivor.Connect()
+	s.Refused("CLUSTERDOWN", "BF.EXISTS", lowKey, "a")
+	awaitReply(t, s, movedTo(highKey, healthy), "BF.EXISTS", highKey, "a")
+	wantPrinted(t, string(s.Must("CLUSTER", "SLOTS")), fmt.Sprint(healthy.Port))
+	healthy.Connect().Want(":1\r\n", "BF.ADD", highKey, "a")
+	wantPrinted(t, operate(t, false, "status", "redis://"+healthy.Addr()), "does not answer")
+
+	// The way out when a majority is lost for good keeps the shard's slots, even at a new address.
+	survivor.Stop()
+	binary, _ := harness.Binary()
+	runProgram(t, "", binary, "detach", survivor.Dir)
+	single := harness.New(t)
+	single.Dir = survivor.Dir
+	wantPrinted(t, single.StartFails(), "one shard of a cluster")
+	rebuilt := c.NewShard(1)
+	rebuilt.Nodes[0].Kill()
+	if err := errors.Join(os.RemoveAll(rebuilt.Nodes[0].Dir), os.CopyFS(filepath.Clean(rebuilt.Nodes[0].Dir), os.DirFS(survivor.Dir))); err != nil {
+		t.Fatal(err)
+	}
+	rebuilt.Start()
+	rebuilt.Nodes[0].Connect().Want(":1\r\n", "BF.EXISTS", lowKey, "a")
+	awaitReply(t, healthy.Connect(), movedTo(lowKey, rebuilt.Nodes[0]), "BF.EXISTS", lowKey, "a")
+}

@@ -1,0 +1,308 @@
+package consensus
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/bloomd-io/bloomd/internal/cluster"
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
+)
+
+const (
+	clusterShards, clusterKeys = 20, 6
+	clusterRounds              = 4000
+	clusterPatience            = 300 // rounds that a message waits for its answer
+)
+
+// A simCluster is simulated groups that move slots among them. In each round every busy group takes a step.
+type simCluster struct {
+	random *rand.Rand
+	fault  plantedFault
+	faulty bool
+	now    int64
+
+	shards        []*simShard
+	network, late []*simLetter
+	counts        map[string]int
+}
+
+func (c *simCluster) chance(oneIn int) bool { return c.random.IntN(oneIn) == 0 }
+
+func (c *simCluster) any() *simShard { return c.shards[c.random.IntN(len(c.shards))] }
+
+func (c *simCluster) shard(id cluster.ID) *simShard {
+	return c.shards[slices.IndexFunc(c.shards, func(s *simShard) bool { return s.id == id })]
+}
+
+func slotOf(key byte) int { return slot.Of(string([]byte{key})) }
+
+// owner returns a shard that was last known to have a slot, or to have released it.
+func (c *simCluster) owner(at int) *simShard {
+	latest := slices.MaxFunc(c.shards, func(a, b *simShard) int { return cmp.Compare(a.committed.At(at).Epoch, b.committed.At(at).Epoch) })
+	return c.shard(latest.committed.At(at).Owner)
+}
+
+func simulateCluster(t *testing.T, seed uint64, fault plantedFault) (c *simCluster, err error) {
+	c = &simCluster{random: rand.New(rand.NewPCG(seed, 1)), fault: fault, counts: map[string]int{}}
+	defer func() {
+		if failure := recover(); failure != nil {
+			err = fmt.Errorf("%v, in round %d\n%s", failure, c.now, debug.Stack())
+		}
+	}()
+	for i := range clusterShards {
+		group := newSimulation(t, seed*clusterShards+uint64(i), []int{3, 1, 3, 3, 5}[i%5])
+		group.shard, group.fault = true, fault
+		s := &simShard{simulation: group, id: cluster.ID(fmt.Sprintf("%02d", i)), cluster: c, machines: make([]*simMachine, len(group.nodes))}
+		if c.shards = append(c.shards, s); i == 0 {
+			s.change(func(m *cluster.Machine) error { return m.Found(cluster.Shard{ID: s.id}) })
+		} else {
+			s.change(func(m *cluster.Machine) error { return m.Join(cluster.Shard{ID: s.id}, c.shards[i-1].committed.Map) })
+		}
+	}
+	for _, s := range c.shards {
+		s.change(func(m *cluster.Machine) error { return m.Learn(c.shards[clusterShards-1].committed.Map) })
+	}
+	for c.faulty = true; c.now < clusterRounds; {
+		c.round()
+	}
+	return c, c.finish()
+}
+
+func (c *simCluster) round() {
+	c.now++
+	for _, s := range c.shards {
+		if s.faulty && c.now > s.stormEnd {
+			s.faulty = false
+			s.heal()
+		}
+		if s.busy() || c.chance(20) {
+			s.now = c.now
+			s.step()
+			s.settle()
+			s.drive(s.leader())
+		}
+	}
+	if len(c.network) > 0 {
+		i := c.random.IntN(len(c.network))
+		letter := c.network[i]
+		if c.network = slices.Delete(c.network, i, i+1); c.faulty && c.chance(4) { // it comes again, much later
+			c.late = append(c.late, letter)
+		}
+		if !c.faulty || !c.chance(150) {
+			c.deliver(letter)
+		}
+	}
+	switch from, to := c.any(), c.any(); {
+	case c.chance(25):
+		to.lead(to.leader(), func(m *simMachine) func(bool) { _ = m.Learn(from.committed.Map); return nil })
+	case !c.faulty:
+	case c.chance(3):
+		c.call(byte(c.random.IntN(clusterKeys)))
+	case c.chance(15):
+		c.operate(from, to)
+	case c.chance(10) && len(c.late) > 0:
+		c.network = append(c.network, c.late[c.random.IntN(len(c.late))])
+	case c.chance(100):
+		c.storm(from)
+	}
+}
+
+func (c *simCluster) storm(s *simShard) { s.faulty, s.stormEnd = true, c.now+c.random.Int64N(200) }
+
+// call sends a request to a node of a key's owner, of the other side of its move, or of any shard.
+func (c *simCluster) call(key byte) {
+	s := c.owner(slotOf(key))
+	if move := s.committed.Move; move != nil && c.chance(3) {
+		s = c.shard([]cluster.ID{move.Source, move.Target}[c.random.IntN(2)])
+	} else if c.chance(20) {
+		s = c.any()
+	}
+	n, request := s.nodes[c.random.IntN(len(s.nodes)-2)], simRequest{simLookup, key, 1<<simItems - 1}
+	if leader := s.leader(); leader != nil && c.chance(2) {
+		if n, request.kind, request.items = leader, simAdd, 1<<c.random.IntN(simItems); c.chance(8) {
+			request.kind, request.items = simDelete, 0
+		}
+	}
+	if len(s.calls) < 4 {
+		s.calls = append(s.calls, &simCall{node: n, request: request, began: c.now})
+	}
+}
+
+// operate does what an operator might, and overlooks a refusal.
+func (c *simCluster) operate(from, to *simShard) {
+	at := slotOf(byte(c.random.IntN(clusterKeys)))
+	if !c.chance(5) {
+		from = c.owner(at)
+	}
+	from.lead(from.leader(), func(m *simMachine) func(bool) {
+		switch slots := new(slot.Set); {
+		case c.chance(20):
+			_ = m.Cancel()
+		case from.committed.Ranges[0].Owner != from.id && c.chance(8):
+			_ = m.Leave()
+		case len(from.committed.RangesOf(from.id)) == 0:
+			_ = m.Join(cluster.Shard{ID: from.id}, to.committed.Map)
+		default:
+			slots.Add(max(at-c.random.IntN(2), 0), min(at+c.random.IntN(2), slot.Count-1))
+			_ = m.Start(slots, to.id)
+		}
+		return nil
+	})
+}
+
+// changed checks a leader's step, and may strike just then.
+func (c *simCluster) changed(s *simShard, n *simNode, before, after *cluster.State) {
+	gained := after.SlotsOf(s.id).Without(before.SlotsOf(s.id))
+	for _, other := range c.shards {
+		if other != s && !gained.Empty() && *gained.Without(other.served()) != *gained {
+			panic(fmt.Sprintf("two owners: %s takes slots that %s has not released", s.id, other.id))
+		}
+	}
+	var step string
+	move := cmp.Or(after.Move, before.Move)
+	switch {
+	case !gained.Empty():
+		step = "owned"
+	case after.Move != nil && (before.Move == nil || *before.Move != *after.Move):
+		step = after.Move.Phase.String()
+	case after.Move == nil && before.Move != nil && before.Move.Phase != cluster.Released:
+		step = "abandoned"
+	default:
+		return
+	}
+	if c.counts[step]++; !c.faulty || !c.chance(5) {
+		return
+	}
+	c.counts["a fault when "+step]++
+	victim := c.shard([]cluster.ID{move.Source, move.Target, s.id}[c.random.IntN(3)])
+	if victim != s {
+		n = victim.leader()
+	}
+	if c.storm(victim); n != nil && c.chance(2) {
+		victim.restart(n)
+	} else if n != nil {
+		victim.cutOff[slices.Index(victim.nodes, n)] = true
+	}
+}
+
+// finish ends the faults. Every move must then end, and leave each slot with one owner that has all its items.
+func (c *simCluster) finish() error {
+	c.faulty = false
+	await := func(what string, done func() bool) {
+		for deadline := c.now + 20*clusterRounds; !done(); c.round() {
+			if c.now > deadline {
+				panic("no end of waiting for " + what)
+			}
+		}
+	}
+	await("the moves to end", func() bool {
+		return len(c.network) == 0 && !slices.ContainsFunc(c.shards, func(s *simShard) bool {
+			leader := s.leader()
+			if s.busy() || leader == nil || leader.Keys.Strays() > 0 {
+				return true
+			}
+			state, _ := (&cluster.Store{Keys: leader.Keys}).State()
+			return state.Revision != s.committed.Revision
+		})
+	})
+	var owned slot.Set
+	count := 0
+	for _, s := range c.shards {
+		for first, last := range s.served().Ranges() {
+			owned.Add(first, last)
+			count += last - first + 1
+		}
+	}
+	if owned.Len() != slot.Count || count != slot.Count {
+		return fmt.Errorf("not one owner each: %d slots have an owner, and the shards own %d", owned.Len(), count)
+	}
+	for key := range byte(clusterKeys) {
+		s := c.owner(slotOf(key))
+		before := s.counts.answers
+		await("a lookup", func() bool {
+			if leader := s.leader(); len(s.calls) == 0 && leader != nil && s.counts.answers == before {
+				s.calls = append(s.calls, &simCall{node: leader, request: simRequest{simLookup, key, 1<<simItems - 1}, began: c.now})
+			}
+			return s.counts.answers > before
+		})
+	}
+	var history []porcupine.Operation
+	for _, s := range c.shards {
+		history = append(history, s.history...)
+		c.counts["answers"] += s.counts.answers
+		c.counts["lookups on followers"] += s.counts.followerReads
+		c.counts["snapshots installed"] += s.counts.installs
+	}
+	if !porcupine.CheckOperations(simModel, history) {
+		return errors.New("the history is not linearizable")
+	}
+	return nil
+}
+
+func TestSimulatedClustersLoseNothingAndEndTheirMoves(t *testing.T) {
+	first, _ := strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEED"), 10, 64)
+	seeds, _ := strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEEDS"), 10, 64)
+	if testing.Short() {
+		seeds = cmp.Or(seeds, 3)
+	}
+	seeds = cmp.Or(seeds, 30)
+	all := map[string]int{}
+	for seed := first; seed < first+seeds; seed++ {
+		c, err := simulateCluster(t, seed, noFault)
+		if err != nil {
+			t.Fatalf("seed %d: %v", seed, err)
+		}
+		for name, count := range c.counts {
+			all[name] += count
+		}
+	}
+	t.Logf("%d seeds: %v", seeds, all)
+	for _, step := range []string{"copying", "importing", "frozen", "received", "released", "owned", "abandoned"} {
+		if seeds >= 30 && all["a fault when "+step] == 0 {
+			t.Errorf("no fault struck a move that was %s", step)
+		}
+	}
+}
+
+func TestASeedAlwaysGivesTheSameCluster(t *testing.T) {
+	first, _ := simulateCluster(t, 1, noFault)
+	if second, _ := simulateCluster(t, 1, noFault); first.now != second.now || !maps.Equal(first.counts, second.counts) {
+		t.Errorf("two runs differ: %v and %v", first.counts, second.counts)
+	}
+}
+
+func TestTheSimulatedClusterFindsPlantedFaults(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs dozens of seeds")
+	}
+	for name, planted := range map[string]struct {
+		fault   plantedFault
+		symptom string
+	}{
+		"a release that is told before it is committed": {uncommittedRelease, "two owners"},
+		"a receipt that is told before it is committed": {uncommittedReceipt, "not one owner each"},
+		"a frozen slot that takes writes":               {frozenTakesWrites, "not linearizable"},
+		"a lookup whose slot is not checked":            {uncheckedLookup, "not linearizable"},
+	} {
+		var err error
+		seed := uint64(0)
+		for ; (err == nil || !strings.Contains(err.Error(), planted.symptom)) && seed < 200; seed++ {
+			_, err = simulateCluster(t, seed, planted.fault)
+		}
+		if err == nil || !strings.Contains(err.Error(), planted.symptom) {
+			t.Errorf("%s goes unnoticed: %v", name, err)
+		}
+		t.Logf("%s shows at seed %d: %.70v", name, seed-1, err)
+	}
+}
