@@ -138,7 +138,7 @@ func (r *Remote) Add(ctx context.Context, keys []string) error {
 			inserts = append(inserts, insert(ctx, tx, r.next, items), insert(ctx, tx, r.live, items))
 		}
 		if err := cause(tx.Exec(ctx)); err != nil && !isMissing(err) {
-			return err
+			return r.explain(err)
 		}
 		for _, cmd := range inserts {
 			if err := insertError(cmd); err != nil && !isMissing(err) {
@@ -217,6 +217,14 @@ func cause(cmds []redis.Cmder, err error) error {
 				return cmd.Err()
 			}
 		}
+	}
+	return err
+}
+
+// explain adds the remedy to a redirect that the client cannot follow.
+func (r *Remote) explain(err error) error {
+	if _, plain := r.client.(*redis.Client); plain && redis.HasErrorPrefix(err, "MOVED ") {
+		return fmt.Errorf("the filter is on another shard of a cluster, so Filter.Client needs a redis.ClusterClient: %w", err)
 	}
 	return err
 }

@@ -115,7 +115,7 @@ func (r *Remote) probeOnce(ctx context.Context, key string, itemsFor func(*seal)
 		lookups = append(lookups, lookup)
 	}
 	if err := cause(pipe.Exec(ctx)); err != nil && !isMissing(err) {
-		return reading{}, err
+		return reading{}, r.explain(err)
 	}
 	if server != nil {
 		id, err := identify(server, replication)
