@@ -171,26 +171,6 @@ func TestCopyKeepsExpiryFromARedisBefore7(t *testing.T) {
 	c.Want(":-1\r\n", "TTL", "dump1")
 }
 
-func TestCopyReadsOneNodeOfARedisClusterAndWritesToNone(t *testing.T) {
-	t.Parallel()
-	oldURL, old := copyRedisBloom(t)
-	copyRecorded(t, old)
-	node := toolProxy(t, oldURL, func(args []string) harness.Reply {
-		switch {
-		case args[0] == "INFO":
-			const info = "# Cluster\r\ncluster_enabled:1\r\n# Keyspace\r\ndb0:keys=4,expires=0\r\n"
-			return harness.Reply(redcon.AppendBulkString(nil, info))
-		case len(args) > 1 && strings.HasPrefix(args[1], "bloomd-"):
-			return "-MOVED 1 127.0.0.1:1\r\n"
-		}
-		return ""
-	})
-	url, c := toolServer(t)
-	tool(t, "copy", node, url).succeeds("copied 4 filters", "each master in turn")
-	copyMatches(t, old, c)
-	tool(t, "copy", url, node, "--replace").fails("node of a Redis cluster")
-}
-
 func TestCopyTakesChunksLargerThanTodaysRedisBloomSends(t *testing.T) {
 	t.Parallel()
 	oldURL, old := copyRedisBloom(t)

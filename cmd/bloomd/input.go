@@ -73,8 +73,16 @@ func (f serverFlags) withFilter(key, path verbatim, format inputFlags, work func
 			return err
 		}
 		defer server.Close()
+		filter := bulk.Filter{Client: server.Client(server.Database), Key: string(key)}
+		if clustered, err := server.InCluster(ctx); err != nil {
+			return err
+		} else if clustered {
+			cluster := remote.NewCluster(ctx, server)
+			defer cluster.Close()
+			filter.Client = cluster.Client(server.Database)
+		}
 		input.Note = display.note
-		return work(ctx, bulk.Filter{Client: server.Client(server.Database), Key: string(key)}, input, display)
+		return work(ctx, filter, input, display)
 	})
 }
 

@@ -20,26 +20,29 @@ type sender struct {
 	args []any
 }
 
-// unrepeatable is a command that the library must not send twice, however the
-// client is set up: a second add would answer that nothing is new.
-type unrepeatable struct{ *redis.SliceCmd }
+// A command says whether it may be sent twice, however the client is set up.
+type command struct {
+	*redis.SliceCmd
+	once bool
+}
 
-func (unrepeatable) NoRetry() bool { return true }
+func (c command) NoRetry() bool { return c.once }
 
 // A refusal is the error that ends an array of answers. Its item and those after it were not added.
 type refusal struct{ error }
 
 func (s *sender) lookUp(ctx context.Context, g group) (found []bool, err error) {
-	return s.send(ctx, g, "BF.MEXISTS", s.Key)
+	return s.send(ctx, g, false, "BF.MEXISTS", s.Key)
 }
 
-// add returns, with an error, the answers before it.
-func (s *sender) add(ctx context.Context, g group) (added []bool, err error) {
+// add returns, with an error, the answers before it. Without once, a cluster's client repeats
+// an add whose reply is lost, and the answers may then be that nothing is new.
+func (s *sender) add(ctx context.Context, g group, once bool) (added []bool, err error) {
 	// NOCREATE, or a filter deleted halfway would come back without the earlier lines.
-	return s.send(ctx, g, "BF.INSERT", s.Key, "NOCREATE", "ITEMS")
+	return s.send(ctx, g, once, "BF.INSERT", s.Key, "NOCREATE", "ITEMS")
 }
 
-func (s *sender) send(ctx context.Context, g group, words ...any) ([]bool, error) {
+func (s *sender) send(ctx context.Context, g group, once bool, words ...any) ([]bool, error) {
 	s.args = append(s.args[:0], words...)
 	for _, b := range g {
 		for i := range b.Items {
@@ -47,7 +50,7 @@ func (s *sender) send(ctx context.Context, g group, words ...any) ([]bool, error
 		}
 	}
 	defer clear(s.args) // or they would keep the text of every long line
-	command := unrepeatable{redis.NewSliceCmd(ctx, s.args...)}
+	command := command{redis.NewSliceCmd(ctx, s.args...), once}
 	if err := s.Client.Process(ctx, command); err != nil {
 		return nil, err
 	}

@@ -82,7 +82,7 @@ type deduper struct {
 
 // addAndPrint adds a group, of which before is a lookup.
 func (d *deduper) addAndPrint(ctx context.Context, g group, before []bool) error {
-	added, err := d.add(ctx, g)
+	added, err := d.add(ctx, g, true)
 	isNew := func(r record) bool { return r.isNew(added) }
 	switch {
 	case err == nil || isRefusal(err):
@@ -115,7 +115,7 @@ func (d *deduper) settle(ctx context.Context, g group, before []bool, cause erro
 		return err
 	}
 	doubt := fmt.Sprintf("the add of lines %d to %d was not acknowledged (%v), so those that were absent just before it were printed", g.firstLine(), g.lastLine(), cause)
-	if _, err := d.add(ctx, g); err != nil {
+	if _, err := d.add(ctx, g, false); err != nil {
 		d.note("%s: load the output into the filter, or another run may print them again", doubt)
 		return stopped(g.firstLine(), "done", err)
 	}
@@ -134,7 +134,7 @@ func (d *deduper) print(g group, test func(record) bool) error {
 // isRefusal reports whether an add's error means that nothing was added past its answers.
 func isRefusal(err error) bool {
 	_, inArray := errors.AsType[refusal](err)
-	return inArray || isMissing(err) || remote.IsAboutKey(err) ||
+	return inArray || isMissing(err) || remote.IsAboutKey(err) || remote.IsUnavailable(err) && remote.DidNotReach(err) ||
 		slices.ContainsFunc([]string{"CLUSTERDOWN", "OOM", "READONLY", "LOADING", "NOAUTH"}, func(code string) bool { return redis.HasErrorPrefix(err, code) })
 }
 

@@ -13,6 +13,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,13 +30,14 @@ type Credentials struct {
 	CAFile, CertFile, KeyFile string
 }
 
-// A Server is one server, with a connection to each database in use. It is not safe for concurrent use.
+// A Server is one server, with a connection to each database in use.
 type Server struct {
 	// Database is the one that the URL names, or 0. NamesDatabase tells the two apart.
 	Database      int
 	NamesDatabase bool
 
 	options *redis.Options
+	mu      sync.Mutex // guards clients
 	clients map[int]*redis.Client
 	// reconnected is set when some client opens a second connection, as it does unasked if its idle one was closed.
 	reconnected atomic.Bool
@@ -76,7 +78,7 @@ func Connect(ctx context.Context, address string, credentials Credentials) (*Ser
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Client(s.Database).BFExists(ctx, "bloomd-probe", "").Err(); err != nil && !IsAboutKey(err) {
+	if err := s.Client(s.Database).BFExists(ctx, "bloomd-probe", "").Err(); err != nil && !IsAboutKey(err) && !hasCode(err, "ASK", "CLUSTERDOWN") {
 		s.Close()
 		if redis.HasErrorPrefix(err, "unknown command") {
 			return nil, fmt.Errorf("%s has no BF commands: it is neither bloomd nor a Redis with RedisBloom", s)
@@ -129,9 +131,11 @@ func (s *Server) String() string { return s.options.Addr }
 
 // Client returns the client of a database.
 func (s *Server) Client(database int) *redis.Client {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.clients[database] == nil {
 		options := *s.options
-		options.DB = database
+		options.DB, options.ContextTimeoutEnabled = database, true
 		var connected atomic.Bool
 		options.OnConnect = func(context.Context, *redis.Conn) error {
 			s.reconnected.CompareAndSwap(false, connected.Swap(true))
@@ -147,6 +151,8 @@ func (s *Server) Reconnected() bool { return s.reconnected.Load() }
 
 // Close closes every connection.
 func (s *Server) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, client := range s.clients {
 		client.Close()
 	}

@@ -76,7 +76,7 @@ func (s *serverSource) describeByHeaders(ctx context.Context, database int, keys
 
 // describeByInfo begins no dumps. bloomd would remember them, and forget those of a backup under way.
 func (s *serverSource) describeByInfo(ctx context.Context, database int, keys []string, found func(Entry, error)) error {
-	pipeline := s.Client(database).Pipeline()
+	pipeline := s.keys(database).Pipeline()
 	infos, stats, expiries := make([]*redis.Cmd, len(keys)), make([]*redis.Cmd, len(keys)), make([]*redis.Cmd, len(keys))
 	for i, key := range keys {
 		infos[i], stats[i], expiries[i] = pipeline.Do(ctx, "BF.INFO", key), pipeline.Do(ctx, "BF.STATS", key), pipeline.Do(ctx, "PEXPIRETIME", key)

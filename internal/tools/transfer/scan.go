@@ -41,47 +41,55 @@ func (s *serverSource) findFilters(ctx context.Context, c *copier, database int,
 		return sift([]string{*s.options.Key})
 	}
 
-	// SCAN may return a key twice. This is the only memory that grows with the source.
-	seen := map[[16]byte]struct{}{}
-	repeated := func(key string) bool {
-		sum, before := sha256.Sum256([]byte(key)), len(seen)
-		seen[[16]byte(sum[:])] = struct{}{}
-		return len(seen) == before
-	}
-	fewest, err := s.sizeToList(ctx, database)
-	if err != nil {
-		return err
-	}
-	for scans := 1; ; scans++ {
-		info, err := s.scan(ctx, database, func(keys []string) error { return sift(slices.DeleteFunc(keys, repeated)) })
+	// SCAN may return a key twice, and so may two shards. This is the only memory that grows with the source.
+	seen, visit := map[[16]byte]uint32{}, uint32(0) // the last visit to a shard that listed each key
+	return s.eachShard(ctx, func(node server) error {
+		var listed int64
+		visit, vanished = visit+1, 0
+		repeated := func(key string) bool {
+			sum := sha256.Sum256([]byte(key))
+			last := seen[[16]byte(sum[:])]
+			if last != visit {
+				seen[[16]byte(sum[:])] = visit
+				listed++
+			}
+			return last != 0
+		}
+		fewest, err := s.sizeToList(ctx, node, database)
 		if err != nil {
 			return err
 		}
-		size, err := s.sizeToList(ctx, database)
-		fewest = min(fewest, size)
-		// Keys that came and went can leave a scan short, and the next one makes up for them.
-		// None does for those that have expired, which a replica counts and does not list.
-		switch short := fewest - int64(len(seen)); {
-		case err != nil:
-			return err
-		case vanished > 0 && scans == 1: // such a key may have been renamed, to a place that the scan had passed
-		case short <= 0, scans > 1 && short <= expiring(info, database):
-			return nil
-		case scans == maxScans:
-			return fmt.Errorf("%s counts %d keys in database %d, and its SCAN lists only %d: if it is a proxy, copy from the servers behind it", s, fewest, database, len(seen))
+		for scans := 1; ; scans++ {
+			info, err := node.scan(ctx, database, s.options.Match, func(keys []string) error { return sift(slices.DeleteFunc(keys, repeated)) })
+			if err != nil {
+				return err
+			}
+			size, err := s.sizeToList(ctx, node, database)
+			fewest = min(fewest, size)
+			// Keys that came and went can leave a scan short, and the next one makes up for them.
+			// None does for those that have expired, which a replica counts and does not list.
+			switch short := fewest - listed; {
+			case err != nil:
+				return err
+			case vanished > 0 && scans == 1: // such a key may have been renamed, to a place that the scan had passed
+			case short <= 0, scans > 1 && short <= expiring(info, database):
+				return nil
+			case scans == maxScans:
+				return fmt.Errorf("%s counts %d keys in database %d, and its SCAN lists only %d: if it is a proxy, copy from the servers behind it", node, fewest, database, listed)
+			}
 		}
-	}
+	})
 }
 
 // scan goes once through a database, and returns the server's latest INFO.
-func (s *serverSource) scan(ctx context.Context, database int, found func(keys []string) error) (info *redis.InfoCmd, _ error) {
+func (s server) scan(ctx context.Context, database int, match string, found func(keys []string) error) (info *redis.InfoCmd, _ error) {
 	for cursor := uint64(0); ; {
 		var page *redis.ScanCmd
 		if err := patiently(ctx, func() error {
 			pipeline := s.Client(database).Pipeline()
-			page, info = pipeline.Scan(ctx, cursor, s.options.Match, scanPage), redis.NewInfoCmd(ctx, "INFO")
+			page, info = pipeline.Scan(ctx, cursor, match, scanPage), redis.NewInfoCmd(ctx, "INFO")
 			_ = pipeline.Process(ctx, info) // which only queues it
-			return cmp.Or(s.send(ctx, pipeline), s.checkSame(info), page.Err())
+			return cmp.Or(fromNode(s.send(ctx, pipeline)), s.checkSame(info), fromNode(page.Err()))
 		}); err != nil {
 			return nil, fmt.Errorf("listing the keys of %s: %w", s, err)
 		}
@@ -97,7 +105,7 @@ func (s *serverSource) scan(ctx context.Context, database int, found func(keys [
 func (s *serverSource) filtersAmong(ctx context.Context, c *copier, database int, keys []string) (filters []string, missing int, _ error) {
 	types := make([]*redis.StatusCmd, len(keys))
 	if err := patiently(ctx, func() error {
-		pipeline := s.Client(database).Pipeline()
+		pipeline := s.keys(database).Pipeline()
 		for i, key := range keys {
 			types[i] = pipeline.Type(ctx, key)
 		}
@@ -121,22 +129,22 @@ func (s *serverSource) filtersAmong(ctx context.Context, c *copier, database int
 	return filters, missing, nil
 }
 
-func (s *serverSource) size(ctx context.Context, database int) (size int64, err error) {
+func (s server) size(ctx context.Context, database int) (size int64, err error) {
 	err = patiently(ctx, func() error {
 		size, err = s.Client(database).DBSize(ctx).Result()
 		return err
 	})
-	return size, err
+	return size, fromNode(err)
 }
 
 // sizeToList returns how many keys a scan should list at this moment, or 0 if that cannot be known.
-func (s *serverSource) sizeToList(ctx context.Context, database int) (int64, error) {
+func (s *serverSource) sizeToList(ctx context.Context, node server, database int) (int64, error) {
 	if s.options.Match != "" {
 		return 0, nil
 	}
-	size, err := s.size(ctx, database)
+	size, err := node.size(ctx, database)
 	if err != nil && (!remote.IsReply(err) || isLeaderless(err)) {
-		return 0, fmt.Errorf("counting the keys of %s: %w", s, err)
+		return 0, fmt.Errorf("counting the keys of %s: %w", node, err)
 	}
 	return size, nil
 }
@@ -166,8 +174,14 @@ func expiring(info *redis.InfoCmd, database int) int64 {
 	return counts[database].expiring
 }
 
+// currentInfo asks for INFO again, and checks it.
+func (s server) currentInfo(ctx context.Context) (*redis.InfoCmd, error) {
+	info := s.Client(s.Database).InfoMap(ctx)
+	return info, s.checkSame(info)
+}
+
 // checkSame fails unless a later INFO is from the server, or the group, that the copy began with.
-func (s *serverSource) checkSame(info *redis.InfoCmd) error {
+func (s server) checkSame(info *redis.InfoCmd) error {
 	section, field := "Server", "run_id"
 	if s.isGroup() {
 		section, field = "Replication", "master_replid"
@@ -175,7 +189,7 @@ func (s *serverSource) checkSame(info *redis.InfoCmd) error {
 	before := s.info.Item(section, field)
 	switch err := info.Err(); {
 	case err != nil && (before != "" || !remote.IsReply(err)):
-		return fmt.Errorf("asking %s for INFO: %w", s, err)
+		return fromNode(fmt.Errorf("asking %s for INFO: %w", s, err))
 	case info.Item(section, field) != before:
 		return fmt.Errorf("%s restarted, or another server took its place, so keys may have been missed: run the command again", s)
 	case before == "" && s.Reconnected():
@@ -185,8 +199,9 @@ func (s *serverSource) checkSame(info *redis.InfoCmd) error {
 }
 
 // checkLink refuses a Redis replica that is cut off, or has not finished its first sync. It answers from whatever it has.
-func (s *serverSource) checkLink(info *redis.InfoCmd) error {
-	if !s.isGroup() && info.Item("Replication", "master_link_status") == "down" {
+// In a cluster only masters are read.
+func (s server) checkLink(info *redis.InfoCmd) error {
+	if !s.clustered && info.Item("Replication", "master_link_status") == "down" {
 		return fmt.Errorf("%s is a replica without a link to its master, and may lack filters: copy from the master, or promote the replica", s)
 	}
 	return nil
@@ -196,8 +211,8 @@ func isLeaderless(err error) bool { return redis.HasErrorPrefix(err, "CLUSTERDOW
 
 // patiently repeats a read while a group has no leader.
 func patiently(ctx context.Context, read func() error) error {
-	for retry := new(backoff); ; {
-		if err := read(); !isLeaderless(err) || !retry.pause(ctx) {
+	for retry := new(remote.Backoff); ; {
+		if err := read(); !isLeaderless(err) || remote.IsUnavailable(err) || !retry.Pause(ctx) {
 			return err
 		}
 	}

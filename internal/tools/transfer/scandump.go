@@ -35,7 +35,7 @@ func (s *serverSource) begin(ctx context.Context, database int, keys []string) (
 	if s.relativeExpiry {
 		expiryCommand = "PTTL"
 	}
-	pipeline := s.Client(database).Pipeline()
+	pipeline := s.keys(database).Pipeline()
 	headers, expiries := make([]*redis.ScanDumpCmd, len(keys)), make([]*redis.Cmd, len(keys))
 	for i, key := range keys {
 		headers[i], expiries[i] = pipeline.BFScanDump(ctx, key, 0), pipeline.Do(ctx, expiryCommand, key)
@@ -86,7 +86,7 @@ func interpret(err error) error {
 
 // advance takes every open reading of one database a step further, in one round trip.
 func (s *serverSource) advance(ctx context.Context, readings []*reading) error {
-	pipeline := s.Client(readings[0].Database).Pipeline()
+	pipeline := s.keys(readings[0].Database).Pipeline()
 	var steps []func()
 	for _, r := range readings {
 		switch {

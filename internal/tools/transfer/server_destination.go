@@ -61,7 +61,7 @@ func openServerDestination(ctx context.Context, endpoint Endpoint, src source, o
 	d := &serverDestination{server: connection, replace: options.Replace, merge: options.Merge, prefix: partialPrefix + rand.Text()[:13] + ":"}
 	d.confined = redis.IsPermissionError(d.Client(d.Database).Persist(ctx, d.prefix).Err())
 	if d.isRedisCluster() {
-		err = errors.New("it is a node of a Redis cluster, where a partial key cannot be renamed to a key of another slot")
+		err = errors.New("it is a node of a Redis cluster, whose failover could lose part of a filter unnoticed")
 	} else if d.merge && !d.canMerge(ctx) {
 		err = errors.New("--merge needs a bloomd that has BF.FORCEMERGE")
 	} else if origin, ok := src.(*serverSource); ok {
@@ -91,19 +91,19 @@ func (d *serverDestination) checkApart(ctx context.Context, origin *serverSource
 
 // compareBy leaves the source unchecked if the marker is outside the keys of either side's user.
 func (d *serverDestination) compareBy(ctx context.Context, database int, marker string) error {
-	client := d.Client(database)
+	client := d.keys(database)
 	defer d.remove(ctx, client, []string{marker})
 	transaction := client.TxPipeline()
-	replies := []redis.Cmder{transaction.BFReserve(ctx, marker, 0.1, 1), transaction.PExpire(ctx, marker, lease)}
+	replies := []redis.Cmder{transaction.Do(ctx, "DEL", marker), transaction.Do(ctx, "BF.RESERVE", marker, 0.1, 1), renew(ctx, transaction, marker)}
 	if err := d.send(ctx, transaction); err != nil {
 		return err
 	}
-	if err := firstError(replies); redis.IsPermissionError(err) && d.confined {
+	if err := remote.FirstError(replies); redis.IsPermissionError(err) && d.confined {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("writing to %s: %w", d, err)
 	}
-	switch seen, err := d.unchecked.Client(database).Exists(ctx, marker).Result(); {
+	switch seen, err := d.unchecked.keys(database).Exists(ctx, marker).Result(); {
 	case redis.IsPermissionError(err):
 		return nil
 	case err != nil && !remote.IsAboutKey(err):
@@ -113,6 +113,11 @@ func (d *serverDestination) compareBy(ctx context.Context, database int, marker 
 	}
 	d.unchecked = nil
 	return nil
+}
+
+// renew gives a partial key a new lease.
+func renew(ctx context.Context, pipeline redis.Pipeliner, key string) redis.Cmder {
+	return pipeline.Do(ctx, "PEXPIRE", key, lease.Milliseconds())
 }
 
 // beside returns a key of this copy that starts with a filter's name.
@@ -126,7 +131,7 @@ func (d *serverDestination) write(ctx context.Context, filters []*filter) error 
 			return fmt.Errorf("the destination: %w", err)
 		}
 	}
-	client := d.Client(filters[0].Database)
+	client := d.keys(filters[0].Database)
 	uploads, err := d.admit(ctx, client, filters)
 	if err != nil {
 		return err
@@ -179,6 +184,9 @@ func (d *serverDestination) admit(ctx context.Context, client *redis.Client, fil
 			if d.confined {
 				partial = d.beside(f, strconv.Itoa(d.uploads))
 			}
+			if d.clustered {
+				partial = inSlotOf(f.Key, partial)
+			}
 			uploads = append(uploads, &upload{filter: f, partial: partial})
 		}
 	}
@@ -203,7 +211,7 @@ func (d *serverDestination) create(ctx context.Context, client *redis.Client, up
 	transaction := client.TxPipeline()
 	for _, u := range uploads {
 		u.plan = inFormat(u.plan, dump.WireFormat(u.plan.Description.Layout))
-		u.replies = append(u.replies, transaction.BFLoadChunk(ctx, u.partial, 1, u.plan.Header()), transaction.PExpire(ctx, u.partial, lease))
+		u.replies = append(u.replies, transaction.Do(ctx, "BF.LOADCHUNK", u.partial, 1, u.plan.Header()), renew(ctx, transaction, u.partial))
 	}
 	return d.exchange(ctx, transaction, uploads)
 }
@@ -225,7 +233,7 @@ func (d *serverDestination) fill(ctx context.Context, client *redis.Client, uplo
 			if !isLarge(u.plan) {
 				continue
 			}
-			u.replies = append(u.replies, pipeline.PExpire(ctx, u.partial, lease))
+			u.replies = append(u.replies, renew(ctx, pipeline, u.partial))
 			if err := d.exchange(ctx, pipeline, uploads); err != nil || u.err != nil {
 				return err
 			}
@@ -242,7 +250,7 @@ func (d *serverDestination) publish(ctx context.Context, client *redis.Client, u
 		rename = "RENAME"
 	}
 	transaction := client.TxPipeline()
-	timed, renamed := make([]*redis.Cmd, len(uploads)), make([]*redis.Cmd, len(uploads))
+	timed, renamed, there := make([]*redis.Cmd, len(uploads)), make([]*redis.Cmd, len(uploads)), make([]*redis.Cmd, len(uploads))
 	for i, u := range uploads {
 		if u.ExpireAt == 0 {
 			timed[i] = transaction.Do(ctx, "PERSIST", u.partial)
@@ -250,18 +258,27 @@ func (d *serverDestination) publish(ctx context.Context, client *redis.Client, u
 			timed[i] = transaction.Do(ctx, "PEXPIREAT", u.partial, u.ExpireAt)
 		}
 		renamed[i] = transaction.Do(ctx, rename, u.partial, u.Key)
+		if d.clustered {
+			there[i] = transaction.Do(ctx, "EXISTS", u.Key)
+		}
 		if d.merge {
-			transaction.PExpire(ctx, u.partial, lease) // if it is still there
+			renew(ctx, transaction, u.partial) // if it is still there
 			u.theirExpiry, u.theirSize = transaction.Do(ctx, "PEXPIRETIME", u.Key), transaction.Do(ctx, "MEMORY", "USAGE", u.Key)
 		}
 	}
+	repeats := d.repeats()
 	if err := d.send(ctx, transaction); err != nil {
 		return err
 	}
 	for i, u := range uploads {
-		switch err := firstError([]redis.Cmder{timed[i], renamed[i]}); {
+		// A transaction whose reply was lost is sent again. If the first one ran, the partial key has gone.
+		ranBefore := d.repeats() > repeats && redis.HasErrorPrefix(renamed[i].Err(), "no such key")
+		switch err := remote.FirstError([]redis.Cmder{timed[i], renamed[i]}); {
 		case u.ExpireAt != 0 && timed[i].Val() == int64(1) && redis.HasErrorPrefix(err, "no such key"):
 			u.err = errGone
+		case ranBefore && u.ExpireAt != 0 && u.ExpireAt <= time.Now().UnixMilli():
+			u.err = errGone
+		case ranBefore && there[i].Val() == int64(1):
 		case err != nil:
 			u.err = d.refused(err)
 		case renamed[i].Val() == int64(0):
@@ -271,13 +288,20 @@ func (d *serverDestination) publish(ctx context.Context, client *redis.Client, u
 	return nil
 }
 
+func (d *serverDestination) repeats() int64 {
+	if d.cluster == nil {
+		return 0
+	}
+	return d.cluster.Repeats()
+}
+
 // exchange sends a pipeline and fails each upload that got an error reply.
 func (d *serverDestination) exchange(ctx context.Context, pipeline redis.Pipeliner, uploads []*upload) error {
 	if err := d.send(ctx, pipeline); err != nil {
 		return err
 	}
 	for _, u := range uploads {
-		if err := firstError(u.replies); err != nil && u.err == nil {
+		if err := remote.FirstError(u.replies); err != nil && u.err == nil {
 			u.err = d.refused(err)
 		}
 		u.replies = u.replies[:0]
@@ -289,20 +313,15 @@ func (d *serverDestination) refused(reply error) error {
 	return refusal{fmt.Errorf("%s replied: %w", d, reply)}
 }
 
-func firstError(replies []redis.Cmder) error {
-	for _, reply := range replies {
-		if reply.Err() != nil {
-			return reply.Err()
-		}
-	}
-	return nil
-}
-
 // remove deletes partial keys, even when the copy is cancelled. If it cannot, their leases end.
 func (d *serverDestination) remove(ctx context.Context, client *redis.Client, keys []string) {
-	if len(keys) > 0 {
-		client.WithTimeout(cleanUpTime).Del(context.WithoutCancel(ctx), keys...)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime)
+	defer cancel()
+	pipeline := client.Pipeline()
+	for _, key := range keys {
+		pipeline.Del(ctx, key)
 	}
+	_, _ = pipeline.Exec(ctx)
 }
 
 func (d *serverDestination) commit(*Report) error { return nil }

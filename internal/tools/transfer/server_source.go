@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/tools/remote"
 )
 
 // openDumps is how many dumps are under way at once. bloomd remembers 1,024 for all its clients.
@@ -21,6 +21,7 @@ type serverSource struct {
 	server
 	options   *Options
 	databases []int
+	nodes     map[*remote.Server]server // of a cluster, as each was first seen
 	// relativeExpiry is set for Redis before 7, which has no PEXPIRETIME.
 	relativeExpiry bool
 }
@@ -30,7 +31,7 @@ func openServerSource(ctx context.Context, endpoint Endpoint, options *Options) 
 	if err != nil {
 		return nil, err
 	}
-	s := &serverSource{server: connection, options: options}
+	s := &serverSource{server: connection, options: options, nodes: map[*remote.Server]server{connection.Server: connection}}
 	if err = s.checkLink(s.info); err == nil {
 		err = s.chooseDatabases(ctx)
 	}
@@ -39,9 +40,6 @@ func openServerSource(ctx context.Context, endpoint Endpoint, options *Options) 
 		return nil, err
 	}
 	s.relativeExpiry = redis.HasErrorPrefix(s.Client(s.Database).PExpireTime(ctx, partialPrefix).Err(), "unknown command")
-	if s.isRedisCluster() {
-		options.note("%s is one node of a cluster: copy from each master in turn", s)
-	}
 	return s, nil
 }
 
@@ -75,28 +73,52 @@ func (s *serverSource) chooseDatabases(ctx context.Context) error {
 	return nil
 }
 
-// databaseSizes returns the number of keys in each database that has any.
+// databaseSizes returns the number of keys in each database that may have any. Keys that move may count twice.
 func (s *serverSource) databaseSizes(ctx context.Context) (map[int]int64, error) {
 	sizes := map[int]int64{}
-	if !s.isGroup() && (s.info.Err() == nil || !s.isBloomd()) {
-		counts, err := keyCounts(s.info)
-		for database, count := range counts {
-			sizes[database] = count.keys
+	if s.isGroup() && s.options.Key != nil { // one key needs no shard but its own, so it is looked for everywhere
+		for database := range keyspace.Databases {
+			sizes[database] = 0
 		}
-		return sizes, err
+		return sizes, nil
+	}
+	err := s.eachShard(ctx, func(node server) error { return node.addSizes(ctx, sizes) })
+	if _, refused := errors.AsType[sizeRefusal](err); refused && (s.NamesDatabase || s.options.Database != nil) {
+		return nil, nil // the sizes would only go into a note
+	}
+	return sizes, err
+}
+
+// A sizeRefusal says that the user may not count the keys of every database.
+type sizeRefusal struct{ error }
+
+func (s server) addSizes(ctx context.Context, sizes map[int]int64) error {
+	if !s.isGroup() && (s.info.Err() == nil || !s.isBloomd()) {
+		info := s.info
+		if s.clustered { // slots may have come since
+			var err error
+			if info, err = s.currentInfo(ctx); err != nil {
+				return err
+			}
+		}
+		counts, err := keyCounts(info)
+		for database, count := range counts {
+			sizes[database] += count.keys
+		}
+		return err
 	}
 	// A node's INFO is its own, and may lag behind. DBSIZE never does, and is open to more users.
 	for database := range keyspace.Databases {
 		size, err := s.size(ctx, database)
-		if redis.IsPermissionError(err) && (s.NamesDatabase || s.options.Database != nil) {
-			return nil, nil // the sizes would only go into a note
+		if redis.IsPermissionError(err) {
+			return sizeRefusal{err}
 		} else if err != nil {
-			return nil, err
+			return err
 		} else if size > 0 {
-			sizes[database] = size
+			sizes[database] += size
 		}
 	}
-	return sizes, nil
+	return nil
 }
 
 func (s *serverSource) read(ctx context.Context, c *copier) error {
@@ -123,7 +145,7 @@ func (s *serverSource) visit(ctx context.Context, c *copier, read func(database 
 			return nil
 		}
 		err := s.findFilters(ctx, c, database, readAll)
-		for retry := new(backoff); err == nil && len(failures) > 0 && retry.pause(ctx); {
+		for retry := new(remote.Backoff); err == nil && len(failures) > 0 && retry.Pause(ctx); {
 			keys := make([]string, len(failures))
 			for i, f := range failures {
 				keys[i] = f.key
@@ -138,7 +160,11 @@ func (s *serverSource) visit(ctx context.Context, c *copier, read func(database 
 			c.leave(f.key, f.reason)
 		}
 	}
-	return s.checkSame(s.Client(s.Database).InfoMap(ctx))
+	if s.cluster != nil {
+		return nil // each shard was checked when it had been read
+	}
+	_, err := s.currentInfo(ctx)
+	return err
 }
 
 // dump reads filters and hands them on, small ones side by side and large ones alone.
@@ -189,34 +215,4 @@ func leadingGroup(readings []*reading) (count int) {
 		count++
 	}
 	return cmp.Or(count, 1)
-}
-
-const (
-	// retryTime outlasts an election.
-	retryTime    = 12 * time.Second
-	leastRetries = 2
-)
-
-// A backoff paces the retries of one thing.
-type backoff struct {
-	started time.Time
-	retries int
-}
-
-// pause waits before a retry, or returns false if there should be none.
-func (b *backoff) pause(ctx context.Context) bool {
-	if b.retries++; b.retries == 1 {
-		b.started = time.Now()
-		return true
-	}
-	spent := time.Since(b.started)
-	if spent > retryTime && b.retries > leastRetries {
-		return false
-	}
-	select {
-	case <-time.After(min(spent+20*time.Millisecond, time.Second)):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

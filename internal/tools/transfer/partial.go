@@ -1,0 +1,38 @@
+package transfer
+
+import (
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
+)
+
+// partialPrefix starts the key of a filter that a copy is still writing, or follows that filter's name and a colon.
+const partialPrefix = "bloomd-copy-partial:"
+
+func isPartial(key string) bool {
+	return strings.HasPrefix(key, partialPrefix) || strings.Contains(key, ":"+partialPrefix)
+}
+
+// suffixes has, for each slot, four letters or digits that hash to it.
+var suffixes = sync.OnceValue(func() *[slot.Count]string {
+	var table [slot.Count]string
+	for n, left := int64(36*36*36), slot.Count; left > 0; n++ {
+		suffix := strconv.FormatInt(n, 36)
+		if entry := &table[slot.Of(suffix)]; *entry == "" {
+			*entry = suffix
+			left--
+		}
+	}
+	return &table
+})
+
+// inSlotOf lengthens a name so that it has a key's slot. The name has no braces, or none after the key that it starts with.
+//
+// A hash tag would not do for a name that starts with a key such as a{}b, which makes all of it count.
+// But the slot is a CRC, in which a suffix changes the slot of a name and four zeros by its own, as XOR.
+func inSlotOf(key, name string) string {
+	name += ":"
+	return name + suffixes()[slot.Of(key)^slot.Of(name+"\x00\x00\x00\x00")]
+}
