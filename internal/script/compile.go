@@ -15,6 +15,8 @@ const (
 	mainChunk = "user_script"
 	// maxUpvalues is Lua 5.1's limit.
 	maxUpvalues = 60
+	// maxInstructions is how far a jump reaches. The compiler does not check the jumps of loops.
+	maxInstructions = 1<<17 - 1
 )
 
 var errTooLong = fmt.Errorf("a script may have at most %d bytes", MaxSource)
@@ -81,6 +83,9 @@ func link(proto *lua.FunctionProto) (size int64) {
 	const opcodeShift, constantMask = 26, 1<<18 - 1
 	if len(proto.DbgUpvalues) > maxUpvalues {
 		panic(syntaxError{proto.LineDefined, fmt.Sprintf("function has more than %d upvalues", maxUpvalues)})
+	}
+	if len(proto.Code) > maxInstructions {
+		panic(syntaxError{proto.LineDefined, "function too long: pass its items in ARGV"})
 	}
 	proto.IsVarArg &^= lua.VarArgNeedsArg // the rewrite makes the table arg where it is used
 

@@ -27,9 +27,10 @@ func (p private[Owner, Value]) of(owner *Owner) *Value {
 var (
 	tableType = reflect.TypeFor[lua.LTable]()
 	// A table has the values of the keys from 1 on in an array, and the others in two maps. It lists
-	// every key that those ever had, in order, and has a third map from a key to its place in that list.
+	// the keys of those (see order.go), and has a third map from a key to its place in that list.
 	tableArray   = findPrivate[lua.LTable, []lua.LValue](tableType, "array")
 	tableStrings = findPrivate[lua.LTable, map[string]lua.LValue](tableType, "strdict")
+	tableOthers  = findPrivate[lua.LTable, map[lua.LValue]lua.LValue](tableType, "dict")
 	tableKeys    = findPrivate[lua.LTable, []lua.LValue](tableType, "keys")
 	tablePlaces  = findPrivate[lua.LTable, map[lua.LValue]int](tableType, "k2i")
 
@@ -37,7 +38,18 @@ var (
 	stateRegistry    = findPrivate[lua.LState, unsafe.Pointer](stateType, "reg")
 	registryField, _ = stateType.FieldByName("reg")
 	registryValues   = findPrivate[byte, []lua.LValue](registryField.Type.Elem(), "array")
+
+	stateFrame    = findPrivate[lua.LState, unsafe.Pointer](stateType, "currentFrame")
+	frameField, _ = stateType.FieldByName("currentFrame")
+	frameFunction = findPrivate[byte, *lua.LFunction](frameField.Type.Elem(), "Fn")
+	frameCounter  = findPrivate[byte, int](frameField.Type.Elem(), "Pc")
 )
+
+// hasNotBegun reports whether the innermost call is of a Lua function, and before its first instruction.
+func hasNotBegun(l *lua.LState) bool {
+	frame := (*byte)(*stateFrame.of(l))
+	return !(*frameFunction.of(frame)).IsG && *frameCounter.of(frame) == 0
+}
 
 // registers returns the whole stack of values. Those above its top are nil.
 func registers(l *lua.LState) []lua.LValue {

@@ -31,7 +31,8 @@ func mathFunctions() map[string]lua.LGFunction {
 		},
 	}
 	for name, f := range map[string]func(float64) float64{
-		"abs": math.Abs, "ceil": math.Ceil, "floor": math.Floor, "sqrt": math.Sqrt, "exp": math.Exp, "log": math.Log, "log10": log10,
+		"abs": math.Abs, "ceil": math.Ceil, "floor": math.Floor, "sqrt": math.Sqrt,
+		"exp": exp, "log": logarithm(exactly(1)), "log10": logarithm(log10E),
 		"sin": math.Sin, "cos": math.Cos, "tan": math.Tan, "asin": math.Asin, "acos": math.Acos, "atan": math.Atan,
 		"sinh": math.Sinh, "cosh": math.Cosh, "tanh": math.Tanh,
 		"deg": func(x float64) float64 { return x / radiansPerDegree },
@@ -43,15 +44,6 @@ func mathFunctions() map[string]lua.LGFunction {
 		functions[name] = func(l *lua.LState) int { return result(l, lua.LNumber(f(numberArgument(l, 1), numberArgument(l, 2)))) }
 	}
 	return functions
-}
-
-// log10 is exact for a power of ten, as C's is. Scripts count digits with it, and Go's gives 2.9999999999999996 for 1000.
-func log10(x float64) float64 {
-	y := math.Log10(x)
-	if whole := math.Round(y); isFinite(y) && pow(10, whole) == x {
-		return whole
-	}
-	return y
 }
 
 func extreme(beats func(a, b float64) bool) lua.LGFunction {

@@ -205,7 +205,7 @@ func (p *matcher) replace(b *builder, replacement lua.LValue) {
 }
 
 func (p *matcher) expand(b *builder, template string) {
-	for {
+	for ; ; p.m.charge(0) {
 		literal, rest, found := strings.Cut(template, "%")
 		switch b.write(literal); {
 		case !found:

@@ -2,7 +2,6 @@ package script
 
 import (
 	"slices"
-	"sort"
 
 	lua "github.com/yuin/gopher-lua"
 )
@@ -109,14 +108,78 @@ func tableSort(l *lua.LState) int {
 	}
 	n := length(t)
 	m.charge(valueSize * n)
-	items := slices.Clone((*tableArray.of(t))[:n])
-	l.Push(newList(items)) // where it is measured
-	sort.Slice(items, func(i, j int) bool {
-		m.charge(0)
-		return less(items[i], items[j])
-	})
-	for i, item := range items {
-		m.setIndex(t, i+1, item)
+	s := sorter{l, slices.Concat([]lua.LValue{lua.LNil}, (*tableArray.of(t))[:n], []lua.LValue{lua.LNil}), less}
+	l.Push(newList(s.items)) // where it is measured
+	s.sort(1, n)
+	for i := 1; i <= n; i++ {
+		m.setIndex(t, i, s.items[i])
 	}
 	return 0
+}
+
+// A sorter is quicksort with a median of three. It makes the swaps that Lua 5.1 does, so that equal items end up in the same order.
+type sorter struct {
+	l     *lua.LState
+	items []lua.LValue // between two nils, which an inconsistent order may reach
+	less  func(a, b lua.LValue) bool
+}
+
+func (s sorter) before(a, b lua.LValue) bool {
+	machineOf(s.l).charge(0)
+	return s.less(a, b)
+}
+
+func (s sorter) swap(i, j int) { s.items[i], s.items[j] = s.items[j], s.items[i] }
+
+// order puts two items in order, and reports whether it had to swap them.
+func (s sorter) order(i, j int) bool {
+	swapped := s.before(s.items[j], s.items[i])
+	if swapped {
+		s.swap(i, j)
+	}
+	return swapped
+}
+
+func (s sorter) sort(first, last int) {
+	for first < last {
+		middle := (first + last) / 2
+		if s.order(first, last); middle > first && !s.order(first, middle) {
+			s.order(middle, last)
+		}
+		if last-first <= 2 {
+			return
+		}
+		// The recursion takes the shorter part, and so stays shallow.
+		if pivot := s.partition(first, middle, last); pivot-first < last-pivot {
+			s.sort(first, pivot-1)
+			first = pivot + 1
+		} else {
+			s.sort(pivot+1, last)
+			last = pivot - 1
+		}
+	}
+}
+
+// partition returns where the middle item belongs, and leaves it there.
+func (s sorter) partition(first, middle, last int) int {
+	const inconsistent = "invalid order function for sorting"
+	pivot := s.items[middle]
+	s.swap(middle, last-1)
+	for i, j := first+1, last-2; ; i, j = i+1, j-1 {
+		for ; s.before(s.items[i], pivot); i++ {
+			if i > last {
+				raise(s.l, inconsistent)
+			}
+		}
+		for ; s.before(pivot, s.items[j]); j-- {
+			if j < first {
+				raise(s.l, inconsistent)
+			}
+		}
+		if j < i {
+			s.swap(last-1, i)
+			return i
+		}
+		s.swap(i, j)
+	}
 }

@@ -83,6 +83,7 @@ func result(l *lua.LState, values ...lua.LValue) int {
 
 // apply calls a function for one value.
 func apply(l *lua.LState, function lua.LValue, args ...lua.LValue) lua.LValue {
+	machineOf(l).charge(0) // a library's function runs no instruction
 	l.Push(function)
 	l.Call(result(l, args...), 1)
 	value := l.Get(-1)

@@ -177,7 +177,7 @@ func (c *census) addTable(t *lua.LTable) {
 	c.add(t.Metatable)
 	c.add(array...)
 	if keys != nil {
-		c.bytes += int64(max(hashSize, entrySize*len(keys)))
+		c.bytes += int64(max(hashSize, entrySize*max(len(keys)/2, len(*tablePlaces.of(t)))))
 	}
 	for _, key := range keys {
 		c.add(key, t.RawGetH(key))

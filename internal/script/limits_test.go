@@ -25,6 +25,7 @@ var endless = []string{
 	`local s = ('a'):rep(4e6) return s:find(s:sub(2e6) .. 'b', 1, true)`,
 	`local a, b = ('a'):rep(4e6), ('a'):rep(4e6) local t = {} for i = 1, 5e4 do t[i] = i % 2 == 0 and a or b end table.sort(t)`,
 	`table.insert({}, -1e15, 1)`,
+	`return ('x'):rep(1e7):gsub('', ('%0'):rep(1e7))`,
 	`return load(function() while true do end end)`,
 	`while true do redis.call('ping') end`,
 	`while true do loadstring('return 1') end`,
@@ -65,7 +66,8 @@ var greedy = []string{
 	`while true do pcall(string.rep, 'x', 1e18) end`,
 	`local t = {} for i = 1, 1e9 do t[i] = i + 0.5 note(i) end`,
 	`local t = {} for i = 1, 1e9 do t[i * 1000] = true note(i) end`,
-	`local t = {} for i = 1, 1e9 do t['k' .. i] = 1 t['k' .. i] = nil note(i) end`,
+	`local t = {} for i = 1, 1e9 do t['k' .. i] = 1 note(i) end`,
+	`local all = {} for i = 1, 1e9 do local t = {} all[i] = t for j = 1, 1024 do t[-j] = 1 end for j = 2, 1024 do t[-j] = nil end t.a = 1 note() end`,
 	`local t for i = 1, 1e9 do t = {t} note(i) end`,
 	`local t for i = 1, 1e9 do t = {next = t} note(i) end`,
 	`local t for i = 1, 1e9 do t = setmetatable({}, {__index = t}) t[9] = 1 note(i) end`,
@@ -130,6 +132,7 @@ func TestGarbageAndArgumentsDoNotCount(t *testing.T) {
 		`for i = 1, 1e5 do local t = {name = 'n' .. i} end return 1`,
 		`local s, t = ('x'):rep(1e5), {} for i = 1, 1e3 do t[i] = s end return 1`,
 		`local t = {} for i = 1, 100 do t[i] = (('x'):rep(1e5) .. i):sub(1, 1) end return 1`,
+		`local t = {} for i = 1, 2e4 do t['k' .. i] = 1 t['k' .. i - 100] = nil end return 1`,
 		`local t = {} t[6e7] = 1 return t[6e7]`,
 		`for i = 1, 1e3 do pcall(string.gsub, ('x'):rep(1e4) .. 'y', 'y', error) end return 1`,
 		`for i = 1, 1e5 do getmetatable('') end return #ARGV[1] / 2^21`,
@@ -184,6 +187,35 @@ func TestDeepAndLargeScriptsFailCleanly(t *testing.T) {
 	}
 	if got := b.eval("return #{" + strings.Repeat("true,", maxListItems) + "}"); got.Int() != maxListItems {
 		t.Errorf("the longest list has %q items", got)
+	}
+}
+
+func TestAnOverflowInATailCallIsAnOrdinaryError(t *testing.T) {
+	b := newBench()
+	// The variables make sure that the stack runs out as the call begins, and not as its arguments are copied.
+	growing := "local function f(...) local " + strings.Repeat("a, ", 90) + "b return f(" + strings.Repeat("1, ", 100) + "...) end "
+	wantError(t, b.eval(growing+`f(unpack({}, 1, 1e5))`), "ERR registry overflow")
+	wantError(t, b.eval(growing+`return {err = 'caught ' .. select(2, pcall(f, unpack({}, 1, 1e5)))}`), "caught registry overflow")
+}
+
+func TestAPanicEndsOnlyTheScript(t *testing.T) {
+	b := newBench()
+	b.call = func([]string, bool) string { panic("broken") }
+	if wantError(t, b.eval(`pcall(redis.call, 'ping') return 1`), "interpreter failed: broken"); !b.ended || b.eval(`return 1`) != ":1\r\n" {
+		t.Error("it was not ended, or the next did not run")
+	}
+}
+
+func TestALoopIsNoLongerThanAJumpReaches(t *testing.T) {
+	b := newBench()
+	for _, loop := range []string{"for i = 1, 2 do %s end", "repeat %s until n == 2"} {
+		script := func(statements int) string {
+			return "local n = 0 " + fmt.Sprintf(loop, strings.Repeat("n=n*1 ", statements)+"n=n+1") + " return n"
+		}
+		if got := b.eval(script(maxInstructions/5 - 10)); got != ":2\r\n" {
+			t.Errorf("%s: got %q", loop, got)
+		}
+		wantError(t, b.eval(script(maxInstructions/5+10)), "function too long")
 	}
 }
 

@@ -78,17 +78,17 @@ func (m *machine) run(w *resp.Writer, s *Script, keys, argv [][]byte, host Host,
 	if err == nil {
 		return nil
 	}
-	value := m.caught(err)
 	if m.ended != nil {
 		return m.ended
 	}
-	return resp.Error(errorText(value))
+	return resp.Error(errorText(caught(err)))
 }
 
 // runMain calls its argument and writes the reply, which a limit may end as well.
 var runMain = goFunction(func(l *lua.LState) int {
 	m := machineOf(l)
 	l.Panic = unwind
+	defer throwPanic(l)
 	l.Push(&m.keys.table)
 	l.Push(&m.argv.table)
 	l.Call(2, 1)
@@ -99,6 +99,7 @@ var runMain = goFunction(func(l *lua.LState) int {
 // runProtected calls its first argument with the others.
 var runProtected = goFunction(func(l *lua.LState) int {
 	l.Panic = unwind
+	defer throwPanic(l)
 	l.Call(l.GetTop()-1, lua.MultRet)
 	return l.GetTop()
 })
@@ -114,13 +115,26 @@ func thrown(value lua.LValue) *lua.ApiError {
 	return &lua.ApiError{Type: lua.ApiErrorRun, Object: value, StackTrace: "none"}
 }
 
-// caught returns the value of an error. A panic of Go's ends the script, whose stacks may be in any state.
-func (m *machine) caught(err error) lua.LValue {
-	failure := err.(*lua.ApiError) //nolint:errorlint // PCall returns nothing else
-	if failure.Type == lua.ApiErrorPanic {
-		m.ended = resp.Error("ERR the script's interpreter failed: " + failure.Object.String())
+// throwPanic turns a panic of Go's into an error, when it is deferred. PCall would
+// build a trace for it, and end the process if the panic has left a call out of order.
+func throwPanic(l *lua.LState) {
+	cause := recover()
+	if cause == nil {
+		return
+	} else if failure, ok := cause.(*lua.ApiError); ok {
+		panic(failure)
 	}
-	return failure.Object
+	// When a tail call overflows the stack of values, gopher-lua looks for the line of a function that has not begun.
+	if hasNotBegun(l) {
+		panic(thrown(lua.LString("registry overflow")))
+	}
+	machineOf(l).ended = resp.Errorf("the script's interpreter failed: %v", cause)
+	panic(thrown(lua.LNil))
+}
+
+// caught returns the value of an error.
+func caught(err error) lua.LValue {
+	return err.(*lua.ApiError).Object //nolint:errorlint // PCall returns nothing else
 }
 
 func (m *machine) noteLine(l *lua.LState) {
@@ -179,10 +193,10 @@ func (m *machine) protect(l *lua.LState) (failure lua.LValue) {
 		inner.XMoveTo(l, inner.GetTop())
 		return nil
 	}
-	if failure = m.caught(err); m.ended != nil {
+	if m.ended != nil {
 		panic(thrown(lua.LNil))
 	}
-	return failure
+	return caught(err)
 }
 
 // reset forgets a run, and reports whether the machine is fit for another.

@@ -3,7 +3,6 @@ package script
 import (
 	"errors"
 	"math"
-	"math/big"
 	"strconv"
 	"strings"
 )
@@ -106,26 +105,4 @@ func digitValue(char rune) int {
 		return int(lower-'a') + 10
 	}
 	return 36
-}
-
-// pow rounds a whole power correctly, as C's does. Go's is off in the last digit for 10^23.
-func pow(x, y float64) float64 {
-	const precision, mostFactors = 192, 1 << 12
-	z := math.Pow(x, y)
-	if y != math.Trunc(y) || math.Abs(y) > mostFactors || z == 0 || !isFinite(z) || x == 2 ||
-		y >= 0 && x == math.Trunc(x) && math.Abs(z) < 1<<53 || !isFinite(x) {
-		return z
-	}
-	power, factor := big.NewFloat(1).SetPrec(precision), big.NewFloat(x).SetPrec(precision)
-	for n := int(math.Abs(y)); n > 0; n /= 2 {
-		if n%2 == 1 {
-			power.Mul(power, factor)
-		}
-		factor.Mul(factor, factor)
-	}
-	if y < 0 {
-		power.Quo(big.NewFloat(1), power)
-	}
-	z, _ = power.Float64()
-	return z
 }

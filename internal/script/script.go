@@ -5,7 +5,7 @@
 //
 //   - The syntax tree is rewritten before it is compiled (rewrite.go). Stores, concatenation and most
 //     arithmetic become calls of functions of ours, and what the compiler gets wrong is put another way.
-//   - The libraries are ours (lib_*.go). They format numbers as C does, count what they allocate, and can be stopped.
+//   - The libraries are ours (lib_*.go). They format numbers and order keys as Lua does, count what they allocate, and can be stopped.
 //   - A hook before each instruction ends a script that is out of time or memory (limits.go).
 //
 // Globals and libraries are read-only constants, so a script leaves nothing behind for the next.

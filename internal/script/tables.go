@@ -160,13 +160,6 @@ func entryCost(t *lua.LTable) int {
 	return entrySize
 }
 
-func setEntry(t *lua.LTable, key, value lua.LValue) {
-	if entries := tableStrings.of(t); *entries == nil {
-		*entries = map[string]lua.LValue{} // the library would make room for 32
-	}
-	t.RawSetH(key, value)
-}
-
 func (m *machine) setIndex(t *lua.LTable, i int, value lua.LValue) {
 	array := tableArray.of(t)
 	switch {
@@ -216,8 +209,8 @@ func length(t *lua.LTable) int {
 	return n
 }
 
-// nextEntry returns the entry after a key: those of the array in order, and then the others as they were made.
-// After the last it returns LNil. It reports false if the table never had the key.
+// nextEntry returns the entry after a key: those of the array in order, and then the others by their slots.
+// After the last it returns LNil. It reports false if the key has no slot.
 func nextEntry(t *lua.LTable, key lua.LValue) (next, value lua.LValue, ok bool) {
 	index, stored := arrayIndex(key), key
 	if index > 0 {
@@ -305,7 +298,10 @@ func construct(l *lua.LState) int {
 		items = items[1:]
 	}
 	t := newList(append(list, items...))
-	l.Push(t)
+	if l.Push(t); len(keyed) > 0 {
+		m.charge(hashSize + entrySize*len(keyed)/2)
+		makeSlots(t, len(keyed)/2)
+	}
 	for listed := len(list) + len(items); len(keyed) > 0; keyed = keyed[2:] {
 		if i := arrayIndex(keyed[0]); i == 0 || i > listed { // an item of the list wins
 			m.rawSet(l, t, keyed[0], keyed[1])
