@@ -115,6 +115,7 @@ func TestCluster(t *testing.T) {
 		for j, other := range nodes {
 			admin.Must("CLUSTER", "MEET", "127.0.0.1", strconv.Itoa(other.Port), buses[j])
 		}
+		defer restrict(t, node.Addr(), docBlocks(t, "acl")[1]+" +cluster|slots +cluster|shards")()
 		nodes, buses = append(nodes, node), append(buses, bus)
 	}
 	for _, node := range nodes {
@@ -124,7 +125,7 @@ func TestCluster(t *testing.T) {
 		})
 	}
 	cluster := func() redis.UniversalClient {
-		return closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].Addr()}}))
+		return closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].Addr()}, Username: restrictedName, Password: restrictedPassword}))
 	}
 	db, _, _ := shareCache(t, cluster)
 	wantSpread(t, nodes)
