@@ -247,8 +247,45 @@ func TestOperatorsSeeAGroup(t *testing.T) {
 	if behind := scrapeMetrics(t, metrics[leader])["bloomd_"+lag]; behind < 1 {
 		t.Errorf("the dead member is %v entries behind", behind)
 	}
+	awaitLogged(t, leader.Server, `"a member does not answer" member=`+other.RaftAddr)
+	other.Start()
+	awaitLogged(t, leader.Server, `"a member answers again" member=`+other.RaftAddr)
+	other.Kill()
 	leader.Kill()
 	c.Want(":0\r\n", "WAIT", "1", "100")
+}
+
+func awaitLogged(t *testing.T, server *harness.Server, text string) {
+	t.Helper()
+	harness.Eventually(t, func() error {
+		if log := server.Output(); !strings.Contains(log, text) {
+			return fmt.Errorf("the log lacks %s:\n%s", text, log)
+		}
+		return nil
+	})
+}
+
+func TestALeaderLogsTheLossOfItsMajority(t *testing.T) {
+	t.Parallel()
+	g := harness.StartGroup(t, 3, groupCalm...)
+	leader, follower, other := groupRoles(g)
+	follower.Kill()
+	other.Kill()
+	awaitLogged(t, leader.Server, "no longer leading the group")
+}
+
+func TestOperatorsSeeAScriptThatHoldsUpAllClients(t *testing.T) {
+	t.Parallel()
+	metrics := harness.Loopback(harness.Port(t))
+	server := harness.Start(t, "--metrics-addr", metrics)
+	server.Connect().Must("BF.ADD", "f", "a")
+	awaitMetrics(t, metrics, map[string]float64{`keys{db="0"}`: 1})
+	c := startWrecking(t, server, server)
+	awaitMetrics(t, metrics, map[string]float64{`keys{db="0"}`: 1, "scripts_timed_out_total": 0}) // so it is still running
+	wantNextError(t, c, "ran for more than 5s")
+	awaitMetrics(t, metrics, map[string]float64{"scripts_timed_out_total": 1})
+	awaitLogged(t, server, `"a script was ended" reason="ERR the script was ended, since it ran for more than 5s script: `+c.Must("SCRIPT", "LOAD", wreckScript).Text())
+	wantPrinted(t, server.Output(), "user=default client="+c.LocalAddr().String())
 }
 
 func TestACopyStaysInItsSlotAndMovesWithIt(t *testing.T) {

@@ -97,7 +97,8 @@ func TestSIGHUPReloadsAllFilesOrNone(t *testing.T) {
 	t.Parallel()
 	files, port := flagFiles{t, t.TempDir()}, harness.Port(t)
 	old, next := testenv.NewAuthority(t), testenv.NewAuthority(t)
-	server := harness.Start(t, slices.Concat([]string{"--tls-port", strconv.Itoa(port)}, files.certify("tls", "127.0.0.1", old),
+	metrics := harness.Loopback(harness.Port(t))
+	server := harness.Start(t, slices.Concat([]string{"--tls-port", strconv.Itoa(port), "--metrics-addr", metrics}, files.certify("tls", "127.0.0.1", old),
 		files.write("requirepass-file", []byte("old")), files.write("aclfile", []byte("user app on >pw ~a +@all\nuser gone on >pw +ping")))...)
 	app, gone := logIn(server, "app"), logIn(server, "gone")
 	secure, err := dialTLS(t, port, old)
@@ -123,16 +124,19 @@ func TestSIGHUPReloadsAllFilesOrNone(t *testing.T) {
 		wantReplies(t, app, "EXISTS "+key+" => :0", "EXISTS "+otherKey+" => -NOPERM")
 	}
 
+	awaitMetrics(t, metrics, map[string]float64{"reload_last_ok": 1})
 	for flag, bad := range map[string]string{"tls-cert-file": "", "tls-key-file": "junk", "tls-ca-cert-file": "junk", "requirepass-file": "\n", "aclfile": "user app +nosuch"} {
 		renew()
 		reload(t, server, files.write(flag, []byte(bad))[1])
 		check(old, next, "old", "new", "a", "b")
 		gone.Must("PING")
+		awaitMetrics(t, metrics, map[string]float64{"reload_last_ok": 0})
 	}
 	renew()
 	reload(t, server, "reloaded")
 	check(next, old, "new", "old", "b", "a")
 	wantClosed(t, gone)
+	awaitMetrics(t, metrics, map[string]float64{"reload_last_ok": 1})
 }
 
 func TestSIGHUPRenewsThePeersProof(t *testing.T) {

@@ -60,8 +60,12 @@ func TestAScriptThatIsCutOffDeniesNoAcknowledgedItem(t *testing.T) {
 	for name, cutOff := range map[string]func(c *harness.Session){
 		"time limit":  func(c *harness.Session) { wantNextError(t, c, "ran for more than 5s") },
 		"SCRIPT KILL": func(c *harness.Session) { killScript(t, server.Connect(), c) },
-		"kill -9":     func(*harness.Session) { server.Crash() },
-		"SIGTERM":     func(*harness.Session) { server.Restart() },
+		"CLIENT KILL": func(c *harness.Session) {
+			server.Connect().Must("CLIENT", "KILL", c.LocalAddr().String())
+			awaitLogged(t, server, "its connection is being closed")
+		},
+		"kill -9": func(*harness.Session) { server.Crash() },
+		"SIGTERM": func(*harness.Session) { server.Restart() },
 	} {
 		t.Log(name)
 		cutOff(startWrecking(t, server, server))
@@ -207,4 +211,28 @@ func TestClusterScriptsFollowTheirKeys(t *testing.T) {
 	c.Refused("CROSSSLOT", "EVAL", addScript, "2", near, far, "a")
 	c.Refused("CROSSSLOT", "EVAL", `redis.call('DEL', KEYS[1]) redis.pcall('BF.ADD', ARGV[1], 'a')`, "1", near, far)
 	c.Holds(near, []string{"a"})
+}
+
+func TestAScriptOrACopyThatCannotFitOnTheDiskChangesNothing(t *testing.T) {
+	t.Parallel()
+	const flood = `redis.call('DEL', 'f') for i = 1, 300000 do redis.pcall('BF.ADD', 'big', 'more' .. i) end`
+	root, items := smallDisk(t, 32), harness.Items("item", 200_000)
+	server := startOnDisk(t, root)
+	c := server.Connect()
+	c.Add("f", items[:100])
+	c.Must("BF.RESERVE", "big", "0.0001", "1000000")
+	c.Add("big", items)
+	count := c.Must("BF.CARD", "big")
+	fillDisk(t, root)
+	for batch := 0; fullDiskAdd(c, harness.Items(fmt.Sprint(batch, ":"), 5000)) == nil && batch < 1000; batch++ {
+	}
+	small := c.Must("BF.CARD", "f")
+	c.Refused("MISCONF", "EVAL", flood, "0")
+	c.Refused("MISCONF", "COPY", "big", "f", "REPLACE")
+	c.Refused("MISCONF", "EVAL", `return redis.pcall('COPY', 'big', 'f', 'REPLACE')`, "0")
+	c.Want(":1\r\n", "EVAL", `return redis.call('BF.EXISTS', 'big', 'item0')`, "0")
+	c.Want(count, "BF.CARD", "big")
+	c.Want(small, "BF.CARD", "f")
+	c.Holds("f", items[:100])
+	c.Want(":1\r\n", "EVAL", `return redis.call('DEL', 'big')`, "0")
 }

@@ -13,8 +13,22 @@ import (
 //
 // If it returns an error, nothing has changed. No connection is closed, except those of users that are gone.
 func (s *Server) Reload(config Config) error {
+	return s.ReloadFrom(func() (Config, error) { return config, nil })
+}
+
+// ReloadFrom is [Server.Reload] with what read returns. If read fails, the metrics show a failed reload too.
+func (s *Server) ReloadFrom(read func() (Config, error)) error {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
+	config, err := read()
+	if err == nil {
+		err = s.reload(config)
+	}
+	s.reloadFailed.Store(err != nil)
+	return err
+}
+
+func (s *Server) reload(config Config) error {
 	if (config.TLS == nil) != (s.config.TLS == nil) || config.certifiesClients() != s.config.certifiesClients() {
 		return errors.New("turning TLS or the need for client certificates on or off takes a restart")
 	}

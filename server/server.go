@@ -45,6 +45,7 @@ type Server struct {
 	node        *replica.Node // nil on a single node
 
 	reloading       sync.Mutex
+	reloadFailed    atomic.Bool
 	security        atomic.Pointer[tls.Config] // for new connections to the TLS port
 	peerCredentials *peer.Credentials          // nil if peers prove nothing
 
@@ -92,7 +93,7 @@ func Start(config Config) (*Server, error) {
 	s.engine = session.NewEngine(options)
 	s.engine.SlowLog.Configure(config.slowLog())
 	if config.MetricsAddr != "" {
-		s.metrics = metrics.NewServer(metrics.SourceOf(s.engine), config.Version, s.logger)
+		s.metrics = metrics.NewServer(metrics.SourceOf(s.engine, func() bool { return !s.reloadFailed.Load() }), config.Version, s.logger)
 	}
 
 	for _, l := range s.listeners {

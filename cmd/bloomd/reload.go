@@ -22,11 +22,7 @@ func catchHangups() <-chan os.Signal {
 func (c *serveCommand) reloadOn(hangups <-chan os.Signal, running *server.Server, logger *slog.Logger) {
 	for range hangups {
 		logger.Info("received SIGHUP")
-		config, err := c.config()
-		if err == nil {
-			err = running.Reload(config)
-		}
-		if err != nil {
+		if err := running.ReloadFrom(c.config); err != nil {
 			logger.Error("the reload failed, and changed nothing", "error", err)
 		}
 	}

@@ -18,18 +18,25 @@ import (
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/session"
+	"github.com/bloomd-io/bloomd/internal/storage"
 )
 
 // A Source has a server's figures.
 type Source struct {
-	Stats  func() session.Stats
-	Census func() keyspace.Census
-	Group  route.Group // nil on a single node
+	Stats    func() session.Stats
+	Census   func() keyspace.Census
+	Storage  func() storage.Status
+	ReloadOK func() bool
+	Group    route.Group // nil on a single node
 }
 
-// SourceOf returns an engine's.
-func SourceOf(e *session.Engine) Source {
-	return Source{Stats: e.Stats, Census: e.Options.Keyspace.Census, Group: e.Options.Group}
+// SourceOf returns an engine's. None of them waits long for a script or a transaction.
+func SourceOf(e *session.Engine, reloadOK func() bool) Source {
+	keys := recent(e.Options.Keyspace.Stats)
+	return Source{
+		Stats:  func() session.Stats { return e.StatsWith(keys()) },
+		Census: recent(e.Options.Keyspace.Census), Storage: e.StorageStatus, ReloadOK: reloadOK, Group: e.Options.Group,
+	}
 }
 
 // NewServer returns an HTTP server with /metrics and /healthz.
@@ -43,7 +50,7 @@ func NewServer(source Source, version string, logger *slog.Logger) *http.Server 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := source.Stats().Storage.WriteError; err != nil {
+		if err := source.Storage().WriteError; err != nil {
 			http.Error(w, "writes are refused: "+err.Error(), http.StatusServiceUnavailable)
 		} else {
 			fmt.Fprintln(w, "ok")
@@ -67,6 +74,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s := scrape(out)
 	s.all(c.Stats(), c.version)
 	s.census(c.Census())
+	s.flag("reload_last_ok", "0 if the last reload of certificates, secrets and users failed.", c.ReloadOK())
 	if c.Group != nil {
 		s.group(c.Group.Status())
 	}
@@ -119,6 +127,7 @@ func (s scrape) all(stats session.Stats, version string) {
 	s.counter("key_reads", reads, stats.KeyHits, label{"result": "hit"})
 	s.counter("key_reads", reads, stats.KeyMisses, label{"result": "miss"})
 	s.counter("slowlog_entries", "Entries made in the slow log.", stats.Slow, nil)
+	s.counter("scripts_timed_out", "Scripts that were ended at their time limit.", stats.ScriptsTimedOut, nil)
 	s.gauge("monitor_clients", "Clients that have sent MONITOR.", float64(stats.Monitors), nil)
 	s.counter("monitor_dropped_commands", "Commands that a monitoring client read too slowly to be shown.", stats.DroppedLines, nil)
 

@@ -5,8 +5,10 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/session"
@@ -15,7 +17,10 @@ import (
 
 func get(stats session.Stats, path string) *httptest.ResponseRecorder {
 	response := httptest.NewRecorder()
-	server := NewServer(Source{Stats: func() session.Stats { return stats }, Census: keyspace.New(keyspace.Options{}).Census}, "v1", slog.Default())
+	server := NewServer(Source{
+		Stats: func() session.Stats { return stats }, Census: keyspace.New(keyspace.Options{}).Census,
+		Storage: func() persist.Status { return stats.Storage }, ReloadOK: func() bool { return true },
+	}, "v1", slog.Default())
 	server.Handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
 	return response
 }
@@ -39,4 +44,22 @@ func TestLatencyBucketsAreCumulative(t *testing.T) {
 			t.Errorf("%s is missing", bucket)
 		}
 	}
+}
+
+func TestAScrapeGetsTheLastFiguresWhileTheKeyspaceIsHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		figures := make(chan int, 1)
+		figures <- 1
+		read := recent(func() int { return <-figures })
+		got := []int{read(), read()}
+		figures <- 2
+		synctest.Wait()
+		got = append(got, read())
+		figures <- 3
+		synctest.Wait()
+		figures <- 4
+		if got = append(got, read()); !slices.Equal(got, []int{1, 1, 2, 4}) {
+			t.Errorf("got %v", got)
+		}
+	})
 }

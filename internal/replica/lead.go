@@ -32,6 +32,10 @@ func (n *Node) trackRole() {
 		case <-n.roleDue:
 		}
 		n.follow(n.raft().Status())
+		if led != nil && !led.Active() {
+			n.config.Logger.Info("no longer leading the group", "term", led.Term)
+			led = nil
+		}
 		if l := n.raft().Leadership(); l.Active() && l != led {
 			n.config.Logger.Info("leading the group", "term", l.Term)
 			led = l

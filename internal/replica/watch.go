@@ -12,6 +12,7 @@ import (
 func (n *Node) watch() {
 	var lag lagMeter
 	var lastRoom time.Time
+	answering := map[string]bool{}
 	flushes, advice := rate.Sometimes{Interval: n.config.ElectionTimeout}, rate.Sometimes{First: 1}
 	n.every(n.pollInterval(), func() {
 		n.roster.refresh(n.contacts())
@@ -26,6 +27,7 @@ func (n *Node) watch() {
 			n.promote(l)
 		}
 		n.watchLeader(&lag)
+		n.logReachability(answering)
 		if !n.storage.exhausted.Load() {
 			lastRoom = time.Now()
 		} else if time.Since(lastRoom) > n.patience {
@@ -80,6 +82,23 @@ func (n *Node) chore(job func() error) {
 			n.complaints.Do(func() { n.config.Logger.Warn("the group is not in order yet", "reason", err) })
 		}
 	})
+}
+
+// logReachability logs each member that stops answering this node, and its return. answering has, by address,
+// those that have answered at some time, so a group that is starting logs nothing.
+func (n *Node) logReachability(answering map[string]bool) {
+	for _, member := range n.members() {
+		s, answers := n.roster.last(member.Address)
+		switch answered, known := answering[member.Address]; {
+		case answers:
+			if answering[member.Address] = true; known && !answered {
+				n.config.Logger.Info("a member answers again", "member", member.Address)
+			}
+		case answered && time.Since(s.at) > n.patience: // one failed poll is not worth a line
+			answering[member.Address] = false
+			n.config.Logger.Warn("a member does not answer", "member", member.Address, "since", s.at)
+		}
+	}
 }
 
 // A lagMeter times how long a follower takes to get to where the leader has been.

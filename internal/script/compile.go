@@ -74,6 +74,9 @@ func describeParseError(err error, source string) syntaxError {
 	if line == parse.EOF {
 		line, token = 1+strings.Count(source, "\n"), "<eof>"
 	}
+	if failure.Message == "Invalid token" && token >= "\x80" {
+		return syntaxError{line, "only strings and comments may hold more than ASCII: look for a byte-order mark, a no-break space or a curly quote"}
+	}
 	return syntaxError{line, fmt.Sprintf("%s near '%.128s'", failure.Message, token)}
 }
 

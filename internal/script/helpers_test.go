@@ -33,6 +33,8 @@ func (h *testHost) Call(args [][]byte, resp3 bool) ([]byte, error) {
 
 func (h *testHost) Permits([][]byte) (bool, error) { return false, errors.ErrUnsupported }
 
+func (*testHost) Interrupted() error { return nil }
+
 func (h *testHost) Afford(bytes int64) bool {
 	h.afforded += bytes
 	return h.room == 0 || h.afforded <= h.room

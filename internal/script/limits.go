@@ -85,7 +85,11 @@ func (m *machine) checkTime() {
 	if m.timer.Reset(tickInterval); m.firstTick.IsZero() {
 		m.firstTick = time.Now()
 	}
+	if err := m.host.Interrupted(); err != nil {
+		m.end(err)
+	}
 	if m.limits.Spent+time.Since(m.firstTick) > m.limits.Time {
+		m.timeouts.Add(1)
 		m.end(resp.Errorf("the script was ended, since it ran for more than %v", m.limits.Time))
 	}
 }

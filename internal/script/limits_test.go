@@ -275,3 +275,9 @@ func TestLogLinesAreJoinedAndClipped(t *testing.T) {
 		t.Errorf("got %.100q", b.logged)
 	}
 }
+
+func TestACharacterThatAnEditorPutsInIsNamed(t *testing.T) {
+	for _, source := range []string{"\ufeffreturn 1", "return\u00a01", "return \u2018a\u2019", "\xff\xfer\x00"} {
+		wantError(t, newBench().eval(source), "a byte-order mark, a no-break space or a curly quote")
+	}
+}

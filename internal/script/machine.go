@@ -29,6 +29,7 @@ const (
 type machine struct {
 	context.Context
 	runnerState *atomic.Int32
+	timeouts    *atomic.Uint64 // the runner's
 	// Either the timer is running or tick is set, which makes the script look at the clock.
 	// So most scripts neither read the clock nor touch a timer, and an idle machine has none running.
 	timer *time.Timer

@@ -26,6 +26,8 @@ type Host interface {
 	Permits(args [][]byte) (bool, error)
 	// Afford reports whether the script may take so many more bytes, until it ends.
 	Afford(bytes int64) bool
+	// Interrupted is asked at intervals during a long run. An error ends the script.
+	Interrupted() error
 	// Log takes a line of redis.log.
 	Log(level slog.Level, message string)
 }
@@ -39,8 +41,9 @@ type Limits struct {
 
 // A Runner runs one script at a time. The zero value is ready.
 type Runner struct {
-	state   atomic.Int32
-	machine *machine // kept from the last run
+	state    atomic.Int32
+	timeouts atomic.Uint64
+	machine  *machine // kept from the last run
 }
 
 // A Runner's states.
@@ -56,6 +59,7 @@ func (r *Runner) Run(w *resp.Writer, s *Script, keys, argv [][]byte, host Host, 
 	m := r.machine
 	if m == nil {
 		m = newMachine(&r.state)
+		m.timeouts = &r.timeouts
 	}
 	r.machine = nil
 	r.state.Store(running)
@@ -81,3 +85,6 @@ func (r *Runner) Kill() error {
 	}
 	return errNotBusy
 }
+
+// Timeouts returns how many scripts have been ended at their time limit. Any goroutine may call it.
+func (r *Runner) Timeouts() uint64 { return r.timeouts.Load() }

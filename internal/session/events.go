@@ -10,8 +10,8 @@ import (
 
 // events are what clients do that an operator should find in the log.
 type events struct {
-	failedLogin, flush, changedUsers, noMemory, noDisk *ratelog.Event
-	scriptLog                                          map[slog.Level]*ratelog.Event
+	failedLogin, flush, changedUsers, noMemory, noDisk, endedScript *ratelog.Event
+	scriptLog                                                       map[slog.Level]*ratelog.Event
 }
 
 func newEvents(logger *slog.Logger) events {
@@ -25,6 +25,7 @@ func newEvents(logger *slog.Logger) events {
 		flush:        ratelog.New(logger, slog.LevelWarn, "a client flushed keys"),
 		changedUsers: ratelog.New(logger, slog.LevelInfo, "a client changed the users"),
 		noMemory:     ratelog.New(logger, slog.LevelWarn, "refused a request for lack of memory"),
+		endedScript:  ratelog.New(logger, slog.LevelWarn, "a script was ended"),
 		noDisk:       ratelog.New(logger, slog.LevelError, "refused a write that the disk cannot take"),
 	}
 }
@@ -33,7 +34,7 @@ func (e events) close() {
 	for _, event := range e.scriptLog {
 		event.Flush()
 	}
-	for _, event := range []*ratelog.Event{e.failedLogin, e.flush, e.changedUsers, e.noMemory, e.noDisk} {
+	for _, event := range []*ratelog.Event{e.failedLogin, e.flush, e.changedUsers, e.noMemory, e.noDisk, e.endedScript} {
 		event.Flush()
 	}
 }
@@ -66,5 +67,12 @@ func (s *Session) logRefusal(reply resp.Error) {
 		s.log(s.Engine.events.noMemory, slog.String("reason", reason))
 	case "MISCONF":
 		s.log(s.Engine.events.noDisk, slog.String("reason", reason))
+	}
+}
+
+// logEndedScript names the client that has held up the others. A lack of memory or disk has its own line.
+func (s *Session) logEndedScript(err error) {
+	if reason := string(ErrorReply(err)); strings.HasPrefix(reason, "ERR ") {
+		s.log(s.Engine.events.endedScript, slog.String("reason", reason))
 	}
 }

@@ -71,6 +71,24 @@ func TestTheSlowLogKeepsWhatIsSlowAndNotTheWaitForTheLog(t *testing.T) {
 	})
 }
 
+func TestClientsThatWaitTogetherDoNotPushTheFirstOutOfTheSlowLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newTestEngine(t, new(slowDisk))
+		e.SlowLog.Configure(session.SlowLogSettings{SlowerThan: 10_000, MaxLen: 2})
+		for i := range 5 {
+			go do(connect(e), fmt.Sprint("DEL f", i))
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(2 * time.Second)
+		do(connect(e), "PING")
+		during := slowRequests(e)
+		do(connect(e), "DEL later")
+		if got, want := fmt.Sprint(during, slowRequests(e)), "[[DEL f0] 20ms [DEL f1] 20ms] [[DEL f1] 20ms [DEL later] 20ms]"; got != want {
+			t.Errorf("\n got %s\nwant %s", got, want)
+		}
+	})
+}
+
 func TestTheSlowLogIsBoundedWhateverItsLength(t *testing.T) {
 	s := connect(newTestEngine(t, nil))
 	do(s, "CONFIG SET slowlog-log-slower-than 0 slowlog-max-len 9223372036854775807")

@@ -4,7 +4,7 @@ package session
 // [Engine.Stats] go on, so that Prometheus sees no counter go backwards.
 func (s *Session) ResetStats() {
 	s.publish()
-	baseline := s.Engine.stats(s.Keys.Stats())
+	baseline := s.Engine.StatsWith(s.Keys.Stats())
 	s.Engine.baseline.Store(&baseline)
 }
 
@@ -12,7 +12,7 @@ func (s *Session) ResetStats() {
 func (s *Session) Stats() Stats {
 	s.publish()
 	baseline := s.Engine.baseline.Load() // first, so that it is the earlier of the two
-	stats := s.Engine.stats(s.Keys.Stats())
+	stats := s.Engine.StatsWith(s.Keys.Stats())
 	if baseline != nil {
 		stats.subtract(baseline)
 	}

@@ -100,6 +100,7 @@ func (r *scriptRun) run(s *Session, code *script.Script, keys, argv [][]byte, re
 		s.Keys.Select(r.db)
 	}
 	if ended {
+		s.logEndedScript(err)
 		s.Keys.Abort(err)
 	} else if !s.AffordReply(0) {
 		s.Keys.Abort(ErrNoRoom)
@@ -133,10 +134,17 @@ func (r *scriptRun) Call(args [][]byte, resp3 bool) ([]byte, error) {
 	r.call.Reset()
 	reply := s.Reply.Buffer[start:]
 	s.Reply.Buffer, s.Reply.RESP3, s.marks = s.Reply.Buffer[:start], clientRESP3, s.marks[:marks]
-	if s.Killed() {
-		return nil, errScriptsClientEnd
+	if err := r.Interrupted(); err != nil {
+		return nil, err
 	}
 	return reply, s.Keys.Failure()
+}
+
+func (r *scriptRun) Interrupted() error {
+	if r.session.Killed() {
+		return errScriptsClientEnd
+	}
+	return nil
 }
 
 // admit is [Session.admit] with the words and the further rules of a script.

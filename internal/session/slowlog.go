@@ -45,6 +45,12 @@ func (e *SlowEntry) Size() int64 {
 	return int64(size)
 }
 
+// waitedFor reports whether e may be slow only because of an earlier entry. All clients
+// wait for a slow script or transaction, and their entries must not push out its own.
+func (e *SlowEntry) waitedFor(earlier *SlowEntry) bool {
+	return e.Took >= exactBelow && e.Took < 2*earlier.Took && e.At.Add(-e.Took).Before(earlier.At)
+}
+
 // A SlowLog keeps the latest slow requests. It is safe for concurrent use.
 type SlowLog struct {
 	slowerThan atomic.Int64
@@ -90,6 +96,10 @@ func (l *SlowLog) trim() {
 func (l *SlowLog) add(entry *SlowEntry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.maxLen > 0 && int64(len(l.entries)) == l.maxLen && entry.waitedFor(l.entries[0]) {
+		l.nextID++
+		return
+	}
 	entry.ID = l.nextID
 	l.entries, l.bytes, l.nextID = append(l.entries, entry), l.bytes+entry.Size(), l.nextID+1
 	l.trim()

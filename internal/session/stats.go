@@ -164,10 +164,11 @@ func (s *Session) publishAt(now time.Duration) {
 // Stats are a server's figures at one moment.
 type Stats struct {
 	Counters
-	Commands     map[string]CommandStats // of those that have been called or refused
-	ErrorsByCode [len(ErrorCodes)]uint64
-	Rates        Rates
-	Slow         uint64 // entries that the slow log has had
+	Commands        map[string]CommandStats // of those that have been called or refused
+	ErrorsByCode    [len(ErrorCodes)]uint64
+	Rates           Rates
+	ScriptsTimedOut uint64
+	Slow            uint64 // entries that the slow log has had
 
 	Clients            int
 	Blocked, Monitors  int    // of the clients
@@ -181,11 +182,13 @@ type Stats struct {
 }
 
 // Stats returns the present figures.
-func (e *Engine) Stats() Stats { return e.stats(e.Options.Keyspace.Stats()) }
+func (e *Engine) Stats() Stats { return e.StatsWith(e.Options.Keyspace.Stats()) }
 
-func (e *Engine) stats(keys keyspace.Stats) Stats {
+// StatsWith is [Engine.Stats] with the keyspace's figures given, so it waits for no transaction.
+func (e *Engine) StatsWith(keys keyspace.Stats) Stats {
 	stats := Stats{Commands: map[string]CommandStats{}, Keyspace: keys, Stored: e.Options.Storage != nil, Storage: e.StorageStatus()}
 	stats.Buffers = e.Options.Budget.Stats()
+	stats.ScriptsTimedOut = e.script.runner.Timeouts()
 	stats.Slow, stats.Blocked = e.SlowLog.total(), int(e.blocked.Load())
 	stats.Monitors, stats.DroppedLines = len(e.monitors.list()), e.monitors.dropped.Load()
 	for i := range stats.ErrorsByCode {

@@ -24,6 +24,19 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot write a snapshot, so its journal keeps growing."
 
+      - alert: BloomdReloadFailed
+        expr: bloomd_reload_last_ok == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} still has its old certificates and users, and may not start again. Its log names the bad file."
+
+      - alert: BloomdScriptsTimeOut
+        expr: increase(bloomd_scripts_timed_out_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A script held up all clients of {{ $labels.instance }} until its time limit. The log says whose."
+
       - alert: BloomdMemoryNearLimit
         expr: bloomd_memory_used_bytes / (bloomd_memory_max_bytes > 0) > 0.9
         for: 10m

@@ -39,6 +39,25 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'bloomd_reload_last_ok{job="bloomd", instance="a"}', values: 1 0x9}
+      - {series: 'bloomd_reload_last_ok{job="bloomd", instance="b"}', values: 1 0 0 1x7}
+      - {series: 'bloomd_scripts_timed_out_total{job="bloomd", instance="a"}', values: 0 0 1x20}
+      - {series: 'bloomd_scripts_timed_out_total{job="bloomd", instance="b"}', values: 3x22}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: BloomdReloadFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bloomd, instance: a}
+            exp_annotations: {summary: "a still has its old certificates and users, and may not start again. Its log names the bad file."}
+      - eval_time: 3m
+        alertname: BloomdScriptsTimeOut
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bloomd, instance: a}
+            exp_annotations: {summary: "A script held up all clients of a until its time limit. The log says whose."}
+      - {eval_time: 15m, alertname: BloomdScriptsTimeOut, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
       - {series: 'bloomd_memory_used_bytes{job="bloomd", instance="a"}', values: 95x20}
       - {series: 'bloomd_memory_used_bytes{job="bloomd", instance="b"}', values: 80x20}
       - {series: 'bloomd_memory_used_bytes{job="bloomd", instance="unlimited"}', values: 95x20}
