@@ -17,7 +17,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
-// clusterRows are about two shards. The peer has to be Valkey 9 or later, for CLUSTER MIGRATESLOTS.
+// clusterRows are about two shards.
 func clusterRows() []row {
 	job := func(name string, f filter, take trial) serverJob {
 		return serverJob{setup: setup{name: name, shards: true, noRewrite: true}, filter: f, fsync: "always", trial: take}
@@ -64,7 +64,7 @@ func (s *server) configureShards() error {
 		}
 		flags := []string{"--raft-addr", harness.Loopback(port), "--peers", harness.Loopback(port)}
 		if s.isPeer() {
-			flags = []string{"--cluster-enabled", "yes", "--cluster-allow-replica-migration", "no", "--cluster-port", decimal(port)}
+			flags = []string{"--cluster-enabled", "yes", "--proto-max-bulk-len", "2gb", "--client-query-buffer-limit", "2gb", "--cluster-node-timeout", "120000", "--cluster-port", decimal(port)}
 		}
 		s.nodes[i].Flags = append(s.nodes[i].Flags, flags...)
 	}
@@ -105,6 +105,9 @@ func alone(take trial) trial {
 
 // move returns once the target serves the slots, and the source has dropped them.
 func (s *server) move(from, to *harness.Process, first, last int) error {
+	if s.isPeer() {
+		return migrateKeys(from, to, first, last)
+	}
 	id, err := ask(to, "CLUSTER", "MYID")
 	if err == nil {
 		_, err = ask(from, "CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", decimal(first), decimal(last), "NODE", id.Text())
@@ -112,18 +115,45 @@ func (s *server) move(from, to *harness.Process, first, last int) error {
 	if err != nil {
 		return err
 	}
-	key := harness.KeyIn("k", first, last)
 	return poll(func() (bool, error) {
-		if _, err := ask(to, "EXISTS", key); err != nil {
-			return false, nil
-		}
-		if s.isPeer() {
-			_, err := ask(from, "EXISTS", key) // it drops the keys in the step that makes it redirect
-			return err != nil, nil
-		}
 		report, err := ask(from, "CLUSTER", "REPORT")
 		return strings.Count(report.Text(), `"strays":0`) == 2 && !strings.Contains(report.Text(), `"move"`), err
 	})
+}
+
+// migrateKeys moves slots one by one, as redis-cli does but with more keys at a time. Valkey 9
+// refuses CLUSTER MIGRATESLOTS while RedisBloom is loaded, which does not declare support for it.
+func migrateKeys(from, to *harness.Process, first, last int) (err error) {
+	source, sourceErr := from.Dial()
+	target, targetErr := to.Dial()
+	if err := cmp.Or(sourceErr, targetErr); err != nil {
+		return err
+	}
+	defer source.Close()
+	defer target.Close()
+	source.Timeout, target.Timeout = slowOperation, slowOperation
+	call := func(c *harness.Client, args ...string) (reply harness.Reply) {
+		if err == nil {
+			reply, err = c.Call(args...)
+		}
+		return reply
+	}
+	sourceID, targetID := call(source, "CLUSTER", "MYID").Text(), call(target, "CLUSTER", "MYID").Text()
+	for at := first; at <= last && err == nil; at++ {
+		call(target, "CLUSTER", "SETSLOT", decimal(at), "IMPORTING", sourceID)
+		call(source, "CLUSTER", "SETSLOT", decimal(at), "MIGRATING", targetID)
+		for keys := call(source, "CLUSTER", "GETKEYSINSLOT", decimal(at), "1000"); err == nil && keys != "*0\r\n"; {
+			migrate := []string{"MIGRATE", "127.0.0.1", decimal(to.Port), "", "0", "120000", "KEYS"}
+			for _, key := range keys.Elements() {
+				migrate = append(migrate, key.Text())
+			}
+			call(source, migrate...)
+			keys = call(source, "CLUSTER", "GETKEYSINSLOT", decimal(at), "1000")
+		}
+		call(target, "CLUSTER", "SETSLOT", decimal(at), "NODE", targetID)
+		call(source, "CLUSTER", "SETSLOT", decimal(at), "NODE", targetID)
+	}
+	return err
 }
 
 // moveAndBack gives the seconds that the first slots take to move.
@@ -143,7 +173,7 @@ func moveAndBack(slots int) trial {
 // moveFigures are those of one move of a large filter, which several rows report.
 type moveFigures struct {
 	took, longest time.Duration
-	peaks         [2]float64 // resident memory of the source, without any child, and of the target
+	peaks         [2]float64 // resident memory of the source and of the target
 }
 
 // moveUnderLoad moves the filter while four clients add batches of 100 and one looks items up, all as fast as they can.
@@ -169,7 +199,7 @@ func (s *server) moveUnderLoad() error {
 	return err
 }
 
-// keepAsking follows MOVED, and fails at any other error. Client 0 only reads.
+// keepAsking goes to the other node after a redirect, and fails at any other error. Client 0 only reads.
 func (s *server) keepAsking(ctx context.Context, id int, longest *time.Duration) error {
 	var conns [2]*harness.Client
 	for i, node := range s.nodes {
@@ -178,12 +208,12 @@ func (s *server) keepAsking(ctx context.Context, id int, longest *time.Duration)
 			return err
 		}
 		defer conn.Close()
-		conns[i] = conn
+		conns[i], conn.Timeout = conn, slowOperation
 	}
 	at, args := 0, []string{"BF.EXISTS", load.Key, s.filter.data().Item(0)}
 	ask := func() (reply harness.Reply, err error) {
 		began := time.Now()
-		for reply, err = conns[at].Do(args...); strings.HasPrefix(string(reply), "-MOVED"); reply, err = conns[at].Do(args...) {
+		for reply, err = conns[at].Do(args...); strings.HasPrefix(string(reply), "-MOVED") || strings.HasPrefix(string(reply), "-ASK"); reply, err = conns[at].Do(args...) {
 			at = 1 - at
 		}
 		*longest = max(*longest, time.Since(began))
