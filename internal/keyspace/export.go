@@ -49,7 +49,8 @@ type cursor struct {
 const (
 	// ExportStep is the usual number of bytes that one Take copies. It returns up to twice as many.
 	ExportStep = 1 << 20
-	// maxBacklog is how many steps an export may fall behind before writers wait for it.
+	// maxBacklog is how many steps an export may fall behind before writers wait for it. It may also
+	// fall behind by that part of its bitmaps, since the target is slow while it faults them in.
 	maxBacklog = 16
 	// blocksPerStep keeps the time short for which an import holds the locks.
 	blocksPerStep = 4
@@ -288,7 +289,7 @@ func (x *Export) Take() (p Portion, err error) {
 	if x.nearlyCopied() {
 		x.limit = min(x.limit, x.backlog+x.step)
 	} else {
-		x.limit = maxBacklog * x.step
+		x.limit = max(maxBacklog*x.step, int(x.early/maxBacklog))
 	}
 	if x.backlog <= x.limit && x.k.shard.backlogged.Swap(nil) != nil {
 		x.k.shard.wake()

@@ -14,6 +14,9 @@ import (
 // ErrImportLost says that an import has to begin again, since a flush or another leader came between.
 var ErrImportLost = errors.New("what had arrived was flushed or lost")
 
+// slowChanges is how many changes to large filters make one record. Each may wait for a huge page, with all locks held.
+const slowChanges = 8
+
 // An Import makes strays from the stream of an [Export], and logs them as any other filters.
 type Import struct {
 	s       *Session
@@ -57,17 +60,10 @@ func (m *Import) Check() error {
 // Apply takes the stream's next portion. After an error the import must not go on.
 func (m *Import) Apply(p Portion) (err error) {
 	for _, block := range p.Blocks {
-		err = m.write(Claim{Bytes: int64(len(block) + len(block)/4)}, func() (err error) {
-			for r := wire.NewReader(block); r.More() && err == nil; {
-				code, number, fields := r.Uint(), r.Uint(), r.Bytes(r.Uint())
-				if err = cmp.Or(r.Err(), m.s.cover(Claim{Bytes: int64(len(fields)) + effectBytes})); err == nil {
-					err = m.apply(code, number, fields)
-				}
+		for r := wire.NewReader(block); r.More(); {
+			if err := m.write(Claim{Bytes: int64(len(block) + len(block)/4)}, func() error { return m.applySome(r) }); err != nil {
+				return err
 			}
-			return err
-		})
-		if err != nil {
-			return err
 		}
 	}
 	if p.Last {
@@ -75,6 +71,29 @@ func (m *Import) Apply(p Portion) (err error) {
 		err = m.dateWindows(m.s.k.clock.now() - p.Clock)
 	}
 	return err
+}
+
+// applySome applies the changes of one record.
+func (m *Import) applySome(r *wire.Reader) (err error) {
+	for slow := 0; r.More() && err == nil && slow < slowChanges; {
+		code, number, fields := r.Uint(), r.Uint(), r.Bytes(r.Uint())
+		if err = cmp.Or(r.Err(), m.s.cover(Claim{Bytes: int64(len(fields)) + effectBytes})); err == nil {
+			err = m.apply(code, number, fields)
+		}
+		if e := m.entries[number]; e != nil && !e.dead && e.stack.Newest().Shape().Bytes > smallMerge {
+			slow++
+		}
+	}
+	return err
+}
+
+// expectImport readies the bitmaps of a new entry, if that is on its way here.
+func (k *Keyspace) expectImport(e *entry) {
+	if k.isStray(e) && e.stack.Newest().Shape().Bytes > smallMerge {
+		for _, level := range e.stack.Levels() {
+			level.StartSmall()
+		}
+	}
 }
 
 // expectDumps allows for dumps that began at the source, whose clients will come here.

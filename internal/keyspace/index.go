@@ -80,6 +80,7 @@ func (k *Keyspace) bind(e *entry) {
 	k.trackExpiry(e, 0, e.expireAt)
 	k.timers.move(k.timers.windows, e, 0, e.due())
 	k.shard.export.bound(e)
+	k.expectImport(e)
 	k.notify(e, k.actor)
 }
 

@@ -66,6 +66,15 @@ func (l *Layer) Release() {
 	l.first, l.mapping = nil, nil
 }
 
+// StartSmall gives each extent of an empty bitmap a small page, so that the extents become huge pages one by one.
+// It is for a bitmap that takes adds while it is being loaded: each would otherwise fault in 2 MiB.
+func (l *Layer) StartSmall() {
+	for offset := uint64(0); l.mapping != nil && offset < l.size(); offset += extentSize {
+		l.mapping.writeSparse(offset)
+	}
+	runtime.KeepAlive(l)
+}
+
 // Released reports whether Release was called.
 func (l *Layer) Released() bool { return l.first == nil }
 
