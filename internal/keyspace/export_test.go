@@ -203,7 +203,7 @@ func TestAnImportEndsWithoutRoomOrAfterAFlush(t *testing.T) {
 	}
 	checkRecovery(t, x.to.k, newStore(), x.toLog)
 	must(t, x.to.Flush(true))
-	if err := x.in.Apply(Portion{Blocks: [][]byte{nil}}); !errors.Is(err, ErrImportLost) {
+	if err := x.in.Apply(Portion{Blocks: [][]byte{{effectDelete, 1, 0}}}); !errors.Is(err, ErrImportLost) {
 		t.Errorf("after a flush: %v", err)
 	}
 }
