@@ -1,8 +1,11 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -238,4 +241,57 @@ func TestClusterEndsWatchesAndCachesOfSlotsThatLeave(t *testing.T) {
 	}
 	queued.Refused("MOVED", "EXEC")
 	queued.Want(":1\r\n", "BF.ADD", stays, "a")
+}
+
+func TestClusterRunsATransactionWithoutKeysOnAnyShard(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 2, 1)
+	fresh, used := c.Nodes()[1].Connect(), c.Nodes()[0].Connect()
+	used.Must("BF.ADD", lowKey, "a")
+	c.Move(1, 5000, c.Shards[1])
+	for _, s := range []*harness.Session{fresh, used} {
+		s.Must("MULTI")
+		s.Must("PING")
+		s.Want("*1\r\n+PONG\r\n", "EXEC")
+	}
+}
+
+// redis-py, ioredis and redis-cli take all before the last colon for the host.
+func TestClusterRedirectsToIPv6WithoutBrackets(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 1, 1)
+	shard := c.NewShard(1)
+	node := shard.Nodes[0]
+	node.Kill()
+	node.Flags = append(node.Flags, "--advertise-addr", fmt.Sprintf("[::1]:%d", node.Port))
+	shard.Start()
+	c.Add(shard)
+	c.Move(slot.Of(highKey), slot.Of(highKey), shard)
+	c.Nodes()[0].Connect().Want(harness.Reply(fmt.Sprintf("-MOVED %d ::1:%d\r\n", slot.Of(highKey), node.Port)), "EXISTS", highKey)
+}
+
+// A shard that has lost its directory comes back as an empty group, which would deny every item.
+func TestClusterSendsNoClientToAnotherGroupAtAShardsAddress(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 2, 1)
+	s, lost := c.Nodes()[0].Connect(), c.Nodes()[1]
+	lost.Connect().Must("BF.ADD", highKey, "a")
+	lost.Stop()
+	kept := filepath.Join(t.TempDir(), "kept")
+	if err := os.Rename(lost.Dir, kept); err != nil {
+		t.Fatal(err)
+	}
+	c.Shards[1].Start()
+	awaitReply(t, s, "-ERR the slot's shard is missing: another group answers at its address\r\n", "BF.EXISTS", highKey, "a")
+	if slots := s.Must("CLUSTER", "SLOTS"); strings.Contains(string(slots), fmt.Sprintf(":%d\r\n", lost.Port)) {
+		t.Errorf("CLUSTER SLOTS names it: %q", slots)
+	}
+	s.Want(":1\r\n", "BF.ADD", lowKey, "a")
+
+	lost.Stop()
+	if err := errors.Join(os.RemoveAll(lost.Dir), os.Rename(kept, lost.Dir)); err != nil {
+		t.Fatal(err)
+	}
+	c.Shards[1].Start()
+	awaitReply(t, s, movedTo(highKey, lost), "BF.EXISTS", highKey, "a")
 }

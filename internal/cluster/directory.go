@@ -26,6 +26,7 @@ type watch struct {
 	revision uint64         // of the last map from it
 	members  []route.Member // as of the last answer. The first leads, or passes requests to whoever will
 	up       bool           // the last poll was answered
+	replaced bool           // since the last answer, another group has been serving at one of its addresses
 	contact  string         // a peer address from which the shard has called
 
 	due    chan struct{}
@@ -134,9 +135,12 @@ func (n *Node) poll(id ID, w *watch) (led bool) {
 		request.From, request.Address = s.Self, n.Host.Status().Self.PeerAddr
 	}
 	var follower []route.Member
-	reply, err := n.seekLeader(n.peersOf(s, id), 2*n.ElectionTimeout, request, func(status route.Status) {
-		if follower == nil && status.IsMember {
-			follower = selfFirst(status)
+	var replaced bool
+	reply, err := n.seekLeader(n.peersOf(s, id), 2*n.ElectionTimeout, request, func(other Reply) {
+		if other.Stranger {
+			replaced = replaced || other.Status.Serving
+		} else if follower == nil && other.Status.IsMember {
+			follower = selfFirst(other.Status)
 		}
 	})
 	if err == nil && reply.Map != nil {
@@ -152,6 +156,7 @@ func (n *Node) poll(id ID, w *watch) (led bool) {
 	default:
 		w.contact = ""
 	}
+	w.replaced = !w.up && (w.replaced || replaced)
 	return err == nil
 }
 
@@ -198,8 +203,8 @@ func (n *Node) ownPeers() []string {
 var errNoLeader = errors.New("it has no leader")
 
 // seekLeader sends a request to each of some nodes, and to any that they name as their leader, until one leads.
-// It passes what the others say of their group to follower, unless that is nil.
-func (n *Node) seekLeader(peers []string, timeout time.Duration, request *Request, follower func(route.Status)) (Reply, error) {
+// It passes the replies of the others to observe, unless that is nil.
+func (n *Node) seekLeader(peers []string, timeout time.Duration, request *Request, observe func(Reply)) (Reply, error) {
 	failure := errNoLeader
 	for tried := []string{""}; len(peers) > 0 && n.life.Err() == nil; {
 		address := peers[0]
@@ -207,7 +212,11 @@ func (n *Node) seekLeader(peers []string, timeout time.Duration, request *Reques
 			continue
 		}
 		tried = append(tried, address)
-		switch reply, err := n.Host.Call(address, timeout, request); {
+		reply, err := n.Host.Call(address, timeout, request)
+		if err == nil && !reply.Led && observe != nil {
+			observe(reply)
+		}
+		switch {
 		case err != nil:
 			failure = err
 		case reply.Stranger:
@@ -215,9 +224,6 @@ func (n *Node) seekLeader(peers []string, timeout time.Duration, request *Reques
 		case reply.Led:
 			return reply, nil
 		default:
-			if follower != nil {
-				follower(reply.Status)
-			}
 			leader, _ := reply.Status.Leader()
 			peers, failure = append([]string{leader.PeerAddr}, peers...), errNoLeader
 		}

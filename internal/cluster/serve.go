@@ -57,11 +57,11 @@ type Reply struct {
 
 // Serve answers a request from a peer.
 func (n *Node) Serve(request *Request) (reply Reply) {
+	status := n.Host.Status() // first, so that a node that is serving has its state
 	s, err := n.store.State()
 	if request.To != "" && (err != nil || request.Cluster != s.Cluster || request.To != s.Self) {
-		return Reply{Stranger: true}
+		return Reply{Stranger: true, Status: status}
 	}
-	status := n.Host.Status()
 	if request.Op == opPoll && request.From != "" && err == nil && request.From != s.Self {
 		n.watch(request.From, request.Address) // it may be new, or all of its nodes may be
 	}

@@ -105,22 +105,29 @@ func (n *Node) membersOf(s *State, shard Shard) (members []route.Member, up bool
 	}
 	n.directory.mu.Lock()
 	defer n.directory.mu.Unlock()
-	if w := n.directory.watches[shard.ID]; w != nil && w.members != nil {
+	w := n.directory.watches[shard.ID]
+	if w != nil && w.members != nil {
 		members, up = slices.Clone(w.members), w.up
 	} else {
 		for _, node := range shard.Nodes {
 			members = append(members, route.Member{ID: node.Node, PeerAddr: node.Peer, ClientAddr: node.Client, Voter: true})
+		}
+		if i := slices.IndexFunc(members, func(m route.Member) bool { return m.ClientAddr != "" }); i > 0 {
+			members[0], members[i] = members[i], members[0]
 		}
 		members = append(members, make([]route.Member, max(1-len(members), 0))...)
 		members[0].Leader = true
 	}
 	for i := range members {
 		members[i].Reachable = members[i].Reachable && up
+		if w != nil && w.replaced { // such as a shard that has lost its directories, which would deny every item
+			members[i].ClientAddr = ""
+		}
 	}
 	return members, up
 }
 
-// Redirect returns the address to which a client is sent for a slot that this shard does not serve.
+// Redirect returns the address to which a client is sent for a slot that this shard does not serve, or "" if there is none.
 func (n *Node) Redirect(at int) string {
 	s, err := n.store.State()
 	if err != nil { // the keyspace is being loaded anew

@@ -3,6 +3,7 @@ package session
 import (
 	"errors"
 
+	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
 )
@@ -95,6 +96,7 @@ func (s *Session) runHere(c *Command, batch *resp.Batch, i int) (n int) {
 	if access != route.Local && (s.router != nil || s.forwarded) {
 		n = s.runInSlot(c, batch, i, access)
 	} else {
+		s.slot = keyspace.NoSlot
 		n = s.run(c, batch, i)
 	}
 	switch {

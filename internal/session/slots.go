@@ -3,6 +3,7 @@ package session
 import (
 	"bytes"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 const (
 	errCrossSlot  = resp.Error("CROSSSLOT Keys in request don't hash to the same slot")
 	errNestedHeld = resp.Error("ERR the script was rolled back, since it reached beyond its KEYS into a slot that is moving")
+	errNoOwner    = resp.Error("ERR the slot's shard is missing: another group answers at its address")
 	// These two are errClusterDown and errSkipped for a request that was held for too long.
 	errUnsettled        = resp.Error("CLUSTERDOWN the slot is moving, and the other shard does not answer")
 	errUnsettledSkipped = resp.Error("UNCERTAIN this command did not run since its slot is moving, but a write in the same pipeline may have")
@@ -92,7 +94,11 @@ func (s *Session) turnAway(c *Command, need keyspace.Need, oneSlot bool, admissi
 }
 
 func (s *Session) moved(at int) error {
-	return resp.Error(fmt.Sprintf("MOVED %d %s", at, s.Engine.Options.Cluster.Redirect(at)))
+	host, port, err := net.SplitHostPort(s.Engine.Options.Cluster.Redirect(at))
+	if err != nil {
+		return errNoOwner
+	}
+	return resp.Error(fmt.Sprintf("MOVED %d %s:%s", at, host, port)) // clients expect no brackets around an IPv6 address
 }
 
 // misplaced returns CROSSSLOT or MOVED, by this node's own copy, or nil. It is for a
