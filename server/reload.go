@@ -1,9 +1,12 @@
 package server
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"time"
 
 	"github.com/bloomd-io/bloomd/internal/replica/peer"
 )
@@ -32,6 +35,9 @@ func (s *Server) reload(config Config) error {
 	if (config.TLS == nil) != (s.config.TLS == nil) || config.certifiesClients() != s.config.certifiesClients() {
 		return errors.New("turning TLS or the need for client certificates on or off takes a restart")
 	}
+	if expired(config.TLS) && !expired(s.security.Load()) {
+		return errors.New("the new TLS certificate has expired")
+	}
 	credentials, err := s.renewedCredentials(config.Group)
 	if err != nil {
 		return err
@@ -48,6 +54,12 @@ func (s *Server) reload(config Config) error {
 	}
 	s.logger.Info("reloaded", "tls", config.TLS != nil, "peers", credentials != nil, "password", config.Password != "", "users", loaded)
 	return nil
+}
+
+func expired(config *tls.Config) bool {
+	return config != nil && slices.ContainsFunc(config.Certificates, func(c tls.Certificate) bool {
+		return c.Leaf != nil && time.Now().After(c.Leaf.NotAfter)
+	})
 }
 
 // renewedCredentials returns nil if peers prove nothing.

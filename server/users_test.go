@@ -1,12 +1,16 @@
 package server
 
 import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
 	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 // No listener is opened here, since these would be beyond loopback.
@@ -42,5 +46,23 @@ func TestAReloadCannotDropTheChecksOnClients(t *testing.T) {
 		if err := s.Reload(config); err == nil || !strings.Contains(err.Error(), "takes a restart") {
 			t.Errorf("%+v: got %v", config, err)
 		}
+	}
+}
+
+func TestAnExpiredCertificateReplacesNoValidOne(t *testing.T) {
+	until := func(left time.Duration) Config {
+		certificate := tls.Certificate{Leaf: &x509.Certificate{NotAfter: time.Now().Add(left)}}
+		return Config{TLSAddr: "127.0.0.1:0", InMemory: true, TLS: &tls.Config{Certificates: []tls.Certificate{certificate}}}
+	}
+	s, err := Start(until(-time.Hour))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	if err := errors.Join(s.Reload(until(-time.Hour)), s.Reload(until(time.Hour))); err != nil {
+		t.Fatal(err)
+	}
+	if err := s.Reload(until(-time.Hour)); err == nil || !strings.Contains(err.Error(), "has expired") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -14,6 +13,7 @@ import (
 	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/bloomd-io/bloomd/internal/pemfile"
 	"github.com/bloomd-io/bloomd/server"
 )
 
@@ -80,21 +80,17 @@ func (f *securityFlags) tlsConfig() (*tls.Config, error) {
 	case f.TLSCACertFile == "" && f.TLSAuthClients != "" && f.TLSAuthClients != "no":
 		return nil, errors.New("--tls-auth-clients needs --tls-ca-cert-file")
 	}
-	certificate, err := tls.LoadX509KeyPair(f.TLSCertFile, f.TLSKeyFile)
+	certificate, err := pemfile.KeyPair(f.TLSCertFile, f.TLSKeyFile)
 	if err != nil {
-		return nil, fmt.Errorf("loading the certificate %s and its key %s: %w", f.TLSCertFile, f.TLSKeyFile, err)
+		return nil, err
 	}
 	config := &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
 	if f.TLSCACertFile == "" || f.TLSAuthClients == "no" {
 		return config, nil
 	}
 
-	authorities, err := os.ReadFile(f.TLSCACertFile)
-	if err != nil {
-		return nil, fmt.Errorf("reading the certificate authorities: %w", err)
-	}
-	if config.ClientCAs = x509.NewCertPool(); !config.ClientCAs.AppendCertsFromPEM(authorities) {
-		return nil, fmt.Errorf("%s holds no certificate in PEM", f.TLSCACertFile)
+	if config.ClientCAs, err = pemfile.Authorities(f.TLSCACertFile); err != nil {
+		return nil, err
 	}
 	config.ClientAuth = tls.RequireAndVerifyClientCert
 	if f.TLSAuthClients == "optional" {

@@ -9,9 +9,10 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync/atomic"
+
+	"github.com/bloomd-io/bloomd/internal/pemfile"
 )
 
 // MinSecret is the length of the shortest shared secret. Whoever reaches the
@@ -78,17 +79,13 @@ func FromSecret(secret string) (*Credentials, error) {
 // certificates. Dialers too must show a server's certificate for their own
 // host, which a client's certificate from the same authority is not.
 func FromFiles(certFile, keyFile, authorityFile string) (*Credentials, error) {
-	certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
+	certificate, err := pemfile.KeyPair(certFile, keyFile)
 	if err != nil {
-		return nil, fmt.Errorf("loading the peer certificate: %w", err)
+		return nil, err
 	}
-	authority, err := os.ReadFile(authorityFile)
+	roots, err := pemfile.Authorities(authorityFile)
 	if err != nil {
-		return nil, fmt.Errorf("loading the peers' authority: %w", err)
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(authority) {
-		return nil, fmt.Errorf("%s holds no certificate", authorityFile)
+		return nil, err
 	}
 	verify := func(chain []*x509.Certificate, host string) error {
 		options := x509.VerifyOptions{DNSName: host, Roots: roots, Intermediates: x509.NewCertPool()}

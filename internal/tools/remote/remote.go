@@ -6,11 +6,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"regexp"
 	"strings"
 	"sync"
@@ -18,6 +16,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/internal/pemfile"
 )
 
 // patience bounds the wait for a reply, which may follow a slow disk or a large allocation.
@@ -108,18 +108,16 @@ func (c Credentials) configure(config *tls.Config) error {
 		return nil
 	}
 	if c.CAFile != "" {
-		authorities, err := os.ReadFile(c.CAFile)
+		authorities, err := pemfile.Authorities(c.CAFile)
 		if err != nil {
-			return fmt.Errorf("reading the certificate authorities: %w", err)
+			return err
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
-			return fmt.Errorf("%s holds no PEM certificate", c.CAFile)
-		}
+		config.RootCAs = authorities
 	}
 	if c.CertFile != "" {
-		certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
+		certificate, err := pemfile.KeyPair(c.CertFile, c.KeyFile)
 		if err != nil {
-			return fmt.Errorf("reading the client certificate: %w", err)
+			return err
 		}
 		config.Certificates = []tls.Certificate{certificate}
 	}
