@@ -78,8 +78,8 @@ func hello(s *session.Session, args [][]byte) error {
 	s.Reply.RESP3 = options.protocol == 3
 
 	mode, role := standing(s.Engine)
-	s.Reply.Map(7)
-	s.Reply.Field("server", "bloomd")
+	s.Reply.Map(8)
+	s.Reply.Field("server", "redis") // redis-py caches for no other
 	s.Reply.Field("version", redisVersion)
 	s.Reply.String("proto")
 	s.Reply.Int(options.protocol)
@@ -88,7 +88,9 @@ func hello(s *session.Session, args [][]byte) error {
 	s.Reply.Field("mode", mode)
 	s.Reply.Field("role", role)
 	s.Reply.String("modules")
-	return moduleList(s, nil)
+	err = moduleList(s, nil)
+	s.Reply.Field("bloomd_version", s.Engine.Options.Version)
+	return err
 }
 
 // PING [message]

@@ -2,6 +2,7 @@
 import sys
 
 import redis
+import redis.cache
 
 url, protocol = sys.argv[1:]
 options = {} if protocol == "default" else {"protocol": int(protocol)}
@@ -62,4 +63,12 @@ same(client.client_info()["db"], 0)
 assert any(int(entry["id"]) == client.client_id() for entry in client.client_list())
 same(client.command()["bf.add"]["first_key_pos"], 1)
 same(client.delete("f", "g", "copy"), 3)
+
+if protocol == "3":
+    caching = redis.Redis.from_url(url, protocol=3, cache_config=redis.cache.CacheConfig())
+    same([caching.exists("f"), caching.exists("f"), caching.get_cache().size], [0, 0, 1])
+    bf.add("f", "a")
+    while caching.exists("f") == 0:  # until the invalidation has arrived
+        pass
+    same(client.delete("f"), 1)
 print("passed")

@@ -46,7 +46,7 @@ func describe(ctx context.Context, connection *remote.Server) (server, error) {
 	}
 	// Every user may send HELLO. A server that lacks it is no bloomd.
 	hello, err := s.Hello(ctx)
-	s.bloomd, s.clustered = hello["server"] == "bloomd", hello["mode"] == "cluster"
+	s.bloomd, s.clustered = hello["bloomd_version"] != nil, hello["mode"] == "cluster"
 	return s, err
 }
 
