@@ -66,9 +66,9 @@ same(client.delete("f", "g", "copy"), 3)
 
 if protocol == "3":
     caching = redis.Redis.from_url(url, protocol=3, cache_config=redis.cache.CacheConfig())
-    same([caching.exists("f"), caching.exists("f"), caching.get_cache().size], [0, 0, 1])
+    same([caching.type("f"), caching.type("f"), caching.get_cache().size], [b"none", b"none", 1])
     bf.add("f", "a")
-    while caching.exists("f") == 0:  # until the invalidation has arrived
+    while caching.type("f") == b"none":  # until the invalidation has arrived
         pass
     same(client.delete("f"), 1)
 print("passed")
