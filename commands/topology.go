@@ -29,10 +29,12 @@ func topology(s *session.Session, node route.Group) ([]cluster.ShardView, error)
 		return knownShards(s, node, true), nil
 	case !s.Isolated():
 		status, err := node.ProvenStatus()
-		if err == nil && c.View(true) != nil { // this node has only now caught up with its log
-			return knownShards(s, node, false), nil
+		if err != nil {
+			return nil, err
+		} else if shards := c.View(true); shards != nil { // this node was behind its leader
+			return shards, nil
 		}
-		return []cluster.ShardView{c.Alone(status)}, err
+		return []cluster.ShardView{c.Alone(status)}, nil
 	}
 	if shards := knownShards(s, node, false); shards[0].Up { // a transaction must not wait for other nodes
 		return shards, nil

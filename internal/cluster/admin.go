@@ -80,12 +80,10 @@ func (n *Node) AddShard(address string) (ID, error) {
 
 // find returns the state, and the member of the cluster that has an id, or a node of that id.
 func (n *Node) find(name string) (*State, ID, error) {
-	n.catchUp()
-	s, err := n.store.State()
+	s, err := n.freshState()
 	if err != nil {
 		return nil, "", err
 	}
-	n.refresh(s)
 	for _, shard := range n.directory.best(s).Shards {
 		if string(shard.ID) == name || slices.ContainsFunc(shard.Nodes, func(node Address) bool { return node.Node == name }) {
 			return s, shard.ID, nil

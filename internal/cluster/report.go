@@ -35,8 +35,8 @@ func (n *Node) measure(r *report.Shard, bySlot bool) {
 
 // Report asks every shard's leader to describe its shard. One that has been removed is left out.
 func (n *Node) Report(bySlot bool) []report.Shard {
-	views := n.View(true)
-	s, _ := n.store.State()
+	s, _ := n.freshState()
+	views := n.viewsOf(s)
 	if views == nil {
 		views = []ShardView{n.Alone(n.Host.Status())}
 	}

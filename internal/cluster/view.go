@@ -51,15 +51,17 @@ func (n *Node) Size() int {
 
 // View returns the shards, and nil if there is no other. With fresh it first asks them.
 // A shard that has been removed still lists itself.
-func (n *Node) View(fresh bool) (views []ShardView) {
+func (n *Node) View(fresh bool) []ShardView {
+	s, _ := n.store.State()
 	if fresh {
-		n.catchUp()
-		if s, err := n.store.State(); err == nil {
-			n.refresh(s)
-		}
+		s, _ = n.freshState()
 	}
-	s, err := n.store.State()
-	if err != nil || !n.Keys.Clustered() {
+	return n.viewsOf(s)
+}
+
+// viewsOf takes nil for a group that is in no cluster.
+func (n *Node) viewsOf(s *State) (views []ShardView) {
+	if s == nil || s.slots() == nil {
 		return nil
 	}
 	known := n.directory.best(s)
@@ -74,22 +76,30 @@ func (n *Node) View(fresh bool) (views []ShardView) {
 	return views
 }
 
-// catchUp waits a little until a follower has its leader's state. One that has just started may not even know of the cluster.
-func (n *Node) catchUp() {
+// freshState returns the state, once a follower has asked its leader, and the other shards have been polled.
+// A follower that is far behind may not even know of the cluster, so it goes by its leader's map.
+func (n *Node) freshState() (*State, error) {
 	revision := func() uint64 {
 		if s, err := n.store.State(); err == nil {
 			return s.Revision
 		}
 		return 0
 	}
-	leader, known := n.Host.Status().Leader()
-	if !known || leader.Self || !leader.Reachable {
-		return
+	var reply Reply
+	if leader, known := n.Host.Status().Leader(); known && !leader.Self && leader.Reachable {
+		reply, _ = n.Host.Call(leader.PeerAddr, 2*n.ElectionTimeout, &Request{Op: opPoll, Revision: revision()})
 	}
-	reply, _ := n.Host.Call(leader.PeerAddr, 2*n.ElectionTimeout, &Request{Op: opPoll, Revision: revision()})
-	for deadline := time.Now().Add(n.Patience()); revision() < reply.Revision && time.Now().Before(deadline) && n.life.Err() == nil; {
+	for deadline := time.Now().Add(n.tick); revision() < reply.Revision && time.Now().Before(deadline); {
 		time.Sleep(2 * time.Millisecond)
 	}
+	s, err := n.store.State()
+	if reply.Map != nil && (err != nil || s.Revision < reply.Revision) {
+		s, err = &State{Self: reply.Self, Map: *reply.Map}, nil
+	}
+	if err == nil {
+		n.refresh(s)
+	}
+	return s, err
 }
 
 // membersOf returns at least one member.

@@ -1,0 +1,33 @@
+package cluster
+
+import (
+	"testing"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/route"
+)
+
+// A follower is a host whose leader answers every request alike.
+type follower struct{ leaders Reply }
+
+func (follower) Lead(func(uint64) bool) bool { return false }
+
+func (f follower) Call(string, time.Duration, *Request) (Reply, error) { return f.leaders, nil }
+
+func (follower) Status() route.Status {
+	return route.Status{Members: []route.Member{{Leader: true, Reachable: true, PeerAddr: "a:2", ClientAddr: "a:1"}}}
+}
+
+// Such is a node that is still fetching its first snapshot.
+func TestAFollowerThatKnowsOfNoClusterShowsItsLeaders(t *testing.T) {
+	shards := []Shard{{ID: "a"}, {ID: "b", Nodes: []Address{{Node: "unheard"}, {Client: "b:1"}}}}
+	host := follower{Reply{Led: true, Self: "a", Revision: 9, Map: &Map{"a", shards, []Range{{0, 99, "a", 1}, {100, slot.Count - 1, "b", 2}}}}}
+	n := NewNode(Config{Host: host, Keys: keyspace.New(keyspace.Options{}), ElectionTimeout: 10 * time.Millisecond})
+	defer n.Close()
+	views := n.View(true)
+	if len(views) != 2 || views[0].Slots.String() != "0-99" || views[1].Slots.String() != "100-16383" || views[1].Members[0].ClientAddr != "b:1" {
+		t.Errorf("it shows %+v", views)
+	}
+}
