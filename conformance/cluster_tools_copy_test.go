@@ -183,6 +183,27 @@ func TestClusterToolsCopyThroughFailovers(t *testing.T) {
 	wantCopyOf(t, original, copyAt(t, urlOf(leader), "SCAN", 1, meanwhile(leader.Kill)), "copied 301 filters")
 }
 
+// Seen through a tunnel, the address that a group announces may be that of another server.
+func TestClusterToolsStayWithAGroupWhoseAddressIsAnothers(t *testing.T) {
+	t.Parallel()
+	url, original := seededServer(t, 10)
+	stranger := harness.StartGroup(t, 1).Nodes[0]
+	group := urlOf(harness.StartGroup(t, 1, "--advertise-addr", stranger.Addr()).Nodes[0])
+	electing := func(name string) string {
+		var calls atomic.Int64
+		return toolProxy(t, group, func(args []string) harness.Reply {
+			if slices.Contains(args, name) && calls.Add(1) <= 3 {
+				return "-CLUSTERDOWN no leader\r\n"
+			}
+			return ""
+		})
+	}
+	tool(t, "copy", url, electing("key0"), "--key=key0").succeeds("copied 1 filter ")
+	tool(t, "copy", url, group, "--skip-existing").succeeds("copied 10 filters")
+	wantCopyOf(t, original, electing("MYSLOTS"), "copied 11 filters")
+	stranger.Connect().Want(":0\r\n", "DBSIZE")
+}
+
 // startRedisCluster returns three masters with equal ranges. They have RedisBloom if BLOOMD_TEST_REDISBLOOM is set.
 func startRedisCluster(t *testing.T) (nodes []*harness.Server) {
 	t.Helper()

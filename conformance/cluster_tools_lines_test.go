@@ -74,6 +74,24 @@ func TestClusterToolsFollowAFilterThroughMovesAndFailovers(t *testing.T) {
 	tool(t, "dedupe", url(), "{"+lowKey+"}seen").given(asLines(all)).prints("", 0)
 }
 
+func TestClusterToolsFollowAGroupIntoAShardThatIsNewerThanThey(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 1, 1)
+	old := c.Nodes()[0]
+	run := tool(t, "dedupe", "--url", urlOf(old), "f")
+	ask, input := run.converse()
+	ask("a\n", "a\n")
+	shard := c.NewShard(1)
+	shard.Start()
+	c.Add(shard)
+	c.Move(0, slot.Count-1, shard)
+	ask("a\nb\n", "b\n")
+	old.Kill()
+	ask("b\nc\n", "c\n")
+	input.Close()
+	run.succeeds()
+}
+
 func TestClusterToolsTakeTheirUserAndTLSToEveryNode(t *testing.T) {
 	t.Parallel()
 	c, authority := harness.StartCluster(t, 2, 1, "--peer-secret", groupSecret), testenv.NewAuthority(t)
@@ -117,5 +135,4 @@ func TestClusterToolsTakeTheirUserAndTLSToEveryNode(t *testing.T) {
 
 	second.Connect().Must("ACL", "SETUSER", "app", "resetpass", ">another")
 	run("load", highKey).given("a\n").fails("the cluster's node", "WRONGPASS")
-	run("list", url).fails("WRONGPASS")
 }

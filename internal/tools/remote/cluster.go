@@ -1,15 +1,10 @@
 package remote
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,9 +14,6 @@ import (
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 )
 
-// surveyInterval is the least time between two searches for nodes to fall back on.
-const surveyInterval = 10 * time.Second
-
 // A Cluster is the nodes of a bloomd group, a bloomd cluster or a Redis Cluster, reached through one of them.
 //
 // It uses that node until a redirect or a failure leads elsewhere, so a group behind one address is
@@ -30,6 +22,7 @@ const surveyInterval = 10 * time.Second
 type Cluster struct {
 	seed    *Server
 	repeats atomic.Int64
+	sharded atomic.Bool // set once a transaction has been refused for its slots
 
 	mu       sync.Mutex
 	nodes    []*Server // the seed is first
@@ -38,6 +31,10 @@ type Cluster struct {
 	owners   [slot.Count]*Server
 	clients  map[int]*redis.Client
 	surveyed time.Time
+	namers   map[*Server]*Server // the node that last gave each one's address
+	ids      map[string]bool     // of the nodes that surveys have found
+	fallback int                 // the place in nodes of the last one that was turned to
+	seedLost bool                // its last failure was not a reply
 }
 
 // InCluster reports whether the server is a node of a group or a cluster. Every user may ask that.
@@ -57,7 +54,10 @@ func (s *Server) Hello(ctx context.Context) (map[string]any, error) {
 
 // NewCluster returns the cluster of a node.
 func NewCluster(ctx context.Context, seed *Server) *Cluster {
-	c := &Cluster{seed: seed, nodes: []*Server{seed}, home: seed, latest: seed, clients: map[int]*redis.Client{}}
+	c := &Cluster{
+		seed: seed, nodes: []*Server{seed}, home: seed, latest: seed,
+		clients: map[int]*redis.Client{}, namers: map[*Server]*Server{}, ids: map[string]bool{},
+	}
 	c.survey(ctx)
 	return c
 }
@@ -112,8 +112,9 @@ func (c *Cluster) Owners(ctx context.Context, slots *slot.Set) (owners []*Server
 	return owners, nil
 }
 
-func slotRanges(ctx context.Context, client *redis.Client) ([]redis.ClusterSlot, error) {
-	return client.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6 has no CLUSTER SHARDS
+// slotRanges asks with CLUSTER SLOTS, since Redis 6 has no CLUSTER SHARDS.
+func slotRanges(ctx context.Context, client redis.ClusterCmdable) ([]redis.ClusterSlot, error) {
+	return client.ClusterSlots(ctx).Result()
 }
 
 // Assign notes that a node serves some slots, which saves their redirects.
@@ -122,89 +123,6 @@ func (c *Cluster) Assign(slots *slot.Set, node *Server) {
 	defer c.mu.Unlock()
 	for at := range slots.All() {
 		c.owners[at] = node
-	}
-}
-
-// survey learns the nodes to turn to when one fails. A user who may not ask has only those of redirects.
-func (c *Cluster) survey(ctx context.Context) {
-	c.mu.Lock()
-	asked, due := c.latest, time.Since(c.surveyed) >= surveyInterval
-	if due {
-		c.surveyed = time.Now()
-	}
-	c.mu.Unlock()
-	if !due {
-		return
-	}
-	ranges, _ := slotRanges(ctx, asked.Client(asked.Database))
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, r := range ranges {
-		for _, node := range r.Nodes {
-			c.nodeAt(node.Addr, asked)
-		}
-	}
-}
-
-// nodeAt returns the node at an address that another has named, or nil if that is no address. It needs mu.
-func (c *Cluster) nodeAt(address string, namer *Server) *Server {
-	colon := strings.LastIndexByte(address, ':') // Redis puts no brackets around an IPv6 address.
-	if colon < 0 || address[colon+1:] == "0" {
-		return nil
-	}
-	namersHost, _, _ := net.SplitHostPort(namer.options.Addr)
-	host := cmp.Or(strings.Trim(address[:colon], "[]"), namersHost)
-	address = net.JoinHostPort(host, address[colon+1:])
-	if i := slices.IndexFunc(c.nodes, func(node *Server) bool { return node.options.Addr == address }); i >= 0 {
-		return c.nodes[i]
-	}
-	options := *c.seed.options
-	options.Network, options.Addr, options.DialerRetries = "tcp", address, 1
-	options.TLSConfig = forHost(options.TLSConfig, host)
-	node := &Server{Database: c.seed.Database, NamesDatabase: c.seed.NamesDatabase, options: &options, clients: map[int]*redis.Client{}}
-	c.nodes = append(c.nodes, node)
-	return node
-}
-
-// forHost returns the TLS settings for another node. Its certificate may name its own host, or that of the URL:
-// clusters often announce IP addresses, and share one certificate for a name.
-func forHost(seeds *tls.Config, host string) *tls.Config {
-	if seeds == nil {
-		return nil
-	}
-	config := seeds.Clone()
-	if config.ServerName = host; seeds.InsecureSkipVerify {
-		return config
-	}
-	config.InsecureSkipVerify = true // VerifyConnection takes its place
-	config.VerifyConnection = func(state tls.ConnectionState) error {
-		leaf, options := state.PeerCertificates[0], x509.VerifyOptions{Roots: seeds.RootCAs, Intermediates: x509.NewCertPool(), DNSName: host}
-		for _, certificate := range state.PeerCertificates[1:] {
-			options.Intermediates.AddCert(certificate)
-		}
-		if leaf.VerifyHostname(seeds.ServerName) == nil {
-			options.DNSName = seeds.ServerName
-		}
-		if _, err := leaf.Verify(options); err != nil {
-			return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
-		}
-		return nil
-	}
-	return config
-}
-
-// avoid stops using a node that has failed, until a redirect names it again. It needs mu.
-func (c *Cluster) avoid(node *Server) {
-	for at, owner := range c.owners {
-		if owner == node {
-			c.owners[at] = nil
-		}
-	}
-	if c.home == node {
-		c.home = c.nodes[(slices.Index(c.nodes, node)+1)%len(c.nodes)]
-	}
-	if c.latest == node {
-		c.latest = c.home
 	}
 }
 

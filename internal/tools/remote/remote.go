@@ -41,6 +41,8 @@ type Server struct {
 	clients map[int]*redis.Client
 	// reconnected is set when some client opens a second connection, as it does unasked if its idle one was closed.
 	reconnected atomic.Bool
+	// verify, if set, checks each new connection.
+	verify func(context.Context, *redis.Conn) error
 }
 
 var (
@@ -135,7 +137,12 @@ func (s *Server) Client(database int) *redis.Client {
 		options := *s.options
 		options.DB, options.ContextTimeoutEnabled = database, true
 		var connected atomic.Bool
-		options.OnConnect = func(context.Context, *redis.Conn) error {
+		options.OnConnect = func(ctx context.Context, conn *redis.Conn) error {
+			if s.verify != nil {
+				if err := s.verify(ctx, conn); err != nil {
+					return err
+				}
+			}
 			s.reconnected.CompareAndSwap(false, connected.Swap(true))
 			return nil
 		}

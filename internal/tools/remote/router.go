@@ -47,7 +47,9 @@ func (r router) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipe
 func (r router) run(ctx context.Context, commands []redis.Cmder) error {
 	atomic := commands[0].Name() == "multi"
 	if atomic {
-		commands = commands[1 : len(commands)-1]
+		if commands = commands[1 : len(commands)-1]; r.runWhole(ctx, commands) {
+			return FirstError(commands)
+		}
 	}
 	pending, troubled := requestsOf(commands, atomic), false
 	var retry Backoff
@@ -67,6 +69,35 @@ func (r router) run(ctx context.Context, commands []redis.Cmder) error {
 		r.survey(ctx)
 	}
 	return FirstError(commands)
+}
+
+// runWhole tries a transaction undivided, which takes a group with no other shard half the time. It reports whether that is the end of it.
+func (r router) runWhole(ctx context.Context, commands []redis.Cmder) bool {
+	if r.sharded.Load() {
+		return false
+	}
+	r.mu.Lock()
+	node := r.home
+	r.mu.Unlock()
+	whole := &request{commands: commands, atomic: true}
+	exchange(ctx, node.Client(r.database), []*request{whole})
+	err := whole.obstacle()
+	if hasCode(FirstError(commands), "CROSSSLOT", "MOVED", "ASK") {
+		r.sharded.Store(true)
+		return false
+	}
+	return err == nil || !r.mayRepeat(whole, err)
+}
+
+// mayRepeat reports whether a request may be sent again after an error, and counts the repeat if it may have run.
+func (r router) mayRepeat(q *request, err error) bool {
+	if !mayHaveRun(err) {
+		return true
+	} else if slices.ContainsFunc(q.commands, redis.Cmder.NoRetry) {
+		return false
+	}
+	r.repeats.Add(1)
+	return true
 }
 
 func requestsOf(commands []redis.Cmder, atomic bool) (requests []*request) {
@@ -117,7 +148,7 @@ func (r router) attempt(ctx context.Context, requests []*request) (again []*requ
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for node, requests := range byNode {
-		broken := false
+		var broken error
 		for _, q := range requests {
 			err := q.obstacle()
 			switch q.asked = nil; {
@@ -126,24 +157,22 @@ func (r router) attempt(ctx context.Context, requests []*request) (again []*requ
 				continue
 			case ctx.Err() != nil:
 				continue
-			case isRejection(err):
-				q.fail(unavailable{explainRejection(node, err)})
+			case isRejection(err) && (node == r.seed || node != r.home): // and not one that was only turned to
+				q.fail(unavailable{node.Explain(err)})
 				continue
 			case r.redirect(q, node, err):
 			case hasCode(err, "TRYAGAIN"):
 				failed = true
 			default:
-				if broken = true; mayHaveRun(err) {
-					if slices.ContainsFunc(q.commands, redis.Cmder.NoRetry) {
-						continue
-					}
-					r.repeats.Add(1)
+				if broken = err; !r.mayRepeat(q, err) {
+					continue
 				}
 			}
 			again = append(again, q)
 		}
-		if failed = failed || broken; broken {
-			r.avoid(node)
+		if broken != nil {
+			failed = true
+			r.avoid(node, broken)
 		}
 	}
 	return again, failed
@@ -249,14 +278,15 @@ func mayHaveRun(err error) bool {
 func isRejection(err error) bool {
 	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
 	_, plain := errors.AsType[tls.RecordHeaderError](err)
-	return unverified || plain || hasCode(err, "WRONGPASS", "NOAUTH")
+	return unverified || plain || errors.Is(err, errForeign) || hasCode(err, "WRONGPASS", "NOAUTH")
 }
 
-func explainRejection(node *Server, err error) error {
+// Explain adds the node, and any remedy, to the error of a node that a cluster has announced.
+func (s *Server) Explain(err error) error {
 	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
-		return fmt.Errorf("the cluster announces %s, which has no TLS: give each node's TLS port in its --advertise-addr: %w", node, err)
+		return fmt.Errorf("the cluster announces %s, which has no TLS: give each node's TLS port in its --advertise-addr: %w", s, err)
 	}
-	return fmt.Errorf("connecting to the cluster's node %s: %w", node, err)
+	return fmt.Errorf("connecting to the cluster's node %s: %w", s, err)
 }
 
 func hasCode(err error, codes ...string) bool {

@@ -41,22 +41,22 @@ func (s *serverSource) eachShard(ctx context.Context, visit func(node server) er
 	}
 	missing := new(slot.Set)
 	missing.Add(0, slot.Count-1)
-	// The given node comes first: behind a proxy or NAT, it may be the only way to a group.
+	// The given node is in every round: behind a proxy or NAT, it may be the only way to a group.
 	nodes := []*remote.Server{s.Server}
 	for retry := new(remote.Backoff); ; {
 		var failure error
 		for _, node := range nodes {
 			covered, err := s.cover(ctx, node, missing, visit)
 			if _, lost := errors.AsType[nodeError](err); lost {
-				failure = err
+				failure = cmp.Or(failure, err)
 			} else if err != nil {
 				return err
 			} else if !covered.Empty() {
 				missing, retry = missing.Without(covered), new(remote.Backoff)
 			}
-		}
-		if missing.Empty() {
-			return nil
+			if missing.Empty() {
+				return nil
+			}
 		}
 		if !retry.Pause(ctx) {
 			return fmt.Errorf("slots %.200s cannot be read: %w", missing, cmp.Or(ctx.Err(), failure, errUnsettled))
@@ -65,6 +65,7 @@ func (s *serverSource) eachShard(ctx context.Context, visit func(node server) er
 		if nodes, err = s.cluster.Owners(ctx, missing); err != nil {
 			return err
 		}
+		nodes = append(nodes, s.Server)
 	}
 }
 
@@ -76,7 +77,7 @@ func (s *serverSource) cover(ctx context.Context, connection *remote.Server, wan
 	if !known {
 		var err error
 		if node, err = describe(ctx, connection); err != nil {
-			return nil, fromNode(err)
+			return nil, fromNode(connection.Explain(err))
 		}
 		s.nodes[connection] = node
 	}
