@@ -28,7 +28,7 @@ func clusterCommands() []*session.Command {
 			{Name: "cluster|failover", Arity: 2, Flags: admin | noMulti, Run: grouped(clusterFailover), Summary: "Makes this node the leader."},
 			{Name: "cluster|myshardid", Arity: 2, Run: grouped(clusterMyShardID), Summary: "Returns the id of this node's shard."},
 			{Name: "cluster|myslots", Arity: 2, Categories: acl.Read, Access: route.Read, Run: grouped(clusterMySlots), Cost: costTopology, Summary: "Returns the ranges that this shard owns, each with its epoch."},
-			{Name: "cluster|keyslot", Syntax: "name", Arity: 3, Flags: fast, Run: grouped(clusterKeySlot), Summary: "Returns the slot of a key."},
+			{Name: "cluster|keyslot", Syntax: "name", Arity: 3, Run: grouped(clusterKeySlot), Summary: "Returns the slot of a key."},
 			{Name: "cluster|countkeysinslot", Syntax: "slot", Arity: 3, Access: route.Read, Run: grouped(clusterCountKeysInSlot), Summary: "Counts the database's keys in a slot of this shard."},
 			{Name: "cluster|getkeysinslot", Syntax: "slot count", Arity: 4, Flags: measured, Access: route.Read, NeedsAll: acl.ReadAccess, Run: grouped(clusterGetKeysInSlot), Summary: "Lists the database's keys in a slot of this shard."},
 			{Name: "cluster|report", Syntax: "[SLOTS]", Arity: -2, Flags: admin | noMulti, Run: grouped(clusterReport), Cost: costTopology, Summary: "Returns each shard's nodes, slots, memory and move, as JSON."},
