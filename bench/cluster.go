@@ -64,7 +64,7 @@ func (s *server) configureShards() error {
 		}
 		flags := []string{"--raft-addr", harness.Loopback(port), "--peers", harness.Loopback(port)}
 		if s.isPeer() {
-			flags = []string{"--cluster-enabled", "yes", "--proto-max-bulk-len", "2gb", "--client-query-buffer-limit", "2gb", "--cluster-node-timeout", "120000", "--cluster-port", decimal(port)}
+			flags = []string{"--cluster-enabled", "yes", "--cluster-allow-replica-migration", "no", "--proto-max-bulk-len", "2gb", "--client-query-buffer-limit", "2gb", "--cluster-node-timeout", "120000", "--cluster-port", decimal(port)}
 		}
 		s.nodes[i].Flags = append(s.nodes[i].Flags, flags...)
 	}
