@@ -150,6 +150,9 @@ func (n *Node) onTick() {
 			return false
 		})
 		n.wake()
+	} else if n.mu.TryLock() {
+		n.machine = nil // with what it knew of a stream
+		n.mu.Unlock()
 	}
 }
 
