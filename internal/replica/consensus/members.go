@@ -6,22 +6,33 @@ import (
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
+	"go.etcd.io/raft/v3/tracker"
 )
 
-// ErrNotNow refuses a change of members on a node that does not lead, or while another is under way.
+// ErrNotNow refuses a change of members on a node that does not lead, while another is under way, or before a new voter has the log.
 var ErrNotNow = errors.New("not now")
 
 // ChangeMembers proposes a configuration that differs from the present one, from, in
 // one member (thesis §4.1). The Status shows when it has been committed.
 func (r *Replica) ChangeMembers(from, to Members) (err error) {
 	r.do(func() {
-		if r.leadership == nil || r.changing || !slices.Equal(from, r.configuration.Members) || r.raw.ProposeConfChange(to.Change()) != nil {
+		if r.leadership == nil || r.changing || !slices.Equal(from, r.configuration.Members) || r.promotesEarly(to) || r.raw.ProposeConfChange(to.Change()) != nil {
 			err = ErrNotNow
 			return
 		}
 		r.changing = true
 	})
 	return err
+}
+
+// promotesEarly reports whether a change gives a vote to a member that lacks the entry of the present configuration.
+// That one may need a snapshot that names it, and a new snapshot needs a commit, which may then need its vote.
+func (r *Replica) promotesEarly(to Members) (early bool) {
+	r.raw.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
+		member, _ := to.Find(id)
+		early = early || progress.IsLearner && member.Voter && progress.Match < r.configuration.At.Index
+	})
+	return early
 }
 
 // configure tells the library how the members that have been applied differ from those that it has.
@@ -57,4 +68,14 @@ func (r *Replica) configure(applied Summary) {
 	if r.state.RaftState == raft.StateLeader {
 		_ = r.raw.Propose(nil) // during a transfer it is dropped, and the successor's first entry serves
 	}
+}
+
+// outrunsLastVoter reports whether a message holds a new leader's first entry, which it has yet to store, in a group of two voters.
+// One of them may have been removed, and must not get an entry after its removal that the other could lose:
+//
+//  1. The removed one learns that its removal is committed, and gets a later entry.
+//  2. The leader crashes before it has stored that entry or that commit, so it still needs both votes.
+//  3. The removed one has the longer log and refuses its vote, but never stands itself.
+func (r *Replica) outrunsLastVoter(m *pb.Message) bool {
+	return m.GetType() == pb.MsgApp && r.storedTerm < m.GetTerm() && len(r.configuration.Members.Voters()) == 2
 }

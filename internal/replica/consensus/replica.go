@@ -73,6 +73,7 @@ type Replica struct {
 	state         raft.SoftState
 	term          uint64
 	last          uint64 // the index of the last entry, stored or not
+	storedTerm    uint64 // of the last entry that has been synced since the start
 	silence       int    // ticks since the leader was heard
 	configuration Configuration
 	changing      bool // a change of members has been proposed, and not applied
@@ -220,6 +221,9 @@ func (r *Replica) route(m *pb.Message) {
 }
 
 func (r *Replica) send(m *pb.Message) {
+	if r.outrunsLastVoter(m) {
+		return // the library sends it again after a heartbeat
+	}
 	if m.GetType() == pb.MsgSnap {
 		// A node takes no snapshot that leaves it out, as one from before it joined does.
 		if _, named := r.Log.stored().Members.Find(m.GetTo()); !named {
@@ -346,11 +350,7 @@ func (r *Replica) Progress() map[uint64]tracker.Progress {
 // One that is not full waits until all before it are committed, so that more records share its sync,
 // and with onlyFull it waits anyway.
 //
-// All wait for a change of members. Otherwise one of two voters could be stranded:
-//
-//  1. The leader sends the other its removal, a later entry, and the commit of the removal.
-//  2. It crashes before it has stored that entry or that commit, so it still needs the other's vote.
-//  3. The other has the longer log and refuses it, but knows that it was removed and never stands itself.
+// All wait for a change of members: see outrunsLastVoter.
 func (r *Replica) Propose(onlyFull bool) (busy bool) {
 	r.do(func() {
 		for l := r.leadership; l != nil; r.last++ {

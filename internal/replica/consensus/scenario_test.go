@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
@@ -73,6 +74,46 @@ func TestAMemberThatIsBeingRemovedGetsNoLaterEntry(t *testing.T) {
 	if removed.last != change || call.ticket.Committed() != Confirmed {
 		t.Errorf("the change is entry %d, and the adds have outcome %d:\n%v", change, call.ticket.Committed(), s)
 	}
+}
+
+func TestOneOfTwoVotersGetsNoFirstEntryThatItsLeaderCouldLose(t *testing.T) {
+	s, leader := steadyGroup(t, 2)
+	next, last := s.nodes[1], leader.last
+	leader.Transfer(next.ID)
+	for range 100 {
+		for len(s.network) > 0 {
+			s.deliver()
+		}
+		if s.work(leader); next.state.RaftState != raft.StateLeader {
+			s.work(next)
+		}
+	}
+	if next.last != last+1 || leader.last != last {
+		t.Fatalf("while the new leader's disk stands still:\n%v", s)
+	}
+	s.settle()
+	next.Tick()
+	if s.settle(); !next.Leadership().Active() {
+		t.Errorf("the new leader does not go on:\n%v", s)
+	}
+}
+
+func TestAMemberThatComesBackVotesOnlyOnceItHasTheEntryThatAddedIt(t *testing.T) {
+	s, leader := steadyGroup(t, 2)
+	both := leader.Status().Members
+	alone := both.Without(simID(1))
+	learning := alone.With(Member{ID: simID(1)})
+	s.check(leader.ChangeMembers(both, alone))
+	s.settle()
+	s.cutOff[1] = true
+	s.check(leader.ChangeMembers(alone, learning))
+	if s.settle(); !errors.Is(leader.ChangeMembers(learning, both), ErrNotNow) {
+		t.Fatalf("it was given a vote:\n%v", s)
+	}
+	s.heal()
+	leader.Tick()
+	s.settle()
+	s.check(leader.ChangeMembers(learning, both))
 }
 
 func TestAFollowerWithAFullDiskQueuesABoundedNumberOfWrites(t *testing.T) {

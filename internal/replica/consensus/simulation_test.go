@@ -120,7 +120,7 @@ func newSimulation(t *testing.T, seed uint64, size int) *simulation {
 func (s *simulation) String() (text string) {
 	for _, n := range s.nodes {
 		if n != nil {
-			text += fmt.Sprintf("%v, applied %v, last %d, snapshot %v\n", n.raw.Status(), n.Applied(), n.last, n.disk.label.Last)
+			text += fmt.Sprintf("%v, applied %v, last %d, snapshot %v, members %v\n", n.raw.Status(), n.Applied(), n.last, n.disk.label.Last, n.configuration)
 		}
 	}
 	return text
@@ -284,9 +284,7 @@ func (s *simulation) changeMembers(leader *simNode, id ID) {
 	if member.Voter {
 		to = from.Without(id)
 	}
-	// As a node does, it gives a vote only to one that has the log.
-	blank := known && !member.Voter && leader.Progress()[id.Raft()].Match == 0
-	if id != leader.ID && !blank && leader.ChangeMembers(from, to) == nil {
+	if id != leader.ID && leader.ChangeMembers(from, to) == nil {
 		s.counts.changes++
 	}
 }

@@ -114,6 +114,9 @@ func (w *Write) Append() (sync bool) {
 func (w *Write) Done() {
 	w.r.do(func() {
 		for _, m := range w.messages {
+			if entries := m.GetEntries(); len(entries) > 0 {
+				w.r.storedTerm = entries[len(entries)-1].GetTerm()
+			}
 			w.r.respond(m)
 		}
 		w.r.durable.Store(w.r.written.Term)
