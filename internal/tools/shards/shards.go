@@ -110,6 +110,9 @@ func (c *Cluster) Add(ctx context.Context, group *Cluster) (string, error) {
 func (c *Cluster) Remove(ctx context.Context, id string) error {
 	return poll(ctx, func() (bool, error) {
 		_, err := c.do(ctx, "REMOVESHARD", id)
+		if redis.HasErrorPrefix(err, "the cluster has no such shard") {
+			err = final{err}
+		}
 		return err == nil, err
 	})
 }
@@ -195,7 +198,10 @@ func (c *Cluster) Run(ctx context.Context, planned []report.Shard, moves []Move,
 		}
 		var underWay int64
 		taken := map[*report.Shard]bool{}
-		for _, move := range slices.Clone(pending) {
+		// Those that have begun come first, since a source's next move clears the reason why its last was abandoned.
+		waiting := slices.DeleteFunc(slices.Clone(pending), func(move *Move) bool { return begun[move] })
+		started := slices.DeleteFunc(slices.Clone(pending), func(move *Move) bool { return !begun[move] })
+		for _, move := range slices.Concat(started, waiting) {
 			from, to := byID[planned[move.From].ID], byID[planned[move.To].ID]
 			if from == nil || to == nil {
 				return false, errors.New("a shard has been removed meanwhile: run the command again")
