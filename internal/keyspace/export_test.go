@@ -268,3 +268,16 @@ func TestTheIndexOfSlotsFollowsTheKeysAndCostsNothingWithoutACluster(t *testing.
 		t.Errorf("the index is still there, or %d bytes are in use and not %d", s.Stats().Memory, alone)
 	}
 }
+
+// A run of adds goes on after one that a full filter has cut short. Run again, the first would be answered "seen".
+func TestARequestThatHasAddedStandsIfItsSlotThenFreezes(t *testing.T) {
+	s, _ := start(t, Options{})
+	serve(t, s, Slots{Served: *allSlots})
+	s.Enter()
+	s.Admit(Need{Slot: slot.Of("f"), Write: true})
+	add(t, s, "f", items("%d", 0, 1))
+	serve(t, s.k.NewSession(), Slots{Served: *allSlots, Frozen: *allSlots})
+	if _, err := s.Add([]byte("f"), items("%d", 1, 2), make([]bool, 1), nil); err == nil || !s.Leave() {
+		t.Errorf("the second add gave %v, or the request is void", err)
+	}
+}

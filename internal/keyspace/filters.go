@@ -80,6 +80,7 @@ func (s *Session) add(how access, key []byte, items [][]byte, added []bool, crea
 		n, err = stack.Add(&e.stack, items, added, &s.writer)
 	}
 	s.finish(a)
+	s.visit.added = s.visit.added || s.writer.Changed
 	if missing {
 		s.bind(e)
 	}

@@ -51,6 +51,7 @@ type visit struct {
 	need    Need
 	locked  bool // they have admitted it under the locks
 	refused bool
+	added   bool // items, so it must not run again even if a later add of its run is refused
 }
 
 // Enter begins a request, and reports whether it has to pass [Session.Admit]. Call [Session.Leave] after it.
@@ -95,7 +96,7 @@ func (s *Session) Displaced() bool { return s.visit.refused }
 // Leave ends a request. If it returns false, the request has changed nothing, and its replies are void.
 func (s *Session) Leave() (stands bool) {
 	v := &s.visit
-	stands = !v.refused && (v.locked || v.slots == s.k.shard.slots.Load())
+	stands = v.added || !v.refused && (v.locked || v.slots == s.k.shard.slots.Load())
 	v.open, v.refused = false, false
 	return stands
 }
