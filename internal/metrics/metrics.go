@@ -74,7 +74,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s := scrape(out)
 	s.all(c.Stats(), c.version)
 	s.census(c.Census())
-	s.flag("reload_last_ok", "0 if the last reload of certificates, secrets and users failed.", c.ReloadOK())
+	s.flag("reload_last_ok", "0 if the last reload of certificates, passwords and users failed.", c.ReloadOK())
 	if c.Group != nil {
 		s.group(c.Group.Status())
 	}
