@@ -30,10 +30,11 @@ func (m *Machine) Join(self Shard, cluster Map) error {
 	if errors.Is(err, errNoCluster) {
 		s, err = &State{Self: self.ID}, nil
 	}
-	old := s.selfOr(self)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	old := s.self() // empty for a group that is in no cluster
+	switch {
 	case !cluster.valid():
 		return errors.New("the cluster's map is malformed")
 	case s.Cluster == cluster.Cluster && !old.Removed:
@@ -57,14 +58,6 @@ func (m *Machine) Join(self Shard, cluster Map) error {
 		}
 		return nil
 	})
-}
-
-// selfOr returns the shard's own entry, or another if there is none.
-func (s *State) selfOr(other Shard) Shard {
-	if s == nil || s.Cluster == "" {
-		return other
-	}
-	return s.self()
 }
 
 // Leave takes a shard that has no slots out of its cluster. It goes on answering with MOVED.

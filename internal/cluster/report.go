@@ -22,9 +22,9 @@ func (n *Node) describe(m *Machine) *report.Shard {
 }
 
 // measure looks at every key, so it does not hold the machine up.
-func (n *Node) measure(r *report.Shard, bySlot bool) {
+func (n *Node) measure(r *report.Shard) {
 	for at := range r.SlotSet().All() {
-		if !bySlot || !n.Keys.Clustered() {
+		if !n.Keys.Clustered() { // without the index of slots, each would take a pass over all keys
 			return
 		}
 		if load := n.Keys.SlotLoad(at); load.Keys > 0 {

@@ -11,15 +11,16 @@ import (
 // An Op is what a request asks of a shard's leader. All may be repeated.
 type Op uint8
 
+// Each comment names the fields of the request that count.
 const (
 	opMove   Op = iota + 1 // Message
 	opPoll                 // Revision, From, Address
-	opFound                //
+	opFound                // none
 	opJoin                 // Map
 	opLearn                // Map
-	opLeave                //
+	opLeave                // none
 	opStart                // Slots, Target
-	opCancel               //
+	opCancel               // none
 	opReport               // BySlot
 )
 
@@ -83,8 +84,8 @@ func (n *Node) Serve(request *Request) (reply Reply) {
 	if !reply.Led {
 		return Reply{Status: status}
 	}
-	if reply.Report != nil {
-		n.measure(reply.Report, request.BySlot)
+	if reply.Report != nil && request.BySlot {
+		n.measure(reply.Report)
 	}
 	reply.Status = status
 	return reply

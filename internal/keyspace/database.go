@@ -11,7 +11,7 @@ var keySeed = maphash.MakeSeed()
 // filters it takes three times the memory, the collector spends most of its
 // time chasing the map's pointers, and a lookup in it cannot be prefetched.
 type database struct {
-	// entries has no holes: the last one fills a freed slot.
+	// entries has no holes: the last one fills a freed row. A row is an index in it.
 	entries []*entry
 	order   scanOrder
 	slots   slotIndex
@@ -20,10 +20,10 @@ type database struct {
 	expiring int
 }
 
-// A cell leads from a key's hash to a slot in entries.
+// A cell leads from a key's hash to a row in entries.
 type cell struct {
 	hash uint32
-	next uint32 // the slot plus 1, or 0 in an empty cell
+	next uint32 // the row plus 1, or 0 in an empty cell
 }
 
 const (
@@ -55,7 +55,7 @@ func (db *database) get(key string) *entry {
 	return nil
 }
 
-// put lists an entry under its key. It takes the slot of any entry that had the key, and returns that.
+// put lists an entry under its key. It takes the row of any entry that had the key, and returns that.
 func (db *database) put(e *entry) (replaced *entry) {
 	if len(db.entries) >= len(db.cells)/4*3 {
 		db.resize(max(2*len(db.cells), minCells))
@@ -110,7 +110,7 @@ func (db *database) resize(size int) {
 	}
 }
 
-// guess returns, without reading any entry, the slot plus 1 that a hash most likely leads to, or 0.
+// guess returns, without reading any entry, the row plus 1 that a hash most likely leads to, or 0.
 func (db *database) guess(hash uint32) uint32 {
 	i := db.home(hash)
 	for db.cells[i].next != 0 && db.cells[i].hash != hash {

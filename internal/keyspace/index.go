@@ -35,7 +35,7 @@ type entry struct {
 
 // What a key takes at most beside its entry, with tables and trees that are part empty.
 const (
-	// indexBytes is for its cell, slot and place in the order of scans and in the list of changes.
+	// indexBytes is for its cell, row and place in the order of scans and in the list of changes.
 	indexBytes = 72
 	// timerBytes is for a timer. Each key pays for that of its expiry beforehand, so that setting one is never refused.
 	timerBytes = 32

@@ -35,8 +35,8 @@ func (s *Session) Scan(cursor uint64, count int, visit func(key string)) uint64 
 	s.beginRead()
 	defer s.endRead()
 	db := &s.k.databases[s.db]
-	return db.order.scan(cursor, count, func(slot uint32) {
-		if e := db.entries[slot]; !s.expired(e) && !s.k.isStray(e) {
+	return db.order.scan(cursor, count, func(row uint32) {
+		if e := db.entries[row]; !s.expired(e) && !s.k.isStray(e) {
 			visit(e.key)
 		}
 	})

@@ -7,48 +7,48 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// A scanOrder lists a database's slots by an unseeded hash of their keys. A cursor is
+// A scanOrder lists a database's rows by an unseeded hash of their keys. A cursor is
 // such a hash, so it means the same on every node, after a restart, and whatever keys come and go.
 //
 // The table that finds keys cannot serve: its seed is secret, and keys that arrive in this order,
 // as those of a copy do, would crowd one end of it. Here they only make some lists long for a while.
 type scanOrder struct {
-	links   []link   // one for each slot
-	buckets []uint32 // the first slot, plus 1, of the keys whose hashes begin with the bucket's number
+	links   []link   // one for each row
+	buckets []uint32 // the first row, plus 1, of the keys whose hashes begin with the bucket's number
 }
 
-// A link is a slot's place in its bucket's list. It names others by their slot plus 1.
+// A link is a row's place in its bucket's list. It names others by their row plus 1.
 type link struct{ hash, previous, next uint32 }
 
 func (o *scanOrder) shift() int { return 32 - bits.TrailingZeros(uint(len(o.buckets))) }
 
-// add lists the slot after the last.
+// add lists the row after the last.
 func (o *scanOrder) add(key string) {
 	o.links = append(o.links, link{hash: uint32(xxhash.Sum64String(key))})
 	o.insert(uint32(len(o.links)))
 }
 
-// remove unlists a slot, given plus 1, and moves the last one into it.
-func (o *scanOrder) remove(slot uint32) {
+// remove unlists a row, given plus 1, and moves the last one into it.
+func (o *scanOrder) remove(row uint32) {
 	last := uint32(len(o.links))
-	if o.unlink(slot); slot != last {
+	if o.unlink(row); row != last {
 		o.unlink(last)
-		o.links[slot-1] = o.links[last-1]
-		o.insert(slot)
+		o.links[row-1] = o.links[last-1]
+		o.insert(row)
 	}
 	o.links = o.links[:last-1]
 }
 
-func (o *scanOrder) insert(slot uint32) {
-	l := &o.links[slot-1]
+func (o *scanOrder) insert(row uint32) {
+	l := &o.links[row-1]
 	first := &o.buckets[l.hash>>o.shift()]
-	if l.previous, l.next, *first = 0, *first, slot; l.next != 0 {
-		o.links[l.next-1].previous = slot
+	if l.previous, l.next, *first = 0, *first, row; l.next != 0 {
+		o.links[l.next-1].previous = row
 	}
 }
 
-func (o *scanOrder) unlink(slot uint32) {
-	l := o.links[slot-1]
+func (o *scanOrder) unlink(row uint32) {
+	l := o.links[row-1]
 	if l.previous == 0 {
 		o.buckets[l.hash>>o.shift()] = l.next
 	} else {
@@ -59,7 +59,7 @@ func (o *scanOrder) unlink(slot uint32) {
 	}
 }
 
-// resize spreads the slots over a number of buckets that is a power of two.
+// resize spreads the rows over a number of buckets that is a power of two.
 func (o *scanOrder) resize(buckets int) {
 	if buckets < len(o.buckets) {
 		o.links = slices.Clone(o.links)
@@ -70,21 +70,21 @@ func (o *scanOrder) resize(buckets int) {
 	}
 }
 
-// scan visits the slots whose hashes are at least cursor, a bucket at a time,
+// scan visits the rows whose hashes are at least cursor, a bucket at a time,
 // until it has visited count. It returns where to go on, or 0 at the end.
-func (o *scanOrder) scan(cursor uint64, count int, visit func(slot uint32)) uint64 {
+func (o *scanOrder) scan(cursor uint64, count int, visit func(row uint32)) uint64 {
 	if len(o.links) == 0 {
 		return 0
 	}
 	shift := o.shift()
 	for bucket := cursor >> shift; bucket < uint64(len(o.buckets)); bucket++ {
-		slot := o.buckets[bucket]
-		if count <= 0 && slot != 0 {
+		row := o.buckets[bucket]
+		if count <= 0 && row != 0 {
 			return bucket << shift
 		}
-		for ; slot != 0; slot = o.links[slot-1].next {
-			if uint64(o.links[slot-1].hash) >= cursor {
-				visit(slot - 1)
+		for ; row != 0; row = o.links[row-1].next {
+			if uint64(o.links[row-1].hash) >= cursor {
+				visit(row - 1)
 				count--
 			}
 		}

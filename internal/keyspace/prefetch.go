@@ -25,24 +25,24 @@ func (s *Session) Prefetch(hints []Hint) {
 		return
 	}
 	var (
-		hashes, slots [MaxHints]uint32
-		entries       [MaxHints]*entry
-		levels        [MaxHints]*stack.Level
+		hashes, rows [MaxHints]uint32
+		entries      [MaxHints]*entry
+		levels       [MaxHints]*stack.Level
 	)
 	for i := range n {
 		hashes[i] = hashKey(layer.Text(hints[i].Key))
 	}
 	for i := range n {
-		slots[i] = db.cells[db.home(hashes[i])].next
+		rows[i] = db.cells[db.home(hashes[i])].next
 	}
 	for i := range n {
-		if slots[i] != 0 {
-			slots[i] = db.guess(hashes[i])
+		if rows[i] != 0 {
+			rows[i] = db.guess(hashes[i])
 		}
 	}
 	for i := range n {
-		if slots[i] != 0 {
-			entries[i] = db.entries[slots[i]-1]
+		if rows[i] != 0 {
+			entries[i] = db.entries[rows[i]-1]
 		}
 	}
 	for i, e := range entries[:n] {

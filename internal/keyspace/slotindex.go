@@ -1,6 +1,7 @@
 package keyspace
 
 import (
+	"math"
 	"slices"
 
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
@@ -149,7 +150,7 @@ type Load struct {
 // SlotLoad measures a hash slot of a keyspace that is clustered. Others can take the locks meanwhile.
 func (k *Keyspace) SlotLoad(at int) (load Load) {
 	k.index.RLock()
-	entries := k.appendSlot(nil, at, 1<<31-1)
+	entries := k.appendSlot(nil, at, math.MaxInt)
 	k.index.RUnlock()
 	for some := range slices.Chunk(entries, dropBatch) {
 		k.index.RLock()
