@@ -169,14 +169,15 @@ func (m *Machine) answeredAsSource(s *State, message *Message, answer Answer) er
 	return nil
 }
 
-// outcome answers Ask. A source stays Released until its target owns the slots, so a
-// target that still asks about an attempt that the source no longer has will never get them.
+// outcome answers Ask. A source stays Released until its target owns the slots, so a target that
+// still asks about an attempt that the source no longer has will never get them. The exception
+// is one that was rebuilt from a node that had missed step 6, so the map decides.
 func (s *State) outcome(move *Move) Answer {
 	switch {
-	case !s.Move.is(move):
-		return Answer{Verdict: Lost}
-	case s.Move.Phase == Released:
+	case s.Move.is(move) && s.Move.Phase == Released, s.after(move).equal(s.Map):
 		return Answer{Verdict: Done}
+	case s.Move.is(move):
+		return Answer{Verdict: Later}
 	}
-	return Answer{Verdict: Later}
+	return Answer{Verdict: Lost}
 }
