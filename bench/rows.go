@@ -31,7 +31,7 @@ func on(f filter) serverJob { return serverJob{filter: f} }
 
 // allRows lists the rows in an order that lets neighbours share servers and filters.
 func allRows() []row {
-	return slices.Concat(coreRows(), userRows(), scriptRows(), wideRows(), clientRows(), memoryRows(), manyRows(), sparseRows(), largeRows(), groupRows(), clusterRows(), embeddedRows())
+	return slices.Concat(coreRows(), userRows(), scriptRows(), wideRows(), clientRows(), mirrorRows(), memoryRows(), manyRows(), sparseRows(), largeRows(), groupRows(), clusterRows(), embeddedRows())
 }
 
 func coreRows() []row {

@@ -15,6 +15,7 @@ import (
 
 // A server is bloomd, a group of bloomd nodes, or a peer.
 type server struct {
+	mirrored    bool // mirrors run on the load's core, so it must not spin
 	lab         *lab
 	peerCommand []string // nil for bloomd
 	name        string

@@ -24,7 +24,7 @@ func throughput(workloads ...load.Workload) trial {
 			return sample{}, err
 		}
 		defer generator.Close()
-		generator.Spin = !s.sharesLoadCore()
+		generator.Spin = !s.sharesLoadCore() && !s.mirrored
 		var idle float64
 		measured, err := s.warmThenMeter(func(ctx context.Context) (float64, error) {
 			result, err := generator.Run(ctx)

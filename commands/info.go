@@ -121,6 +121,12 @@ func (r *report) clients() {
 	r.field("monitor_clients", r.stats.Monitors)
 	r.field("tracking_clients", len(tracking))
 	r.field("clients_waiting_for_memory", r.stats.Buffers.Waiting)
+	mirrors := r.stats.Keyspace.Mirrors
+	r.field("mirrors", mirrors.Mirrors)
+	r.field("mirrored_keys", mirrors.Keys)
+	r.field("mirror_memory", mirrors.Memory)
+	r.field("mirror_waits", mirrors.Waits)
+	r.field("mirror_timeouts", mirrors.Timeouts)
 }
 
 // process returns what the system knows of the process, where it has /proc.

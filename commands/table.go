@@ -49,7 +49,7 @@ func families() []session.Family {
 		{Name: "bf.clear", Syntax: "key", Arity: 2, Flags: write, Keys: oneKey, Run: clearFilter, Summary: "Empties a filter, and keeps its parameters and expiry."},
 		{Name: "bf.scandump", Syntax: "key iterator", Arity: 3, Flags: readOnly | measured, Access: route.LeaderRead, Keys: oneKey, Run: scanDump, Cost: costScanDump, Summary: "Returns the next chunk of a filter's dump."},
 		{Name: "bf.loadchunk", Syntax: "key iterator data", Arity: 4, Flags: write | denyOOM, Keys: oneKey, Run: loadChunk, Cost: costLoadChunk, Summary: "Loads a chunk of a dump, bloomd's or RedisBloom's."},
-	}}, {Group: "generic", Category: acl.Keyspace, Commands: []*session.Command{
+	}}, mirrorFamily(), {Group: "generic", Category: acl.Keyspace, Commands: []*session.Command{
 		{Name: "del", Syntax: "key [key ...]", Arity: -2, Flags: write, Keys: allKeys, Run: del, Summary: "Deletes filters."},
 		{Name: "unlink", Syntax: "key [key ...]", Arity: -2, Flags: write | fast, Keys: allKeys, Run: del, Summary: "Deletes filters, as DEL does."},
 		{Name: "exists", Syntax: "key [key ...]", Arity: -2, Flags: readOnly | fast, Keys: allKeys, Needs: anyAccess, Run: exists, Summary: "Counts the keys that exist."},

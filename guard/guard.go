@@ -144,7 +144,14 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 
 	config := filter.Config{KeyType: keyType, ErrorRate: options.Filter.ErrorRate, Capacity: options.Filter.Capacity, MaxAge: options.Filter.RebuildEvery}
 	if options.Filter.Client != nil {
-		g.filter = filter.NewRemote(options.Filter.Client, options.Name, config, options.Filter.Grace, policy, g.tasks)
+		remote := filter.NewRemote(options.Filter.Client, options.Name, config, options.Filter.Grace, policy, g.tasks)
+		if options.Filter.Mirror {
+			if err := remote.StartMirror(options.Logger); err != nil {
+				g.tasks.Close()
+				return nil, fmt.Errorf("guard: %w", err)
+			}
+		}
+		g.filter = remote
 	} else if options.Scan != nil {
 		g.filter = filter.NewEmbedded(config)
 	}

@@ -105,6 +105,9 @@ type Filter struct {
 	// Client is the bloomd or RedisBloom that guards share. When nil, the filter
 	// is in this process. A guard without a Scan uses the filter that others build.
 	Client redis.UniversalClient
+	// Mirror keeps a copy of the shared filter in this process, so that a denial needs no round trip.
+	// Inserts then wait for every such guard: see package mirror. On RedisBloom it changes nothing.
+	Mirror bool
 	// ErrorRate is the share of absent keys that get through, at most 0.1. Default: 0.001.
 	ErrorRate float64
 	// Capacity is the number of keys expected; the filter grows past it. Default: a million.
@@ -229,6 +232,9 @@ func (o *Options[K, V]) complete() error {
 func (o *Options[K, V]) checkSharing() error {
 	if o.Cache != nil && o.Scan != nil && o.Filter.Client == nil {
 		return errors.New("a shared Cache needs a shared Filter.Client: a filter in this process would miss the inserts of others")
+	}
+	if o.Filter.Mirror && o.Filter.Client == nil {
+		return errors.New("option Filter.Mirror needs a Filter.Client: without one the filter is in this process already")
 	}
 	if _, ok := o.Filter.Client.(shared.Ring); ok {
 		return errors.New("the filter cannot live on a Ring, which would move it between nodes")

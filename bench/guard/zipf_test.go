@@ -39,6 +39,7 @@ func BenchmarkZipf(b *testing.B) {
 			options.LocalAbsences = true
 			return newGuard(b, options).Get
 		}},
+		{"guard-mirror", newMirrored},
 		{"rueidisaside-caching-absences", func(b *testing.B) getter { return newAside(b, true) }},
 	}
 	for _, absent := range []string{"new", "zipf"} {

@@ -25,10 +25,11 @@ const (
 	Transaction
 	Scripting
 	Bloom
+	Mirror
 )
 
 // categoryNames are in the order of the bits.
-var categoryNames = []string{"keyspace", "read", "write", "string", "admin", "fast", "slow", "blocking", "dangerous", "connection", "transaction", "scripting", "bloom"}
+var categoryNames = []string{"keyspace", "read", "write", "string", "admin", "fast", "slow", "blocking", "dangerous", "connection", "transaction", "scripting", "bloom", "mirror"}
 
 // emptyCategories are those of Redis and its modules in which bloomd has no command. A rule for one holds as it is.
 var emptyCategories = []string{

@@ -2,7 +2,6 @@ package keyspace
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"math"
 	"sync"
@@ -70,6 +69,9 @@ func (k *Keyspace) Export(slots *slot.Set, step int) *Export {
 	defer k.unlockAll()
 	k.shard.export.end()
 	k.shard.export = x
+	for n := range k.mirrored.feeds {
+		x.mirrored(n)
+	}
 	return x
 }
 
@@ -94,7 +96,7 @@ func (x *Export) end() {
 	x.k.shard.wake()
 }
 
-// The keyspace calls the next five functions for each change, with writers held. x is nil unless slots are moving away.
+// The keyspace calls the next six functions for each change, with writers held. x is nil unless slots are moving away.
 
 func (x *Export) bound(e *entry) {
 	if x != nil && e.db != stagingDB && x.slots.Has(slot.Of(e.key)) {
@@ -123,8 +125,16 @@ func (x *Export) changed(e *entry, code byte, field uint64) {
 // altered takes an effectAlter.
 func (x *Export) altered(e *entry, effect []byte) {
 	if x != nil && x.slots.Has(slot.Of(e.key)) {
-		_, idLength := binary.Uvarint(effect[1:])
-		x.tell(e, effectAlter, effect[1+idLength:])
+		x.tell(e, effectAlter, stackEffects(effect))
+	}
+}
+
+// mirrored tells the target of a name whose leases it will have to wait out.
+func (x *Export) mirrored(n name) {
+	if x != nil && x.slots.Has(slot.Of(n.key)) {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.put(effectMirrored, 0, n.append(nil))
 	}
 }
 

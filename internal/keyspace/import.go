@@ -126,6 +126,12 @@ func (m *Import) apply(code, number uint64, fields []byte) (err error) {
 	e := m.entries[number]
 	var full error
 	switch {
+	case code == effectMirrored:
+		n := readName(r)
+		if err = r.End(); err == nil {
+			s.recordMirrored(n, true)
+		}
+		return err
 	case code == effectCreate && e == nil:
 		return m.create(number, r)
 	case e == nil || e.dead:

@@ -27,6 +27,7 @@ type entry struct {
 	expireAt int64 // Unix milliseconds, or 0
 	db       uint8
 	dead     bool
+	mirrored bool // its name has a feed
 
 	// Guarded by mu with index shared, or by index alone.
 	stored bool   // a snapshot may hold some of it
@@ -81,6 +82,7 @@ func (k *Keyspace) bind(e *entry) {
 	k.timers.move(k.timers.windows, e, 0, e.due())
 	k.shard.export.bound(e)
 	k.expectImport(e)
+	k.nameTaken(e)
 	k.notify(e, k.actor)
 }
 
@@ -112,6 +114,7 @@ func (k *Keyspace) destroy(e *entry) {
 		k.byID.Delete(e.id)
 	}
 	k.shard.export.destroyed(e)
+	k.endMirrors(e)
 	k.discard(e)
 }
 
@@ -134,6 +137,7 @@ func (k *Keyspace) release(e *entry) {
 func (k *Keyspace) rename(e *entry, db uint8, key string) {
 	k.touch(e)
 	k.dumps.vacate(e)
+	k.endMirrors(e)
 	k.unlist(e)
 	k.budget.Hold(keyOverhead(len(key)) - e.overhead())
 	due := e.due()
@@ -143,6 +147,7 @@ func (k *Keyspace) rename(e *entry, db uint8, key string) {
 		k.destroy(old)
 	}
 	k.shard.export.renamed(e)
+	k.nameTaken(e)
 	k.notify(e, k.actor)
 }
 

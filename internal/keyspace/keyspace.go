@@ -122,6 +122,7 @@ type Keyspace struct {
 	clock    clock
 	census   census
 	shard    sharding
+	mirrored mirrored
 }
 
 // New returns an empty keyspace. Restore and apply what was stored, then Start it.
@@ -143,6 +144,7 @@ func (k *Keyspace) Start(log Log) {
 	}
 	k.recording = log != nil || k.changes.tracked
 	k.byID = nil
+	k.inheritLeases()
 	k.dumps.restart(k.nextID, !k.following.Load())
 	k.merges.orphans.Store(len(k.databases[stagingDB].entries) > 0)
 	k.timers.sweeper.Go(k.sweepOnTime)
@@ -163,6 +165,7 @@ func (k *Keyspace) Follow(following bool) {
 	// What this node knew as a leader is out of date by the time that it leads again.
 	k.dumps.restart(k.nextID, !following)
 	k.endTransfers()
+	k.inheritLeases()
 	k.clock.forgetMark()
 	k.merges.orphans.Store(!following && len(k.databases[stagingDB].entries) > 0)
 	k.timers.wake()
@@ -177,6 +180,9 @@ func (k *Keyspace) Reset() {
 	k.endTransfers()
 	k.dumps.keepingNames(func() { k.flush(allDatabases) })
 	k.setShard(nil)
+	for n := range k.mirrored.feeds {
+		k.setMirrored(n, false)
+	}
 	k.defaults.changed.Store(nil)
 	k.changes.abandon()
 }
@@ -204,6 +210,7 @@ type Stats struct {
 	PeakMemory        int64
 	Expired           uint64 // keys, ever
 	Freed             uint64 // bytes of filters deleted and layers retired, ever
+	Mirrors           MirrorStats
 }
 
 // Stats returns the present figures. Inside Atomically, use [Session.Stats].
@@ -216,7 +223,7 @@ func (k *Keyspace) Stats() Stats {
 func (k *Keyspace) stats() Stats {
 	stats := Stats{
 		Memory: k.budget.used.Load(), MaxMemory: k.budget.limit.Load(),
-		Expired: k.expired.Load(), Freed: k.budget.freed.Load(),
+		Expired: k.expired.Load(), Freed: k.budget.freed.Load(), Mirrors: k.mirrored.stats(),
 	}
 	stats.PeakMemory = max(k.budget.peak.Load(), stats.Memory)
 	for i := range Databases {

@@ -1,6 +1,7 @@
 package keyspace
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -25,6 +26,7 @@ const (
 	effectClock               // 0, a reading of the clocks (see clockMark.append)
 	effectIsolated            // 0: it ends a transaction that would otherwise pass for a plain add
 	effectShard               // 0, the shard (see Shard.append)
+	effectMirrored            // 1 if a name may have mirrors from now on or 0 if not, database, key length, key
 )
 
 // Apply repeats the change in a record, at recovery or on a follower. It decides
@@ -56,6 +58,12 @@ func isPlainAdd(record []byte) bool {
 	r := wire.NewReader(record)
 	code, _ := r.Uint(), r.Uint()
 	return code == effectAlter && stack.SkipAdds(r) && !r.More()
+}
+
+// stackEffects returns an effectAlter without its code and id.
+func stackEffects(effect []byte) []byte {
+	_, idLength := binary.Uvarint(effect[1:])
+	return effect[1+idLength:]
 }
 
 // applyPlainAdd takes only the locks that the add took on the leader, so lookups go on.
@@ -106,6 +114,9 @@ func (k *Keyspace) apply(code, subject uint64, r *wire.Reader) error {
 		return nil
 	case effectShard:
 		k.readShard(r)
+		return nil
+	case effectMirrored:
+		k.readMirrored(r, subject != 0)
 		return nil
 	case effectDefaults:
 		return k.defaults.read(r)

@@ -25,6 +25,7 @@ func (k *Keyspace) Restore(header []byte) error {
 		k.dumps.readReused(r)
 		k.nextID = max(r.Uint(), 1)
 	}
+	k.restoreMirrored(r)
 	k.restoreShard(r)
 	var err error
 	if r.More() {

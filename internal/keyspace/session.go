@@ -28,6 +28,8 @@ type Session struct {
 
 	transaction *transaction // inside Transact
 	visit       visit
+
+	mirrorWaits, committedWaits []mirrorWait // of the writes since Commit, and before it
 }
 
 // Record buffers are pooled so that an idle session holds none.
@@ -65,6 +67,9 @@ func (s *Session) Commit() error {
 			recordBuffers.Put(s.buffer)
 		}
 		s.buffer, s.writer.Effects = nil, nil
+	}
+	if s.mirrorWaits != nil || s.committedWaits != nil {
+		s.committedWaits, s.mirrorWaits = s.mirrorWaits, nil
 	}
 	pending := s.pending
 	if pending == 0 {
@@ -210,6 +215,9 @@ func (s *Session) endEffects(a alteration) {
 		s.k.shard.export.altered(a.entry, s.writer.Effects[a.start:])
 	} else {
 		s.writer.Effects = s.writer.Effects[:a.start]
+	}
+	if a.entry.mirrored {
+		s.tellMirrors(a.entry, s.writer.Effects[a.start:])
 	}
 }
 

@@ -49,19 +49,13 @@ func (k *Keyspace) Clustered() bool { return k.shard.slots.Load() != nil }
 func (k *Keyspace) SlotsChanged() <-chan struct{} {
 	k.shard.mu.Lock()
 	defer k.shard.mu.Unlock()
-	if k.shard.changed == nil {
-		k.shard.changed = make(chan struct{})
-	}
-	return k.shard.changed
+	return listen(&k.shard.changed)
 }
 
 func (s *sharding) wake() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.changed != nil {
-		close(s.changed)
-		s.changed = nil
-	}
+	wake(&s.changed)
 }
 
 // SetShard logs the shard's next state, unless check, which runs apart from all other sessions, has an error.
@@ -140,6 +134,7 @@ func (k *Keyspace) setShard(next *Shard) {
 		}
 		k.unpark()
 		k.announceLoss(before, after)
+		k.moveLeases(before, after)
 	}
 	s.wake()
 }

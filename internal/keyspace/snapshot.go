@@ -76,6 +76,7 @@ func (k *Keyspace) Snapshot() *Snapshot {
 //	0 and a clockMark, once there has been one or if the next line follows
 //	0 and the reused names, if there are any (see dumps.encodeReused)
 //	the next filter id
+//	the names with mirrors, if there are any (see appendMirrored)
 //	the shard, once there has been one (see appendShard)
 //	the defaults, if they were logged (see defaults.append)
 func (k *Keyspace) header() (header []byte) {
@@ -86,7 +87,7 @@ func (k *Keyspace) header() (header []byte) {
 	if reused != nil {
 		header = append(append(header, 0), reused...)
 	}
-	return k.defaults.append(k.appendShard(wire.AppendUints(header, k.nextID)))
+	return k.defaults.append(k.appendShard(k.appendMirrored(wire.AppendUints(header, k.nextID))))
 }
 
 // Walk passes the changes to a sink. It locks a filter only to copy one chunk.

@@ -120,7 +120,9 @@ func (h *forwarded) Run(request forwardRequest, reply *forwardReply) error {
 	reply.NoMemory = !h.session(request.Session).admit(request, func(session route.ForwardedSession, work []byte) {
 		client := Client{node: h.node}
 		reply.Ran = client.runAsLeader(func() { reply.Reply = session.Run(work) })
-		reply.Confirmed = reply.Ran && client.Confirm()
+		if reply.Confirmed = reply.Ran && client.Confirm(); reply.Confirmed {
+			reply.Reply = session.Await(reply.Reply)
+		}
 	})
 	return nil
 }

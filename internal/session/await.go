@@ -42,11 +42,16 @@ func (s *Session) awaitReplies(start, replies int, o outcome) {
 	}
 }
 
-// await waits until the batch is durable, or in a group confirmed. If it is not, its replies become errors.
+// await waits until the batch is durable, or in a group confirmed, and then for mirrors. If it is not, its replies become errors.
 func (s *Session) await(moreRequests bool) {
 	failure := s.Keys.Commit()
 	if s.router != nil && !s.router.confirm() {
 		failure = errUncertain
+	}
+	if failure != nil {
+		s.poll = mirrorPoll{}
+	} else if !s.forwarded { // or its group has yet to confirm it: see forwardedSession.Await
+		s.awaitMirrors(!moreRequests && !s.work.refused)
 	}
 	if failure == nil && !s.work.refused {
 		return

@@ -104,6 +104,7 @@ func NewEngine(options Options) *Engine {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	options.ScriptTime = cmp.Or(options.ScriptTime, ScriptTime)
 	options.Keyspace.ChargeWatchesTo(options.Budget.NewAccount(watchStep, watchEighths))
+	options.Keyspace.ChargeMirrorsTo(options.Budget.NewAccount(mirrorStep, mirrorEighths))
 	e := &Engine{
 		Options: options, events: newEvents(options.Logger),
 		Scripts: script.NewCache(maxCachedScripts, options.Budget.NewAccount(scriptsStep, scriptEighths).Resize),

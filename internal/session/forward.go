@@ -99,8 +99,7 @@ func (s *Session) trackAhead(requests *resp.Batch) {
 // relay passes on the leader's replies, and does what the leader has left to this node.
 func (r *router) relay(reply []byte) {
 	s, requests := r.session, r.forwardedRequests()
-	end := len(reply) - 4
-	start := end - int(binary.LittleEndian.Uint32(reply[end:]))
+	start, end := trailerStart(reply), len(reply)-4
 	replies, trailer, kept := reply[:start], wire.NewReader(reply[start:end]), 0
 	r.done = int(trailer.Uint())
 	// A read is untracked if a script has strayed from its keys, or if a queued command turns tracking on.
@@ -151,6 +150,11 @@ func appendTrailer(replies []byte, done int, strayed bool, marks []uint64) []byt
 	return binary.LittleEndian.AppendUint32(reply, uint32(len(reply)-len(replies)))
 }
 
+func trailerStart(reply []byte) int {
+	end := len(reply) - 4
+	return end - int(binary.LittleEndian.Uint32(reply[end:]))
+}
+
 // refuseSegment returns the reply to a segment whose first request fails.
 func refuseSegment(err error) []byte {
 	var reply resp.Writer
@@ -179,6 +183,7 @@ func (f forwardedSession) Close() { f.session.Close() }
 
 func (f forwardedSession) Run(request []byte) []byte {
 	s, r := f.session, wire.NewReader(request)
+	s.poll = mirrorPoll{} // of a segment that was not confirmed
 	db, protocol, watchState, exec := r.UintTo(keyspace.Databases-1), r.Uint(), r.Uint(), r.Uint() == 1
 	rights, addr, name := r.Bytes(r.Uint()), r.Bytes(r.Uint()), r.Bytes(r.Uint())
 	requests, ok := s.readRequests(r, len(request), exec)

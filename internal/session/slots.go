@@ -73,7 +73,7 @@ func (s *Session) runInSlot(c *Command, batch *resp.Batch, i int, access route.A
 		if n := s.run(c, batch, i); s.Keys.Leave() {
 			return n
 		}
-		s.Reply.Buffer, s.marks = s.Reply.Buffer[:replies], s.marks[:marks]
+		s.Reply.Buffer, s.marks, s.poll = s.Reply.Buffer[:replies], s.marks[:marks], mirrorPoll{}
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/guard/internal/task"
+	"github.com/bloomd-io/bloomd/mirror"
 )
 
 const maxItems = 1000 // per command
@@ -28,17 +29,19 @@ const maxItems = 1000 // per command
 //	guard:{name}:repairs  holds a token for each recent repair
 //	guard:{name}:pause    exists while the next repair must wait
 type Remote struct {
-	config  Config
-	grace   time.Duration
-	client  redis.UniversalClient
-	timeout time.Duration
-	tasks   *task.Group
-	breaker *task.Breaker
+	config                 Config
+	grace                  time.Duration
+	client                 redis.UniversalClient
+	timeout, lookupTimeout time.Duration
+	tasks                  *task.Group
+	breaker                *task.Breaker
 
 	live, next, builder, current, scanned, repairs, pause string
 
-	seal    atomic.Pointer[seal] // of the server that answered last
-	lookups batcher
+	seal       atomic.Pointer[seal] // of the server that answered last
+	lookups    batcher
+	mirror     *mirror.Mirror // of the live filter, or nil
+	mirrorSeal *seal
 	// unmarked counts calls of Distrust, and is cleared when the server has the markers.
 	unmarked atomic.Int64
 	// outOfMemory is set once a rebuild has failed for want of memory on the server.
@@ -49,7 +52,7 @@ type Remote struct {
 func NewRemote(client redis.UniversalClient, name string, config Config, grace time.Duration, policy task.Policy, tasks *task.Group) *Remote {
 	prefix := "guard:{" + name + "}:"
 	r := &Remote{
-		config: config, grace: grace, client: client, timeout: policy.Timeout, tasks: tasks,
+		config: config, grace: grace, client: client, timeout: policy.Timeout, lookupTimeout: policy.Timeout, tasks: tasks,
 		breaker: policy.NewBreaker("filter"),
 		live:    prefix + "filter", next: prefix + "next", builder: prefix + "builder", current: prefix + "current",
 		scanned: prefix + "scanned", repairs: prefix + "repairs", pause: prefix + "pause",
@@ -64,6 +67,11 @@ func (r *Remote) MayContain(ctx context.Context, keys []string) ([]bool, error) 
 	if r.unmarked.Load() > 0 {
 		return nil, ErrUntrusted
 	}
+	if r.mirror != nil {
+		if view, leased := r.mirror.View(); leased {
+			return r.lookUpIn(view, keys)
+		}
+	}
 	return r.lookups.ask(ctx, keys)
 }
 
@@ -72,7 +80,7 @@ func (r *Remote) lookUp(keys []string) ([]bool, error) {
 	if err != nil {
 		return nil, err
 	}
-	result, err := task.Call(r.tasks.Context(), r.tasks, task.Allowance(r.timeout, len(keys)), func(ctx context.Context) (reading, error) {
+	result, err := task.Call(r.tasks.Context(), r.tasks, task.Allowance(r.lookupTimeout, len(keys)), func(ctx context.Context) (reading, error) {
 		return r.probe(ctx, r.live, just(keys), false)
 	}, nil)
 	done(err)

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/bench/internal/load"
+	"github.com/bloomd-io/bloomd/mirror"
+)
+
+func mirrorRows() []row {
+	adds := func(name string, workload load.Workload) row {
+		plain := throughput(workload)
+		job := serverJob{filter: empty, spoils: true, trial: withMirrors(10, plain), referenceName: "no mirrors", reference: plain}
+		return row{name: "mirror/" + name + "-ten-mirrors", target: 0.5, job: job}
+	}
+	return []row{
+		{name: "mirror/one-lookup", target: 100, job: serverJob{filter: standard, trial: singleLookups}},
+		adds("madd-100", batches(load.Adds, 100, 4)),
+		adds("madd-1000", batches(load.Adds, 1000, 1)),
+	}
+}
+
+// openMirror returns a mirror that holds a lease, and what closes it.
+func (s *server) openMirror() (*mirror.Mirror, func(), error) {
+	client := redis.NewClient(&redis.Options{Addr: s.nodes[0].Addr()})
+	m, err := mirror.Open(context.Background(), client, load.Key)
+	if err != nil {
+		return nil, nil, errors.Join(err, client.Close())
+	}
+	closeBoth := func() { m.Close(); client.Close() }
+	if err := poll(func() (bool, error) { stats := m.Stats(); return stats.Leased, stats.Err }); err != nil {
+		closeBoth()
+		return nil, nil, err
+	}
+	return m, closeBoth, nil
+}
+
+// singleLookups asks for one item at a time, from one goroutine: through a mirror, or on the peer through go-redis.
+func singleLookups(s *server) (sample, error) {
+	var contains func(context.Context, string) (bool, error)
+	if s.isPeer() {
+		client := redis.NewClient(&redis.Options{Addr: s.nodes[0].Addr()})
+		defer client.Close()
+		contains = func(ctx context.Context, item string) (bool, error) {
+			return client.BFExists(ctx, load.Key, item).Result()
+		}
+	} else {
+		m, closeMirror, err := s.openMirror()
+		if err != nil {
+			return sample{}, err
+		}
+		defer closeMirror()
+		contains = m.ContainsString
+	}
+	// Even places hold hits, and odd places misses. There are more than the caches hold.
+	items, data := make([]string, 1<<20), s.filter.data()
+	for place := range uint32(len(items)) {
+		items[place] = data.Item(rand.Uint32N(data.Held) + place%2*load.FirstAbsent)
+	}
+	return s.warmThenMeter(func(ctx context.Context) (float64, error) {
+		n, start := 0, time.Now()
+		for ; n%256 != 0 || ctx.Err() == nil; n++ {
+			if found, err := contains(context.Background(), items[n%len(items)]); err != nil {
+				return 0, err
+			} else if !found && n%2 == 0 {
+				return 0, errors.New("an item that was added is denied")
+			}
+		}
+		return float64(n) / time.Since(start).Seconds(), nil
+	})
+}
+
+// withMirrors runs a trial beside mirrors, which share the load's core and must keep their leases.
+func withMirrors(count int, take trial) trial {
+	return func(s *server) (sample, error) {
+		mirrors := make([]*mirror.Mirror, count)
+		for i := range mirrors {
+			m, closeMirror, err := s.openMirror()
+			if err != nil {
+				return sample{}, err
+			}
+			defer closeMirror()
+			mirrors[i] = m
+		}
+		s.mirrored = true
+		defer func() { s.mirrored = false }()
+		result, err := take(s)
+		for _, m := range mirrors {
+			if stats := m.Stats(); err == nil && (!stats.Leased || stats.Copies != 1) {
+				err = fmt.Errorf("a mirror fell behind: %+v", stats)
+			}
+		}
+		return result, err
+	}
+}

@@ -1,0 +1,52 @@
+package filter
+
+import (
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/time/rate"
+
+	"github.com/bloomd-io/bloomd/guard/internal/task"
+	"github.com/bloomd-io/bloomd/internal/lease"
+	"github.com/bloomd-io/bloomd/mirror"
+)
+
+// mirrorCheck is how often a refusal of the mirror is looked for.
+const mirrorCheck = time.Second
+
+// StartMirror lets lookups use a copy of the live filter, until the tasks end. It must come before the first lookup.
+func (r *Remote) StartMirror(logger *slog.Logger) error {
+	m, err := mirror.Options{}.Start(r.client, r.live)
+	if err != nil {
+		return err
+	}
+	r.timeout += lease.Standard.Hold // which a write waits when another guard has died
+	// Only bloomd grants leases.
+	r.mirror, r.mirrorSeal = m, newSeal(identity{run: bloomd}, r.config.KeyType)
+	warning := rate.Sometimes{Interval: time.Hour}
+	r.tasks.Go(func() {
+		defer m.Close()
+		task.Repeat(r.tasks.Context(), mirrorCheck, func() {
+			if err := m.Stats().Err; errors.Is(err, mirror.ErrTooLarge) || redis.IsPermissionError(err) {
+				warning.Do(func() { logger.Warn("the filter has no mirror, so each lookup asks its server", "error", err) })
+			}
+		})
+	})
+	return nil
+}
+
+// lookUpIn is lookUp in one copy, which has to show the seal as the server does.
+func (r *Remote) lookUpIn(view mirror.View, keys []string) ([]bool, error) {
+	lacks := func(marker string) bool { return !view.ContainsString(marker) }
+	if slices.ContainsFunc(r.mirrorSeal.own, lacks) || !slices.ContainsFunc(distrustMarkers, lacks) {
+		return nil, ErrUntrusted
+	}
+	found := make([]bool, len(keys))
+	for i, key := range keys {
+		found[i] = view.ContainsString(key)
+	}
+	return found, nil
+}

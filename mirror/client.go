@@ -1,0 +1,113 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
+)
+
+// maxAsked is the most items in one command.
+const maxAsked = 1000
+
+var (
+	errDropped = errors.New("the server has ended this copy")
+	errReply   = errors.New("the server's reply is not that of the mirror protocol")
+)
+
+// ask looks items up on the server. It copies them, so that the callers' need not be on the heap.
+func ask[T layer.Item](ctx context.Context, m *Mirror, items []T, found []bool) error {
+	if m.life.Err() != nil {
+		return ErrClosed
+	}
+	m.remote.Add(uint64(len(items)))
+	for len(items) > 0 {
+		args := make([]any, min(len(items), maxAsked))
+		for i := range args {
+			args[i] = strings.Clone(layer.Text(items[i]))
+		}
+		// A pipeline, unlike a plain call, is never answered from a client-side cache.
+		pipe := m.client.Pipeline()
+		lookup := pipe.BFMExists(ctx, m.key, args...)
+		if _, err := pipe.Exec(ctx); err != nil {
+			if cluster, ok := m.client.(*redis.ClusterClient); ok && ctx.Err() == nil {
+				cluster.ReloadState(ctx) // which a pipeline that cannot connect does not do
+			}
+			return fmt.Errorf("looking up in %q: %w", m.key, err)
+		} else if len(lookup.Val()) != len(args) {
+			return errReply
+		}
+		copy(found, lookup.Val())
+		items, found = items[len(args):], found[len(args):]
+	}
+	return nil
+}
+
+// call sends a command for the mirror's key. A null reply is errDropped.
+func (m *Mirror) call(ctx context.Context, name string, args ...any) *redis.Cmd {
+	cmd := redis.NewCmd(ctx, append([]any{name, m.key}, args...)...)
+	cmd.SetFirstKeyPos(1)
+	if err := m.client.Process(ctx, cmd); errors.Is(err, redis.Nil) {
+		cmd.SetErr(errDropped)
+	}
+	return cmd
+}
+
+// field returns a member of an array reply, and sets err if there is none of that type.
+func field[T int64 | string](reply []any, i int, err *error) (value T) {
+	ok := i < len(reply)
+	if ok {
+		value, ok = reply[i].(T)
+	}
+	if !ok && *err == nil {
+		*err = errReply
+	}
+	return value
+}
+
+func isUnsupported(err error) bool { return redis.HasErrorPrefix(err, "unknown command") }
+
+// isExpected reports whether an error only means that there is nothing to copy for now.
+func isExpected(err error) bool {
+	return isUnsupported(err) || errors.Is(err, errDropped) ||
+		redis.HasErrorPrefix(err, "not found") || redis.HasErrorPrefix(err, "filter is half loaded")
+}
+
+// pools counts the mirrors of each client.
+var pools = struct {
+	sync.Mutex
+	mirrors map[redis.UniversalClient]int
+}{mirrors: map[redis.UniversalClient]int{}}
+
+// reserveConnection refuses a mirror whose wait for changes would starve the client's other users.
+func reserveConnection(client redis.UniversalClient) (release func(), err error) {
+	var size int
+	switch c := client.(type) {
+	case *redis.Client:
+		size = c.Options().PoolSize
+	case *redis.ClusterClient:
+		size = c.Options().PoolSize
+	case *redis.Ring, redis.MultiDBCtrl:
+		return nil, fmt.Errorf("mirror: a %T moves keys between servers that know nothing of each other's leases", client)
+	default:
+		return func() {}, nil
+	}
+	pools.Lock()
+	defer pools.Unlock()
+	if need := 2 * (pools.mirrors[client] + 1); size < need {
+		return nil, fmt.Errorf("mirror: each mirror keeps a connection busy, so the client's PoolSize of %d must be at least %d", size, need)
+	}
+	pools.mirrors[client]++
+	return func() {
+		pools.Lock()
+		defer pools.Unlock()
+		if pools.mirrors[client]--; pools.mirrors[client] == 0 {
+			delete(pools.mirrors, client)
+		}
+	}, nil
+}

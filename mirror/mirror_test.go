@@ -1,0 +1,262 @@
+package mirror_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/mirror"
+)
+
+func serve(t *testing.T, flags ...string) (*harness.Server, *harness.Session) {
+	t.Helper()
+	server := harness.Start(t, flags...)
+	c := server.Connect()
+	c.Must("BF.RESERVE", key, "1e-9", "100")
+	return server, c
+}
+
+func TestAMirrorAnswersAsTheServerDoesWhileTheFilterGrows(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		flags    []string
+		capacity string
+		protocol int
+	}{
+		"small":               {nil, "100", 2},
+		"several parts":       {nil, "3000000", 3},
+		"RedisBloom's layout": {[]string{"--bf-layout=redisbloom"}, "100", 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := harness.Start(t, c.flags...)
+			admin := server.Connect()
+			admin.Must("SELECT", "3")
+			admin.Must("BF.RESERVE", key, "0.05", c.capacity)
+			items := harness.Items("item", 20_000)
+			admin.Add(key, items[:1000])
+			client := connect(t, redis.Options{Addr: server.Addr(), Protocol: c.protocol, DB: 3})
+			m := (&subject{t: t}).open(client, key)
+			for part := range slices.Chunk(items[1000:], 5000) {
+				admin.Must(append([]string{"BF.MADD", key}, part...)...)
+				m.neverDenies(part...)
+			}
+			m.holds(items...)
+			absent, found := harness.Items("absent", 5000), make([]bool, 5000)
+			must(t, m.ContainsStrings(t.Context(), absent, found))
+			if got, want := len(slices.DeleteFunc(found, func(f bool) bool { return !f })), admin.Found(key, absent); got != want || m.Stats().Copies != 1 {
+				t.Errorf("%d false positives against the server's %d, with %+v", got, want, m.Stats())
+			}
+		})
+	}
+}
+
+func TestALookupAllocatesNothing(t *testing.T) {
+	server, c := serve(t)
+	c.Add(key, []string{"held"})
+	m, ctx := open(t, server.Addr()), t.Context()
+	harness.Eventually(t, func() error { // since a lease may lapse on a busy machine
+		allocations := testing.AllocsPerRun(1000, func() {
+			item, found := [4]byte{'h', 'e', 'l', 'd'}, [2]bool{}
+			held, _ := m.Contains(ctx, item[:])
+			absent, _ := m.ContainsString(ctx, "absent")
+			if err := m.ContainsBatch(ctx, [][]byte{item[:], item[1:]}, found[:]); err != nil || !held || absent || found != [2]bool{true, false} {
+				t.Fatal("wrong answers", held, absent, found, err)
+			}
+		})
+		if allocations != 0 {
+			return fmt.Errorf("%v allocations", allocations)
+		}
+		return nil
+	})
+}
+
+func TestAWindowForgetsInItsMirror(t *testing.T) {
+	t.Parallel()
+	server := harness.Start(t)
+	c := server.Connect()
+	c.Must("BF.RESERVE", key, "1e-9", "100", "WINDOW", "1")
+	c.Must("BF.ADD", key, "old")
+	m := open(t, server.Addr())
+	i := 0
+	harness.Eventually(t, func() error {
+		i++
+		added := time.Now()
+		c.Must("BF.MADD", key, "again", fmt.Sprint(i))
+		view, leased := m.View()
+		if leased && !(view.ContainsString("again") && view.ContainsString(fmt.Sprint(i))) && time.Since(added) < time.Second {
+			t.Fatal("an item is denied within its window")
+		}
+		if !leased || view.ContainsString("old") {
+			return errors.New("the old item is still there")
+		}
+		return nil
+	})
+	if copies := m.Stats().Copies; copies != 1 {
+		t.Errorf("%d copies", copies)
+	}
+}
+
+func TestAMirrorFollowsItsKeyThroughDeletion(t *testing.T) {
+	t.Parallel()
+	server := harness.Start(t)
+	c := server.Connect()
+	opened, err := mirror.Open(t.Context(), connect(t, redis.Options{Addr: server.Addr()}), key)
+	must(t, err)
+	defer opened.Close()
+	m := &subject{Mirror: opened, t: t}
+	for _, removal := range [][]string{{"DEL", key}, {"BF.CLEAR", key}, {"RENAME", key, "away"}, {"FLUSHALL"}, {"PEXPIRE", key, "0"}} {
+		c.Must("BF.ADD", key, "a")
+		m.holds("a")
+		c.Must(removal...)
+		if found, err := m.ContainsString(t.Context(), "a"); found || err != nil {
+			t.Errorf("after %v: %v, %v", removal, found, err)
+		}
+	}
+}
+
+func TestAClosedMirrorDelaysNobodyAndIsForgotten(t *testing.T) {
+	t.Parallel()
+	server, c := serve(t)
+	m := open(t, server.Addr())
+	must(t, m.Close())
+	if _, err := m.ContainsString(t.Context(), "a"); !errors.Is(err, mirror.ErrClosed) {
+		t.Errorf("a lookup after Close: %v", err)
+	}
+	for _, name := range []string{"mirrors", "mirror_memory", "mirrored_keys"} {
+		if name == "mirrored_keys" && testing.Short() {
+			break
+		}
+		harness.Eventually(t, func() error {
+			if n := figure(t, c, name); n != 0 {
+				return fmt.Errorf("%s is %d", name, n)
+			}
+			return nil
+		})
+	}
+	if c.Must("BF.ADD", key, "a"); figure(t, c, "mirror_waits") != 0 {
+		t.Error("an add waited")
+	}
+}
+
+func TestAFilterOverTheLimitIsRefused(t *testing.T) {
+	t.Parallel()
+	server, c := serve(t)
+	client, small := connect(t, redis.Options{Addr: server.Addr()}), mirror.Options{MaxBytes: 10_000}
+	m, err := small.Open(t.Context(), client, key)
+	must(t, err)
+	defer m.Close()
+	items, found := harness.Items("item", 5000), make([]bool, 5000)
+	c.Add(key, items)
+	if must(t, m.ContainsStrings(t.Context(), items, found)); slices.Contains(found, false) {
+		t.Error("an item is denied")
+	}
+	harness.Eventually(t, func() error {
+		if stats := m.Stats(); !errors.Is(stats.Err, mirror.ErrTooLarge) || stats.Bytes != 0 || stats.Leased {
+			return fmt.Errorf("%+v", stats)
+		}
+		return nil
+	})
+	if _, err := small.Open(t.Context(), client, key); !errors.Is(err, mirror.ErrTooLarge) {
+		t.Errorf("Open: %v", err)
+	}
+}
+
+func TestMirroringIsAPermissionOfItsOwn(t *testing.T) {
+	t.Parallel()
+	server, c := serve(t)
+	c.Must("ACL", "SETUSER", "app", "on", ">secret", "%R~f", "+@read", "+@write", "+@bloom", "+@connection")
+	client := connect(t, redis.Options{Addr: server.Addr(), Username: "app", Password: "secret"})
+	if _, err := mirror.Open(t.Context(), client, key); !redis.IsPermissionError(err) {
+		t.Errorf("without @mirror: %v", err)
+	}
+	c.Must("ACL", "SETUSER", "app", "+@mirror")
+	(&subject{t: t}).open(client, key)
+	if _, err := mirror.Open(t.Context(), client, "other"); !redis.IsPermissionError(err) {
+		t.Errorf("another's key: %v", err)
+	}
+}
+
+func TestMirrorsLeaveHalfOfAPool(t *testing.T) {
+	t.Parallel()
+	server, _ := serve(t)
+	client := connect(t, redis.Options{Addr: server.Addr(), PoolSize: 3})
+	first := (&subject{t: t}).open(client, key)
+	if _, err := mirror.Open(t.Context(), client, key); err == nil || !strings.Contains(err.Error(), "PoolSize") {
+		t.Errorf("a second mirror: %v", err)
+	}
+	must(t, first.Close())
+	(&subject{t: t}).open(client, key)
+}
+
+func TestWithoutMirrorsOnTheServerEachLookupAsksIt(t *testing.T) {
+	t.Parallel()
+	command := strings.Fields(os.Getenv("BLOOMD_TEST_REDISBLOOM"))
+	if len(command) == 0 {
+		t.Skip("set BLOOMD_TEST_REDISBLOOM to the command line of a server with RedisBloom")
+	}
+	server := harness.NewProgram(t, command[0], append(command[1:], "--bind", "127.0.0.1")...)
+	server.Start()
+	m, err := mirror.Open(t.Context(), connect(t, redis.Options{Addr: server.Addr()}), key)
+	must(t, err)
+	defer m.Close()
+	for _, want := range []bool{false, true} {
+		if found, err := m.ContainsString(t.Context(), "a"); found != want || err != nil {
+			t.Errorf("%v, %v, want %v", found, err, want)
+		}
+		server.Connect().Must("BF.ADD", key, "a")
+	}
+	if stats := m.Stats(); stats.Leased || stats.Remote != 2 {
+		t.Errorf("%+v", stats)
+	}
+}
+
+func TestTheCommandsRefuseBadRequests(t *testing.T) {
+	t.Parallel()
+	_, c := serve(t)
+	token := c.Must("BF.MIRROR", key).Elements()[0].Text()
+	c.Refused("not found", "BF.MIRROR", "missing")
+	c.Refused("out of range", "BF.MIRRORREAD", key, token, "0", "0", "999999999")
+	c.Refused("out of range", "BF.MIRRORSYNC", key, token, "-1", "1", "0")
+	c.Refused("syntax", "BF.MIRRORSYNC", key, token, "0", "1", "0", "PLEASE")
+	c.Refused("script", "EVAL", "return redis.call('BF.MIRROR', KEYS[1])", "1", key)
+	c.Want("$0\r\n\r\n", "BF.MIRRORREAD", key, token, "7", "0", "8")
+	c.Want("$0\r\n\r\n", "BF.MIRRORREAD", key, token, "0", "80000", "8")
+	c.Want("$-1\r\n", "BF.MIRRORREAD", key, "stranger", "0", "0", "8")
+	c.Want("*-1\r\n", "BF.MIRRORSYNC", key, token, "1", "1", "0")
+	must(t, c.Send([]string{"BF.MIRRORSYNC", key, token, "0", "1", "100"}, []string{"PING"}))
+	for _, want := range []harness.Reply{"*2\r\n:0\r\n$0\r\n\r\n", "+PONG\r\n"} {
+		if got, err := c.Receive(); got != want {
+			t.Errorf("in a pipeline: %q, %v", got, err)
+		}
+	}
+	c.Want(":1\r\n", "BF.UNMIRROR", key, token)
+	c.Want(":0\r\n", "BF.UNMIRROR", key, token)
+}
+
+func TestAServerThatKeepsNothingGrantsNoLease(t *testing.T) {
+	t.Parallel()
+	server, _ := serve(t, "--dir=")
+	if _, err := mirror.Open(t.Context(), connect(t, redis.Options{Addr: server.Addr()}), key); err == nil || !strings.Contains(err.Error(), "data directory") {
+		t.Errorf("Open: %v", err)
+	}
+}
+
+func TestThePackageLinksNoServer(t *testing.T) {
+	t.Parallel()
+	out, err := exec.Command("go", "list", "-deps", ".").Output()
+	must(t, err)
+	for _, name := range []string{"pebble", "redcon", "raft", "keyspace"} {
+		if strings.Contains(string(out), name) {
+			t.Errorf("package mirror links %s", name)
+		}
+	}
+}
