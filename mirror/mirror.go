@@ -174,15 +174,20 @@ func (m *Mirror) ContainsString(ctx context.Context, item string) (bool, error) 
 }
 
 // ContainsBatch sets found[i] to whether the filter may hold items[i]. It panics if found is shorter than items.
+//
+//go:noinline
 func (m *Mirror) ContainsBatch(ctx context.Context, items [][]byte, found []bool) error {
 	return containsBatch(ctx, m, items, found)
 }
 
 // ContainsStrings is ContainsBatch for strings.
+//
+//go:noinline
 func (m *Mirror) ContainsStrings(ctx context.Context, items []string, found []bool) error {
 	return containsBatch(ctx, m, items, found)
 }
 
+// containsBatch has callers that are not inlined: from another package, the compiler would take its arguments to escape.
 func containsBatch[T layer.Item](ctx context.Context, m *Mirror, items []T, found []bool) error {
 	found = found[:len(items):len(found)]
 	if view, leased := m.View(); leased {

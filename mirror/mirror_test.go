@@ -244,7 +244,7 @@ func TestTheCommandsRefuseBadRequests(t *testing.T) {
 
 func TestAServerThatKeepsNothingGrantsNoLease(t *testing.T) {
 	t.Parallel()
-	server, _ := serve(t, "--dir=")
+	server, _ := serve(t, "--in-memory")
 	if _, err := mirror.Open(t.Context(), connect(t, redis.Options{Addr: server.Addr()}), key); err == nil || !strings.Contains(err.Error(), "data directory") {
 		t.Errorf("Open: %v", err)
 	}
