@@ -16,7 +16,7 @@ import (
 func mirrorRows() []row {
 	adds := func(name string, workload load.Workload) row {
 		plain := throughput(workload)
-		job := serverJob{filter: empty, spoils: true, trial: withMirrors(10, plain), referenceName: "no mirrors", reference: plain}
+		job := serverJob{filter: partlyFull, spoils: true, trial: withMirrors(10, plain), referenceName: "no mirrors", reference: plain}
 		return row{name: "mirror/" + name + "-ten-mirrors", target: 0.5, job: job}
 	}
 	return []row{
@@ -90,12 +90,29 @@ func withMirrors(count int, take trial) trial {
 		}
 		s.mirrored = true
 		defer func() { s.mirrored = false }()
+		stop, share := make(chan struct{}), make(chan float64)
+		go func() { share <- leasedShare(mirrors, stop) }()
 		result, err := take(s)
-		for _, m := range mirrors {
-			if stats := m.Stats(); err == nil && (!stats.Leased || stats.Copies != 1) {
-				err = fmt.Errorf("a mirror fell behind: %+v", stats)
-			}
+		close(stop)
+		// Writers do not wait for a mirror without a lease, so the figure would be too good.
+		if leased := <-share; err == nil && leased < 0.95 {
+			err = fmt.Errorf("the mirrors held leases for only %.0f%% of the time", 100*leased)
 		}
 		return result, err
+	}
+}
+
+func leasedShare(mirrors []*mirror.Mirror, stop <-chan struct{}) float64 {
+	for leased, all := 0.0, 0.0; ; {
+		for _, m := range mirrors {
+			if all++; m.Stats().Leased {
+				leased++
+			}
+		}
+		select {
+		case <-stop:
+			return leased / all
+		case <-time.After(10 * time.Millisecond):
+		}
 	}
 }

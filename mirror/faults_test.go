@@ -158,8 +158,10 @@ func TestAMirrorFollowsItsSlot(t *testing.T) {
 	cut.cut()
 	cluster.BeginMove(100, 200, cluster.Shards[1])
 	target := cluster.Shards[1].Nodes[0].Connect()
-	for reply, err := harness.Reply(""), error(nil); !reply.True(); must(t, err) {
-		reply, err = target.Do("BF.ADD", key, "moved")
+	for added := false; !added; { // without a pause, so that the lease is still running
+		reply, err := target.Do("BF.ADD", key, "moved")
+		must(t, err)
+		added = reply.True()
 	}
 	cut.holds("first", "moved")
 	cluster.Rest()

@@ -92,7 +92,7 @@ func TestAWindowForgetsInItsMirror(t *testing.T) {
 		added := time.Now()
 		c.Must("BF.MADD", key, "again", fmt.Sprint(i))
 		view, leased := m.View()
-		if leased && !(view.ContainsString("again") && view.ContainsString(fmt.Sprint(i))) && time.Since(added) < time.Second {
+		if leased && (!view.ContainsString("again") || !view.ContainsString(fmt.Sprint(i))) && time.Since(added) < time.Second {
 			t.Fatal("an item is denied within its window")
 		}
 		if !leased || view.ContainsString("old") {
