@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"unsafe"
 
 	"github.com/redis/go-redis/v9"
 
@@ -69,6 +70,9 @@ func field[T int64 | string](reply []any, i int, err *error) (value T) {
 	}
 	return value
 }
+
+// readOnly views a reply as bytes. A copy would double the garbage that each add makes.
+func readOnly(reply string) []byte { return unsafe.Slice(unsafe.StringData(reply), len(reply)) }
 
 func isUnsupported(err error) bool { return redis.HasErrorPrefix(err, "unknown command") }
 

@@ -147,6 +147,25 @@ func TestMirrorsOnAnyNodeHoldThroughFailovers(t *testing.T) {
 	recovered()
 }
 
+func TestAHandOverDoesNotFailAForwardedWriteThatWaitsForAMirror(t *testing.T) {
+	t.Parallel()
+	group := harness.StartGroup(t, 3)
+	leader := group.Leader()
+	followers := group.Without(leader)
+	writer, successor := followers[0].Connect(), followers[1].Connect()
+	writer.Must("BF.RESERVE", key, "1e-9", "100")
+	m := open(t, leader.Addr())
+	m.cut()
+	must(t, writer.Send([]string{"BF.ADD", key, "new"}))
+	for !successor.Must("BF.EXISTS", key, "new").True() {
+	}
+	successor.Must("CLUSTER", "FAILOVER")
+	if reply, err := writer.Receive(); !reply.True() {
+		t.Errorf("the add got %q, %v", reply, err)
+	}
+	m.holds("new")
+}
+
 func TestAMirrorFollowsItsSlot(t *testing.T) {
 	t.Parallel()
 	cluster, key := harness.StartCluster(t, 2, 1), harness.KeyIn("f", 100, 200)

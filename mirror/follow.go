@@ -124,7 +124,7 @@ func (f *follower) copy() error {
 			} else if uint64(len(bits)) > size {
 				return errReply
 			}
-			f.filter.Level(state.Number).Or([]byte(bits), offset)
+			f.filter.Level(state.Number).Or(readOnly(bits), offset)
 			if err := f.catchUp(); err != nil {
 				return err
 			}
@@ -158,7 +158,7 @@ func (f *follower) fetch(wait time.Duration) (_ lease.Reply, asked lease.Instant
 	reply, err := f.mirror.call(f.mirror.life, "BF.MIRRORSYNC", args...).Slice()
 	granted, changes := field[int64](reply, 0, &err), field[string](reply, 1, &err)
 	f.size = min(max(4*len(changes), f.size/2, minChanges), maxChanges)
-	return lease.Reply{Lease: time.Duration(granted) * time.Millisecond, Changes: []byte(changes)}, asked, err
+	return lease.Reply{Lease: time.Duration(granted) * time.Millisecond, Changes: readOnly(changes)}, asked, err
 }
 
 // apply runs beside lookups. So it frees nothing: the collector takes a retired layer once the last has left it.

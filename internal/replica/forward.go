@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/lease"
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 	"github.com/bloomd-io/bloomd/internal/route"
 )
@@ -54,7 +55,12 @@ func (n *Node) follow(status consensus.Status) {
 		n.config.Logger.Info("following a leader", "leader", member.Address)
 	}
 	if n.leader.Store(next); former != nil {
-		time.AfterFunc(n.config.ElectionTimeout/2, former.forget) // replies may be on their way
+		time.AfterFunc(n.config.ElectionTimeout/2, func() { // replies may be on their way
+			if n.keys.Stats().Mirrors.Keys > 0 {
+				time.Sleep(lease.Standard.Hold) // or be waiting for mirrors, which now confirm to another node
+			}
+			former.forget()
+		})
 	}
 }
 
