@@ -192,3 +192,37 @@ func TestAMirrorFollowsItsSlot(t *testing.T) {
 	live.holds("first", "moved", "kept0")
 	progress()
 }
+
+func TestACopyThatIsMadeUnderAddsMissesNone(t *testing.T) {
+	t.Parallel()
+	server := harness.Start(t)
+	c := server.Connect()
+	c.Must("BF.RESERVE", key, "1e-9", "2000000") // a dozen parts
+	client := connect(t, redis.Options{Addr: server.Addr()})
+	opened, written := make(chan struct{}), make(chan []string, 1)
+	go func() {
+		var items []string
+		defer func() { written <- items }()
+		for round := 0; t.Context().Err() == nil; round++ {
+			part := harness.Items(fmt.Sprint(round, "-"), 5000)
+			args := make([]any, len(part))
+			for i, item := range part {
+				args[i] = item
+			}
+			if err := client.BFMAdd(t.Context(), key, args...).Err(); err != nil {
+				return
+			}
+			items = append(items, part...)
+			select {
+			case <-opened:
+				return
+			default:
+			}
+		}
+	}()
+	for c.Must("BF.CARD", key).Int() == 0 {
+	}
+	m := open(t, server.Addr())
+	close(opened)
+	m.holds(<-written...)
+}
