@@ -94,7 +94,7 @@ func TestRulesHoldOnEveryRoute(t *testing.T) {
 func TestAUserWithNoKeysIsDeniedEveryCommandOnOne(t *testing.T) {
 	t.Parallel()
 	admin := harness.Start(t, usersFile(t, "user none on nopass +@all\nuser reader on nopass +@all %R~*")...).Connect()
-	harmless := []string{"scan", "keys", "dbsize"}
+	harmless := []string{"scan", "keys", "dbsize", "cluster|myslots"}
 	for category, user := range map[string]string{"read": "none", "bloom": "none", "keyspace": "none", "write": "reader"} {
 		for _, name := range admin.Must("ACL", "CAT", category).Elements() {
 			request := strings.Split(name.Text(), "|")
