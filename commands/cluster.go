@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/bloomd-io/bloomd/internal/acl"
+	"github.com/bloomd-io/bloomd/internal/cluster"
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
@@ -34,6 +35,7 @@ func clusterCommands() []*session.Command {
 			{Name: "cluster|report", Syntax: "[SLOTS]", Arity: -2, Flags: admin | noMulti, Run: grouped(clusterReport), Cost: costTopology, Summary: "Returns each shard's nodes, slots, memory and move, as JSON."},
 			{Name: "cluster|addshard", Syntax: "host raft-port", Arity: 4, Flags: admin | noMulti, Run: grouped(clusterAddShard), Summary: "Makes the empty group of a node a shard, with no slots."},
 			{Name: "cluster|removeshard", Syntax: "id", Arity: 3, Flags: admin | noMulti, Run: grouped(clusterRemoveShard), Summary: "Takes a shard that has no slots out of the cluster."},
+			{Name: "cluster|reclaimslots", Syntax: "DATALOSS [id ...]", Arity: -3, Flags: admin | noMulti, Run: grouped(clusterReclaimSlots), Summary: "Gives up lost shards, and gives each slot that has no owner one, without its filters."},
 			{Name: "cluster|migrateslots", Syntax: "SLOTSRANGE first last [first last ...] NODE id", Arity: -7, Flags: admin | noMulti, Run: grouped(clusterMigrateSlots), Summary: "Begins to move slots of one shard to the shard of an id or a node."},
 			{Name: "cluster|cancelslotmigrations", Arity: 2, Flags: admin | noMulti, Run: grouped(clusterCancel), Summary: "Abandons the move from this shard, unless it is decided."},
 			{Name: "cluster|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
@@ -163,6 +165,22 @@ func clusterAddShard(s *session.Session, _ route.Group, args [][]byte) error {
 // CLUSTER REMOVESHARD id
 func clusterRemoveShard(s *session.Session, _ route.Group, args [][]byte) error {
 	return okUnless(s, s.Engine.Options.Cluster.RemoveShard(string(args[2])))
+}
+
+// CLUSTER RECLAIMSLOTS DATALOSS [id ...]
+func clusterReclaimSlots(s *session.Session, _ route.Group, args [][]byte) error {
+	if !resp.Is(args[2], "dataloss") || len(args[3:]) > cluster.MaxShards {
+		return errSyntax
+	}
+	var lost []string
+	for _, id := range args[3:] {
+		lost = append(lost, string(resp.Clip(id)))
+	}
+	taken, err := s.Engine.Options.Cluster.Reclaim(lost)
+	if err == nil {
+		s.Reply.Int(int64(taken))
+	}
+	return err
 }
 
 // CLUSTER MIGRATESLOTS SLOTSRANGE first last [first last ...] NODE id

@@ -34,10 +34,10 @@ func topology(s *session.Session, node route.Group) ([]cluster.ShardView, error)
 		} else if shards := c.View(true); shards != nil { // this node was behind its leader
 			return shards, nil
 		}
-		return []cluster.ShardView{c.Alone(status)}, nil
+		return []cluster.ShardView{c.Alone(status)}, c.Refusal()
 	}
 	if shards := knownShards(s, node, false); shards[0].Up { // a transaction must not wait for other nodes
-		return shards, nil
+		return shards, s.Engine.Options.Cluster.Refusal()
 	}
 	return nil, route.ErrUnavailable
 }

@@ -131,10 +131,13 @@ func TestClusterAbandonsAMoveThatDoesNotFit(t *testing.T) {
 		s.Must("BF.RESERVE", key, "0.01", "5000000")
 		s.Must("BF.ADD", key, "a")
 	}
-	wantPrinted(t, operate(t, false, "rebalance", shardURL(small)), "was abandoned", "maxmemory leaves")
+	wantPrinted(t, operate(t, true, "rebalance", shardURL(small)), "with 0 keys")
+	wantPrinted(t, operate(t, false, "remove-shard", shardURL(small), shardURL(c.Shards[0])), "was abandoned", "maxmemory leaves")
 	wantPrinted(t, operate(t, true, "status", shardURL(small)), "abandoned its last move")
 	s.Want(":1\r\n", "BF.ADD", highKey, "b")
-	small.Nodes[0].Connect().Must("CONFIG", "SET", "maxmemory", "100000000")
+	for _, node := range c.Nodes() {
+		node.Connect().Must("CONFIG", "SET", "maxmemory", "100000000")
+	}
 	operate(t, true, "rebalance", shardURL(small))
 	small.Nodes[0].Connect().Want(":1\r\n", "DBSIZE")
 }

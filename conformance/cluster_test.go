@@ -270,7 +270,7 @@ func TestClusterRedirectsToIPv6WithoutBrackets(t *testing.T) {
 	c.Nodes()[0].Connect().Want(harness.Reply(fmt.Sprintf("-MOVED %d ::1:%d\r\n", slot.Of(highKey), node.Port)), "EXISTS", highKey)
 }
 
-// A shard that has lost its directory comes back as an empty group, which would deny every item.
+// A shard that has lost its directory comes back as another group.
 func TestClusterSendsNoClientToAnotherGroupAtAShardsAddress(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, 2, 1)
@@ -282,7 +282,7 @@ func TestClusterSendsNoClientToAnotherGroupAtAShardsAddress(t *testing.T) {
 		t.Fatal(err)
 	}
 	c.Shards[1].Start()
-	awaitReply(t, s, "-ERR the slot's shard is missing: another group answers at its address\r\n", "BF.EXISTS", highKey, "a")
+	awaitReply(t, s, errNoOwner, "BF.EXISTS", highKey, "a")
 	if slots := s.Must("CLUSTER", "SLOTS"); strings.Contains(string(slots), fmt.Sprintf(":%d\r\n", lost.Port)) {
 		t.Errorf("CLUSTER SLOTS names it: %q", slots)
 	}

@@ -192,7 +192,7 @@ func checkNamedMetrics(t *testing.T, series map[string]float64) {
 	names := map[string]bool{}
 	for name := range series {
 		name, _, _ = strings.Cut(name, "{")
-		if names[name] = true; strings.HasPrefix(name, "bloomd_group_") && !strings.Contains(string(manual), "`"+name+"`") {
+		if names[name] = true; (strings.HasPrefix(name, "bloomd_group_") || strings.HasPrefix(name, "bloomd_cluster_")) && !strings.Contains(string(manual), "`"+name+"`") {
 			t.Errorf("docs/monitoring.md lacks %s", name)
 		}
 	}

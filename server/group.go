@@ -30,10 +30,13 @@ type Group struct {
 
 	// ElectionTimeout is how long a silent leader is waited for, at least. 0 is 500 ms.
 	ElectionTimeout time.Duration
+
+	// Shard says that the group is meant for a cluster, and serves nothing while it is in none.
+	Shard bool
 }
 
 func (g Group) given() bool {
-	return g.RaftAddr+g.RaftBind+g.AdvertiseAddr+g.Secret+g.CertFile+g.KeyFile+g.CAFile != "" || len(g.Peers) > 0 || g.ElectionTimeout != 0
+	return g.RaftAddr+g.RaftBind+g.AdvertiseAddr+g.Secret+g.CertFile+g.KeyFile+g.CAFile != "" || len(g.Peers) > 0 || g.ElectionTimeout != 0 || g.Shard
 }
 
 // openGroup is openStorage for a node of a group.
@@ -90,7 +93,7 @@ func (s *Server) groupConfig() (replica.Config, error) {
 	}
 	config, err := replica.Config{
 		Dir: c.Dir, Address: g.RaftAddr, Bind: g.RaftBind, Peers: g.Peers, ClientAddr: clientAddr,
-		ElectionTimeout: g.ElectionTimeout, Logger: c.Logger,
+		ElectionTimeout: g.ElectionTimeout, Logger: c.Logger, Shard: g.Shard,
 	}.Normalize()
 	if err != nil {
 		return config, err

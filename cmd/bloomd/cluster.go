@@ -19,8 +19,9 @@ import (
 type clusterCommand struct {
 	Status      clusterStatusCommand `cmd:"" help:"Show the shards, with their nodes, slots, memory and moves."`
 	AddShard    addShardCommand      `cmd:"" help:"Join an empty group to a group or a cluster that is serving."`
-	Rebalance   rebalanceCommand     `cmd:"" help:"Even out the shards' memory, moving as little as it can."`
+	Rebalance   rebalanceCommand     `cmd:"" help:"Even out the shards' memory in proportion to maxmemory, moving as little as it can."`
 	RemoveShard removeShardCommand   `cmd:"" help:"Move all of a shard's slots to the others, and take it out."`
+	Reclaim     reclaimCommand       `cmd:"" help:"Give up lost shards, and serve the slots that have no owner again, without their filters."`
 }
 
 // clusterFlags reach a cluster.
@@ -78,6 +79,10 @@ func (c *clusterStatusCommand) Run() error {
 				fmt.Println(printable(fmt.Sprintf("%.8s %s", shard.ID, news)))
 			}
 		}
+		if unowned := shards.Unowned(all); err == nil && !unowned.Empty() && !slices.ContainsFunc(all, func(shard report.Shard) bool { return shard.Move != nil }) {
+			fmt.Println("no owner: " + unowned.String())
+			return shards.ErrUnowned
+		}
 		return err
 	})
 }
@@ -102,8 +107,8 @@ func describeNews(shard report.Shard) string {
 	case shard.Error != "":
 		return "does not answer: " + shard.Error
 	case move != nil && move.Source == shard.ID:
-		return fmt.Sprintf("is moving %s to %.8s: %s, attempt %d, %s of about %s sent", count(int64(move.Slots), "slot"), move.Target,
-			move.Phase, move.Attempt, humanize.Bytes(uint64(move.Sent)), humanize.Bytes(uint64(move.Total)))
+		return fmt.Sprintf("is moving %s to %.8s: %s, attempt %d, %s of about %s sent, %s waiting", count(int64(move.Slots), "slot"), move.Target,
+			move.Phase, move.Attempt, humanize.Bytes(uint64(move.Sent)), humanize.Bytes(uint64(move.Total)), humanize.Bytes(uint64(move.Backlog)))
 	case move != nil:
 		return fmt.Sprintf("is taking %s from %.8s: %s", count(int64(move.Slots), "slot"), move.Source, move.Phase)
 	case shard.Strays > 0:
@@ -217,4 +222,36 @@ func (c *removeShardCommand) Run() error {
 		}
 		return err
 	}, c.ShardURL)
+}
+
+type reclaimCommand struct {
+	clusterFlags   `embed:""`
+	Lost           []string `placeholder:"SHARD" help:"A shard that is lost for good, by the id that status shows."`
+	AcceptDataLoss bool     `help:"Do it. Without this it only prints which slots would lose their filters."`
+}
+
+func (c *reclaimCommand) Run() error {
+	return c.run(func(ctx context.Context, d *display, cluster ...*shards.Cluster) error {
+		all, err := cluster[0].Report(ctx, false)
+		if err != nil {
+			return err
+		}
+		for _, shard := range all {
+			if shard.Error != "" && !slices.ContainsFunc(c.Lost, func(id string) bool { return strings.HasPrefix(shard.ID, id) }) {
+				return fmt.Errorf("shard %.8s does not answer: bring it back, or name it with --lost", printable(shard.ID))
+			}
+		}
+		d.clear()
+		if unowned := shards.Unowned(all); !unowned.Empty() {
+			fmt.Printf("%s would lose their filters, and deny the items that were added to them: %s\n", count(int64(unowned.Len()), "slot"), unowned)
+		}
+		if !c.AcceptDataLoss {
+			return errors.New("nothing was changed: to go on, add --accept-data-loss")
+		}
+		if err = cluster[0].Reclaim(ctx, c.Lost); err == nil {
+			d.clear()
+			fmt.Println("every slot has an owner. Restore the lost filters from a backup, and run \"bloomd cluster rebalance\"")
+		}
+		return err
+	})
 }

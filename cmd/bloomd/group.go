@@ -17,6 +17,7 @@ type groupFlags struct {
 	RaftBind        string        `env:"BLOOMD_RAFT_BIND" placeholder:"HOST:PORT" help:"Where to listen for the other nodes, if not on --raft-addr."`
 	AdvertiseAddr   string        `env:"BLOOMD_ADVERTISE_ADDR" placeholder:"HOST:PORT" help:"Where cluster clients reach this node, if not where it listens."`
 	ElectionTimeout time.Duration `env:"BLOOMD_ELECTION_TIMEOUT" placeholder:"500ms" help:"How long a silent leader is waited for."`
+	Shard           bool          `env:"BLOOMD_SHARD" help:"Serve nothing while the group is in no cluster, as after its directories were lost."`
 
 	PeerSecret     string `env:"BLOOMD_PEER_SECRET" placeholder:"SECRET" help:"Secret that all nodes share, of 16 characters or more. Prefer the variable or a file."`
 	PeerSecretFile string `env:"BLOOMD_PEER_SECRET_FILE" placeholder:"PATH" help:"File that holds the secret."`
@@ -27,7 +28,7 @@ type groupFlags struct {
 
 func (f *groupFlags) apply(config *server.Config) (err error) {
 	config.Group = server.Group{
-		RaftAddr: f.RaftAddr, RaftBind: f.RaftBind, Peers: f.Peers, AdvertiseAddr: f.AdvertiseAddr, ElectionTimeout: f.ElectionTimeout,
+		RaftAddr: f.RaftAddr, RaftBind: f.RaftBind, Peers: f.Peers, AdvertiseAddr: f.AdvertiseAddr, ElectionTimeout: f.ElectionTimeout, Shard: f.Shard,
 		Secret: f.PeerSecret, CertFile: f.PeerCertFile, KeyFile: f.PeerKeyFile, CAFile: f.PeerCACertFile,
 	}
 	if f.PeerSecretFile == "" {

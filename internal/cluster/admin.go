@@ -30,7 +30,7 @@ func (n *Node) ask(s *State, id ID, request Request) (Reply, error) {
 		return reply, fmt.Errorf("shard %.8s: %w", id, err)
 	}
 	if reply.Map != nil {
-		n.directory.hear(s, *reply.Map)
+		n.hear(s, *reply.Map)
 	}
 	return reply, nil
 }
@@ -62,10 +62,11 @@ func (n *Node) announce(m Map, about ID) (told int) {
 
 // AddShard joins the empty group of the node at a peer address to this one's cluster, and returns the new shard's id.
 func (n *Node) AddShard(address string) (ID, error) {
-	own, err := n.insist(n.ownPeers, &Request{Op: opFound})
+	own, err := n.insist(n.ownPeers, &Request{Op: opFound, Address: address})
 	if err != nil {
 		return "", err
 	}
+	defer n.seekLeader(n.ownPeers(), n.Patience(), &Request{Op: opAdded, Address: address}, nil) //nolint:errcheck // an invitation also ends by itself
 	joined, err := n.insist(func() []string { return []string{address} }, &Request{Op: opJoin, Map: own.Map})
 	switch {
 	case err != nil:
@@ -78,6 +79,8 @@ func (n *Node) AddShard(address string) (ID, error) {
 	return joined.Self, nil
 }
 
+var errNoSuchShard = errors.New("the cluster has no such shard or node")
+
 // find returns the state, and the member of the cluster that has an id, or a node of that id.
 func (n *Node) find(name string) (*State, ID, error) {
 	s, err := n.freshState()
@@ -89,7 +92,7 @@ func (n *Node) find(name string) (*State, ID, error) {
 			return s, shard.ID, nil
 		}
 	}
-	return nil, "", errors.New("the cluster has no such shard or node")
+	return nil, "", errNoSuchShard
 }
 
 // RemoveShard takes a shard that has no slots out of the cluster.

@@ -11,7 +11,7 @@ import (
 )
 
 // The directory is what a node has heard from the other shards. It is fresher than the map in
-// the log, and has what is not worth logging: who leads, and who answers. Safety rests on none of it.
+// the log, and has what is not worth logging: who leads, and who answers. No move rests on it.
 type directory struct {
 	mu      sync.Mutex // guards the rest, and the watches' fields
 	heard   Map        // merged from the committed maps of others
@@ -42,6 +42,12 @@ func (d *directory) heardMap() Map {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.heard
+}
+
+// hear takes another shard's committed map.
+func (n *Node) hear(s *State, other Map) {
+	n.directory.hear(s, other)
+	_ = n.review(false) // Admit gives the error
 }
 
 func (d *directory) hear(s *State, other Map) {
@@ -106,9 +112,9 @@ func (n *Node) keepWatch(id ID, w *watch) {
 		polled, ended := w.polled, w.ended
 		w.polled = make(chan struct{})
 		d.mu.Unlock()
-		pause := n.ElectionTimeout
+		pause := n.pollInterval()
 		if !ended && !n.poll(id, w) {
-			pause = n.tick // an election may be under way
+			pause = n.retryInterval() // an election may be under way, or an empty group starting in its place
 		}
 		if close(polled); ended {
 			return
@@ -121,6 +127,10 @@ func (n *Node) keepWatch(id ID, w *watch) {
 	}
 }
 
+func (n *Node) pollInterval() time.Duration { return min(n.ElectionTimeout, 500*time.Millisecond) }
+
+func (n *Node) retryInterval() time.Duration { return n.pollInterval() / 5 }
+
 // poll asks a shard's nodes until one leads, and reports whether one did.
 func (n *Node) poll(id ID, w *watch) (led bool) {
 	d := &n.directory
@@ -129,10 +139,10 @@ func (n *Node) poll(id ID, w *watch) (led bool) {
 		return false
 	}
 	d.mu.Lock()
-	request := &Request{Op: opPoll, Cluster: s.Cluster, To: id, Revision: w.revision}
+	request := &Request{Op: opPoll, Cluster: s.Cluster, To: id, Revision: w.revision, Seen: s.Seen[id]}
 	d.mu.Unlock()
 	if !s.self().Removed {
-		request.From, request.Address = s.Self, n.Host.Status().Self.PeerAddr
+		request.From, request.Address, request.Vetted = s.Self, n.Host.Status().Self.PeerAddr, n.vetted()
 	}
 	var follower []route.Member
 	var replaced bool
@@ -144,7 +154,7 @@ func (n *Node) poll(id ID, w *watch) (led bool) {
 		}
 	})
 	if err == nil && reply.Map != nil {
-		d.hear(s, *reply.Map)
+		n.hear(s, *reply.Map)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -58,7 +58,7 @@ func (a Answer) NeedsCommit(m *Message) bool {
 
 // These count ticks, each a fifth of the election timeout.
 const (
-	// stallTicks is how long writers may wait for a target that does not answer. Their own patience is 25.
+	// stallTicks is how long writers may wait for the other side of a move. Their own patience is 25.
 	stallTicks = 20
 	// silenceTicks is how long a target waits for a message before it asks.
 	silenceTicks = 10
@@ -119,6 +119,9 @@ func (m *Machine) Next() (message *Message, more bool, err error) {
 		return nil, err == nil, err
 	case s.Move == nil:
 		return nil, false, nil
+	case s.stranded():
+		more, err = m.nextStranded(s)
+		return nil, more, err
 	case s.Move.Source == s.Self:
 		return m.nextAsSource(s)
 	}
@@ -137,7 +140,7 @@ func (s *State) message(kind Kind) *Message {
 func (m *Machine) Answered(message *Message, answer Answer) error {
 	s, err := m.store.State()
 	switch {
-	case err != nil || !s.Move.is(&message.Move):
+	case err != nil || !s.Move.is(&message.Move) || s.stranded():
 		return err
 	case message.Kind == Ask:
 		return m.answeredAsTarget(s, answer)
@@ -151,6 +154,8 @@ func (m *Machine) Handle(message *Message) Answer {
 	switch {
 	case err != nil || message.Cluster != s.Cluster || message.To != s.Self:
 		return Answer{NoAnswer, "another shard is at its address"}
+	case s.lost(message.Move.Source) || s.lost(message.Move.Target):
+		return Answer{NoAnswer, "one of the two shards has been given up as lost"}
 	case message.Kind == Ask:
 		return s.outcome(&message.Move)
 	}
@@ -161,10 +166,15 @@ func (m *Machine) Handle(message *Message) Answer {
 func (m *Machine) Tick() error {
 	m.pause, m.silence = max(m.pause-1, 0), m.silence+1
 	s, err := m.store.State()
-	if err == nil && m.out != nil && m.silence > stallTicks && s.Move != nil && (s.Move.Phase == Frozen || m.out.export.Backlogged()) {
+	switch {
+	case err != nil || s.Move == nil:
+		return err
+	case s.Move.Phase == Received && m.silence > stallTicks:
+		m.store.Keys.AdmitFlushes()
+	case m.out != nil && m.out.countWait(s.Move.Phase, m.store.Keys.Openings()) > stallTicks:
 		return m.retry(s, "the target kept writers waiting")
 	}
-	return err
+	return nil
 }
 
 // Sent returns how many bytes the attempt under way has sent, and about how many its filters have.

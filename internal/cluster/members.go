@@ -9,7 +9,10 @@ import (
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 )
 
-var errRemoved = errors.New("this group has been removed from its cluster")
+var (
+	errRemoved      = errors.New("this group has been removed from its cluster")
+	errMalformedMap = errors.New("the cluster's map is malformed")
+)
 
 // Found makes a group that is in no cluster the only shard of one, which changes nothing for its clients.
 func (m *Machine) Found(self Shard) error {
@@ -24,7 +27,7 @@ func (m *Machine) Found(self Shard) error {
 	return err
 }
 
-// Join makes an empty group a shard of a cluster, with no slots.
+// Join makes an empty group a shard of a cluster, with no slots. If self is Removed, it only redirects to the cluster.
 func (m *Machine) Join(self Shard, cluster Map) error {
 	s, err := m.store.State()
 	if errors.Is(err, errNoCluster) {
@@ -36,12 +39,14 @@ func (m *Machine) Join(self Shard, cluster Map) error {
 	old := s.self() // empty for a group that is in no cluster
 	switch {
 	case !cluster.valid():
-		return errors.New("the cluster's map is malformed")
+		return errMalformedMap
+	case old.Lost || cluster.lost(s.Self):
+		return errors.New("the group has been given up as lost: start its nodes with empty directories")
 	case s.Cluster == cluster.Cluster && !old.Removed:
 		return m.Learn(cluster)
 	case s.Cluster != "" && !old.Removed && s.slots() != nil:
 		return errors.New("the group is a shard of another cluster")
-	case len(cluster.Members()) >= MaxShards:
+	case len(cluster.Members()) >= MaxShards && !self.Removed:
 		return fmt.Errorf("a cluster has at most %d shards", MaxShards)
 	case s.Cluster != cluster.Cluster && len(cluster.RangesOf(s.Self)) > 0:
 		return errors.New("the group is a copy of a shard of the cluster")
@@ -51,7 +56,7 @@ func (m *Machine) Join(self Shard, cluster Map) error {
 		cluster = s.learn(cluster)
 	}
 	known, _ := cluster.Shard(s.Self)
-	next.Map = cluster.with(Shard{ID: s.Self, Version: max(old.Version, known.Version) + 1, Nodes: self.Nodes})
+	next.Map = cluster.with(Shard{ID: s.Self, Version: max(old.Version, known.Version) + 1, Removed: self.Removed, Nodes: self.Nodes})
 	return m.log(next, func() error {
 		if m.keys.Stats().Keys != [keyspace.Databases]int{} {
 			return errors.New("the group holds filters: only an empty one can be added")
@@ -77,7 +82,7 @@ func (m *Machine) Leave() error {
 // SetNodes tells the other shards where this one's nodes are.
 func (m *Machine) SetNodes(nodes []Address) error {
 	s, err := m.store.State()
-	if err != nil || slices.Equal(s.self().Nodes, nodes) {
+	if err != nil || s.lost(s.Self) || slices.Equal(s.self().Nodes, nodes) {
 		return err
 	}
 	return m.changeSelf(s, func(self *Shard) { self.Nodes = nodes })
@@ -101,13 +106,34 @@ func (m *Machine) Learn(other Map) error {
 	if next.Map = s.learn(other); next.equal(s.Map) {
 		return nil
 	}
+	// A shard that loses slots in this way must hand over none by what it believed before.
+	undecided := s.Move != nil && (s.Move.Phase == Copying || s.Move.Phase == Frozen)
+	if next.lost(s.Self) || undecided && s.supersededBy(next.Map) {
+		m.endAttempt()
+		m.endImport()
+		next.Move, next.Failure = nil, "the shard's directory was out of date"
+	}
 	return m.log(next, nil)
 }
 
-// learn never gains a slot, which only a move does. It loses one only in a shard that was rebuilt from a
-// node that had fallen behind, which must then stop answering for what it had already handed over.
+// SkipTo raises the revision of a shard that was put back from a copy, so that no attempt gets a serial that a target has seen.
+func (m *Machine) SkipTo(revision uint64) error {
+	s, err := m.store.State()
+	if err != nil || s.Revision >= revision {
+		return err
+	}
+	next := *s
+	next.Revision = revision
+	return m.log(next, nil)
+}
+
+// learn never gains a slot, which only a move or an operator does. It loses one only in a shard that was given up, or
+// rebuilt from a node that had fallen behind, which must then stop answering for what it had already handed over.
 func (s *State) learn(other Map) Map {
-	merged := s.merge(other, func(old, next Range) bool { return next.Owner == s.Self || old.Owner == s.Self && s.Move != nil })
+	merged := s.merge(other, func(old, next Range) bool { return next.Owner == s.Self && old.Owner != s.Self })
+	if merged.lost(s.Self) {
+		return merged
+	}
 	self := s.self()
 	if heard, known := other.Shard(s.Self); known && other.Cluster == s.Cluster && heard.Version >= self.Version && !heard.equal(self) {
 		self.Version = heard.Version + 1

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/route"
@@ -28,20 +31,26 @@ type Config struct {
 	Keys            *keyspace.Keyspace
 	ElectionTimeout time.Duration
 	Logger          *slog.Logger
+	Shard           bool // the group serves nothing while it is in no cluster
 }
 
-// A Node is one process's part in a cluster. While its group is in none, it does nothing.
+// A Node is one process's part in a cluster. While its group is in none, it only listens for one that expects a shard here.
 type Node struct {
 	Config
 	store Store
 	tick  time.Duration
 	due   chan struct{} // the machine may have work
 
-	mu      sync.Mutex // guards the next two, and is held to use the machine
+	mu      sync.Mutex // guards the next three, and is held to use the machine
 	machine *Machine
 	term    uint64 // the machine's
+	// inviting has the addresses of the groups that this one is adding, and until when at most.
+	inviting map[string]time.Time
 
+	silence   atomic.Int64 // the machine's, at the last tick
 	directory directory
+	admission admission
+	warning   rate.Sometimes
 
 	life    context.Context
 	stop    context.CancelFunc
@@ -52,12 +61,13 @@ type Node struct {
 func NewNode(config Config) *Node {
 	n := &Node{Config: config, store: Store{Keys: config.Keys}, tick: config.ElectionTimeout / 5, due: make(chan struct{}, 1)}
 	n.life, n.stop = context.WithCancel(context.Background())
-	n.directory.watches = map[ID]*watch{}
+	n.directory.watches, n.inviting, n.warning.Interval = map[ID]*watch{}, map[string]time.Time{}, time.Minute
 	return n
 }
 
 // Start lets the node carry out moves and watch the other shards.
 func (n *Node) Start() {
+	n.beginAdmission()
 	n.running.Go(n.drive)
 	n.running.Go(func() {
 		ticker := time.NewTicker(n.tick)
@@ -137,6 +147,9 @@ func (n *Node) narrate(before, after *State) {
 }
 
 func (n *Node) onTick() {
+	if errors.Is(n.review(n.Host.Status().Serving), errDisplaced) {
+		n.standAside()
+	}
 	s, err := n.store.State()
 	if err != nil {
 		return
@@ -147,11 +160,13 @@ func (n *Node) onTick() {
 		n.use(func(m *Machine) bool {
 			// What cannot be logged now is tried again at the next tick.
 			_, _, _ = m.Tick(), m.Learn(heard), m.SetNodes(addresses(status, s.self().Nodes))
+			n.silence.Store(int64(m.silence))
 			return false
 		})
 		n.wake()
 	} else if n.mu.TryLock() {
 		n.machine = nil // with what it knew of a stream
+		n.silence.Store(0)
 		n.mu.Unlock()
 	}
 }

@@ -16,6 +16,7 @@ func (n *Node) describe(m *Machine) *report.Shard {
 		if r.Failure = s.Failure; s.Move != nil {
 			r.Move = &report.Move{Source: string(s.Move.Source), Target: string(s.Move.Target), Slots: s.Move.Slots.Len(), Phase: s.Move.Phase.String(), Attempt: s.Move.Retries + 1}
 			r.Move.Sent, r.Move.Total = m.Sent()
+			r.Move.Backlog = n.Keys.Backlog()
 		}
 	}
 	return r

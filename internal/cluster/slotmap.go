@@ -16,16 +16,17 @@ type ID string
 // An Address is where a node is reached.
 type Address struct{ Node, Peer, Client string }
 
-// A Shard is what a shard says of itself. Only it changes that, and with each change its Version.
+// A Shard is what a shard says of itself. Only it changes that, and with each change its Version, until it is lost.
 type Shard struct {
 	ID      ID
 	Version uint64
 	Removed bool
+	Lost    bool // an operator has given it up, and so removed it
 	Nodes   []Address
 }
 
 func (s Shard) equal(other Shard) bool {
-	return s.ID == other.ID && s.Version == other.Version && s.Removed == other.Removed && slices.Equal(s.Nodes, other.Nodes)
+	return s.ID == other.ID && s.Version == other.Version && s.Removed == other.Removed && s.Lost == other.Lost && slices.Equal(s.Nodes, other.Nodes)
 }
 
 // A Range is consecutive slots with their owner. A slot's epoch grows each time that it changes hands.
@@ -94,7 +95,7 @@ func (m Map) with(s Shard) Map {
 
 // withNewer is with, unless the map has that version already.
 func (m Map) withNewer(s Shard) Map {
-	if known, found := m.Shard(s.ID); found && known.Version >= s.Version {
+	if known, found := m.Shard(s.ID); found && (known.Lost || known.Version >= s.Version && !s.Lost) {
 		return m
 	}
 	return m.with(s)

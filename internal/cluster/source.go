@@ -16,6 +16,17 @@ type outgoing struct {
 	export   *keyspace.Export // nil until the target has let it in
 	portions uint64
 	sent     int64
+	openings uint64 // see [keyspace.Keyspace.Openings]
+	waited   int    // ticks since writers were last let in
+}
+
+// countWait takes a tick, and returns for how many writers have been held without a break.
+func (out *outgoing) countWait(phase Phase, openings uint64) int {
+	if phase != Frozen && (openings != out.openings || !out.export.Backlogged()) {
+		out.waited = 0
+	}
+	out.waited, out.openings = out.waited+1, openings
+	return out.waited
 }
 
 // ErrBusy refuses a change of a shard that takes part in a move, or is still dropping the keys of one.
@@ -34,7 +45,7 @@ func (m *Machine) Start(slots *slot.Set, to ID) error {
 		return ErrBusy
 	case !known || target.Removed || to == s.Self:
 		return errors.New("the target is not another shard of this cluster")
-	case slots.Empty() || !slots.Without(s.SlotsOf(s.Self)).Empty():
+	case slots.Empty() || !slots.Without(s.served()).Empty():
 		return errors.New("the slots do not all belong to one shard")
 	}
 	return m.attempt(s, Move{Source: s.Self, Target: to, Epoch: s.Epoch() + 1, Slots: *slots})

@@ -67,9 +67,16 @@ func (s *State) self() Shard {
 	return self
 }
 
+func (s *State) served() *slot.Set {
+	if s.lost(s.Self) {
+		return new(slot.Set)
+	}
+	return s.SlotsOf(s.Self)
+}
+
 // slots returns what the keyspace is to enforce: nothing for a shard that is alone.
 func (s *State) slots() *keyspace.Slots {
-	slots := &keyspace.Slots{Served: *s.SlotsOf(s.Self)}
+	slots := &keyspace.Slots{Served: *s.served()}
 	switch {
 	case s.Move == nil && len(s.Members()) == 1 && slots.Served.Len() == slot.Count:
 		return nil
@@ -84,7 +91,7 @@ func (s *State) slots() *keyspace.Slots {
 // encode returns the state as it is stored, with numbers as varints, and texts and lists after their lengths:
 //
 //	self, revision, cluster, failure
-//	shards: id, version, 1 if removed, nodes: id, peer address, client address
+//	shards: id, version, 1 if removed or 2 if lost, nodes: id, peer address, client address
 //	ranges: number of slots, the owner's place among the shards, epoch
 //	seen:   id, serial
 //	0, or the move's phase, source, target, serial, epoch, retries and slots (see [slot.Set.Append])
@@ -94,7 +101,9 @@ func (s *State) encode() []byte {
 	b = wire.AppendUints(b, uint64(len(s.Shards)))
 	for _, shard := range s.Shards {
 		var removed uint64
-		if shard.Removed {
+		if shard.Lost {
+			removed = 2
+		} else if shard.Removed {
 			removed = 1
 		}
 		b = wire.AppendUints(wire.AppendText(b, string(shard.ID)), shard.Version, removed, uint64(len(shard.Nodes)))
@@ -128,7 +137,9 @@ func decodeState(data []byte) (*State, error) {
 	}
 	s := &State{Self: ID(r.Text()), Revision: r.Uint(), Map: Map{Cluster: ID(r.Text())}, Failure: r.Text(), Seen: map[ID]uint64{}}
 	list(func() {
-		shard := Shard{ID: ID(r.Text()), Version: r.Uint(), Removed: r.UintTo(1) == 1}
+		shard := Shard{ID: ID(r.Text()), Version: r.Uint()}
+		removed := r.UintTo(2)
+		shard.Removed, shard.Lost = removed > 0, removed == 2
 		list(func() { shard.Nodes = append(shard.Nodes, Address{r.Text(), r.Text(), r.Text()}) })
 		s.Shards = append(s.Shards, shard)
 	})

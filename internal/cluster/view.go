@@ -21,7 +21,9 @@ type ShardView struct {
 // Alone returns the view of a group that has no other shard.
 func (n *Node) Alone(status route.Status) ShardView {
 	view := ShardView{ID: n.ShardID(), Slots: new(slot.Set), Epoch: status.Term, Members: status.Members, Up: status.Serving}
-	view.Slots.Add(0, slot.Count-1)
+	if n.Refusal() == nil {
+		view.Slots.Add(0, slot.Count-1)
+	}
 	return view
 }
 
@@ -36,6 +38,9 @@ func (n *Node) ShardID() ID {
 // OwnRanges returns the slots that this shard owns, by this node's copy of the log.
 func (n *Node) OwnRanges() []Range {
 	if s, err := n.store.State(); err == nil {
+		if s.lost(s.Self) {
+			return nil
+		}
 		return s.RangesOf(s.Self)
 	}
 	return []Range{{0, slot.Count - 1, n.ShardID(), 1}}
@@ -145,6 +150,15 @@ func (n *Node) Redirect(at int) string {
 	}
 	known := n.directory.best(s)
 	owner, _ := known.Shard(known.At(at).Owner)
+	if owner.Lost || owner.ID == s.Self && n.lacks(s, at) {
+		return ""
+	}
 	members, _ := n.membersOf(s, owner)
 	return members[0].ClientAddr
+}
+
+// lacks reports whether a slot that the others send here is certain not to arrive. A follower may just be behind.
+func (n *Node) lacks(s *State, at int) bool {
+	now, _ := n.store.State()
+	return now == s && s.At(at).Owner != s.Self && (s.Move == nil || !s.Move.Slots.Has(at)) && n.Host.Status().Self.Leader
 }

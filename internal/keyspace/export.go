@@ -93,6 +93,7 @@ func (x *Export) end() {
 	defer x.mu.Unlock()
 	x.k.shard.export, x.ended, x.numbers, x.copying, x.blocks = nil, true, nil, nil, nil
 	x.k.shard.backlogged.Store(nil)
+	x.k.shard.backlog.Store(0)
 	x.k.shard.wake()
 }
 
@@ -159,7 +160,7 @@ func (x *Export) put(code byte, number uint64, fields []byte) {
 	}
 	block := append(wire.AppendUints(append(x.blocks[last], code), number, uint64(len(fields))), fields...)
 	x.backlog, x.blocks[last] = x.backlog+len(block)-len(x.blocks[last]), block
-	if x.backlog > x.limit {
+	if x.k.shard.backlog.Store(int64(x.backlog)); x.backlog > x.limit {
 		x.k.shard.backlogged.Store(&x.slots)
 	}
 }
@@ -301,7 +302,11 @@ func (x *Export) Take() (p Portion, err error) {
 	} else {
 		x.limit = max(maxBacklog*x.step, int(x.early/maxBacklog))
 	}
-	if x.backlog <= x.limit && x.k.shard.backlogged.Swap(nil) != nil {
+	if x.k.shard.backlog.Store(int64(x.backlog)); x.backlog <= x.limit && x.k.shard.backlogged.Swap(nil) != nil {
+		if x.nearlyCopied() { // each writer that was held gets a turn, which may take it past the limit again
+			x.limit = max(x.limit-x.step/4, x.step)
+		}
+		x.k.shard.openings.Add(1)
 		x.k.shard.wake()
 	}
 	p.Last, p.Clock = work < 0 && len(x.copying) == 0 && x.backlog == 0, x.k.clock.now()

@@ -188,6 +188,33 @@ func TestAnExportHoldsWritersBackAndEndsAllTheSame(t *testing.T) {
 	}
 }
 
+// Such is a follower's client, beside one on the leader that is woken at once.
+func TestAWriterThatMissesAnOpeningStillGetsItsTurn(t *testing.T) {
+	x := newTransfer(t, Options{})
+	must(t, x.from.Reserve([]byte("f"), stack.Params{ErrorRate: 1e-9, Capacity: 100_000, Expansion: 2}))
+	add(t, x.from, "f", items("%d", 0, 1000))
+	x.begin(t, 4<<10)
+	k, added := x.from.k, 1000
+	admitted := func(s *Session) bool { return s.Enter() && s.Admit(Need{Slot: slot.Of("f"), Write: true}) == Admitted }
+	pass := func() {
+		_, err := x.pass(t, false)
+		for must(t, err); admitted(x.from); added += 10 {
+			add(t, x.from, "f", items("%d", added, added+10))
+		}
+	}
+	pass()
+	late := k.NewSession()
+	if admitted(late) || k.Backlog() != int64(x.out.backlog) {
+		t.Fatalf("a writer is let in, or a backlog of %d is reported as %d", x.out.backlog, k.Backlog())
+	}
+	for openings := k.Openings(); k.Openings() == openings; {
+		pass()
+	}
+	if first, second := admitted(late), admitted(late); !first || second {
+		t.Errorf("after an opening its first write is let in: %t, and its second: %t", first, second)
+	}
+}
+
 func TestAnImportEndsWithoutRoomOrAfterAFlush(t *testing.T) {
 	x := newTransfer(t, Options{MaxMemory: 20 << 10})
 	if _, err := x.to.Import(allSlots, Load{Memory: 1 << 20}); err == nil {

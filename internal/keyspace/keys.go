@@ -126,6 +126,9 @@ func (s *Session) Flush(all bool) error {
 	if all {
 		which = allDatabases
 	}
+	if slots := s.k.shard.slots.Load(); slots != nil && !slots.Arriving.Empty() {
+		return s.flushServed(which)
+	}
 	s.record(effectFlush, uint64(which))
 	s.publish(func() { s.k.flush(which) })
 	return nil

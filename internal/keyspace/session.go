@@ -28,6 +28,7 @@ type Session struct {
 
 	transaction *transaction // inside Transact
 	visit       visit
+	turn        uint64 // the opening at which a write that an export has held may run, or 0
 
 	mirrorWaits, committedWaits []mirrorWait // of the writes since Commit, and before it
 }

@@ -2,6 +2,7 @@ package keyspace
 
 import (
 	"bytes"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -34,6 +35,9 @@ type sharding struct {
 	parked    []*entry // strays whose timers were taken out
 
 	backlogged atomic.Pointer[slot.Set] // those of an export that has fallen behind
+	backlog    atomic.Int64             // the export's
+	openings   atomic.Uint64
+	stalled    atomic.Pointer[Slots] // the last for which AdmitFlushes was called
 
 	mu      sync.Mutex
 	changed chan struct{} // guarded by mu; nil while nobody waits
@@ -200,4 +204,20 @@ func (k *Keyspace) unpark() {
 func (k *Keyspace) endTransfers() {
 	k.shard.export.end()
 	k.shard.importing = nil
+}
+
+// flushServed is a flush that spares the slots that are arriving, which may still be their source's. It needs writers held exclusively.
+func (s *Session) flushServed(which uint8) error {
+	var served []*entry
+	for i := range uint8(Databases) {
+		if which == i || which == allDatabases {
+			served = append(served, s.k.databases[i].entries...)
+		}
+	}
+	served = slices.DeleteFunc(served, s.k.isStray)
+	if err := s.cover(DeleteClaim(len(served))); err != nil {
+		return err
+	}
+	s.remove(served...)
+	return nil
 }

@@ -13,7 +13,7 @@ const NoSlot = -1
 type Need struct {
 	Slot  int
 	Write bool
-	// Whole says that it writes without naming a key, as a flush does, and so may concern any slot.
+	// Whole says that it may write to any slot and cannot be taken back, as a flush does.
 	Whole bool
 }
 
@@ -29,13 +29,13 @@ const (
 
 var errSlotChanged = errors.New("the key's slot is moving")
 
-func (s *Slots) admit(need Need) Admission {
+func (k *Keyspace) admit(s *Slots, need Need) Admission {
 	switch {
 	case need.Slot != NoSlot && !s.Served.Has(need.Slot) && !s.Arriving.Has(need.Slot):
 		return Elsewhere
 	case need.Slot != NoSlot && (!s.Served.Has(need.Slot) || need.Write && s.Frozen.Has(need.Slot)):
 		return Held
-	case need.Whole && (s.Frozen != slot.Set{} || s.Arriving != slot.Set{}):
+	case need.Whole && (s.Frozen != slot.Set{} || s.Arriving != slot.Set{} && k.shard.stalled.Load() != s):
 		return Held
 	}
 	return Admitted
@@ -63,17 +63,40 @@ func (s *Session) Enter() (clustered bool) {
 // Admit says whether the request that has entered may run.
 func (s *Session) Admit(need Need) Admission {
 	s.visit.need = need
-	admission := s.visit.slots.admit(need)
-	if behind := s.k.shard.backlogged.Load(); behind != nil && admission == Admitted && need.Write && (need.Whole || behind.Has(need.Slot)) {
-		return Held
+	admission := s.k.admit(s.visit.slots, need)
+	if admission != Admitted || !need.Write {
+		return admission
 	}
-	return admission
+	if behind := s.k.shard.backlogged.Load(); behind != nil && (need.Whole || need.Slot == NoSlot || behind.Has(need.Slot)) {
+		// A follower's writer only tries now and then, so an opening counts for it even if others have used that up.
+		if s.turn == 0 {
+			s.turn = s.k.Openings() + 1
+		}
+		if s.k.Openings() < s.turn {
+			return Held
+		}
+	}
+	s.turn = 0
+	return Admitted
+}
+
+// Openings counts the times that an export has caught up, and let in the writers that it held.
+func (k *Keyspace) Openings() uint64 { return k.shard.openings.Load() }
+
+// Backlog returns the bytes of changes that an export has yet to send.
+func (k *Keyspace) Backlog() int64 { return k.shard.backlog.Load() }
+
+// AdmitFlushes stops holding flushes for the slots that are arriving now, whose source is silent. A flush then spares those.
+func (k *Keyspace) AdmitFlushes() {
+	if slots := k.shard.slots.Load(); k.shard.stalled.Swap(slots) != slots {
+		k.shard.wake()
+	}
 }
 
 // Admits says what would become of a request now.
 func (k *Keyspace) Admits(need Need) Admission {
 	if slots := k.shard.slots.Load(); slots != nil {
-		return slots.admit(need)
+		return k.admit(slots, need)
 	}
 	return Admitted
 }
@@ -83,7 +106,7 @@ func (s *Session) Stays() bool {
 	v := &s.visit
 	if now := s.k.shard.slots.Load(); now != v.slots && v.open {
 		// One that entered before there was a cluster has not said what it needs.
-		v.refused = v.refused || now != nil && (v.slots == nil || now.admit(v.need) != Admitted)
+		v.refused = v.refused || now != nil && (v.slots == nil || s.k.admit(now, v.need) != Admitted)
 		v.slots = now
 	}
 	v.locked = true

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/bloomd-io/bloomd/internal/budget"
+	"github.com/bloomd-io/bloomd/internal/cluster"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/session"
@@ -27,7 +28,8 @@ type Source struct {
 	Census   func() keyspace.Census
 	Storage  func() storage.Status
 	ReloadOK func() bool
-	Group    route.Group // nil on a single node
+	Group    route.Group   // nil on a single node
+	Cluster  *cluster.Node // likewise
 }
 
 // SourceOf returns an engine's. None of them waits long for a script or a transaction.
@@ -35,7 +37,7 @@ func SourceOf(e *session.Engine, reloadOK func() bool) Source {
 	keys := recent(e.Options.Keyspace.Stats)
 	return Source{
 		Stats:  func() session.Stats { return e.StatsWith(keys()) },
-		Census: recent(e.Options.Keyspace.Census), Storage: e.StorageStatus, ReloadOK: reloadOK, Group: e.Options.Group,
+		Census: recent(e.Options.Keyspace.Census), Storage: e.StorageStatus, ReloadOK: reloadOK, Group: e.Options.Group, Cluster: e.Options.Cluster,
 	}
 }
 
@@ -76,7 +78,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.census(c.Census())
 	s.flag("reload_last_ok", "0 if the last reload of certificates, passwords and users failed.", c.ReloadOK())
 	if c.Group != nil {
-		s.group(c.Group.Status())
+		status := c.Group.Status()
+		s.group(status)
+		s.cluster(status.Group, c.Cluster.Health())
 	}
 }
 

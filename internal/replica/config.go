@@ -34,6 +34,7 @@ type Config struct {
 	Credentials     *peer.Credentials
 	ElectionTimeout time.Duration // how long a silent leader is waited for, at least
 	Logger          *slog.Logger
+	Shard           bool // see [cluster.Config]
 
 	fs vfs.FS // for tests
 }

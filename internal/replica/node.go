@@ -162,12 +162,12 @@ func (h host) Fail(err error) { h.fail(err) }
 // Start lets the node talk to its peers. newSession makes the sessions of other nodes' clients.
 func (n *Node) Start(newSession func() route.ForwardedSession) {
 	n.newSession, n.started = newSession, time.Now()
+	n.cluster.Start()
 	n.port.Serve(n.admit)
 	n.running.Go(n.storage.write)
 	n.running.Go(n.storage.apply)
 	n.running.Go(n.trackRole)
 	n.running.Go(n.watch)
-	n.cluster.Start()
 	n.running.Go(func() {
 		n.vet()
 		n.every(n.tick, func() {

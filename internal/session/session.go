@@ -28,12 +28,13 @@ type Session struct {
 	Reply resp.Writer // has a buffer only during Execute
 	work  *scratch    // nil outside Execute
 
-	router    *router  // nil on a single node, and for a client of another node
-	wrote     bool     // a write of the pipeline, which may take several batches, has run in the group or may have
-	addr      string   // the client's address, for or from a forwarded segment
-	forwarded bool     // its client is another node's
-	marks     []uint64 // of a forwarded segment: see forward.go
-	strayed   bool     // a script in that has read a key that it did not declare
+	router     *router  // nil on a single node, and for a client of another node
+	wrote      bool     // a write of the pipeline, which may take several batches, has run in the group or may have
+	addr       string   // the client's address, for or from a forwarded segment
+	forwarded  bool     // its client is another node's
+	marks      []uint64 // of a forwarded segment: see forward.go
+	strayed    bool     // a script in that has read a key that it did not declare
+	heldNested bool     // a script has been rolled back, since it met a slot that is moving
 
 	// These hold for the requests that run next.
 	plan       Plan

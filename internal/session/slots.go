@@ -2,11 +2,14 @@ package session
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/acl"
+	"github.com/bloomd-io/bloomd/internal/cluster"
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 	"github.com/bloomd-io/bloomd/internal/filter/layer"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
@@ -17,7 +20,7 @@ import (
 const (
 	errCrossSlot  = resp.Error("CROSSSLOT Keys in request don't hash to the same slot")
 	errNestedHeld = resp.Error("ERR the script was rolled back, since it reached beyond its KEYS into a slot that is moving")
-	errNoOwner    = resp.Error("ERR the slot's shard is missing: another group answers at its address")
+	errNoOwner    = resp.Error("ERR the slot has no owner: its shard is lost, or has lost its data")
 	// These two are errClusterDown and errSkipped for a request that was held for too long.
 	errUnsettled        = resp.Error("CLUSTERDOWN the slot is moving, and the other shard does not answer")
 	errUnsettledSkipped = resp.Error("UNCERTAIN this command did not run since its slot is moving, but a write in the same pipeline may have")
@@ -29,11 +32,11 @@ const (
 )
 
 // addNeed adds a request's needs to those of others, and reports whether all their keys have one slot.
-func addNeed(need *keyspace.Need, keys [][]byte, access route.Access) bool {
+func addNeed(need *keyspace.Need, c *Command, args [][]byte, access route.Access) bool {
 	if access == route.Write {
-		need.Write, need.Whole = true, need.Whole || len(keys) == 0
+		need.Write, need.Whole = true, need.Whole || c.NeedsAll == acl.WriteAccess
 	}
-	for _, key := range keys {
+	for _, key := range c.KeysOf(args) {
 		at := slot.Of(layer.Text(key))
 		if need.Slot != keyspace.NoSlot && need.Slot != at {
 			return false
@@ -47,13 +50,16 @@ func addNeed(need *keyspace.Need, keys [][]byte, access route.Access) bool {
 func (s *Session) needOf(c *Command, args [][]byte, access route.Access) (need keyspace.Need, oneSlot bool) {
 	need.Slot = keyspace.NoSlot
 	if !c.Is(Commits) {
-		oneSlot = addNeed(&need, c.KeysOf(args), access)
+		oneSlot = addNeed(&need, c, args, access)
 		return need, oneSlot
 	}
 	for c, args := range s.table.requestsOf(&s.transaction.queue) {
-		if !addNeed(&need, c.KeysOf(args), s.access(c, args)) {
+		access := s.access(c, args)
+		if !addNeed(&need, c, args, access) {
 			return need, false
 		}
+		// A script by itself runs again if it meets a slot that is moving, but a transaction cannot.
+		need.Whole = need.Whole || c.Is(Scripted) && access == route.Write && len(c.KeysOf(args)) == 0
 	}
 	return need, true
 }
@@ -61,6 +67,11 @@ func (s *Session) needOf(c *Command, args [][]byte, access route.Access) (need k
 // runInSlot is run on a node of a group, for a request that needs the data. On a shard it
 // checks the request's slot, which is that of all in its run. It returns 0 if the request is held.
 func (s *Session) runInSlot(c *Command, batch *resp.Batch, i int, access route.Access) int {
+	if err := s.Engine.Options.Cluster.Admit(); errors.Is(err, cluster.ErrHeld) {
+		return 0
+	} else if err != nil {
+		return s.failWhole(c, err)
+	}
 	for replies, marks := len(s.Reply.Buffer), len(s.marks); ; {
 		if s.Keys.Enter() {
 			need, oneSlot := s.needOf(c, batch.At(i), access)
@@ -70,10 +81,15 @@ func (s *Session) runInSlot(c *Command, batch *resp.Batch, i int, access route.A
 			}
 			s.slot = need.Slot
 		}
-		if n := s.run(c, batch, i); s.Keys.Leave() {
+		n := s.run(c, batch, i)
+		held := s.heldNested && c.Is(Scripted)
+		if s.heldNested = false; s.Keys.Leave() && !held {
 			return n
 		}
 		s.Reply.Buffer, s.marks, s.poll = s.Reply.Buffer[:replies], s.marks[:marks], mirrorPoll{}
+		if held {
+			return 0
+		}
 	}
 }
 
@@ -81,13 +97,16 @@ func (s *Session) runInSlot(c *Command, batch *resp.Batch, i int, access route.A
 func (s *Session) turnAway(c *Command, need keyspace.Need, oneSlot bool, admission keyspace.Admission) int {
 	switch {
 	case !oneSlot:
-		s.Fail(errCrossSlot)
+		return s.failWhole(c, errCrossSlot)
 	case admission == keyspace.Held:
 		return 0
-	default:
-		s.Fail(s.moved(need.Slot))
 	}
-	if c.Is(Commits) {
+	return s.failWhole(c, s.moved(need.Slot))
+}
+
+// failWhole answers a request with an error, and ends the transaction that it would have run.
+func (s *Session) failWhole(c *Command, err error) int {
+	if s.Fail(err); c.Is(Commits) {
 		s.EndTransaction()
 	}
 	return 1
@@ -118,17 +137,17 @@ func (s *Session) misplaced(c *Command, args [][]byte) error {
 }
 
 // admitNested checks a command inside a transaction on a shard. Only a script can bring
-// one that was not foreseen. It is then rolled back, so that its client may follow a redirect.
+// one that was not foreseen. It is then rolled back, so that it can wait, or its client follow a redirect.
 func (s *Session) admitNested(c *Command, args [][]byte) (err error) {
 	need := keyspace.Need{Slot: s.slot}
-	oneSlot := addNeed(&need, c.KeysOf(args), s.access(c, args))
+	oneSlot := addNeed(&need, c, args, s.access(c, args))
 	switch admission := s.Engine.Options.Keyspace.Admits(need); {
 	case !oneSlot:
 		err = errCrossSlot
 	case admission == keyspace.Elsewhere:
 		err = s.moved(need.Slot)
 	case admission == keyspace.Held:
-		err = errNestedHeld
+		err, s.heldNested = errNestedHeld, true
 	default:
 		s.slot = need.Slot
 		return nil

@@ -40,6 +40,11 @@ func TestAFrozenSlotHoldsItsWritesUntilItThawsOrPatienceEnds(t *testing.T) {
 			want("-CLUSTERDOWN the slot is moving", 5*time.Second, "FLUSHALL")
 			want("-UNCERTAIN this command did not run", 5*time.Second, "BF.ADD f never", "BF.ADD f never", "BF.ADD other b")
 			want("+OK +QUEUED -CLUSTERDOWN the slot is moving", 5*time.Second, "MULTI", "BF.ADD f never", "EXEC")
+			const add = `EVAL "return redis.call('BF.ADD', ARGV[1], 's')" 0 `
+			want(":1 +OK ", 0, add+"other", "CONFIG SET bf-error-rate 0.001")
+			time.AfterFunc(3*time.Second, func() { setFrozen(false) })
+			want(":1 ", 2*time.Second, add+"f")
+			setFrozen(true)
 			time.AfterFunc(3*time.Second, func() { setFrozen(false) })
 			want("+OK +OK +QUEUED +QUEUED *2 :1 :0 :1 ", 2*time.Second, "WATCH f", "MULTI", "BF.ADD f a", "BF.EXISTS f never", "EXEC", "BF.EXISTS other a")
 		})

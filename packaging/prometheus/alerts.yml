@@ -131,3 +131,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group_id }} keeps holding elections. Check its network, its disks and --election-timeout."
+
+  - name: bloomd-cluster
+    rules:
+      # By the leaders' view, or a node that is cut off would report all the other shards.
+      - alert: BloomdSlotsUnserved
+        expr: max by (job) (bloomd_cluster_slots_unserved and on (job, instance) bloomd_group_is_leader == 1) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} slots have no owner that answers. See bloomd cluster status."
+
+      - alert: BloomdMoveStuck
+        expr: max by (group_id) (bloomd_cluster_move_stalled_seconds) > 120
+        labels: {severity: warning}
+        annotations:
+          summary: "A move of group {{ $labels.group_id }} has stood still for two minutes. See bloomd cluster status."

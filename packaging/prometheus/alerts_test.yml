@@ -219,3 +219,24 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, group_id: g}
             exp_annotations: {summary: "Group g keeps holding elections. Check its network, its disks and --election-timeout."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'bloomd_group_is_leader{job="bloomd", instance="a", group_id="g"}', values: 1x9}
+      - {series: 'bloomd_group_is_leader{job="bloomd", instance="b", group_id="g"}', values: 0x9}
+      - {series: 'bloomd_cluster_slots_unserved{job="bloomd", instance="a", group_id="g"}', values: 0x3 100x5}
+      - {series: 'bloomd_cluster_slots_unserved{job="bloomd", instance="b", group_id="g"}', values: 8192x9}
+      - {series: 'bloomd_cluster_move_stalled_seconds{job="bloomd", instance="a", group_id="g"}', values: 0+30x9}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: BloomdSlotsUnserved, exp_alerts: []}
+      - {eval_time: 4m, alertname: BloomdMoveStuck, exp_alerts: []}
+      - eval_time: 6m
+        alertname: BloomdSlotsUnserved
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bloomd}
+            exp_annotations: {summary: "100 slots have no owner that answers. See bloomd cluster status."}
+      - eval_time: 6m
+        alertname: BloomdMoveStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, group_id: g}
+            exp_annotations: {summary: "A move of group g has stood still for two minutes. See bloomd cluster status."}

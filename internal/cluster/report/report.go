@@ -35,8 +35,9 @@ type Move struct {
 	Slots   int    `json:"slots"`
 	Phase   string `json:"phase"`
 	Attempt uint64 `json:"attempt"`
-	Sent    int64  `json:"sent"`  // bytes, at the source
-	Total   int64  `json:"total"` // about how many that will be
+	Sent    int64  `json:"sent"`    // bytes, at the source
+	Total   int64  `json:"total"`   // about how many that will be
+	Backlog int64  `json:"backlog"` // bytes that wait in the source's memory
 }
 
 // A Load is what a slot's keys take.

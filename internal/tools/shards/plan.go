@@ -27,16 +27,18 @@ type Move struct {
 
 // A planner tries slots out on other shards.
 type planner struct {
-	loads   [slot.Count]report.Load
-	owner   [slot.Count]int
-	memory  []int64 // by shard
-	counts  []int   // of slots, by shard
+	loads [slot.Count]report.Load
+	owner [slot.Count]int
+	// These two are by shard. Each is offset by what its shard's due falls short of the mean, so that equal figures are even.
+	memory  []int64
+	counts  []int   // of slots
+	room    []int64 // that maxmemory leaves
 	staying []int
 	leaving int // or -1
 	share   int64
 }
 
-// Plan returns the moves that even out the shards' memory, and then their numbers of slots as far as empty ones allow.
+// Plan returns the moves that even out the shards' memory, and then their numbers of slots as far as empty ones allow, both in proportion to maxmemory.
 // If leaving is not -1, it returns those that empty that shard, and moves nothing else.
 func Plan(shards []report.Shard, leaving int) []Move {
 	p := &planner{memory: make([]int64, len(shards)), counts: make([]int, len(shards)), leaving: leaving}
@@ -54,7 +56,7 @@ func Plan(shards []report.Shard, leaving int) []Move {
 			p.staying = append(p.staying, i)
 		}
 	}
-	p.share /= int64(len(p.staying))
+	p.weigh(shards)
 	before := p.owner
 	for p.balance() && leaving < 0 { // a shard that was given a heavy slot may now have light ones to spare
 	}
@@ -62,10 +64,32 @@ func Plan(shards []report.Shard, leaving int) []Move {
 	return p.moves(&before)
 }
 
+// weigh turns the total in share into the mean, and offsets the shards. One without
+// a limit counts as the largest, or as large enough for everything if that is more.
+func (p *planner) weigh(shards []report.Shard) {
+	total, sum := p.share, 0.0
+	unlimited := max(total, 1)
+	for _, i := range p.staying {
+		unlimited = max(unlimited, shards[i].MaxMemory)
+	}
+	for _, i := range p.staying {
+		sum += float64(cmp.Or(shards[i].MaxMemory, unlimited))
+	}
+	p.share, p.room = total/int64(len(p.staying)), make([]int64, len(shards))
+	for _, i := range p.staying {
+		limit := cmp.Or(shards[i].MaxMemory, unlimited)
+		shortfall := 1/float64(len(p.staying)) - float64(limit)/sum
+		p.room[i] = limit - p.memory[i]
+		p.memory[i] += int64(shortfall * float64(total))
+		p.counts[i] += int(shortfall * slot.Count)
+	}
+}
+
 func (p *planner) give(at, to int) {
 	from, weight := p.owner[at], p.loads[at].Memory
 	p.owner[at] = to
 	p.memory[from], p.memory[to] = p.memory[from]-weight, p.memory[to]+weight
+	p.room[from], p.room[to] = p.room[from]+weight, p.room[to]-weight
 	p.counts[from], p.counts[to] = p.counts[from]-1, p.counts[to]+1
 }
 
@@ -94,6 +118,9 @@ func (p *planner) balance() (changed bool) {
 		if p.memory[to]+weight > p.share {
 			to = p.lightest()
 		}
+		if p.owner[at] == p.leaving && weight > p.room[to] {
+			to = slices.MaxFunc(p.staying, func(a, b int) int { return cmp.Compare(p.room[a], p.room[b]) })
+		}
 		if p.owner[at] == p.leaving || p.memory[p.owner[at]]-weight >= p.share && p.memory[to]+weight <= p.share {
 			p.give(at, to)
 			changed = true
@@ -106,7 +133,7 @@ func (p *planner) balance() (changed bool) {
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(p.loads[a].Memory, p.loads[b].Memory) })
 	to = p.lightest()
 	for _, at := range order {
-		if from := p.owner[at]; p.memory[from] > p.share && p.memory[to]+p.loads[at].Memory+slack < p.memory[from] {
+		if from := p.owner[at]; p.memory[from] > p.share && p.memory[to]+p.loads[at].Memory+slack < p.memory[from] && p.loads[at].Memory <= p.room[to] {
 			p.give(at, to)
 			changed, to = true, p.lightest()
 		}

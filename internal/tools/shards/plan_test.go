@@ -14,6 +14,7 @@ import (
 // A layout is a cluster as its slots make it up.
 type layout struct {
 	shards int
+	limits []int64 // of the first shards
 	owner  [slot.Count]int
 	memory [slot.Count]int64
 }
@@ -37,6 +38,9 @@ func (l *layout) report() (shards []report.Shard, memory []int64) {
 	}
 	for i := range shards {
 		shards[i].Slots = report.Bounds(&sets[i])
+	}
+	for i, limit := range l.limits {
+		shards[i].MaxMemory = limit
 	}
 	return shards, memory
 }
@@ -116,4 +120,30 @@ func TestAPlanLeavesNothingToPlan(t *testing.T) {
 			t.Fatal("the shard that leaves keeps a slot")
 		}
 	})
+}
+
+func TestShardsGetSharesInProportionToMaxMemory(t *testing.T) {
+	for _, weight := range []int64{0, 1000} {
+		l := newLayout(1, 3)
+		l.limits = []int64{20e6, 10e6, 50e6}
+		for at := range l.memory {
+			l.memory[at] = weight
+		}
+		check := func(eighths ...int) {
+			shards, _ := l.report()
+			for i, shard := range shards {
+				if off := shard.SlotSet().Len() - eighths[i]*slot.Count/8; max(off, -off) > slot.Count/tolerance {
+					t.Errorf("slots of %d bytes: shard %d has %d, want %d eighths", weight, i, shard.SlotSet().Len(), eighths[i])
+				}
+			}
+		}
+		l.carryOut(t, -1)
+		check(2, 1, 5)
+		if _, again := l.carryOut(t, -1); len(again) > 0 {
+			t.Errorf("slots of %d bytes: %d more moves are planned", weight, len(again))
+		}
+		l.limits[1] = 20e6
+		l.carryOut(t, 2)
+		check(4, 4, 0)
+	}
 }

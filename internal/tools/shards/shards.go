@@ -117,6 +117,36 @@ func (c *Cluster) Remove(ctx context.Context, id string) error {
 	})
 }
 
+// Reclaim gives up the shards of some ids, and gives an owner to each slot that has none. Their filters are lost.
+func (c *Cluster) Reclaim(ctx context.Context, lost []string) error {
+	args := []any{"CLUSTER", "RECLAIMSLOTS", "DATALOSS"}
+	for _, id := range lost {
+		args = append(args, id)
+	}
+	return poll(ctx, func() (bool, error) {
+		err := c.server.Client(0).Do(ctx, args...).Err()
+		if err != nil && !strings.Contains(err.Error(), "busy with a move") {
+			err = final{err}
+		}
+		return err == nil, err
+	})
+}
+
+// Unowned returns the slots that no shard that answers has. While a shard has a move, those may only be on their way.
+func Unowned(shards []report.Shard) *slot.Set {
+	slots := new(slot.Set)
+	slots.Add(0, slot.Count-1)
+	for i := range shards {
+		if shards[i].Error == "" {
+			slots = slots.Without(shards[i].SlotSet())
+		}
+	}
+	return slots
+}
+
+// ErrUnowned is the error for a cluster at rest that has such slots.
+var ErrUnowned = errors.New("some slots have no owner: see \"bloomd cluster reclaim\"")
+
 // A final error ends a poll at once.
 type final struct{ error }
 
@@ -158,19 +188,15 @@ func (c *Cluster) Survey(ctx context.Context, waiting func()) (shards []report.S
 		if shards, err = c.Report(ctx, measured); err != nil {
 			return false, err
 		}
-		var owned slot.Set
 		resting = true
 		for i := range shards {
-			for first, last := range shards[i].SlotSet().Ranges() {
-				owned.Add(first, last)
-			}
 			if err, resting = cmp.Or(err, silent(&shards[i])), resting && idle(&shards[i]); shards[i].Move != nil && !told {
 				told = true
 				waiting()
 			}
 		}
-		if resting && owned.Len() < slot.Count {
-			return false, errors.New("some slots belong to no shard that is known")
+		if resting && !Unowned(shards).Empty() {
+			return false, ErrUnowned
 		}
 		return measured && resting, err
 	})
