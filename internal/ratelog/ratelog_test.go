@@ -6,11 +6,13 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func TestAFloodGetsAFewLinesAndACount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var output strings.Builder
+		var output testenv.Output
 		logger := slog.New(slog.NewTextHandler(&output, nil))
 		flood, rare := New(logger, slog.LevelWarn, "flood"), New(logger, slog.LevelInfo, "rare")
 		details := func() []slog.Attr { return []slog.Attr{slog.String("user", "a")} }

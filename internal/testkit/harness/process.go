@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"bytes"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -10,9 +9,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // Patience bounds every wait for a server. It is generous, for loaded machines.
@@ -30,7 +30,7 @@ type Process struct {
 	// Ready replaces the wait for an answer to PING. It is called until it returns nil.
 	Ready func() error
 
-	output  lockedBuffer
+	output  testenv.Output
 	runFrom int // where the latest run begins in output
 	cmd     *exec.Cmd
 	exited  chan struct{}
@@ -174,20 +174,3 @@ func (p *Process) Pause() error { return p.Signal(pauseSignal) }
 
 // Resume lets a paused process go on.
 func (p *Process) Resume() error { return p.Signal(resumeSignal) }
-
-type lockedBuffer struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(data []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.Write(data)
-}
-
-func (b *lockedBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.String()
-}
