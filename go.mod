@@ -12,6 +12,7 @@ require (
 	github.com/coreos/go-systemd/v22 v22.7.0
 	github.com/docker/go-units v0.5.0
 	github.com/dustin/go-humanize v1.1.0
+	github.com/greatroar/blobloom v0.7.1
 	github.com/hashicorp/go-msgpack/v2 v2.1.2
 	github.com/jackc/pgx/v5 v5.14.1
 	github.com/klauspost/compress v1.20.1

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	_ "embed"
 	"encoding/csv"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -36,16 +38,28 @@ func clientRows() []row {
 	}
 }
 
+// batches returns n times 1,000 items. Even places hold hits, and odd places misses.
+func (f filter) batches(n int) [][][]byte {
+	batches := make([][][]byte, n)
+	for i := range batches {
+		for place := range uint32(1000) {
+			batches[i] = append(batches[i], f.kind.AppendItem(nil, rand.Uint32N(f.items)+place%2*load.FirstAbsent))
+		}
+	}
+	return batches
+}
+
 func goRedisBatches(s *server) (sample, error) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	client := redis.NewClient(&redis.Options{Addr: s.nodes[0].Addr()})
 	defer client.Close()
-	// Even places hold hits, and odd places misses.
-	requests, data := make([][]any, 500), s.filter.data()
-	for i := range requests {
-		for place := range uint32(1000) {
-			requests[i] = append(requests[i], data.Item(rand.Uint32N(data.Held)+place%2*load.FirstAbsent))
+	var requests [][]any
+	for _, items := range s.filter.batches(500) {
+		request := make([]any, len(items))
+		for i, item := range items {
+			request[i] = string(item)
 		}
+		requests = append(requests, request)
 	}
 	return s.warmThenMeter(func(ctx context.Context) (float64, error) {
 		var items atomic.Int64
@@ -75,9 +89,14 @@ func goRedisBatches(s *server) (sample, error) {
 
 func redisPyBatches(s *server) (sample, error) {
 	options := s.lab.options
+	batches, err := json.Marshal(s.filter.batches(100))
+	if err != nil {
+		return sample{}, err
+	}
 	return s.metered(func() (float64, error) {
-		out, err := output(exec.Command(options.Python, "-c", pythonClient,
-			decimal(s.nodes[0].Port), decimal(s.filter.items), fmt.Sprint(options.Duration.Seconds())))
+		client := exec.Command(options.Python, "-c", pythonClient, decimal(s.nodes[0].Port), fmt.Sprint(options.Duration.Seconds()))
+		client.Stdin = bytes.NewReader(batches)
+		out, err := output(client)
 		if err != nil {
 			return 0, err
 		}

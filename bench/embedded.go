@@ -1,20 +1,20 @@
 package main
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
 
 	classic "github.com/bits-and-blooms/bloom/v3"
+	"github.com/cespare/xxhash/v2"
+	"github.com/greatroar/blobloom"
 
 	"github.com/bloomd-io/bloomd/bench/internal/load"
 	"github.com/bloomd-io/bloomd/bloom"
 )
 
-// embeddedRows compare package bloom with bits-and-blooms, which has no batch calls, in this process.
+// embeddedRows compare package bloom with bits-and-blooms and blobloom, which have no batch calls, in this process.
 func embeddedRows() []row {
 	var rows []row
 	for _, size := range []struct {
@@ -26,6 +26,7 @@ func embeddedRows() []row {
 			rows = append(rows, row{name: fmt.Sprintf("embedded/%s-%dm", name, size.items/1e6), target: target, job: job})
 		}
 		add("lookup", 2.5, embeddedJob{})
+		add("lookup-blobloom", 1.5, embeddedJob{blobloom: true})
 		add("lookup-batch", size.batchTarget, embeddedJob{batch: true})
 		add("add", 2, embeddedJob{adds: true})
 		add("add-batch", size.batchTarget, embeddedJob{adds: true, batch: true})
@@ -42,6 +43,7 @@ type library struct {
 type embeddedJob struct {
 	capacity    uint32
 	adds, batch bool
+	blobloom    bool // is the reference for lookups
 }
 
 func (j embeddedJob) sides(l *lab) ([]side, error) {
@@ -89,6 +91,14 @@ func (j embeddedJob) sides(l *lab) ([]side, error) {
 		}, nil
 	}
 
+	addRange(batched, j.capacity, slowOperation)
+	lookups := side{"bloom", func() (sample, error) { return timeLookups(measured, j.capacity, duration) }}
+	if j.blobloom {
+		reference = newBlobloom(j.capacity)
+		addRange(reference, j.capacity, slowOperation)
+		return []side{lookups, {"blobloom", func() (sample, error) { return timeLookups(reference, j.capacity, duration) }}}, nil
+	}
+
 	// Filling the reference with 100 million items takes half a minute: it gets noise, as a noisy filter does.
 	held := min(j.capacity, 4e6)
 	if words := theirs.BitSet().Words(); held < j.capacity {
@@ -96,31 +106,51 @@ func (j embeddedJob) sides(l *lab) ([]side, error) {
 			words[i] = rand.Uint64()
 		}
 	}
-	addRange(batched, j.capacity, slowOperation)
 	addRange(reference, held, slowOperation)
-	return []side{
-		{"bloom", func() (sample, error) { return timeLookups(measured, j.capacity, duration) }},
-		{"bits-and-blooms", func() (sample, error) { return timeLookups(reference, held, duration) }},
-	}, nil
+	return []side{lookups, {"bits-and-blooms", func() (sample, error) { return timeLookups(reference, held, duration) }}}, nil
+}
+
+// newBlobloom hashes with xxhash, since blobloom leaves that to its user.
+func newBlobloom(capacity uint32) library {
+	filter := blobloom.NewOptimized(blobloom.Config{Capacity: uint64(capacity), FPRate: 0.01})
+	return library{
+		add: func(items [][]byte) {
+			for _, item := range items {
+				filter.Add(xxhash.Sum64(item))
+			}
+		},
+		lookup: func(items [][]byte, found []bool) {
+			for i, item := range items {
+				found[i] = filter.Has(xxhash.Sum64(item))
+			}
+		},
+	}
 }
 
 const runLength = 1000
 
-func newRun() [][]byte {
-	buffer := bytes.Repeat([]byte("-"), 16*runLength)
-	items := make([][]byte, runLength)
-	for i := range items {
-		items[i] = buffer[16*i:][:16]
+// A run is items that lie side by side in memory.
+type run struct {
+	ids   [runLength]uint32
+	items [runLength][]byte
+	text  []byte
+}
+
+func (r *run) fill(id func(place uint32) uint32) [][]byte {
+	r.text = r.text[:0]
+	for i := range r.items {
+		start := len(r.text)
+		r.ids[i] = id(uint32(i))
+		r.text = load.Varied.AppendItem(r.text, r.ids[i])
+		r.items[i] = r.text[start:]
 	}
-	return items
+	return r.items[:]
 }
 
 // addRange adds the ids below count, or as many as fit in limit. Only the library's own time counts.
 func addRange(filter library, count uint32, limit time.Duration) (added uint32, spent time.Duration) {
-	for items := newRun(); added < count && spent < limit; added += runLength {
-		for i, item := range items {
-			binary.LittleEndian.PutUint32(item, added+uint32(i))
-		}
+	for r := new(run); added < count && spent < limit; added += runLength {
+		items := r.fill(func(place uint32) uint32 { return added + place })
 		start := time.Now()
 		filter.add(items)
 		spent += time.Since(start)
@@ -147,20 +177,19 @@ func timeAdds(filter library, empty func() error, capacity uint32, duration time
 
 // timeLookups mixes hits among the ids below held with misses, at random.
 func timeLookups(filter library, held uint32, duration time.Duration) (sample, error) {
-	items, found := newRun(), make([]bool, runLength)
+	r, found := new(run), make([]bool, runLength)
 	var spent time.Duration
 	var count, hits int
 	for ; spent < duration; count += runLength {
-		for _, item := range items {
-			binary.LittleEndian.PutUint32(item, rand.Uint32N(held)|rand.Uint32()&load.FirstAbsent)
-		}
+		first := rand.Uint32N(held)
+		items := r.fill(func(place uint32) uint32 { return (first+place)%held | rand.Uint32()&load.FirstAbsent })
 		start := time.Now()
 		filter.lookup(items, found)
 		spent += time.Since(start)
-		for i, item := range items {
+		for i, id := range r.ids {
 			if found[i] {
 				hits++
-			} else if binary.LittleEndian.Uint32(item) < held {
+			} else if id < held {
 				return sample{}, errors.New("the filter denied an item that it was given")
 			}
 		}

@@ -21,8 +21,8 @@ type filter struct {
 	capacity  uint32
 	expansion int
 	items     uint32 // added to it
-	itemBytes int    // 16 if 0
-	keys      int    // 0 for one filter
+	kind      load.Kind
+	keys      int // 0 for one filter
 	// Adding hundreds of millions of items takes minutes. A noisy filter gets
 	// random bits at a full filter's density instead, and its items on top.
 	noisy    bool
@@ -41,7 +41,7 @@ func (f filter) with(change func(*filter)) filter {
 
 func (f filter) data() load.Data {
 	room := max(f.capacity, f.items) - f.items
-	return load.Data{Keys: f.keys, ItemBytes: cmp.Or(f.itemBytes, 16), Held: f.items, Room: room * uint32(max(f.keys, 1))}
+	return load.Data{Keys: f.keys, Kind: f.kind, Held: f.items, Room: room * uint32(max(f.keys, 1))}
 }
 
 // prepare makes the server hold a filter and nothing else, unless it does already.
@@ -55,7 +55,7 @@ func (s *server) prepare(f filter, fsync string) error {
 	if s.filter != nil && *s.filter == f {
 		return nil
 	}
-	if err := s.call("FLUSHALL"); err != nil {
+	if err := cmp.Or(f.kind.Prepare(), s.call("FLUSHALL")); err != nil {
 		return err
 	}
 	if err := s.fill(f); err != nil {
@@ -98,12 +98,12 @@ func (s *server) build(f filter) error {
 			return err
 		}
 	}
-	return s.add(f.data().ItemBytes, 0, f.items)
+	return s.add(f.kind, 0, f.items)
 }
 
 // add adds the count items whose ids begin at first.
-func (s *server) add(itemBytes int, first, count uint32) error {
-	generator, err := load.New(s.dial, load.Data{ItemBytes: itemBytes, Held: first, Room: count},
+func (s *server) add(kind load.Kind, first, count uint32) error {
+	generator, err := load.New(s.dial, load.Data{Kind: kind, Held: first, Room: count},
 		load.Workload{Op: load.Adds, Batch: 1000, Pipeline: 1, Connections: 4})
 	if err != nil {
 		return err
@@ -157,7 +157,7 @@ func (s *server) loadPeersFilter(f filter) error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(cache, "bloomd-bench", fmt.Sprintf("%g-%d-%d-%d-%d.gob", f.errorRate, f.capacity, f.expansion, f.items, f.itemBytes))
+	path := filepath.Join(cache, "bloomd-bench", fmt.Sprintf("%g-%d-%d-%d-kind%d.gob", f.errorRate, f.capacity, f.expansion, f.items, f.kind))
 	chunks, err := readChunks(path)
 	if err != nil {
 		if len(s.lab.servers) < 2 {

@@ -31,24 +31,33 @@ func on(f filter) serverJob { return serverJob{filter: f} }
 
 // allRows lists the rows in an order that lets neighbours share servers and filters.
 func allRows() []row {
-	return slices.Concat(coreRows(), userRows(), scriptRows(), wideRows(), clientRows(), mirrorRows(), memoryRows(), manyRows(), sparseRows(), largeRows(), groupRows(), clusterRows(), embeddedRows())
+	return slices.Concat(coreRows(), itemRows(), userRows(), scriptRows(), wideRows(), clientRows(), mirrorRows(), memoryRows(), manyRows(), sparseRows(), largeRows(), groupRows(), clusterRows(), embeddedRows())
 }
 
 func coreRows() []row {
 	always := serverJob{filter: empty, fsync: "always"}
 	return []row{
-		traffic("core/mexists-1000", 5, on(standard), batches(load.Lookups, 1000, 1)),
+		traffic("core/mexists-1000", 10, on(standard), batches(load.Lookups, 1000, 1)),
 		traffic("core/mexists-100", 3, on(standard), batches(load.Lookups, 100, 1)),
-		traffic("core/exists-pipeline-64", 4, on(standard), pipelined(load.Lookups, 64)),
+		traffic("core/exists-pipeline-64", 5.5, on(standard), pipelined(load.Lookups, 64)),
 		traffic("core/exists-pipeline-16", 2, on(standard), pipelined(load.Lookups, 16)),
 		traffic("core/exists-50-connections", 1, on(standard), unpipelined(load.Lookups, 50)),
-		traffic("core/madd-100-everysec", 4, on(empty), batches(load.Adds, 100, 4)),
+		traffic("core/madd-100-everysec", 5, on(empty), batches(load.Adds, 100, 4)),
 		traffic("core/add-pipeline-64-everysec", 4, on(empty), pipelined(load.Adds, 64)),
 		traffic("core/add-50-connections-everysec", 1, on(empty), unpipelined(load.Adds, 50)),
-		traffic("core/madd-100-always", 3, always, batches(load.Adds, 100, 4)),
+		traffic("core/madd-100-always", 4, always, batches(load.Adds, 100, 4)),
 		traffic("core/add-pipeline-64-always", 3, always, pipelined(load.Adds, 64)),
 		traffic("core/add-50-connections-always", 1, always, unpipelined(load.Adds, 50)),
 	}
+}
+
+// itemRows look up real text, in a filter that holds half of its list.
+func itemRows() []row {
+	list := func(name string, kind load.Kind) row {
+		f := full(kind.Held(), 0.01).with(func(f *filter) { f.kind = kind })
+		return traffic("items/"+name, 3, on(f), batches(load.Lookups, 1000, 1))
+	}
+	return []row{list("ids", load.IDs), list("emails", load.Emails), list("uuids", load.UUIDs), list("urls", load.URLs), list("words", load.Words)}
 }
 
 // wideRows change one thing each. Batched work on one native filter with items
@@ -77,23 +86,24 @@ func wideRows() []row {
 		traffic("wide/imported-adds", 1, on(partlyFull.with(imported)), adds),
 		traffic("wide/windowed-adds", 1, on(empty.with(window)), adds),
 		traffic("wide/mixed-pipeline-64", 3, on(partlyFull), pipelined(load.Mixed, 64)),
-		traffic("wide/multi-exec-64", 3, on(partlyFull), transactions),
+		traffic("wide/multi-exec-64", 3.5, on(partlyFull), transactions),
 		traffic("wide/lookups-beside-writers", 3, on(partlyFull), lookups, writers),
 		traffic("wide/100000-keys-lookups", 1, on(manyKeys), pipelined(load.Lookups, 64)),
 		traffic("wide/100000-keys-adds", 1, on(manyKeys), pipelined(load.Adds, 64)),
 		traffic("wide/16-layers-misses", 4, on(grown), batches(load.Misses, 1000, 1)),
 		traffic("wide/1000-layers", 3, on(thin), batches(load.Lookups, 100, 1)),
 		traffic("wide/size-1k", 3, on(full(1e3, 0.01)), lookups),
-		traffic("wide/size-1m", 3, on(full(1e6, 0.01)), lookups),
+		traffic("wide/size-1m", 5.5, on(full(1e6, 0.01)), lookups),
 	}
 	for _, rate := range []float64{0.1, 1e-4, 1e-6, 1e-9} {
 		rows = append(rows, traffic(fmt.Sprintf("wide/rate-%.0e", rate), 3, on(full(2e6, rate)), lookups))
 	}
 	return append(rows,
 		traffic("wide/rate-1e-09-adds", 3, on(filter{errorRate: 1e-9, capacity: 20e6}), adds),
-		traffic("wide/item-4-bytes", 3, on(filter{errorRate: 0.01, capacity: 1e6, items: 1e6, itemBytes: 4}), lookups),
-		traffic("wide/item-100-bytes", 3, on(filter{errorRate: 0.01, capacity: 1e6, items: 1e6, itemBytes: 100}), lookups),
-		traffic("wide/item-1000-bytes", 1, on(filter{errorRate: 0.01, capacity: 1e5, items: 1e5, itemBytes: 1000}), batches(load.Lookups, 100, 1)),
+		traffic("wide/item-4-bytes", 3, on(filter{errorRate: 0.01, capacity: 1e6, items: 1e6, kind: load.Bytes4}), lookups),
+		traffic("wide/item-16-bytes", 3, on(filter{errorRate: 0.01, capacity: 1e6, items: 1e6, kind: load.Bytes16}), lookups),
+		traffic("wide/item-100-bytes", 3, on(filter{errorRate: 0.01, capacity: 1e6, items: 1e6, kind: load.Bytes100}), lookups),
+		traffic("wide/item-1000-bytes", 1, on(filter{errorRate: 0.01, capacity: 1e5, items: 1e5, kind: load.Bytes1000}), batches(load.Lookups, 100, 1)),
 		traffic("wide/size-500m", 3, serverJob{setup: setup{noRewrite: true}, filter: huge}, lookups),
 		traffic("wide/tls-mexists-1000", 3, encrypted, lookups),
 		traffic("wide/tls-pipeline-64", 3, encrypted, pipelined(load.Lookups, 64)),

@@ -1,18 +1,16 @@
 """Looks up items through redis-py for some seconds, and prints items per second."""
+import base64
+import json
 import random
-import struct
 import sys
 import time
 
 import redis
 
-port, held, seconds = int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])
+port, seconds = int(sys.argv[1]), float(sys.argv[2])
 filters = redis.Redis(host="127.0.0.1", port=port).bf()
 # Even places hold hits, and odd places misses.
-batches = [
-    [struct.pack("<I", random.randrange(held) | i % 2 << 31) + b"-" * 12 for i in range(1000)]
-    for _ in range(100)
-]
+batches = [[base64.b64decode(item) for item in batch] for batch in json.load(sys.stdin)]
 filters.exists("f", "warm")
 items, start = 0, time.perf_counter()
 while time.perf_counter() - start < seconds:

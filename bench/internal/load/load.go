@@ -1,6 +1,6 @@
 // Package load sends a server BF commands faster than it can answer them, and
-// checks every reply. Requests are encoded once; each round trip only patches
-// four bytes per item, and compares the reply with the one expected.
+// checks every reply. Items are encoded once; each round trip only copies
+// them into place, and compares the reply with the one expected.
 package load
 
 import (
@@ -9,7 +9,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,17 +17,13 @@ import (
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
-// Data says what the server holds. An item is its id, as four little-endian
-// bytes, padded with dashes. Ids from FirstAbsent on are never added.
+// Data says what the server holds. Ids from FirstAbsent on are never added.
 type Data struct {
-	Keys      int    // 0 for one filter
-	ItemBytes int    // at least 4
-	Held      uint32 // each filter holds the ids below this
-	Room      uint32 // adds use this many further ids, and the run ends with the last
+	Kind
+	Keys int    // 0 for one filter
+	Held uint32 // each filter holds the ids below this
+	Room uint32 // adds use this many further ids, and the run ends with the last
 }
-
-// FirstAbsent is the lowest id that lookups use for a miss.
-const FirstAbsent = 1 << 31
 
 // Key is the name of the filter when there is only one.
 const Key = "f"
@@ -36,11 +31,6 @@ const Key = "f"
 // NumberedKey returns the name of one of several filters.
 func NumberedKey(n int) string {
 	return string(binary.LittleEndian.AppendUint32([]byte(Key), uint32(n)))
-}
-
-// Item returns the item with an id.
-func (d Data) Item(id uint32) string {
-	return string(binary.LittleEndian.AppendUint32(nil, id)) + strings.Repeat("-", d.ItemBytes-4)
 }
 
 // An Op says what the commands of a round trip do.
@@ -131,7 +121,7 @@ func (g *Generator) Run(ctx context.Context) (Result, error) {
 		s.result = Result{}
 	}
 	next := func(s *stream) bool {
-		if ctx.Err() == nil && !s.patch() {
+		if ctx.Err() == nil && !s.encode() {
 			exhausted()
 			return false
 		}

@@ -14,7 +14,7 @@ import (
 // mixed ends by itself, when its adds have used up the room.
 var (
 	mixed = Workload{Op: Mixed, Batch: 10, Pipeline: 4, Connections: 3}
-	data  = Data{ItemBytes: 16, Held: 100, Room: 4000}
+	data  = Data{Held: 100, Room: 4000}
 )
 
 // runAgainstSet runs mixed against an exact set, which gives each answer through respond.
@@ -79,6 +79,20 @@ func TestWrongRepliesEndTheRun(t *testing.T) {
 	} {
 		if _, err := runAgainstSet(t, respond); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}
+
+func TestItemsDifferAndVaryInLength(t *testing.T) {
+	for kind, want := range map[Kind][2]int{Varied: {7, 26}, Bytes100: {100, 100}, IDs: {7, 10}} {
+		seen, lengths := map[string]bool{}, [2]int{1 << 30, 0}
+		for id := range uint32(50_000) {
+			item := kind.Item(id)
+			seen[item], seen[kind.Item(id|FirstAbsent)] = true, true
+			lengths = [2]int{min(lengths[0], len(item)), max(lengths[1], len(item))}
+		}
+		if len(seen) != 100_000 || lengths != want {
+			t.Errorf("kind %d has %d different items of %v bytes, want 100000 of %v", kind, len(seen), lengths, want)
 		}
 	}
 }

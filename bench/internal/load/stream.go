@@ -16,9 +16,15 @@ import (
 
 // A slot is one item of the round trip.
 type slot struct {
-	request uint32 // where its id is in the request
-	reply   uint32 // where the byte that tells yes from no is in the reply
-	held    uint32 // 1 if the item now in the request must be found
+	reply uint32 // where the byte that tells yes from no is in the reply
+	held  uint32 // 1 if the item now in the request must be found
+}
+
+// A command is one request of the round trip.
+type command struct {
+	head  []byte // up to its items. It ends with the key, if it has one
+	items int
+	adds  bool
 }
 
 // A stream is one connection's round trip. A right reply has a known length,
@@ -31,11 +37,11 @@ type stream struct {
 	random   rand.PCG
 
 	request, expected, reply []byte
-	keys                     []uint32 // where each key's number is in the request
+	commands                 []command
 	lookups, adds            []slot
 	yes, no                  byte
 
-	pending bool // the request is patched, and its reply is not yet whole
+	pending bool // the request is encoded, and its reply is not yet whole
 	filled  int  // bytes of reply received
 	sent    time.Time
 	result  Result
@@ -48,85 +54,105 @@ func newStream(client *harness.Client, data Data, workload Workload, spent *atom
 		s.yes, s.no = 't', 'f'
 	}
 	if workload.Transaction {
-		s.request = harness.AppendCommand(s.request, "MULTI")
+		s.commands = append(s.commands, command{head: harness.AppendCommand(nil, "MULTI")})
 		s.expected = append([]byte("+OK\r\n"), bytes.Repeat([]byte("+QUEUED\r\n"), workload.Pipeline)...)
 		s.expected = redcon.AppendArray(s.expected, workload.Pipeline)
 	}
 	for i := range workload.Pipeline {
 		if workload.Op == Adds || workload.Op == Mixed && i%2 == 0 {
-			s.adds = s.encode(s.adds, "ADD")
+			s.adds = s.plan(s.adds, "ADD")
 		} else {
-			s.lookups = s.encode(s.lookups, "EXISTS")
+			s.lookups = s.plan(s.lookups, "EXISTS")
 		}
 	}
 	if workload.Transaction {
-		s.request = harness.AppendCommand(s.request, "EXEC")
+		s.commands = append(s.commands, command{head: harness.AppendCommand(nil, "EXEC")})
 	}
+	longest := 0
+	for _, c := range s.commands {
+		longest += len(c.head) + c.items*data.list().width
+	}
+	s.request = make([]byte, 0, longest)
 	// The spare byte shows a reply that is too long.
 	s.reply = make([]byte, len(s.expected)+1)
 	return s
 }
 
-// encode appends one command and its reply, and the command's items to slots.
-func (s *stream) encode(slots []slot, verb string) []slot {
-	head, items := s.workload.head(verb), 1
+// plan appends one command and its reply, and the command's items to slots.
+func (s *stream) plan(slots []slot, verb string) []slot {
+	words, c := append(s.workload.head(verb), Key), command{items: 1, adds: verb == "ADD"}
+	if s.data.Keys > 0 {
+		words[len(words)-1] = NumberedKey(0)
+	}
 	if s.workload.Batch > 0 {
-		items = s.workload.Batch
-		s.expected = redcon.AppendArray(s.expected, items)
+		c.items = s.workload.Batch
+		s.expected = redcon.AppendArray(s.expected, c.items)
 	}
-	s.request = redcon.AppendArray(s.request, len(head)+1+items)
-	for _, word := range head {
-		s.request = redcon.AppendBulkString(s.request, word)
+	c.head = redcon.AppendArray(nil, len(words)+c.items)
+	for _, word := range words {
+		c.head = redcon.AppendBulkString(c.head, word)
 	}
-	if s.data.Keys == 0 {
-		s.request = redcon.AppendBulkString(s.request, Key)
-	} else {
-		s.request = redcon.AppendBulkString(s.request, NumberedKey(0))
-		s.keys = append(s.keys, uint32(len(s.request)-len("1234\r\n")))
-	}
-	kind, item := byte(':'), s.data.Item(0)
+	s.commands = append(s.commands, c)
+	kind := byte(':')
 	if s.yes == 't' {
 		kind = '#'
 	}
-	for range items {
-		s.request = redcon.AppendBulkString(s.request, item)
-		slots = append(slots, slot{request: uint32(len(s.request) - len(item) - 2), reply: uint32(len(s.expected) + 1)})
+	for range c.items {
+		slots = append(slots, slot{reply: uint32(len(s.expected) + 1)})
 		s.expected = append(s.expected, kind, s.no, '\r', '\n')
 	}
 	return slots
 }
 
-// patch puts new keys and items into the request. It reports false if no ids are left to add.
-func (s *stream) patch() bool {
-	request := s.request
+// encode makes a request with new keys and items. It reports false if no ids are left to add.
+func (s *stream) encode() bool {
+	var fresh uint32
 	if count := uint32(len(s.adds)); count > 0 {
-		first := s.spent.Add(count) - count
-		if first >= s.data.Room {
+		if fresh = s.spent.Add(count) - count; fresh >= s.data.Room {
 			return false
 		}
-		for i, add := range s.adds {
-			binary.LittleEndian.PutUint32(request[add.request:], s.data.Held+min(first+uint32(i), s.data.Room-1))
+	}
+	request, items, lookups := s.request[:cap(s.request)], s.data.list(), s.lookups
+	// Lookups walk on from a random id, which reads the list in order. The hash scatters them.
+	end, next := 0, below(s.random.Uint64(), s.data.Held)
+	for i := range s.commands {
+		c := &s.commands[i]
+		if end += copy(request[end:], c.head); s.data.Keys > 0 && c.items > 0 {
+			binary.LittleEndian.PutUint32(request[end-len("1234\r\n"):], below(s.random.Uint64(), uint32(s.data.Keys)))
+		}
+		if !c.adds {
+			end, next = s.putLookups(items, request, end, lookups[:c.items], next)
+			lookups = lookups[c.items:]
+			continue
+		}
+		for range c.items {
+			end += items.put(request[end:], s.data.Held+min(fresh, s.data.Room-1))
+			fresh++
 		}
 	}
-	for _, at := range s.keys {
-		binary.LittleEndian.PutUint32(request[at:], below(s.random.Uint64(), uint32(s.data.Keys)))
-	}
-	mayHit := uint32(1)
-	if s.workload.Op == Misses {
-		mayHit = 0
-	}
-	// Nothing here or in check branches on a hit, which would be mispredicted half the time.
-	for i := range s.lookups {
-		lookup, random := &s.lookups[i], s.random.Uint64()
-		lookup.held = uint32(random) & mayHit
-		hit, miss := below(random, s.data.Held), uint32(random>>32)|FirstAbsent
-		binary.LittleEndian.PutUint32(request[lookup.request:], miss^(miss^hit)&-lookup.held)
-	}
-	s.pending, s.filled = true, 0
+	s.request, s.pending, s.filled = request[:end], true, 0
 	if s.workload.Timed {
 		s.sent = time.Now()
 	}
 	return true
+}
+
+// putLookups writes the items from id next on, at end. It returns the end and the id after them.
+func (s *stream) putLookups(items *list, request []byte, end int, slots []slot, next uint32) (int, uint32) {
+	var hits uint64
+	// Nothing here or in check branches on a hit, which would be mispredicted half the time.
+	for i := range slots {
+		if hits >>= 1; i%64 == 0 && s.workload.Op != Misses {
+			hits = s.random.Uint64()
+		}
+		held := uint32(hits & 1)
+		slots[i].held = held
+		end += items.put(request[end:], next|(1-held)*FirstAbsent)
+		if next++; next == s.data.Held {
+			next = 0
+		}
+	}
+	return end, next
 }
 
 func below(random uint64, limit uint32) uint32 { return uint32(random >> 32 * uint64(limit) >> 32) }
