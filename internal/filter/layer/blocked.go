@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 )
 
-// This is the portable kernel of the Blocked layout. kernel_amd64.s sets the same bits.
+// This is the portable kernel of the Blocked layout. kernel_amd64.s and kernel_arm64.s set the same bits.
 
 const (
 	blockWords = 8

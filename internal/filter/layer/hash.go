@@ -38,8 +38,8 @@ func sum(layout Layout, item string) (h Hash) {
 	switch {
 	case layout == RedisBloom:
 		h = sumRedisBloom(item)
-	case useAVX2:
-		h.A, h.B = sumAVX2(item)
+	case useAssembly:
+		h.A, h.B = sumTuned(item)
 	default:
 		// Of the library's sums, only Sum32 fails the pointer checks of -race.
 		h.A, h.B = murmur3.Sum128(borrow(item))
@@ -62,7 +62,7 @@ func SumRun[T Item](l *Layer, items []T, run []Hash, everyProbe bool) {
 	for len(items) > 0 {
 		part := run[:min(len(items), step)]
 		if l.Tuned() {
-			sumRunAVX2(l.first, span, unsafe.Pointer(&items[0]), unsafe.Sizeof(items[0]), len(part), &part[0])
+			sumRunTuned(l.first, span, unsafe.Pointer(&items[0]), unsafe.Sizeof(items[0]), len(part), &part[0])
 		} else {
 			for i := range part {
 				part[i] = Sum(l.layout, items[i])

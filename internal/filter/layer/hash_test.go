@@ -117,7 +117,7 @@ func TestItemsMayStayOnTheStack(t *testing.T) {
 	}
 	onEachKernel(func() {
 		if allocations := testing.AllocsPerRun(5, func() { descend(5000) }); allocations != 0 {
-			t.Errorf("AVX2 %v: %g allocations", useAVX2, allocations)
+			t.Errorf("assembly %v: %g allocations", useAssembly, allocations)
 		}
 		for range 10 {
 			runtime.GC() // shrinks the stack
@@ -135,7 +135,7 @@ func BenchmarkSum(b *testing.B) {
 			items[i] = text[i%64:][:lengths[0]+rand.IntN(lengths[1]-lengths[0]+1)]
 		}
 		onEachKernel(func() {
-			b.Run(fmt.Sprintf("%d-%d/AVX2=%v", lengths[0], lengths[1], useAVX2), func(b *testing.B) {
+			b.Run(fmt.Sprintf("%d-%d/assembly=%v", lengths[0], lengths[1], useAssembly), func(b *testing.B) {
 				var run [RunLength]Hash
 				for n := 0; n < b.N; n += RunLength {
 					SumRun(l, items[n%len(items):][:RunLength], run[:], false)

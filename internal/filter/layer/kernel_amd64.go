@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-var useAVX2 = cpu.X86.HasAVX2 && cpu.X86.HasBMI1 && cpu.X86.HasBMI2
+var useAssembly = cpu.X86.HasAVX2 && cpu.X86.HasBMI1 && cpu.X86.HasBMI2
 
 // A tail tells the assembly how to gather the two words that follow an item's
 // last whole block. Each is (low | high×factor) >> shift, where low and high are
@@ -42,25 +42,25 @@ var tails = func() (tails [32]tail) {
 }()
 
 //go:noescape
-func sumAVX2(item string) (a, b uint64)
+func sumTuned(item string) (a, b uint64)
 
-// sumRunAVX2 hashes one or more strings or slices, whose headers lie stride bytes apart,
+// sumRunTuned hashes one or more strings or slices, whose headers lie stride bytes apart,
 // and prefetches the first probe of each.
 //
 //go:noescape
-func sumRunAVX2(bitmap *uint64, span uint64, items unsafe.Pointer, stride uintptr, count int, run *Hash)
+func sumRunTuned(bitmap *uint64, span uint64, items unsafe.Pointer, stride uintptr, count int, run *Hash)
 
 //go:noescape
-func containsItemAVX2(l *Layer, item string) bool
+func containsItemTuned(l *Layer, item string) bool
 
 //go:noescape
-func containsAVX2(l *Layer, a, b uint64) bool
+func containsTuned(l *Layer, a, b uint64) bool
 
 //go:noescape
-func containsRunAVX2(bitmap *uint64, span, probes uint64, run *Hash, wanted uint64) uint64
+func containsRunTuned(bitmap *uint64, span, probes uint64, run *Hash, wanted uint64) uint64
 
 //go:noescape
-func addRunAVX2(bitmap *uint64, span, probes uint64, run *Hash, wanted uint64) uint64
+func addRunTuned(bitmap *uint64, span, probes uint64, run *Hash, wanted uint64) uint64
 
 //go:noescape
 func prefetchBlocked(bitmap *uint64, span, probes uint64, run *Hash, wanted uint64)

@@ -126,7 +126,7 @@ probed:                            \
 	VPTEST  Y6, Y6                 \
 	VZEROUPPER
 
-TEXT ·sumAVX2(SB), NOSPLIT, $0-32
+TEXT ·sumTuned(SB), NOSPLIT, $0-32
 	MOVQ item_base+0(FP), SI
 	MOVQ item_len+8(FP), DX
 	MURMUR
@@ -136,7 +136,7 @@ TEXT ·sumAVX2(SB), NOSPLIT, $0-32
 	MURMUR_BRANCHES
 
 // Here R8 is the next item's header, R9 the items left, DI the next hash, and R10 the union of the lengths' bits.
-TEXT ·sumRunAVX2(SB), NOSPLIT, $0-48
+TEXT ·sumRunTuned(SB), NOSPLIT, $0-48
 	MOVQ items+16(FP), R8
 	MOVQ count+32(FP), R9
 	MOVQ run+40(FP), DI
@@ -180,14 +180,14 @@ allShort:
 	ONE_WORD
 	MURMUR_BRANCHES
 
-TEXT ·containsAVX2(SB), NOSPLIT, $0-25
+TEXT ·containsTuned(SB), NOSPLIT, $0-25
 	MOVQ  a+8(FP), R12
 	MOVQ  b+16(FP), R13
 	CONTAINS
 	SETEQ ret+24(FP)
 	RET
 
-TEXT ·containsItemAVX2(SB), NOSPLIT, $0-25
+TEXT ·containsItemTuned(SB), NOSPLIT, $0-25
 	MOVQ  item_base+8(FP), SI
 	MOVQ  item_len+16(FP), DX
 	MURMUR
@@ -196,7 +196,7 @@ TEXT ·containsItemAVX2(SB), NOSPLIT, $0-25
 	RET
 	MURMUR_BRANCHES
 
-TEXT ·containsRunAVX2(SB), NOSPLIT, $0-48
+TEXT ·containsRunTuned(SB), NOSPLIT, $0-48
 	RUN_ARGUMENTS
 	CONSTANTS
 
@@ -219,7 +219,7 @@ done:
 	VZEROUPPER
 	RET
 
-TEXT ·addRunAVX2(SB), NOSPLIT, $0-48
+TEXT ·addRunTuned(SB), NOSPLIT, $0-48
 	RUN_ARGUMENTS
 	CONSTANTS
 

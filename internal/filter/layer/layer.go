@@ -80,13 +80,13 @@ func (l *Layer) Layout() Layout { return l.layout }
 func (l *Layer) span() uint64 { return l.geometry.span }
 
 // Tuned reports whether the assembly kernel serves the layer.
-func (l *Layer) Tuned() bool { return l.layout == Blocked && useAVX2 }
+func (l *Layer) Tuned() bool { return l.layout == Blocked && useAssembly }
 
 // Contains reports whether all of h's bits are set.
 func (l *Layer) Contains(h Hash) (found bool) {
 	switch {
 	case l.Tuned():
-		found = containsAVX2(l, h.A, h.B)
+		found = containsTuned(l, h.A, h.B)
 	case l.layout == RedisBloom:
 		found = l.containsRedisBloom(h)
 	default:
@@ -98,7 +98,7 @@ func (l *Layer) Contains(h Hash) (found bool) {
 
 // ContainsItem is Contains with the hashing, for a Tuned layer. It takes as few instructions as can be:
 // the fewer, the further the processor gets into the caller's next lookup while this one waits for memory.
-func (l *Layer) ContainsItem(item string) bool { return containsItemAVX2(l, item) }
+func (l *Layer) ContainsItem(item string) bool { return containsItemTuned(l, item) }
 
 // ContainsRun returns those of the wanted hashes whose bits are all set.
 func (l *Layer) ContainsRun(run []Hash, wanted uint64) (found uint64) {
@@ -111,10 +111,10 @@ func (l *Layer) ContainsRun(run []Hash, wanted uint64) (found uint64) {
 		return found
 	}
 	// The first probe rules out nearly every miss, so only what passes it pays for the other cache lines.
-	found = containsRunAVX2(l.first, l.span(), 1, &run[0], wanted)
+	found = containsRunTuned(l.first, l.span(), 1, &run[0], wanted)
 	if l.probes > 1 && found != 0 {
 		l.Prefetch(run, found, true)
-		found = containsRunAVX2(l.first, l.span(), uint64(l.probes), &run[0], found)
+		found = containsRunTuned(l.first, l.span(), uint64(l.probes), &run[0], found)
 	}
 	runtime.KeepAlive(l)
 	return found
@@ -126,7 +126,7 @@ func (l *Layer) AddRun(run []Hash, wanted uint64) (fresh uint64) {
 		l.prepareAdds(run, wanted)
 	}
 	if l.Tuned() {
-		fresh = addRunAVX2(l.first, l.span(), uint64(l.probes), &run[0], wanted)
+		fresh = addRunTuned(l.first, l.span(), uint64(l.probes), &run[0], wanted)
 		runtime.KeepAlive(l)
 		return fresh
 	}
@@ -148,14 +148,14 @@ func (l *Layer) Large() bool { return l.mapping != nil }
 
 // Prefetch starts to fetch, in a large layer, the cache line of each wanted hash's first probe, or of every probe.
 func (l *Layer) Prefetch(run []Hash, wanted uint64, everyProbe bool) {
-	if useAVX2 && l.Large() {
+	if useAssembly && l.Large() {
 		l.prefetch(run, wanted, everyProbe)
 	}
 }
 
 // PrefetchItem starts to fetch an item's cache lines, even in a small layer, since one of many may be out of the caches too.
 func (l *Layer) PrefetchItem(item []byte) {
-	if useAVX2 {
+	if useAssembly {
 		l.prefetch([]Hash{Sum(l.layout, item)}, 1, true)
 	}
 }

@@ -31,8 +31,8 @@ func randomRun(random *rand.Rand, n int) []Hash {
 
 // portably runs do on the portable kernel.
 func portably(do func()) {
-	defer func(was bool) { useAVX2 = was }(useAVX2)
-	useAVX2 = false
+	defer func(was bool) { useAssembly = was }(useAssembly)
+	useAssembly = false
 	do()
 }
 
@@ -47,13 +47,13 @@ func TestBitLayoutIsPinned(t *testing.T) {
 		l := mustNew(t, Shape{Probes: 2, Bytes: 4 * blockBytes})
 		l.AddRun([]Hash{Sum(Blocked, "hello")}, 1)
 		if got := hex.EncodeToString(l.bytes()); got != want {
-			t.Errorf("AVX2 %v: bitmap\n%s, want\n%s", useAVX2, got, want)
+			t.Errorf("assembly %v: bitmap\n%s, want\n%s", useAssembly, got, want)
 		}
 	})
 }
 
 func TestKernelsAgree(t *testing.T) {
-	if !useAVX2 {
+	if !useAssembly {
 		t.Skip("this processor or build has only the portable kernel")
 	}
 	rapid.Check(t, func(t *rapid.T) {

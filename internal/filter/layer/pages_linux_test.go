@@ -22,6 +22,9 @@ type usage struct {
 
 func usageOf(t *testing.T, l *Layer) (u usage) {
 	t.Helper()
+	if unix.Madvise(l.mapping.memory, -1) == nil {
+		t.Skip("this system accepts any madvise and ignores it, as qemu-user does")
+	}
 	// A flag that its neighbours lack keeps the bitmap in an entry of its own.
 	if err := unix.Madvise(l.mapping.memory, unix.MADV_DONTFORK); err != nil {
 		t.Fatal(err)
