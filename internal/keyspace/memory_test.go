@@ -27,10 +27,13 @@ func TestTheBudgetCoversWhatFiltersReallyTake(t *testing.T) {
 		params  stack.Params
 		key     string
 		filters int
+		items   int     // of each filter
+		least   float64 // of what is charged, the share that they take
 	}{
-		{stack.Defaults, "%d", 50_000}, // just after the tables have doubled
-		{stack.Params{ErrorRate: 0.01, Capacity: 10, Window: time.Hour}, "session:%025d", 50_000},
-		{stack.Params{ErrorRate: 0.01, Capacity: 26_000}, "%d", 200},
+		{stack.Defaults, "%d", 50_000, 10, 0.8}, // just after the tables have doubled
+		{stack.Defaults, "%d", 50_000, 1, 0.5},
+		{stack.Params{ErrorRate: 0.01, Capacity: 10, Window: time.Hour}, "session:%025d", 50_000, 10, 0.8},
+		{stack.Params{ErrorRate: 0.01, Capacity: 26_000}, "%d", 200, 10, 0.8},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			before := liveHeap()
@@ -38,18 +41,19 @@ func TestTheBudgetCoversWhatFiltersReallyTake(t *testing.T) {
 			k.Start(nil)
 			defer k.Close()
 			s := k.NewSession()
+			held, added := items("%d", 0, c.items), make([]bool, c.items)
 			// A window takes all that it holds only with three generations.
 			for round := range 3 {
 				time.Sleep(time.Duration(min(round, 1)) * c.params.Window / 2)
 				for i := range c.filters {
 					key := fmt.Appendf(nil, c.key, i)
-					_, err := s.Add(key, [][]byte{key}, []bool{false}, &c.params)
+					_, err := s.Add(key, held, added, &c.params)
 					must(t, err)
 					_, err = s.SetExpiry(key, time.Now().Add(9*time.Hour).UnixMilli(), nil)
 					must(t, err)
 				}
 			}
-			if taken, charged := liveHeap()-before, s.Stats().Memory; taken > charged+charged/50 || taken < charged*8/10 {
+			if taken, charged := liveHeap()-before, s.Stats().Memory; taken > charged+charged/50 || float64(taken) < c.least*float64(charged) {
 				t.Errorf("%+v: the filters take %d bytes, and %d are charged", c.params, taken, charged)
 			}
 		})

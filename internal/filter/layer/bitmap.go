@@ -28,9 +28,12 @@ type mapping struct {
 	dirty   []uint32 // a bit per changed chunk, made on first use
 }
 
-func allocate(bytes uint64) (*uint64, *mapping, error) {
-	words := (bytes + 7) / 8
-	if bytes <= maxHeapBytes {
+func allocate(shape Shape) (*uint64, *mapping, error) {
+	if shape.startsAsList() {
+		return emptyList.address(), nil, nil
+	}
+	words := (shape.Bytes + 7) / 8
+	if shape.Bytes <= maxHeapBytes {
 		// Go aligns an allocation of whole cache lines to a cache line.
 		return unsafe.SliceData(make([]uint64, words)), nil, nil
 	}
@@ -76,21 +79,30 @@ func (l *Layer) StartSmall() {
 }
 
 // Released reports whether Release was called.
-func (l *Layer) Released() bool { return l.first == nil }
+func (l *Layer) Released() bool { return l.address() == nil }
 
 func (l *Layer) size() uint64 { return l.geometry.shape.Bytes }
 
+// words returns the bitmap of a layer that is not listed.
 func (l *Layer) words() []uint64 { return unsafe.Slice(l.first, (l.size()+7)/8) }
 
-// bytes is the bitmap as it is stored: bloomd runs on little-endian machines only.
-func (l *Layer) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(l.first)), l.size()) }
+// bytes is [Layer.view] as it is stored: bloomd runs on little-endian machines only.
+func (l *Layer) bytes() []byte { return asBytes(l.view())[:l.size()] }
+
+func asBytes(words []uint64) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), 8*len(words))
+}
 
 // Read copies the bitmap from offset into buffer, and returns how much there was.
 // Adds may go on: the copy has the bits of earlier ones, and perhaps some of theirs.
 func (l *Layer) Read(buffer []byte, offset uint64) int {
 	defer runtime.KeepAlive(l)
+	size := int(min(uint64(len(buffer)), l.size()-offset))
+	if list := l.list(); list != nil {
+		list.read(buffer[:size], offset)
+		return size
+	}
 	bitmap := l.bytes()[offset:]
-	size := min(len(buffer), len(bitmap))
 	if l.mapping != nil {
 		l.mapping.read(buffer[:size], offset)
 		return size
@@ -117,6 +129,13 @@ const (
 
 func (l *Layer) write(data []byte, offset uint64, mode storeMode) (changed bool) {
 	defer runtime.KeepAlive(l)
+	if l.list() == &emptyList && uint64(len(data)) == l.size() {
+		if list := listOf(data); list != nil {
+			l.setAddress(list.address())
+			return list != &emptyList
+		}
+	}
+	l.expand()
 	if bitmap := l.bytes()[offset:][:len(data)]; l.mapping == nil {
 		return store(bitmap, data, mode)
 	}

@@ -32,7 +32,7 @@ func HeapFootprint(size int64) int64 {
 	return roundUp(size, heapPage)
 }
 
-// Footprint returns the memory that a bitmap of this shape takes once all of it is in use.
+// Footprint returns the memory that a bitmap of this shape takes once all of it is in use. A list takes less.
 func (s Shape) Footprint() int64 {
 	if s.Bytes <= maxHeapBytes {
 		return HeapFootprint(int64(s.Bytes))

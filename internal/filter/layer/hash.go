@@ -55,14 +55,18 @@ const prefetchStep = 16
 func SumRun[T Item](l *Layer, items []T, run []Hash, everyProbe bool) {
 	// The kernel prefetches each first probe as it goes. Where Prefetch follows, asking
 	// twice for a line under way would be slower, so a span of 0 keeps the kernel to one line.
-	prefetched, step, span := l.Tuned() && (!everyProbe || l.probes == 1 || !l.Large()), prefetchStep, uint64(0)
+	tuned := l.layout == Blocked && useAssembly
+	prefetched, step, span := tuned && (!everyProbe || l.probes == 1 || !l.Large()), prefetchStep, uint64(0)
 	if prefetched {
-		step, span = RunLength, l.span()
+		step = RunLength
+	}
+	if prefetched && !l.listed() {
+		span = l.span()
 	}
 	for len(items) > 0 {
 		part := run[:min(len(items), step)]
-		if l.Tuned() {
-			sumRunTuned(l.first, span, unsafe.Pointer(&items[0]), unsafe.Sizeof(items[0]), len(part), &part[0])
+		if tuned {
+			sumRunTuned((*uint64)(l.address()), span, unsafe.Pointer(&items[0]), unsafe.Sizeof(items[0]), len(part), &part[0])
 		} else {
 			for i := range part {
 				part[i] = Sum(l.layout, items[i])

@@ -31,7 +31,7 @@ func All(n int) uint64 { return 1<<uint(n) - 1 }
 // A Layer is a bitmap whose bits only go from 0 to 1. It is small, and shares
 // its geometry with its like, because a server holds millions of them.
 type Layer struct {
-	first    *uint64
+	first    *uint64 // the bitmap's first word, unless the layer is still a list: see list.go
 	geometry *geometry
 	mapping  *mapping // nil for a bitmap on the Go heap
 	dirty    uint32   // a bit per changed chunk of a bitmap on the Go heap
@@ -55,7 +55,7 @@ func newGeometry(shape Shape) geometry {
 
 // New returns an empty layer of a valid shape.
 func New(shape Shape) (Layer, error) {
-	first, mapped, err := allocate(shape.Bytes)
+	first, mapped, err := allocate(shape)
 	if err != nil {
 		return Layer{}, err
 	}
@@ -79,16 +79,18 @@ func (l *Layer) Layout() Layout { return l.layout }
 
 func (l *Layer) span() uint64 { return l.geometry.span }
 
-// Tuned reports whether the assembly kernel serves the layer.
-func (l *Layer) Tuned() bool { return l.layout == Blocked && useAssembly }
+// Tuned reports whether the assembly kernel serves the layer. Once true, it stays so.
+func (l *Layer) Tuned() bool { return l.layout == Blocked && useAssembly && !l.listed() }
 
 // Contains reports whether all of h's bits are set.
 func (l *Layer) Contains(h Hash) (found bool) {
-	switch {
-	case l.Tuned():
-		found = containsTuned(l, h.A, h.B)
+	switch list := l.list(); {
+	case list != nil:
+		return l.containsListed(list, h)
 	case l.layout == RedisBloom:
 		found = l.containsRedisBloom(h)
+	case useAssembly:
+		found = containsTuned(l, h.A, h.B)
 	default:
 		found = l.containsBlocked(h)
 	}
@@ -103,6 +105,9 @@ func (l *Layer) ContainsItem(item string) bool { return containsItemTuned(l, ite
 // ContainsRun returns those of the wanted hashes whose bits are all set.
 func (l *Layer) ContainsRun(run []Hash, wanted uint64) (found uint64) {
 	if !l.Tuned() {
+		if list := l.list(); list != nil {
+			return l.containsRunListed(list, run, wanted)
+		}
 		for ; wanted != 0; wanted &= wanted - 1 {
 			if i := bits.TrailingZeros64(wanted); l.Contains(run[i]) {
 				found |= 1 << i
@@ -130,6 +135,12 @@ func (l *Layer) AddRun(run []Hash, wanted uint64) (fresh uint64) {
 		runtime.KeepAlive(l)
 		return fresh
 	}
+	if l.listed() {
+		if fresh, wanted = l.addListed(run, wanted); wanted != 0 {
+			fresh |= l.AddRun(run, wanted)
+		}
+		return fresh
+	}
 	add := l.addBlocked
 	if l.layout == RedisBloom {
 		add = l.addRedisBloom
@@ -155,7 +166,11 @@ func (l *Layer) Prefetch(run []Hash, wanted uint64, everyProbe bool) {
 
 // PrefetchItem starts to fetch an item's cache lines, even in a small layer, since one of many may be out of the caches too.
 func (l *Layer) PrefetchItem(item []byte) {
-	if useAssembly {
+	switch {
+	case !useAssembly:
+	case l.listed():
+		prefetchBlocked((*uint64)(l.address()), 0, 1, new(Hash), 1) // a span of 0 means the first line
+	default:
 		l.prefetch([]Hash{Sum(l.layout, item)}, 1, true)
 	}
 }

@@ -93,7 +93,7 @@ func TestKernelsAgree(t *testing.T) {
 func TestBlocksLieOnCacheLines(t *testing.T) {
 	for blocks := uint64(1); blocks < 40000; blocks += 1 + blocks/20 {
 		l := mustNew(t, Shape{Probes: 1, Bytes: blocks * blockBytes})
-		if uintptr(unsafe.Pointer(l.first))%blockBytes != 0 {
+		if l.expand(); uintptr(unsafe.Pointer(l.first))%blockBytes != 0 {
 			t.Fatalf("a bitmap of %d blocks starts at %p", blocks, l.first)
 		}
 	}

@@ -28,7 +28,7 @@ func SampleUnion(layers []*Layer) Measure { return measure(layers, sampleBlocks)
 func (l *Layer) Covers(other *Layer) bool {
 	defer runtime.KeepAlive(l)
 	defer runtime.KeepAlive(other)
-	own, others := l.words(), other.words()
+	own, others := l.view(), other.view()
 	for i := range own {
 		if atomic.LoadUint64(&others[i])&^atomic.LoadUint64(&own[i]) != 0 {
 			return false
@@ -55,7 +55,7 @@ func measure(layers []*Layer, maxBlocks uint64) Measure {
 	defer runtime.KeepAlive(layers)
 	bitmaps := make([][]uint64, len(layers))
 	for i, l := range layers {
-		bitmaps[i] = l.words()
+		bitmaps[i] = l.view()
 	}
 	ones := func(word uint64) int {
 		var union uint64

@@ -18,6 +18,7 @@ func (l *Layer) AppendMissing(buffer []byte, run []Hash, wanted uint64) []byte {
 	if l.mapping != nil && l.mapping.phase.Load() != settled {
 		l.prepareAdds(run, wanted) // or each new page faults twice
 	}
+	l.expand()
 	words, span := l.words(), l.span()
 	for ; wanted != 0; wanted &= wanted - 1 {
 		h, start := run[bits.TrailingZeros64(wanted)], len(buffer)
@@ -75,6 +76,7 @@ func (l *Layer) Unset(list []byte) {
 //go:norace
 func (l *Layer) And(data []byte, offset uint64) {
 	defer runtime.KeepAlive(l)
+	l.expand()
 	bitmap := l.bytes()[offset:][:len(data)]
 	for i, kept := range data {
 		if bitmap[i]&^kept != 0 { // a write would take memory for a blank page
