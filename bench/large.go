@@ -40,7 +40,8 @@ func largeRows() []row {
 // duringSnapshot changes every chunk, then runs workloads from BGSAVE until the snapshot is done.
 func (s *server) duringSnapshot(workloads ...load.Workload) (load.Result, error) {
 	const items = 500e3 // 15 for each chunk
-	if err := cmp.Or(s.add(s.filter.kind, s.takeIDs(items), items), s.settle()); err != nil {
+	// After SAVE the journal is too short to start a snapshot by itself.
+	if err := cmp.Or(s.call("SAVE"), s.add(s.filter.kind, s.takeIDs(items), items), s.settle()); err != nil {
 		return load.Result{}, err
 	}
 	generator, err := s.generator(workloads...)

@@ -6,7 +6,7 @@ import (
 	"github.com/bloomd-io/bloomd/bench/internal/load"
 )
 
-// manyRows are about a million default filters of one item each.
+// manyRows are about a million default filters of one item each, unless they say otherwise.
 func manyRows() []row {
 	job := func(name string, take trial) serverJob {
 		return serverJob{setup: setup{name: name}, filter: filter{keys: 1e6, items: 1}, trial: take}
@@ -14,12 +14,16 @@ func manyRows() []row {
 	// The restart leaves the peer without its append-only file, so expiry gets new servers.
 	expiry := job("expiry", expireAll)
 	expiry.spoils = true
+	// With more than four items a filter has its bitmap.
+	filled := job("filled", residentMemory)
+	filled.filter.items = 10
 	return []row{
-		{name: "many/memory", unit: bytesUsed, target: 1.5, once: true, job: job("many", residentMemory)},
+		{name: "many/memory", unit: bytesUsed, target: 1, once: true, job: job("many", residentMemory)},
 		{name: "many/scan", unit: seconds, target: 1, job: job("many", scanAll)},
 		{name: "many/snapshot", unit: seconds, target: 1, job: job("many", changeAllAndSave)},
 		{name: "many/restart", unit: seconds, target: 1, job: job("many", restart)},
 		{name: "many/expiry", unit: seconds, target: 1, once: true, job: expiry},
+		{name: "many/memory-10-items", unit: bytesUsed, target: 1.5, once: true, job: filled},
 	}
 }
 
