@@ -19,7 +19,7 @@ func TestClusterAbandonsAMoveThatTheTargetHasNoDiskFor(t *testing.T) {
 	c := harness.StartCluster(t, 1, 1)
 	small := c.NewShard(1)
 	small.Nodes[0].Kill()
-	small.Nodes[0].Dir = filepath.Join(smallDisk(t, 16), "data")
+	small.Nodes[0].Dir = filepath.Join(harness.SmallDisk(t, 16), "data")
 	small.Start()
 	c.Add(small)
 	s, items := c.Nodes()[0].Connect(), harness.Items("i", 50_000)

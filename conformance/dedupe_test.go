@@ -156,13 +156,13 @@ func TestDedupePrintsAllThatAFullFilterTook(t *testing.T) {
 
 func TestDedupeLosesNoLineToAFullDisk(t *testing.T) {
 	t.Parallel()
-	root := smallDisk(t, 8)
+	root := harness.SmallDisk(t, 8)
 	server := startOnDisk(t, root)
 	c, url := server.Connect(), "redis://"+server.Addr()
 	c.Must("BF.RESERVE", "f", "1e-9", "100000")
 	all, distinct := dedupeInput(150_000)
 	list := toolFile(t, "list", []byte(asLines(all)))
-	free := fillDisk(t, root)
+	free := harness.FillDisk(t, root)
 	first := tool(t, "dedupe", "--url", url, "f", list).printed(1, "MISCONF")
 	free()
 	harness.Eventually(t, func() error {

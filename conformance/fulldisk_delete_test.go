@@ -67,7 +67,7 @@ func TestDeletionsWorkOnAFullDiskAndGiveRoomBack(t *testing.T) {
 			restarted := (len(way)%2 == 0) == outgrown
 			t.Run(fmt.Sprintf("%s outgrown %t", way, outgrown), func(t *testing.T) {
 				t.Parallel()
-				root := smallDisk(t, 12)
+				root := harness.SmallDisk(t, 12)
 				s := startOnDisk(t, root, "--appendfsync", map[bool]string{true: "always", false: "everysec"}[len(way) < 7])
 				kept, c := harness.Items("kept", 3000), s.Connect()
 				c.Must("SELECT", "1")
@@ -79,16 +79,16 @@ func TestDeletionsWorkOnAFullDiskAndGiveRoomBack(t *testing.T) {
 					c.Must("BF.RESERVE", "f", "0.01", "3000000")
 					c.Add("f", harness.Items("first", 3000))
 					c.Must("SAVE")
-					fillDisk(t, root)
+					harness.FillDisk(t, root)
 				}
 				awaitFull(t, c)
 				if restarted {
 					s.Kill()
-					fillDisk(t, root)
+					harness.FillDisk(t, root)
 					s.Start()
 					c = s.Connect()
 				}
-				fillDisk(t, root)
+				harness.FillDisk(t, root)
 				before := bytesIn(s.Dir)
 
 				remove(c)
@@ -120,7 +120,7 @@ func TestDeletionsWorkOnAFullDiskAndGiveRoomBack(t *testing.T) {
 
 func TestExpiryGivesRoomBackOnAFullDisk(t *testing.T) {
 	t.Parallel()
-	root := smallDisk(t, 12)
+	root := harness.SmallDisk(t, 12)
 	s := startOnDisk(t, root)
 	c := s.Connect()
 	c.Must("BF.RESERVE", "f", "0.01", "3000000")
@@ -128,7 +128,7 @@ func TestExpiryGivesRoomBackOnAFullDisk(t *testing.T) {
 	c.Must("SAVE")
 	c.Must("PEXPIRE", "f", "2000")
 	s.Kill()
-	fillDisk(t, root)
+	harness.FillDisk(t, root)
 	before := bytesIn(s.Dir)
 	s.Start()
 	c = s.Connect()
@@ -145,15 +145,15 @@ func TestExpiryGivesRoomBackOnAFullDisk(t *testing.T) {
 
 func TestAnExpiryTimeCanBeSetOnAFullDisk(t *testing.T) {
 	t.Parallel()
-	root := smallDisk(t, 12)
+	root := harness.SmallDisk(t, 12)
 	s := startOnDisk(t, root)
 	c := s.Connect()
 	c.Must("BF.RESERVE", "f", "0.01", "3000000")
 	c.Add("f", harness.Items("first", 3000))
 	c.Must("SAVE")
-	fillDisk(t, root)
+	harness.FillDisk(t, root)
 	awaitFull(t, c)
-	fillDisk(t, root)
+	harness.FillDisk(t, root)
 	c.Want(":0\r\n", "EXPIRE", "missing", "100")
 	c.Want(":1\r\n", "PEXPIREAT", "f", fixtureExpiry)
 	s.Crash()
@@ -174,7 +174,7 @@ func TestAnExpiryTimeCanBeSetOnAFullDisk(t *testing.T) {
 
 func TestWriteThatCannotFitOnTheDiskChangesNothing(t *testing.T) {
 	t.Parallel()
-	root := smallDisk(t, 24)
+	root := harness.SmallDisk(t, 24)
 	s := startOnDisk(t, root)
 	c, items := s.Connect(), harness.Items("item", 300_000)
 	c.Must("BF.RESERVE", "source", "0.01", "6000000")

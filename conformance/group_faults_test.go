@@ -149,7 +149,7 @@ func TestGroupOutlastsFullDisks(t *testing.T) {
 	g := harness.NewGroup(t, 3, "--election-timeout", "1s")
 	disks := map[*harness.Node]string{}
 	for _, node := range g.Nodes {
-		disks[node] = smallDisk(t, 64)
+		disks[node] = harness.SmallDisk(t, 64)
 		node.Dir = filepath.Join(disks[node], "data")
 	}
 	g.Start()
@@ -165,7 +165,7 @@ func TestGroupOutlastsFullDisks(t *testing.T) {
 		return err
 	}
 
-	freeLeader := fillDisk(t, disks[leader])
+	freeLeader := harness.FillDisk(t, disks[leader])
 	harness.Eventually(t, func() error {
 		if info, err := leader.Info(); addMore() != nil || err != nil || info["role"] == "master" {
 			return errors.New("the node with the full disk still leads")
@@ -177,7 +177,7 @@ func TestGroupOutlastsFullDisks(t *testing.T) {
 	}
 	groupHolds(t, g.Nodes, "f", held)
 
-	freeFollower := fillDisk(t, disks[follower])
+	freeFollower := harness.FillDisk(t, disks[follower])
 	harness.Eventually(t, func() error {
 		if err := addMore(); err == nil || !strings.Contains(err.Error(), "MISCONF") {
 			return fmt.Errorf("a write with two full disks: got %w", err)

@@ -4,23 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
-
-func groupPeakMemory(t *testing.T, node *harness.Node) int64 {
-	process, err := procfs.NewProc(node.PID())
-	if err != nil {
-		t.Skipf("this test needs /proc: %v", err)
-	}
-	status, err := process.NewStatus()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return int64(status.VmHWM)
-}
 
 func TestGroupEmptyNodeCatchesUpWithAGigabyteUnderWrites(t *testing.T) {
 	testenv.Long(t)
@@ -43,7 +29,7 @@ func TestGroupEmptyNodeCatchesUpWithAGigabyteUnderWrites(t *testing.T) {
 
 	groupHolds(t, []*harness.Node{replaced}, "f", append(added, first...))
 	for name, node := range map[string]*harness.Node{"leader": leader, "new node": replaced} {
-		peak := groupPeakMemory(t, node)
+		peak := node.PeakMemory()
 		t.Logf("the %s's memory peaked at %d MB", name, peak/1e6)
 		if size < 1e9 || peak > size+size/10+150e6 {
 			t.Errorf("that is too much for a filter of %d MB", size/1e6)

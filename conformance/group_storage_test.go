@@ -14,7 +14,7 @@ import (
 func groupOnSmallDisks(t *testing.T, megabytes int) *harness.Group {
 	g := harness.NewGroup(t, 3, groupCalm...)
 	for _, node := range g.Nodes {
-		node.Dir = filepath.Join(smallDisk(t, megabytes), "data")
+		node.Dir = filepath.Join(harness.SmallDisk(t, megabytes), "data")
 	}
 	g.Start()
 	return g
@@ -86,7 +86,7 @@ func TestGroupMemberWithASmallerDiskComesBackAfterADeletion(t *testing.T) {
 			t.Parallel()
 			g := harness.NewGroup(t, 3)
 			small, large := g.Nodes[0], g.Nodes[1:]
-			small.Dir = filepath.Join(smallDisk(t, 16), "data")
+			small.Dir = filepath.Join(harness.SmallDisk(t, 16), "data")
 			g.Start()
 			c, kept := large[0].Connect(), harness.Items("kept", 3000)
 			c.Must("CLUSTER", "FAILOVER")
@@ -121,7 +121,7 @@ func TestGroupRefusesAWriteThatOnlyItsLeaderHasRoomFor(t *testing.T) {
 	groupPatient(t)
 	g := harness.NewGroup(t, 3, groupCalm...)
 	for _, node := range g.Nodes[1:] {
-		node.Dir = filepath.Join(smallDisk(t, 8), "data")
+		node.Dir = filepath.Join(harness.SmallDisk(t, 8), "data")
 	}
 	g.Start()
 	c := g.Nodes[0].Connect()

@@ -107,7 +107,7 @@ func (c container) together(clients int, run func(i int, client *harness.Client)
 
 func (c container) checkPeak(servers ...*harness.Server) {
 	for _, server := range servers {
-		peak := groupPeakMemory(c.T, &harness.Node{Server: server})
+		peak := server.PeakMemory()
 		if c.Logf("%s: the peak is %d of %d MiB", c.Name(), peak>>20, c.limit>>20); peak > c.limit {
 			c.Fail()
 		}

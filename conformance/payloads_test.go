@@ -155,7 +155,7 @@ func densePayload(t *testing.T) string {
 
 func TestRestoreThatCannotFitOnTheDiskChangesNothing(t *testing.T) {
 	t.Parallel()
-	payload, root := densePayload(t), smallDisk(t, 24)
+	payload, root := densePayload(t), harness.SmallDisk(t, 24)
 	server := startOnDisk(t, root)
 	c := server.Connect()
 	c.Add("f", copyItems)

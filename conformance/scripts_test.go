@@ -216,14 +216,14 @@ func TestClusterScriptsFollowTheirKeys(t *testing.T) {
 func TestAScriptOrACopyThatCannotFitOnTheDiskChangesNothing(t *testing.T) {
 	t.Parallel()
 	const flood = `redis.call('DEL', 'f') for i = 1, 300000 do redis.pcall('BF.ADD', 'big', 'more' .. i) end`
-	root, items := smallDisk(t, 32), harness.Items("item", 200_000)
+	root, items := harness.SmallDisk(t, 32), harness.Items("item", 200_000)
 	server := startOnDisk(t, root)
 	c := server.Connect()
 	c.Add("f", items[:100])
 	c.Must("BF.RESERVE", "big", "0.0001", "1000000")
 	c.Add("big", items)
 	count := c.Must("BF.CARD", "big")
-	fillDisk(t, root)
+	harness.FillDisk(t, root)
 	for batch := 0; fullDiskAdd(c, harness.Items(fmt.Sprint(batch, ":"), 5000)) == nil && batch < 1000; batch++ {
 	}
 	small := c.Must("BF.CARD", "f")

@@ -179,36 +179,20 @@ func TestWriteFixtures(t *testing.T) {
 	}
 }
 
-// unpackFixture gives each server its directory.
-func unpackFixture(t *testing.T, name string, servers ...*harness.Server) fs.FS {
-	archive, err := zip.OpenReader(filepath.Join("testdata", name+".zip"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { archive.Close() })
-	for i, s := range servers {
-		dir, err := fs.Sub(archive, fmt.Sprint(i))
-		if err = errors.Join(err, os.CopyFS(s.Dir, dir)); err != nil {
-			t.Fatal(err)
-		}
-	}
-	return archive
-}
-
 func TestKilledNodeOfFormat1OpensWhole(t *testing.T) {
 	t.Parallel()
 	s := harness.New(t)
-	archive := unpackFixture(t, "format-1-node", s)
+	archive := harness.UnpackFixture(t, "format-1-node", s)
 	s.Start()
 	checkUpgrade(t, archive, []*harness.Server{s}, s.Crash)
 }
 
 func TestNodeOfFormat1OpensAndDeletesOnAFullDisk(t *testing.T) {
 	t.Parallel()
-	root, s := smallDisk(t, 4), harness.New(t)
+	root, s := harness.SmallDisk(t, 4), harness.New(t)
 	s.Dir = filepath.Join(root, "data")
-	archive := unpackFixture(t, "format-1-node", s)
-	free := fillDisk(t, root)
+	archive := harness.UnpackFixture(t, "format-1-node", s)
+	free := harness.FillDisk(t, root)
 	s.Start()
 	c := s.Connect()
 	checkFixture(t, c, archive)
@@ -230,14 +214,14 @@ func TestStoppedNodeOfFormat1DeletesWithTheLeastFreeSpace(t *testing.T) {
 	for _, free := range []int{16 << 10, 64 << 10, 100 << 10} {
 		t.Run(fmt.Sprint(free), func(t *testing.T) {
 			t.Parallel()
-			root, s := smallDisk(t, 4), harness.New(t)
+			root, s := harness.SmallDisk(t, 4), harness.New(t)
 			s.Dir = filepath.Join(root, "data")
-			unpackFixture(t, "format-1-stopped", s)
+			harness.UnpackFixture(t, "format-1-stopped", s)
 			gap := filepath.Join(root, "gap")
 			if err := os.WriteFile(gap, make([]byte, free), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			fillDisk(t, root)
+			harness.FillDisk(t, root)
 			s.Start()
 			s.Connect().Refused("free 64 KiB", "DEL", "large")
 			s.Crash()
@@ -263,7 +247,7 @@ func TestStoppedNodeOfFormat1DeletesWithTheLeastFreeSpace(t *testing.T) {
 func TestKilledGroupOfFormat1OpensWhole(t *testing.T) {
 	t.Parallel()
 	members := fixtureGroup(t)
-	archive := unpackFixture(t, "format-1-group", members...)
+	archive := harness.UnpackFixture(t, "format-1-group", members...)
 	startMembers(t, members)
 	checkUpgrade(t, archive, members, func() {
 		killAll(members)

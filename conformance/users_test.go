@@ -334,10 +334,10 @@ func TestWhatOperatorsShouldKnowIsLoggedAtABoundedRate(t *testing.T) {
 
 func TestAWriteThatTheDiskRefusesIsLogged(t *testing.T) {
 	t.Parallel()
-	root := smallDisk(t, 8)
+	root := harness.SmallDisk(t, 8)
 	server := startOnDisk(t, root)
 	c := server.Connect()
-	fillDisk(t, root)
+	harness.FillDisk(t, root)
 	for batch := 0; fullDiskAdd(c, harness.Items(fmt.Sprint(batch, ":"), 5000)) == nil; batch++ {
 		if batch == 1000 {
 			t.Fatal("no write was refused")

@@ -46,6 +46,9 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Output returns what the latest run has written to standard output and error.
 func (p *Process) Output() string { return p.output.String()[p.runFrom:] }
 
+// AllOutput is Output for all runs so far.
+func (p *Process) AllOutput() string { return p.output.String() }
+
 // Running reports whether the process was launched and has not ended.
 func (p *Process) Running() bool {
 	select {

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"testing"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // Server is a Process that belongs to a test: its methods fail the test, and
@@ -41,7 +43,7 @@ func NewProgram(t testing.TB, program string, flags ...string) *Server {
 	process := &Process{Command: []string{program}, Flags: flags, Port: Port(t), Dir: t.TempDir()}
 	t.Cleanup(func() {
 		process.Kill()
-		output := process.output.String()
+		output := process.AllOutput()
 		if crashReport.MatchString(output) {
 			t.Errorf("the server on port %d crashed or raced:\n%s", process.Port, output)
 		} else if t.Failed() {
@@ -91,6 +93,18 @@ func (s *Server) StartFails() string {
 		s.t.Fatalf("the server should have refused to start:\n%s", s.Output())
 	}
 	return s.Output()
+}
+
+// PeakMemory returns the most resident memory that the latest run has had. The server must be running.
+func (s *Server) PeakMemory() int64 {
+	s.t.Helper()
+	process, err := procfs.NewProc(s.PID())
+	if err != nil {
+		s.t.Skipf("this test needs /proc: %v", err)
+	}
+	status, err := process.NewStatus()
+	check(s.t, err)
+	return int64(status.VmHWM)
 }
 
 // Connect opens a connection that is closed when the test ends.
