@@ -12,7 +12,7 @@
 //
 // Plain loads and stores are enough, though arm64 may reorder them:
 //
-//  1. An add ends by releasing its writer's lock, which orders its stores before the acknowledgement.
+//  1. An add is acknowledged through a lock, an atomic or a system call, which orders its stores before that.
 //  2. A lookup begins with an atomic load of the layer, which orders its loads after that.
 //  3. A lookup beside an add sees each byte before or after, and both have the bits of all earlier adds.
 

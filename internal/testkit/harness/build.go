@@ -32,6 +32,13 @@ var Binary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("BLOOMD_TEST_BINARY"); path != "" {
 		return path, nil
 	}
+	return build(runtime.GOARCH, Race())
+})
+
+// BinaryARM64 builds cmd/bloomd for arm64, and returns its path.
+var BinaryARM64 = sync.OnceValues(func() (string, error) { return build("arm64", false) })
+
+func build(architecture string, race bool) (string, error) {
 	root, err := Root()
 	if err != nil {
 		return "", err
@@ -44,7 +51,7 @@ var Binary = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	// A stable path lets go build skip the link when nothing has changed.
-	dir := filepath.Join(cache, "bloomd-test", fmt.Sprintf("%.6x-race-%t", sha256.Sum256([]byte(root)), Race()))
+	dir := filepath.Join(cache, "bloomd-test", fmt.Sprintf("%.6x-%s-race-%t", sha256.Sum256([]byte(root)), architecture, race))
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
@@ -52,16 +59,16 @@ var Binary = sync.OnceValues(func() (string, error) {
 	if runtime.GOOS == "windows" {
 		path += ".exe"
 	}
-	build := exec.Command("go", "build", fmt.Sprintf("-race=%t", Race()), "-o", path, "./cmd/bloomd")
-	build.Dir = root
+	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", race), "-o", path, "./cmd/bloomd")
+	cmd.Dir = root
 	// Linked on the same file system, the file is replaced by a rename, so
 	// test packages that run side by side never start half of one.
-	build.Env = append(os.Environ(), "GOTMPDIR="+dir)
-	if out, err := build.CombinedOutput(); err != nil {
+	cmd.Env = append(os.Environ(), "GOARCH="+architecture, "GOTMPDIR="+dir)
+	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building bloomd: %w\n%s", err, out)
 	}
 	return path, nil
-})
+}
 
 // Race reports whether this program was built with the race detector.
 func Race() bool {
