@@ -16,8 +16,9 @@ const hugePageSettings = "/sys/kernel/mm/transparent_hugepage/"
 func forbidHugePages(memory []byte) { _ = unix.Madvise(memory, unix.MADV_NOHUGEPAGE) }
 
 // allowHugePages has later faults take huge pages, and reports whether the system offers them.
+// Beside arm64's pages of 16 and 64 KiB they have 32 and 512 MiB, which is too much for one write to wait for.
 func allowHugePages(memory []byte) bool {
-	return unix.Madvise(memory, unix.MADV_HUGEPAGE) == nil && !hugePagesDisabled()
+	return os.Getpagesize() == pageSize && unix.Madvise(memory, unix.MADV_HUGEPAGE) == nil && !hugePagesDisabled()
 }
 
 // hugePagesDisabled reads the system's setting, which MADV_COLLAPSE would override.

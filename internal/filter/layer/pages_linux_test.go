@@ -187,3 +187,15 @@ func TestPartOfAFullBitmapTakesOnlyItsExtents(t *testing.T) {
 		t.Errorf("%d bytes are resident", u.resident)
 	}
 }
+
+func TestLargerPagesAreNeverMadeHuge(t *testing.T) {
+	if os.Getpagesize() == pageSize {
+		t.Skip("this needs pages of 16 or 64 KiB, as from qemu-aarch64 -p 65536")
+	}
+	l := mustNew(t, Size(15e6, 0.01))
+	defer l.Release()
+	l.Or(randomBytes(5, ChunkSize), 2*extentSize)
+	if allowHugePages(l.mapping.memory) || l.mapping.phase.Load() != settled {
+		t.Error("a dense bitmap asks for huge pages")
+	}
+}
