@@ -37,6 +37,7 @@ func checkSums(t rapid.TB, items ...[]byte) {
 		texts[i] = Text(item)
 	}
 	l, ofBytes, ofTexts := mustNew(t, Size(1000, 1e-9)), make([]Hash, len(items)), make([]Hash, len(items))
+	l.expand()
 	SumRun(l, items, ofBytes, false)
 	SumRun(l, texts, ofTexts, true)
 	for i, item := range items {

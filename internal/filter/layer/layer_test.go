@@ -45,6 +45,7 @@ func TestBitLayoutIsPinned(t *testing.T) {
 		"00000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000"
 	onEachKernel(func() {
 		l := mustNew(t, Shape{Probes: 2, Bytes: 4 * blockBytes})
+		l.expand()
 		l.AddRun([]Hash{Sum(Blocked, "hello")}, 1)
 		if got := hex.EncodeToString(l.bytes()); got != want {
 			t.Errorf("assembly %v: bitmap\n%s, want\n%s", useAssembly, got, want)
@@ -61,6 +62,7 @@ func TestKernelsAgree(t *testing.T) {
 		blocks := rapid.SampledFrom([]uint64{1, 2, 7, 100, 20000}).Draw(t, "blocks")
 		shape := Shape{Probes: probes, Bytes: blocks * uint64(probes) * blockBytes}
 		fast, portable := mustNew(t, shape), mustNew(t, shape)
+		fast.expand()
 		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
 		for range 5 {
 			run := randomRun(random, 1+random.IntN(RunLength))
