@@ -40,6 +40,15 @@ func (s *segment) writeMark(file vfs.File, position, synced uint64) error {
 	return err
 }
 
+// writeBehind starts to write out the frame of some size at the segment's end, and frees the cached pages
+// of earlier ones. A load of gigabytes then reuses a few pages, which is far quicker than taking fresh ones.
+func (s *segment) writeBehind(size int64) {
+	disk.StartWriteback(s.file, s.end.offset, size)
+	if s.end.offset > 0 {
+		disk.Uncache(s.file, 0, s.end.offset)
+	}
+}
+
 func (s *segment) close() {
 	if s.file != nil {
 		s.file.Close()

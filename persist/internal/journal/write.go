@@ -8,8 +8,12 @@ import (
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
-// A larger buffer is given back to the collector once it is written.
-const maxKeptBuffer = 4 << 20
+const (
+	// A larger buffer is given back to the collector once it is written.
+	maxKeptBuffer = 4 << 20
+	// bulkFrameSize is that from which a frame passes through the page cache without staying there.
+	bulkFrameSize = 512 << 10
+)
 
 var errNoSegment = errors.New("no segment has room for the frame")
 
@@ -100,6 +104,9 @@ func (j *Journal) placeFrame() error {
 	if _, err := s.file.WriteAt(data, at.offset); err != nil {
 		j.suspect = j.last
 		return j.refuse(fmt.Errorf("writing the journal: %w", err))
+	}
+	if size >= bulkFrameSize {
+		s.writeBehind(size)
 	}
 	s.noteFrame(j.frameEnd - length)
 	s.end = after
