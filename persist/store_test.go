@@ -107,7 +107,7 @@ func TestRewritingManySmallFiltersKeepsOneCopy(t *testing.T) {
 	var size int64
 	for round := range 8 {
 		for i := range 1 + round%2*1999 {
-			n.do(t, add(fmt.Sprint("f", i), round, round+1))
+			n.do(t, add(fmt.Sprint("f", i), 5*round, 5*round+5)) // more than a list holds
 		}
 		must(t, n.Save())
 		if got := directoryBytes(t, disk); round == 1 {

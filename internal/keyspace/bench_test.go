@@ -33,9 +33,15 @@ func BenchmarkSmallFilters(b *testing.B) {
 		chunk := make([]byte, e.stack.Describe().Bytes())
 		b.ReportAllocs()
 		b.ResetTimer()
+		restorer, err := k.Restore([]byte{1})
+		must(b, err)
 		for id, state := range states {
-			must(b, k.RestoreFilter(uint64(id), state))
-			must(b, k.RestoreChunk(uint64(id), 0, 0, chunk))
+			must(b, restorer.Filter(uint64(id), state))
+		}
+		restorer.EndFilters()
+		loader := restorer.NewChunkLoader()
+		for id := range states {
+			must(b, loader.Chunk(uint64(id), 0, 0, chunk))
 		}
 	})
 }

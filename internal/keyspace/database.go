@@ -95,6 +95,16 @@ func (db *database) delete(key string) {
 	}
 }
 
+// reserve makes room for so many more entries.
+func (db *database) reserve(more int) {
+	size := max(len(db.cells), minCells)
+	for len(db.entries)+more > size/4*3 {
+		size *= 2
+	}
+	db.resize(size)
+	db.entries, db.order.links = slices.Grow(db.entries, more), slices.Grow(db.order.links, more)
+}
+
 func (db *database) resize(size int) {
 	db.order.resize(size / cellsPerBucket)
 	old := db.cells

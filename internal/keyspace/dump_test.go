@@ -183,7 +183,8 @@ func TestTooManyReusedNamesStandForAll(t *testing.T) {
 	}
 	replayed := newStore().recover(t, log)
 	restored := New(Options{})
-	must(t, restored.Restore(replayed.header()))
+	_, err := restored.Restore(replayed.header())
+	must(t, err)
 	for _, key := range keys {
 		if !restored.dumps.reused.has(name{0, string(key)}) || len(replayed.dumps.reused.until) > maxReusedNames {
 			t.Fatalf("%s is forgotten, or %d names are kept", key, len(replayed.dumps.reused.until))

@@ -136,12 +136,14 @@ func (m *memoryStore) recover(t rapid.TB, log *memoryLog) *Keyspace {
 }
 
 func (m *memoryStore) recoverInto(t rapid.TB, k *Keyspace, log *memoryLog) {
-	must(t, k.Restore(m.header))
-	for id, description := range m.filters {
-		must(t, k.RestoreFilter(id, description))
+	restorer, err := k.Restore(m.header)
+	must(t, err)
+	for _, id := range slices.Sorted(maps.Keys(m.filters)) {
+		must(t, restorer.Filter(id, m.filters[id]))
 	}
+	restorer.EndFilters()
 	for key, data := range m.chunks {
-		must(t, k.RestoreChunk(key[0], key[1], key[2], data))
+		must(t, restorer.NewChunkLoader().Chunk(key[0], key[1], key[2], data))
 	}
 	log.mu.Lock()
 	defer log.mu.Unlock()

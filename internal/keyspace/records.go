@@ -89,7 +89,7 @@ func (k *Keyspace) applyPlainAdd(record []byte) (found bool, err error) {
 	return true, err
 }
 
-// indexByID makes the index that only Apply and Restore need.
+// indexByID makes the index that only Apply needs.
 func (k *Keyspace) indexByID() {
 	if k.byID != nil {
 		return
@@ -97,7 +97,7 @@ func (k *Keyspace) indexByID() {
 	k.byID = new(btree.Map[uint64, *entry])
 	for i := range k.databases {
 		for _, e := range k.databases[i].entries {
-			k.byID.Set(e.id, e)
+			k.byID.Load(e.id, e) // Set, but quicker while the ids ascend
 		}
 	}
 }
@@ -124,6 +124,9 @@ func (k *Keyspace) apply(code, subject uint64, r *wire.Reader) error {
 		k.clock.read(r, k.following.Load())
 		return nil
 	case effectCreate:
+		if _, taken := k.byID.Get(subject); taken {
+			return errors.New("the filter exists already")
+		}
 		e, err := k.readEntry(subject, r)
 		if err == nil {
 			k.changes.touch(e)
@@ -182,9 +185,6 @@ func (e *entry) appendState(buffer []byte) []byte {
 
 // readEntry makes an entry, with every bit clear, from what appendState wrote.
 func (k *Keyspace) readEntry(id uint64, r *wire.Reader) (*entry, error) {
-	if _, taken := k.byID.Get(id); taken {
-		return nil, errors.New("the filter exists already")
-	}
 	e := &entry{id: id, db: uint8(r.UintTo(stagingDB)), key: r.Text(), expireAt: r.Time()}
 	progress := r.Uint()
 	description, err := stack.ReadDescription(r, make([]stack.LayerState, 0, 1))

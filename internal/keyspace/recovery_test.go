@@ -171,7 +171,8 @@ func TestDefaultsAreStoredOnlyIfAsked(t *testing.T) {
 		for _, record := range log.records {
 			must(t, replayed.Apply(record))
 		}
-		must(t, restored.Restore(s.k.Snapshot().Header))
+		_, err := restored.Restore(s.k.Snapshot().Header)
+		must(t, err)
 		if got := fmt.Sprint(s.k.Defaults() == strict, replayed.Defaults() == strict, restored.Defaults() == strict); got != fmt.Sprint(true, logged, logged) {
 			t.Errorf("logged %v: set, replayed, restored = %s", logged, got)
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
@@ -11,11 +12,20 @@ import (
 // ErrOrphan says that a stored chunk belongs to no filter or layer, as one of an unfinished snapshot may.
 var ErrOrphan = errors.New("the chunk belongs to no filter")
 
+// bindBatch is how many filters are restored between chances for others to take the locks.
+const bindBatch = 4096
+
+// A Restorer loads a snapshot: first all filters, and then their chunks.
+type Restorer struct {
+	k       *Keyspace
+	entries []*entry // by ascending id
+}
+
 // Restore begins to load a snapshot into an empty keyspace, with its Header.
-func (k *Keyspace) Restore(header []byte) error {
+func (k *Keyspace) Restore(header []byte) (*Restorer, error) {
 	k.lockAll()
 	defer k.unlockAll()
-	k.indexByID()
+	k.byID = nil
 	r := wire.NewReader(header)
 	if k.nextID = r.Uint(); k.nextID == 0 {
 		k.clock.read(r, k.following.Load())
@@ -32,22 +42,22 @@ func (k *Keyspace) Restore(header []byte) error {
 		err = k.defaults.read(r)
 	}
 	if err = cmp.Or(r.End(), err); err != nil {
-		return fmt.Errorf("restoring the snapshot's header: %w", err)
+		return nil, fmt.Errorf("restoring the snapshot's header: %w", err)
 	}
-	return nil
+	return &Restorer{k: k}, nil
 }
 
-// RestoreFilter loads what [Sink.Filter] was given.
-func (k *Keyspace) RestoreFilter(id uint64, description []byte) error {
-	k.lockAll()
-	defer k.unlockAll()
-	k.indexByID()
-	r := wire.NewReader(description)
-	e, err := k.readEntry(id, r)
+// Filter takes what [Sink.Filter] was given, in ascending order of id.
+func (r *Restorer) Filter(id uint64, description []byte) error {
+	if n := len(r.entries); n > 0 && r.entries[n-1].id >= id {
+		return fmt.Errorf("restoring filter %d: it is out of order", id)
+	}
+	fields := wire.NewReader(description)
+	e, err := r.k.readEntry(id, fields)
 	if err == nil {
 		e.stored = true
-		k.bind(e)
-		err = r.End()
+		r.entries = append(r.entries, e)
+		err = fields.End()
 	}
 	if err != nil {
 		return fmt.Errorf("restoring filter %d: %w", id, err)
@@ -55,23 +65,53 @@ func (k *Keyspace) RestoreFilter(id uint64, description []byte) error {
 	return nil
 }
 
-// RestoreChunk loads what [Sink.Chunk] was given, after its filter and before
-// any lookup. Different chunks may be loaded at the same time.
-func (k *Keyspace) RestoreChunk(id, layer, index uint64, data []byte) error {
-	k.writers.RLock()
-	defer k.writers.RUnlock()
-	e, ok := k.byID.Get(id)
-	if !ok {
+// EndFilters puts the filters into the keyspace. It must follow the last, even after an error, so that a Reset frees them.
+//
+// Tables that are sized once, and filled in a loop that does nothing else, take a fraction of the time.
+func (r *Restorer) EndFilters() {
+	var counts [len(r.k.databases)]int
+	for _, e := range r.entries {
+		counts[e.db]++
+	}
+	for batch := range slices.Chunk(r.entries, bindBatch) {
+		r.k.lockAll()
+		for _, e := range batch {
+			if counts[e.db] > 0 {
+				r.k.databases[e.db].reserve(counts[e.db])
+				counts[e.db] = 0
+			}
+			r.k.bind(e)
+		}
+		r.k.unlockAll()
+	}
+}
+
+// A ChunkLoader loads bitmaps, after [Restorer.EndFilters] and before any lookup.
+// Several may load different chunks at the same time.
+type ChunkLoader struct {
+	k       *Keyspace
+	entries []*entry // from that of the last chunk on
+}
+
+// NewChunkLoader returns a loader for one goroutine.
+func (r *Restorer) NewChunkLoader() *ChunkLoader { return &ChunkLoader{r.k, r.entries} }
+
+// Chunk takes what [Sink.Chunk] was given, in ascending order of id.
+func (l *ChunkLoader) Chunk(id, layer, index uint64, data []byte) error {
+	for len(l.entries) > 0 && l.entries[0].id < id {
+		l.entries = l.entries[1:]
+	}
+	if len(l.entries) == 0 || l.entries[0].id != id {
 		return ErrOrphan
 	}
-	level := e.stack.Level(layer)
+	l.k.writers.RLock()
+	defer l.k.writers.RUnlock()
+	level := l.entries[0].stack.Level(layer)
 	if level == nil {
 		return ErrOrphan
 	}
-	size := level.Shape().Bytes
-	if index > (size-1)/ChunkSize || uint64(len(data)) != min(size-index*ChunkSize, ChunkSize) {
+	if !level.LoadChunk(index, data) {
 		return fmt.Errorf("restoring filter %d: chunk %d of %d bytes does not fit layer %d", id, index, len(data), layer)
 	}
-	level.Load(data, index*ChunkSize)
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
 	"github.com/bloomd-io/bloomd/internal/filter/layer"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/wire"
@@ -36,7 +37,8 @@ type Session struct {
 // Record buffers are pooled so that an idle session holds none.
 var recordBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-const maxPooledRecord = 1 << 20
+// maxPooledRecord has room for a chunk of a dump.
+const maxPooledRecord = dump.PieceSize + dump.PieceSize/8
 
 // NewSession returns a session on database 0.
 func (k *Keyspace) NewSession() *Session {

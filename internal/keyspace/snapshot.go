@@ -21,7 +21,7 @@ type Sink interface {
 	// Filter replaces a filter's description (see entry.appendState). Its chunks
 	// in layers below firstLayer are garbage.
 	Filter(id uint64, description []byte, firstLayer uint64) error
-	// Chunk replaces a piece of bitmap. One that was never stored is all zeros.
+	// Chunk replaces a piece of bitmap (see [layer.Layer.ReadChunk]). One that was never stored is all zeros.
 	Chunk(id, layer, index uint64, data []byte) error
 	// Delete removes a filter with its chunks.
 	Delete(id uint64) error
@@ -175,7 +175,7 @@ func (s *Snapshot) takeChunk(e *entry, level *stack.Level, from uint64, buffer [
 	if level.Shape().Bytes > ChunkSize {
 		s.taken = append(s.taken, takenChunk{level, index})
 	}
-	return index, level.Read(buffer, index*ChunkSize)
+	return index, level.ReadChunk(index, buffer)
 }
 
 // Finish ends the snapshot. Unless it was committed, the next one has its changes too.

@@ -50,3 +50,29 @@ func (l *Layer) TakeChunk(from uint64) (chunk uint64, ok bool) {
 	}
 	return 0, false
 }
+
+// ReadChunk copies a chunk into a buffer of ChunkSize, as it is stored, and returns its size.
+// A layer that is still a list gives its probes, 8 little-endian bytes each, which are less than any bitmap.
+func (l *Layer) ReadChunk(chunk uint64, buffer []byte) int {
+	if list := l.list(); list != nil {
+		return len(list.append(buffer[:0]))
+	}
+	return l.Read(buffer, chunk*ChunkSize)
+}
+
+// LoadChunk is [Layer.Load] for what ReadChunk gave. It reports false if that does not fit the layer.
+func (l *Layer) LoadChunk(chunk uint64, data []byte) bool {
+	switch {
+	case chunk > (l.size()-1)/ChunkSize:
+		return false
+	case uint64(len(data)) == min(l.size()-chunk*ChunkSize, ChunkSize):
+		l.Load(data, chunk*ChunkSize)
+		return true
+	}
+	list := parseList(data, l.size()/blockBytes)
+	if list == nil || l.list() != &emptyList {
+		return false
+	}
+	l.setAddress(list.address())
+	return true
+}

@@ -9,7 +9,7 @@ import (
 
 // Of millions of small filters, most hold a few items or none. So a small Blocked layer
 // begins as a list of its probes, and gets its bitmap when the list is full. The list
-// stands for exactly the bits of that bitmap: no answer and nothing stored tells them apart.
+// stands for exactly the bits of that bitmap: no answer, record or dump tells them apart.
 //
 // Layer.first points at a list's second byte. An odd address thus means a list,
 // and one load tells a lookup both which form it has met and where that is.
@@ -140,6 +140,29 @@ func (list *probeList) read(buffer []byte, offset uint64) {
 			}
 		}
 	}
+}
+
+func (list *probeList) append(buffer []byte) []byte {
+	for i := range list.len() {
+		buffer = binary.LittleEndian.AppendUint64(buffer, list[i].Load())
+	}
+	return buffer
+}
+
+// parseList is the reverse of append, for a layer of so many blocks. It returns nil for anything else.
+func parseList(data []byte, blocks uint64) *probeList {
+	list := new(probeList)
+	if len(data) == 0 || len(data)%8 != 0 || len(data)/8 > len(list) {
+		return nil
+	}
+	for i := range len(data) / 8 {
+		probe := binary.LittleEndian.Uint64(data[8*i:])
+		if probe>>blockShift-1 >= blocks {
+			return nil
+		}
+		list[i].Store(probe)
+	}
+	return list
 }
 
 // listOf returns a list that stands for a whole bitmap, or nil if none can.

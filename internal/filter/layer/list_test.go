@@ -3,6 +3,7 @@ package layer
 import (
 	"bytes"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -51,8 +52,11 @@ func TestAListAnswersAsItsBitmap(t *testing.T) {
 			}
 
 			// The next round goes on with a loaded copy, half of the time.
-			loaded := mustNew(t, shape)
-			loaded.Load(plain.bytes(), 0)
+			loaded, chunk := mustNew(t, shape), make([]byte, ChunkSize)
+			source := []*Layer{listed, plain}[random.IntN(2)]
+			if size := source.ReadChunk(0, chunk); size > 0 && !loaded.LoadChunk(0, chunk[:size]) {
+				t.Fatalf("the chunk %x was refused", chunk[:size])
+			}
 			if !bytes.Equal(loaded.bytes(), plain.bytes()) || listed.listed() && !loaded.listed() {
 				t.Fatalf("loaded %x, as a list: %v", loaded.bytes(), loaded.listed())
 			}
@@ -79,6 +83,24 @@ func TestBitsThatNoProbeSetsAreLoadedAsTheyAre(t *testing.T) {
 	}
 	if bitmap[70] = 4; !l.Or(bitmap, 0) || !bytes.Equal(l.bytes(), bitmap) {
 		t.Errorf("loaded %x", l.bytes())
+	}
+}
+
+func TestAStoredListIsPinnedAndChecked(t *testing.T) {
+	shape, chunk := Shape{Probes: 1, Bytes: 3 * blockBytes}, make([]byte, ChunkSize)
+	l := mustNew(t, shape)
+	l.AddRun([]Hash{{A: 1 << 63, B: 0xffff_0605_0403_0201}}, 1)
+	const probe = "\x01\x02\x03\x04\x05\x06\x02\x00"
+	if got := chunk[:l.ReadChunk(0, chunk)]; string(got) != probe {
+		t.Errorf("stored %x", got)
+	}
+	for _, bad := range []string{"", probe[1:], strings.Repeat(probe, 5), probe[:6] + "\x00\x00", probe[:6] + "\x04\x00"} {
+		if mustNew(t, shape).LoadChunk(0, []byte(bad)) {
+			t.Errorf("%x was loaded", bad)
+		}
+	}
+	if mustNew(t, shape).LoadChunk(1, []byte(probe)) || mustNew(t, SizeRedisBloom(100, 0.01)).LoadChunk(0, []byte(probe)) {
+		t.Error("a list was loaded where none can be")
 	}
 }
 

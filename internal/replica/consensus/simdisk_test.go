@@ -60,17 +60,21 @@ func (d *simDisk) release(position uint64) {
 	}
 }
 
-func (d *simDisk) load(keys *keyspace.Keyspace) (_ Label, err error) {
+func (d *simDisk) load(keys *keyspace.Keyspace) (Label, error) {
 	s := d.snapshot
 	if s.header == nil {
 		return d.label, nil
 	}
-	err = keys.Restore(s.header)
-	for id, description := range s.filters {
-		err = errors.Join(err, keys.RestoreFilter(id, description))
+	restorer, err := keys.Restore(s.header)
+	if err != nil {
+		return d.label, err
 	}
+	for _, id := range slices.Sorted(maps.Keys(s.filters)) {
+		err = errors.Join(err, restorer.Filter(id, s.filters[id]))
+	}
+	restorer.EndFilters()
 	for at, data := range s.chunks {
-		err = errors.Join(err, keys.RestoreChunk(at[0], at[1], at[2], data))
+		err = errors.Join(err, restorer.NewChunkLoader().Chunk(at[0], at[1], at[2], data))
 	}
 	return d.label, err
 }

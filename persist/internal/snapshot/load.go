@@ -34,15 +34,16 @@ func (j job) load(m *manifest, ks *keyspace.Keyspace) error {
 		}
 		return nil
 	}
-	if err := ks.Restore(m.Keyspace); err != nil {
+	restorer, err := ks.Restore(m.Keyspace)
+	if err != nil {
 		return &disk.DamageError{Path: s.path(manifestFile), Cause: err}
 	}
 	return j.read(m, func(db *database) (err error) {
 		err = db.scan([]byte{filterPrefix}, []byte{filterPrefix + 1}, filterKeySize, func(key, value []byte) error {
-			return ks.RestoreFilter(parseFilterKey(key), value)
+			return restorer.Filter(parseFilterKey(key), value)
 		})
-		if err == nil {
-			s.orphans, err = db.loadChunks(ks)
+		if restorer.EndFilters(); err == nil {
+			s.orphans, err = db.loadChunks(restorer)
 		}
 		return err
 	})
@@ -83,7 +84,7 @@ func (db *database) scan(from, to []byte, keySize int, visit func(key, value []b
 }
 
 // loadChunks reads the chunks on several cores, and returns those that belong to no layer.
-func (db *database) loadChunks(ks *keyspace.Keyspace) ([]span, error) {
+func (db *database) loadChunks(restorer *keyspace.Restorer) ([]span, error) {
 	bounds, err := db.split(min(runtime.GOMAXPROCS(0), maxLoaders))
 	if err != nil {
 		return nil, err
@@ -92,10 +93,10 @@ func (db *database) loadChunks(ks *keyspace.Keyspace) ([]span, error) {
 	var loaders errgroup.Group
 	for part := range orphans {
 		loaders.Go(func() error {
-			adjoining := false
+			loader, adjoining := restorer.NewChunkLoader(), false
 			return db.scan(bounds[part], bounds[part+1], chunkKeySize, func(key, value []byte) error {
 				at := parseChunkKey(key)
-				err := ks.RestoreChunk(at.id, at.layer, at.index, value)
+				err := loader.Chunk(at.id, at.layer, at.index, value)
 				if !errors.Is(err, keyspace.ErrOrphan) {
 					adjoining = false
 					return err
