@@ -169,7 +169,7 @@ func (k *Keyspace) applyAlteration(code uint64, e *entry, r *wire.Reader) (err e
 	if code == effectLoaded {
 		e.setProgress(r.Uint())
 	} else {
-		err = e.stack.Apply(r, &stack.Writer{Sole: true, Budget: overdraft{&k.budget}})
+		err = e.stack.Apply(r, &stack.Writer{Exclusive: true, Budget: overdraft{&k.budget}})
 	}
 	k.timers.move(k.timers.windows, e, due, e.due())
 	return err

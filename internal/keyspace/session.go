@@ -193,7 +193,7 @@ func (s *Session) alterLocked(e *entry) alteration {
 	a := alteration{entry: e}
 	s.writer.Undo = s.transaction.undoOf(e)
 	if e.stack.Windowed() {
-		a.due, s.writer.Now, s.writer.Sole = e.due(), s.k.clock.now(), s.atomic
+		a.due, s.writer.Now, s.writer.Exclusive = e.due(), s.k.clock.now(), s.atomic
 		_ = s.markClock(s.writer.Now) // or the sweeper logs it once the disk has room
 	}
 	a.start = len(s.writer.Effects)

@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	// PieceSize is the most bitmap that bloomd puts in a chunk. More would not stay in the caches on its way.
+	// PieceSize is the most bitmap that bloomd puts in a chunk. A larger one would not stay in the processor's caches while it is sent.
 	PieceSize = 1 << 20
 	// MaxPieceSize is the most that it accepts in one, which is what RedisBloom sends.
 	MaxPieceSize = 16 << 20
@@ -67,7 +67,7 @@ func FormatOf(layout layer.Layout, iterator int64) Format {
 	return WireFormat(layout)
 }
 
-// A Plan is what a dump's header says, and so what the rest must be.
+// A Plan is a dump's header, from which the positions of all of its pieces follow.
 type Plan struct {
 	Description stack.Description
 	Format      Format
@@ -155,7 +155,7 @@ func (p *Plan) Take(s *stack.Stack, position uint64, buffer []byte) Piece {
 	index, offset := p.Locate(position)
 	state := p.Description.Layers[index]
 	data := append(buffer[:0], make([]byte, min(state.Bytes-offset, PieceSize))...)
-	// A layer that a window has dropped since the header stays zero: its time is over in the copy too.
+	// A layer that a window has dropped since the header stays zero. It has expired in the copy too.
 	if level := s.Level(state.Number); level != nil {
 		level.Read(data, offset)
 	}
@@ -170,8 +170,14 @@ func (p *Plan) Put(s *stack.Stack, piece Piece, w *stack.Writer) {
 		}
 		return
 	}
-	index, offset := p.Locate(piece.Position)
-	s.Level(p.Description.Layers[index].Number).SetBits(piece.Data, offset, w)
+	level, offset := p.levelAt(s, piece.Position)
+	level.SetBits(piece.Data, offset, w)
+}
+
+// levelAt is Locate in a filter that has all of the plan's layers.
+func (p *Plan) levelAt(s *stack.Stack, position uint64) (_ *stack.Level, offset uint64) {
+	index, offset := p.Locate(position)
+	return s.Level(p.Description.Layers[index].Number), offset
 }
 
 // Counts returns the last piece of a Native dump whose counts are still those of its header.
@@ -210,9 +216,9 @@ func (p *Plan) Parse(iterator int64, chunk []byte) (piece Piece, err error) {
 	return piece, nil
 }
 
-// IsHeld reports whether a chunk brings nothing to a whole filter, as the last one of its dump does when it is repeated.
+// IsHeld reports whether a fully loaded filter already has a chunk's content, as when a client repeats the last chunk.
 //
-// So does one past the end of a filter in RedisBloom's format. It is of a layer that
+// A chunk past the end of a filter in RedisBloom's format counts as held too. It is of a layer that
 // grew after the header was taken, and holds only items that the dump does not promise.
 func IsHeld(s *stack.Stack, iterator int64, chunk []byte) bool {
 	description := s.Describe()
@@ -227,6 +233,6 @@ func IsHeld(s *stack.Stack, iterator int64, chunk []byte) bool {
 	if err != nil {
 		return false
 	}
-	index, offset := plan.Locate(piece.Position)
-	return s.Level(description.Layers[index].Number).CoversBytes(piece.Data, offset)
+	level, offset := plan.levelAt(s, piece.Position)
+	return level.CoversBytes(piece.Data, offset)
 }

@@ -120,7 +120,7 @@ func (p *Plan) parseFrame(chunk []byte) (Piece, error) {
 }
 
 // countsAreHeld reports whether a chunk is a frame of counts that a filter has reached.
-// Its checksum is of no use, since that continues from a header that is gone.
+// The checksum cannot be verified, since its seed is in the dump's header, which a loaded filter no longer has.
 func countsAreHeld(description stack.Description, chunk []byte) bool {
 	if !isFrame(chunk) || chunk[0] != frameCounts {
 		return false

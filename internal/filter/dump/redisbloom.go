@@ -48,7 +48,7 @@ const (
 	dragonflyVersion     = "\x01\x00\x00\x00"
 )
 
-// The filters that look like RedisBloom's and cannot be taken.
+// The errors for dumps that look like RedisBloom's and cannot be loaded.
 var (
 	ErrRedisBloom20 = badData("the filter is from RedisBloom 2.0 or older, whose shorter header and power-of-two sizes bloomd does not have: add its items again")
 	ErrDragonfly    = badData("Dragonfly's filters have a hash and a layout of their own, which bloomd does not have: add their items again")
@@ -109,7 +109,7 @@ func FromRedisBloom(header RedisBloomHeader, layers []RedisBloomLayer) (d stack.
 }
 
 // expansionOf returns how a growing filter grows. In early 2.2 releases BF.LOADCHUNK left the
-// expansion at 0, and BF.RESERVE took any. Of a filter that has grown, the layers tell the lost one.
+// expansion at 0, and BF.RESERVE took any. If it is 0 and the filter has grown, the layers' capacities give it.
 func expansionOf(header RedisBloomHeader, layers []RedisBloomLayer) uint32 {
 	expansion := uint64(header.Expansion)
 	if expansion == 0 && len(layers) > 1 {

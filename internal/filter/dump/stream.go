@@ -75,7 +75,7 @@ func (r *Reader) readFrame() error {
 	return r.read(length + checksumBytes)
 }
 
-// read grows the chunk as bytes arrive, so a length that lies allocates nothing.
+// read grows the chunk as bytes arrive, so a false length allocates nothing.
 func (r *Reader) read(size int64) error {
 	n, err := io.CopyN(&r.chunk, r.source, size)
 	r.consumed += n

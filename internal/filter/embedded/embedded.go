@@ -21,8 +21,8 @@ type Filter struct {
 	current atomic.Pointer[stack.Stack]
 }
 
-// Init makes f an empty filter.
-func (f *Filter) Init(params stack.Params) error {
+// reset makes f an empty filter.
+func (f *Filter) reset(params stack.Params) error {
 	s := new(stack.Stack)
 	if err := s.Init(params, &stack.Writer{Now: stack.Now()}); err != nil {
 		return err
@@ -46,13 +46,13 @@ func now(s *stack.Stack) int64 {
 	return 0
 }
 
-// lock locks the filter, and drops what its window has left behind.
+// lock locks the filter, and retires its expired generations.
 func (f *Filter) lock(w *stack.Writer) *stack.Stack {
 	f.mu.Lock()
 	s := f.stack()
 	if s.Windowed() {
 		w.Now = stack.Now()
-		// If memory is refused the old layers wait, unread, and the next add reports it.
+		// If memory is refused the expired layers stay, lookups ignore them, and the next add reports the error.
 		_ = s.Retire(w)
 	}
 	return s
@@ -89,7 +89,7 @@ func checkResults(items int, results []bool) {
 	}
 }
 
-// Params returns what was asked of the filter.
+// Params returns the filter's parameters.
 func (f *Filter) Params() stack.Params { return f.stack().Params() }
 
 // Count returns the number of items held.
@@ -104,14 +104,14 @@ func (f *Filter) Describe() stack.Description {
 	return f.lock(&stack.Writer{}).Describe()
 }
 
-// Measure returns what the filter's bits tell.
+// Measure returns the fill and the error rate, from the bits.
 func (f *Filter) Measure() stack.Stats {
 	defer f.mu.Unlock()
 	return f.lock(&stack.Writer{}).Measure()
 }
 
 // Clear empties the filter in one step.
-func (f *Filter) Clear() error { return f.Init(f.Params()) }
+func (f *Filter) Clear() error { return f.reset(f.Params()) }
 
 // merging admits one merge at a time, so that two cannot wait for each other's filters.
 var merging sync.Mutex

@@ -17,7 +17,7 @@ type Handle struct {
 // New returns a handle to an empty filter.
 func New(params stack.Params) (Handle, error) {
 	f := new(Filter)
-	if err := f.Init(params); err != nil {
+	if err := f.reset(params); err != nil {
 		return Handle{}, err
 	}
 	return Handle{unsafe.Pointer(f)}, nil

@@ -21,7 +21,7 @@ type result[K comparable, V any] struct {
 	value V
 }
 
-// Get returns compute(key), which nobody may change.
+// Get returns compute(key), which is shared and must not be changed.
 func (t *Table[K, V]) Get(key K, compute func(K) V) *V {
 	slot := &t.slots[maphash.Comparable(seed, key)%uint64(len(t.slots))]
 	recent := slot.Load()

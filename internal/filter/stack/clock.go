@@ -9,13 +9,13 @@ var started = time.Now()
 // A step of the wall clock, in either direction, would make a window forget early.
 func Now() int64 { return (started.UnixNano() + int64(time.Since(started))) / int64(time.Millisecond) }
 
-// minSkew is the least difference from the wall clock that counts as one, in milliseconds.
+// A difference from the wall clock of less than minSkew milliseconds is ignored.
 const minSkew = 100
 
-// Skew returns how far a window time of this moment is ahead of the wall clock, in milliseconds.
-func Skew(now int64) int64 {
-	if skew := now - time.Now().UnixMilli(); max(skew, -skew) >= minSkew {
-		return skew
+// skew returns how far now, which is the present by the windows' clock, is ahead of the wall clock, in milliseconds.
+func skew(now int64) int64 {
+	if ahead := now - time.Now().UnixMilli(); max(ahead, -ahead) >= minSkew {
+		return ahead
 	}
 	return 0
 }
@@ -28,7 +28,7 @@ func Skew(now int64) int64 {
 func (s *Stack) Export(now int64) Description {
 	d := s.Describe()
 	if s.Windowed() {
-		behind := max(-Skew(now), 0)
+		behind := max(-skew(now), 0)
 		for i := range d.Layers {
 			d.Layers[i].Opened += behind
 		}
@@ -36,16 +36,16 @@ func (s *Stack) Export(now int64) Description {
 	return d
 }
 
-// Import dates the generations of a filter that has just come from a dump by w.Now. Nothing may look at it meanwhile.
+// Import converts the times of a filter that has just been loaded from a dump to the clock of w.Now. No lookup may run meanwhile.
 func (s *Stack) Import(w *Writer) {
 	if !s.Windowed() {
 		return
 	}
 	// A generation that opens in the future would take all adds until then, and overfill.
-	s.Shift(min(max(Skew(w.Now), 0), w.Now-s.Newest().window.opened), w)
+	s.Shift(min(max(skew(w.Now), 0), w.Now-s.Newest().window.opened), w)
 }
 
-// Shift dates the generations of a windowed filter so many milliseconds later. Nothing may look at it meanwhile.
+// Shift adds milliseconds to the opening times of a windowed filter's generations. No lookup may run meanwhile.
 func (s *Stack) Shift(shift int64, w *Writer) {
 	for l := s.Newest(); l != nil && shift != 0; l = l.older.Load() {
 		l.window.opened = max(l.window.opened+shift, 0)

@@ -1,20 +1,16 @@
 package stack
 
-import "github.com/bloomd-io/bloomd/internal/filter/layer"
-
 // A Copier puts a filter's bits into an empty one of the same description, a step at a time.
 // Adds to the source may go on during a step, and between steps either window may move.
 type Copier struct {
-	source *Stack
-	layers []LayerState // of the description
-	index  int          // of the layer that is being copied
-	offset uint64
-	buffer []byte
+	source      *Stack
+	description Description
+	cursor
 }
 
 // NewCopier takes the source's description as it stands.
 func NewCopier(source *Stack, d Description) *Copier {
-	return &Copier{source: source, layers: d.Layers, buffer: make([]byte, min(d.Bytes(), layer.ChunkSize))}
+	return &Copier{source: source, description: d}
 }
 
 // numbered returns the level with a number, or nil if a window has retired it.
@@ -28,25 +24,21 @@ func numbered(levels []*Level, number uint64) *Level {
 // Step writes at most StepBytes to StepLayers, and reports whether that was the last.
 func (c *Copier) Step(s *Stack, w *Writer) (done bool) {
 	sources, levels := c.source.Levels(), s.Levels()
-	for bytes, chunks := 0, 0; c.index < len(c.layers) && bytes+layer.ChunkSize <= StepBytes && chunks < StepLayers; chunks++ {
-		state := c.layers[c.index]
-		if from, to := numbered(sources, state.Number), numbered(levels, state.Number); from != nil && to != nil {
-			chunk := c.buffer[:from.Read(c.buffer, c.offset)]
+	return c.step(c.description, func(chunk []byte) (written, reads int) {
+		number := c.description.Layers[c.index].Number
+		if from, to := numbered(sources, number), numbered(levels, number); from != nil && to != nil {
+			written = from.Read(chunk, c.offset)
 			to.SetBits(chunk, c.offset, w)
-			bytes += len(chunk)
 		}
-		if c.offset += layer.ChunkSize; c.offset >= state.Bytes {
-			c.index, c.offset = c.index+1, 0
-		}
-	}
-	return c.index == len(c.layers)
+		return written, 1
+	})
 }
 
-// Recount allows for the adds that the source took meanwhile, some of whose bits the copy has.
+// Recount raises the copy's counts to the source's, since it has some bits of the adds during the steps.
 // Otherwise it would take more items than its error rate allows. It needs the locks of both.
 func (c *Copier) Recount(s *Stack, w *Writer) {
 	sources, levels := c.source.Levels(), s.Levels()
-	for _, state := range c.layers {
+	for _, state := range c.description.Layers {
 		if from, to := numbered(sources, state.Number), numbered(levels, state.Number); from != nil && to != nil {
 			to.RaiseCount(from.count, w)
 		}

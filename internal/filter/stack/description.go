@@ -46,7 +46,7 @@ func (l LayerState) held() uint64 { return l.Count - l.Carried }
 // Describe returns the filter's description as it stands.
 func (s *Stack) Describe() Description { return s.describe(nil) }
 
-// AppendDescription appends its encoding. For most filters it allocates nothing, which tells when there are millions.
+// AppendDescription appends its encoding. For most filters it allocates nothing, which matters in a snapshot of millions.
 func (s *Stack) AppendDescription(buffer []byte) []byte {
 	return s.describe(make([]LayerState, 0, 4)).Append(buffer)
 }
@@ -85,13 +85,13 @@ func (d Description) Footprint() (bytes int64) {
 			generations++
 		}
 	}
-	return bytes + d.standby(generations)
+	return bytes + d.reservedBytes(generations)
 }
 
-// Footprint returns that of an empty filter with valid parameters.
+// Footprint returns the memory that an empty filter with these valid parameters takes.
 func (p Params) Footprint() int64 {
 	p = p.normalized()
-	return p.footprint(p.shape(0, layer.Shape{})) + p.standby(1)
+	return p.footprint(p.firstShape()) + p.reservedBytes(1)
 }
 
 // footprint returns the memory of a layer.
@@ -136,7 +136,7 @@ func (l LayerState) append(buffer []byte, params Params) []byte {
 }
 
 // ReadDescription decodes a description and checks that it is one of a filter.
-// Its layers go into the room of an empty slice, which may be nil.
+// Its layers are appended to room, which is empty and may be nil.
 func ReadDescription(r *wire.Reader, room []LayerState) (Description, error) {
 	d := Description{Layers: room, Params: Params{
 		Layout:    layer.Layout(r.UintTo(math.MaxUint8)),
@@ -194,11 +194,11 @@ func (d Description) Validate() error {
 	return nil
 }
 
-// ValidateImport checks of a valid description from outside what a filter made here has by construction.
+// ValidateImport makes the further checks that a valid description needs if it comes from outside, as in a dump.
 func (d Description) ValidateImport() error {
 	oldest := d.Layers[0]
 	switch {
-	// A window goes on adding layers, and what it stores then must be readable.
+	// A window goes on adding layers, which must stay within the limits of ReadDescription.
 	case len(d.Layers) > MaxLayers+MaxLayers/2 || oldest.Number > math.MaxInt64/2:
 		return errors.New("the filter has had too many layers")
 	// A clear or a window replaces this layer by one sized from the parameters, whatever the budget.

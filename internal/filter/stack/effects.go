@@ -11,8 +11,8 @@ import (
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
 
-// An effect is one change to a stack, as it turned out. Applying it decides
-// nothing, so it gives the same counts and layers even on bits that a snapshot
+// An effect records the outcome of one change to a stack. Applying it makes no
+// decision, so it gives the same counts and layers even on bits that a snapshot
 // copied later. Each is its code and then its fields; the codes are stored.
 const (
 	// EndOfEffects closes the effects that Apply reads.
@@ -30,13 +30,13 @@ const hashBytes = 16
 var errEffect = errors.New("an effect does not fit its filter")
 
 func (w *Writer) recordLayer(state LayerState, params Params) {
-	if w.note() {
+	if w.markChanged() {
 		w.Effects = state.append(append(w.Effects, effectLayer), params)
 	}
 }
 
 func (w *Writer) recordAdd(l *Level, run []layer.Hash, written uint64) {
-	if written != 0 && w.note() {
+	if written != 0 && w.markChanged() {
 		w.appendAdd(l, run, written)
 	}
 }
@@ -56,7 +56,7 @@ func (w *Writer) appendAdd(l *Level, run []layer.Hash, written uint64) {
 
 // recordBits records a part of one chunk as it now stands.
 func (w *Writer) recordBits(l *Level, offset uint64, size int) {
-	if w.note() {
+	if w.markChanged() {
 		l.MarkChunk(offset / layer.ChunkSize)
 		effects := wire.AppendUints(w.Effects, effectBits, l.number, offset, uint64(size))
 		w.Effects = slices.Grow(effects, size)[:len(effects)+size]
@@ -70,19 +70,19 @@ func (l *Level) AppendBits(effects []byte, offset uint64, data []byte) []byte {
 }
 
 func (w *Writer) recordCounts(l *Level) {
-	if w.note() {
+	if w.markChanged() {
 		w.Effects = wire.AppendUints(w.Effects, effectCounts, l.number, l.count, l.state().Carried)
 	}
 }
 
 func (w *Writer) recordRetire(kept *Level) {
-	if w.note() {
+	if w.markChanged() {
 		w.Effects = wire.AppendUints(w.Effects, effectRetire, kept.number)
 	}
 }
 
 func (w *Writer) recordOpened(l *Level) {
-	if w.note() {
+	if w.markChanged() {
 		w.Effects = wire.AppendUints(w.Effects, effectOpened, l.number, uint64(l.window.opened))
 	}
 }

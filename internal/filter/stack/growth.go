@@ -24,16 +24,15 @@ const (
 	rounding = 1 + 1e-9
 )
 
-// shape sizes the layer at some depth of a generation, given the layer below it.
-func (p Params) shape(depth int, below layer.Shape) layer.Shape {
-	capacity := p.Capacity
-	if depth > 0 {
-		capacity = p.expand(below.Capacity)
+// firstShape sizes the first layer of a generation.
+func (p Params) firstShape() layer.Shape { return p.size(p.Capacity, p.rateAt(0)) }
+
+// nextShape sizes the layer at a depth above 0, given the layer below it.
+func (p Params) nextShape(depth int, below layer.Shape) layer.Shape {
+	if p.Layout == layer.RedisBloom {
+		return p.size(p.expand(below.Capacity), below.ErrorRate/2)
 	}
-	if p.Layout == layer.RedisBloom && depth > 0 {
-		return p.size(capacity, below.ErrorRate/2)
-	}
-	return p.size(capacity, p.rateAt(depth))
+	return p.size(p.expand(below.Capacity), p.rateAt(depth))
 }
 
 func (p Params) expand(capacity uint64) uint64 { return min(capacity*uint64(p.Expansion), MaxCapacity) }
@@ -106,9 +105,9 @@ func (s *Stack) grow(w *Writer) (*Level, error) {
 	if merged := overfilled || rates+params.rateFrom(depth) > params.ErrorRate*rounding; merged && !s.Windowed() {
 		next.Shape = params.shapeAfterMerge(depth, params.expand(largest), s.Measure().ErrorRate)
 	} else {
-		next.Shape = params.shape(depth, top.Shape())
+		next.Shape = params.nextShape(depth, top.Shape())
 	}
-	// What could not be read back must not be stored.
+	// Never store a layer that ReadDescription would refuse.
 	if err := next.Validate(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrTooDeep, err)
 	}

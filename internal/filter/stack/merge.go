@@ -1,17 +1,6 @@
 package stack
 
-import (
-	"math"
-
-	"github.com/bloomd-io/bloomd/internal/filter/layer"
-)
-
-const (
-	// StepBytes is the most bitmap that one [Union.Fill] writes.
-	StepBytes = 15 * layer.ChunkSize
-	// StepLayers is the most layers that it writes to, and about how many chunks it reads.
-	StepLayers = 128
-)
+import "math"
 
 // Merge makes s the union of itself and the sources, which must not change meanwhile.
 // Its count becomes an estimate. On an error nothing has changed.
@@ -58,14 +47,10 @@ func (u *Union) extend(s *Stack, w *Writer) error {
 
 // Fill copies the next few chunks of the result into a filter that has its layers, and reports whether that was all.
 func (u *Union) Fill(s *Stack, w *Writer) (done bool) {
-	if u.buffer == nil {
-		u.buffer = make([]byte, min(u.Description().Bytes(), layer.ChunkSize))
-	}
 	levels := s.Levels()
-	for written, reads := 0, 0; u.index < len(u.columns) && written+layer.ChunkSize <= StepBytes && reads < StepLayers; {
-		c, level := u.columns[u.index], levels[u.index]
-		chunk, changed := u.buffer[:min(c.shape.Bytes-u.offset, layer.ChunkSize)], false
-		for _, p := range c.parts {
+	return u.step(u.Description(), func(chunk []byte) (written, reads int) {
+		parts, level, changed := u.layers[u.index].parts, levels[u.index], false
+		for _, p := range parts {
 			if p.Level != level {
 				p.Read(chunk, u.offset)
 				changed = w.or(level, chunk, u.offset) || changed
@@ -73,18 +58,14 @@ func (u *Union) Fill(s *Stack, w *Writer) (done bool) {
 		}
 		if changed {
 			w.recordBits(level, u.offset, len(chunk))
-			written += len(chunk)
+			written = len(chunk)
 		}
-		reads += max(len(c.parts), 1)
-		if u.offset += layer.ChunkSize; u.offset >= c.shape.Bytes {
-			u.index, u.offset = u.index+1, 0
-		}
-	}
-	return u.index == len(u.columns)
+		return written, len(parts)
+	})
 }
 
-// Recount allows for the adds that the sources took while a filter was filled from
-// them, given new views of them. It refuses the union if they break the error rate.
+// Recount raises a filled filter's counts by the adds that the sources took during Fill,
+// which new views of them show. It refuses the union if those adds break the error rate.
 func (u *Union) Recount(filled *Stack, views []View, w *Writer) error {
 	counts := map[*Level]uint64{}
 	for _, view := range views {
@@ -92,21 +73,21 @@ func (u *Union) Recount(filled *Stack, views []View, w *Writer) error {
 			counts[p.Level] = p.count
 		}
 	}
-	drifted := false
+	raised := false
 	for i, level := range filled.Levels() {
-		c, count := u.columns[i], level.count
-		for _, p := range c.parts {
+		m, count := u.layers[i], level.count
+		for _, p := range m.parts {
 			count = min(count+counts[p.Level]-p.count, MaxCount)
 		}
 		if count > level.count {
-			drifted, c.count, c.rate = true, count, math.NaN()
+			raised, m.count, m.rate = true, count, math.NaN()
 		}
-		c.parts = []part{{level, count}}
+		m.parts = []part{{level, count}}
 	}
-	if !drifted {
+	if !raised {
 		return nil
 	}
-	if err := u.judge(); err != nil {
+	if err := u.checkErrorRate(); err != nil {
 		return err
 	}
 	return u.extend(filled, w)

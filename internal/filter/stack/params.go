@@ -13,9 +13,9 @@ const (
 	MaxCapacity  = layer.MaxCapacity
 	MaxExpansion = 32768
 	MaxLayers    = 65536
-	// MinErrorRate is where collisions of a 128-bit hash begin to tell, at some ten million items.
+	// MinErrorRate is where collisions of a 128-bit hash begin to matter, at some ten million items.
 	MinErrorRate = 1e-30
-	// MaxErrorRate stands in for any larger rate, as in RedisBloom.
+	// MaxErrorRate replaces any larger rate, as in RedisBloom.
 	MaxErrorRate = 0.25
 	MinWindow    = 10 * time.Millisecond
 	MaxWindow    = 100 * 365 * 24 * time.Hour

@@ -40,7 +40,7 @@ const (
 	windowOverhead = int64(unsafe.Sizeof(windowState{})) + 16
 )
 
-// Number returns the name of the level within its stack.
+// Number identifies the level within its stack. It stays the same when older levels are retired.
 func (l *Level) Number() uint64 { return l.number }
 
 // Init makes s an empty filter.
@@ -49,11 +49,11 @@ func (s *Stack) Init(params Params, w *Writer) error {
 		return err
 	}
 	params = params.normalized()
-	first := LayerState{Shape: params.shape(0, layer.Shape{})}
+	first := LayerState{Shape: params.firstShape()}
 	if params.Window > 0 {
 		first.Opened = w.Now
 	} else if params.Layout == layer.RedisBloom {
-		// Its error rate has no floor, and what could not be read back must not be stored.
+		// This layout has no MinErrorRate, so check that ReadDescription would accept the layer.
 		if err := first.Validate(); err != nil {
 			return err
 		}
@@ -72,7 +72,7 @@ func (s *Stack) Extend(state LayerState, w *Writer) error {
 	cost := s.params.footprint(state.Shape)
 	if top := s.newest.Load(); s.Windowed() && (top == nil || top.window.opened != state.Opened) {
 		generations := s.generations()
-		cost -= s.params.standby(generations) - s.params.standby(generations+1)
+		cost -= s.params.reservedBytes(generations) - s.params.reservedBytes(generations+1)
 	}
 	return s.extend([]LayerState{state}, cost, w)
 }
@@ -108,11 +108,11 @@ func (s *Stack) extend(states []LayerState, cost int64, w *Writer) error {
 
 // Release gives back the filter's memory. Nothing may use the stack, during the call or after it.
 func (s *Stack) Release(w *Writer) {
-	w.hold(-s.params.standby(s.generations()))
+	w.hold(-s.params.reservedBytes(s.generations()))
 	s.drop(s.newest.Swap(nil), true, w)
 }
 
-// drop settles the account of a level and of all below it, which have left the stack.
+// drop refunds the budget for a level and all below it, which have left the stack. With release it frees them too.
 func (s *Stack) drop(l *Level, release bool, w *Writer) {
 	for ; l != nil; l = l.older.Load() {
 		w.give(s.params.footprint(l.Shape()))
@@ -122,7 +122,7 @@ func (s *Stack) drop(l *Level, release bool, w *Writer) {
 	}
 }
 
-// Params returns what was asked of the filter.
+// Params returns the filter's parameters.
 func (s *Stack) Params() Params { return *s.params }
 
 // Newest returns the layer that takes adds.
@@ -166,7 +166,7 @@ func (s *Stack) Count() (count uint64) {
 	return count
 }
 
-// Stats are what a filter's bits tell.
+// Stats are measured from a filter's bits.
 type Stats struct {
 	Fill      float64 // the share of bits that are set
 	ErrorRate float64 // the chance that an item never added is reported present

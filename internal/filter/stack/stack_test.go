@@ -15,10 +15,12 @@ func TestLayersShareTheErrorBudget(t *testing.T) {
 		{ErrorRate: 1e-9, Capacity: 1000, Expansion: 2},
 		{ErrorRate: MinErrorRate, Capacity: 1, Expansion: MaxExpansion},
 	} {
-		var shape layer.Shape
+		shape := params.firstShape()
 		total := 0.0
 		for depth := range 2000 {
-			shape = params.shape(depth, shape)
+			if depth > 0 {
+				shape = params.nextShape(depth, shape)
+			}
 			total += shape.ErrorRate
 			if err := shape.Validate(); err != nil {
 				t.Fatalf("%+v, layer %d: %v", params, depth, err)

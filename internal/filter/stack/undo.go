@@ -6,8 +6,8 @@ import (
 	"github.com/bloomd-io/bloomd/internal/filter/layer"
 )
 
-// An Undo can take a stack back to an earlier state, bit for bit, if every
-// Writer since has carried it. No lookup of another user may run meanwhile.
+// An Undo can take a stack back to an earlier state, bit for bit, if it was the
+// Undo of every Writer since. No lookup of another user may run meanwhile.
 type Undo struct {
 	stack  *Stack
 	levels []savedLevel // newest first
@@ -63,7 +63,7 @@ func (s *Stack) Save() *Undo {
 	return u
 }
 
-// covers reports whether a level's bits have to be saved. A later level is dropped whole.
+// covers reports whether a level's bits have to be saved. Rollback drops a level that came after Save.
 func (u *Undo) covers(l *Level) bool { return u != nil && l.number <= u.levels[0].number }
 
 // beforeAdd must come before every add to a level.
@@ -121,7 +121,7 @@ func (u *Undo) Commit() {
 	}
 }
 
-// Rollback takes the changes back, and settles the budget's account of them.
+// Rollback takes the changes back, also in the budget.
 func (u *Undo) Rollback(budget Budget) {
 	defer u.recycle()
 	s := u.stack

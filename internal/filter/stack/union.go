@@ -19,7 +19,7 @@ type View struct {
 	parts  []part
 }
 
-// A part is a layer that goes into a union.
+// A part is a layer of one of the filters that are merged.
 type part struct {
 	*Level
 	count uint64 // when the view was taken
@@ -50,77 +50,73 @@ func (v View) Bytes() (bytes uint64) {
 type Union struct {
 	params  Params
 	force   bool
-	columns []*column
+	layers  []*mergedLayer
 	changes bool
-
-	// How far Fill has come.
-	index  int
-	offset uint64
-	buffer []byte
+	cursor  // of Fill
 }
 
-// A column is a layer of the result, and those whose bits it gets.
-type column struct {
+// A mergedLayer is one layer of the result, with the parts whose bits it gets.
+type mergedLayer struct {
 	shape layer.Shape
 	parts []part
 	count uint64
-	rate  float64 // the chance that a stranger passes; NaN until it is asked for
+	rate  float64 // the error rate of the united bits; NaN until errorRate has measured it
 }
 
-func newColumn(parts ...part) *column {
-	return &column{shape: parts[0].Shape(), parts: parts, count: parts[0].count, rate: math.NaN()}
+func newMergedLayer(parts ...part) *mergedLayer {
+	return &mergedLayer{shape: parts[0].Shape(), parts: parts, count: parts[0].count, rate: math.NaN()}
 }
 
-func (c *column) fits(p part) bool {
-	return c.shape.Bytes == p.Shape().Bytes && c.shape.Probes == p.Shape().Probes
+func (m *mergedLayer) fits(p part) bool {
+	return m.shape.Bytes == p.Shape().Bytes && m.shape.Probes == p.Shape().Probes
 }
 
-func (c *column) layers() (layers []*layer.Layer) {
-	for _, p := range c.parts {
+func (m *mergedLayer) bitmaps() (layers []*layer.Layer) {
+	for _, p := range m.parts {
 		layers = append(layers, &p.Layer)
 	}
 	return layers
 }
 
-// with returns the column with more parts, and a count that assumes that they have nothing in common.
-func (c *column) with(parts ...part) *column {
-	united := newColumn(slices.Concat(c.parts, parts)...)
-	united.count = c.count
+// with returns the merged layer with more parts, and a count that assumes that they have nothing in common.
+func (m *mergedLayer) with(parts ...part) *mergedLayer {
+	united := newMergedLayer(slices.Concat(m.parts, parts)...)
+	united.count = m.count
 	for _, p := range parts {
 		united.count = min(united.count+p.count, MaxCount)
 	}
 	return united
 }
 
-func (c *column) errorRate() float64 {
-	if math.IsNaN(c.rate) {
-		c.rate = layer.SampleUnion(c.layers()).ErrorRate
+func (m *mergedLayer) errorRate() float64 {
+	if math.IsNaN(m.rate) {
+		m.rate = layer.SampleUnion(m.bitmaps()).ErrorRate
 	}
-	return c.rate
+	return m.rate
 }
 
-// overfilled reports whether the column breaks the error rate that it was sized for.
-func (c *column) overfilled() bool {
-	return c.count > c.shape.Capacity && c.errorRate() > c.shape.ErrorRate
+// overfilled reports whether the merged layer breaks the error rate that it was sized for.
+func (m *mergedLayer) overfilled() bool {
+	return m.count > m.shape.Capacity && m.errorRate() > m.shape.ErrorRate
 }
 
-// estimate lowers the count to what the bits tell, and reports whether the later parts add a bit to the first.
-func (c *column) estimate() (changes bool) {
-	first := c.parts[0]
-	if !slices.ContainsFunc(c.parts[1:], func(p part) bool { return !first.Covers(&p.Layer) }) {
-		c.count = first.count
+// estimate replaces the sum of the counts by an estimate from the bits, and reports whether the later parts add a bit to the first.
+func (m *mergedLayer) estimate() (changes bool) {
+	first := m.parts[0]
+	if !slices.ContainsFunc(m.parts[1:], func(p part) bool { return !first.Covers(&p.Layer) }) {
+		m.count = first.count
 		return false
 	}
 	var least uint64
-	for _, p := range c.parts {
+	for _, p := range m.parts {
 		least = max(least, p.count)
 	}
-	if least < c.count {
-		union := layer.MeasureUnion(c.layers())
-		c.count, c.rate = max(least, uint64(math.Round(min(union.Items, float64(c.count))))), union.ErrorRate
+	if least < m.count {
+		union := layer.MeasureUnion(m.bitmaps())
+		m.count, m.rate = max(least, uint64(math.Round(min(union.Items, float64(m.count))))), union.ErrorRate
 	}
 	// A new bit is a new item, and [View.Equal] sees a change only in the counts.
-	c.count = max(c.count, min(first.count+1, MaxCount))
+	m.count = max(m.count, min(first.count+1, MaxCount))
 	return true
 }
 
@@ -132,11 +128,11 @@ func PlanUnion(views []View, force bool) (u *Union, err error) {
 			return nil, err
 		}
 	}
-	plan := func(strict, force bool) error {
+	plan := func(keepApart, force bool) error {
 		u = &Union{params: views[0].params, force: force}
-		return u.plan(views, strict)
+		return u.plan(views, keepApart)
 	}
-	// Two layers that fit in one are mostly better united. But apart they may admit fewer strangers.
+	// Uniting layers that fit in one saves memory. If that breaks the error rate, keeping them apart may not.
 	if err = plan(false, false); err != nil && views[0].params.Expansion > 0 {
 		err = plan(true, false)
 	}
@@ -167,31 +163,31 @@ func mergeable(a, b Params, force bool) error {
 	return nil
 }
 
-// plan unites the layers at each depth where they fit in one, and places the others one by one.
-func (u *Union) plan(views []View, strict bool) error {
+// plan unites the layers at each depth where they fit in one, unless keepApart is set, and places the others one by one.
+func (u *Union) plan(views []View, keepApart bool) error {
 	for _, p := range views[0].parts {
-		u.columns = append(u.columns, newColumn(p))
+		u.layers = append(u.layers, newMergedLayer(p))
 	}
 	var unplaced []part
 	for depth, parts := range byDepth(views[1:]) {
-		if depth == len(u.columns) && len(parts) > 0 && len(unplaced) == 0 && u.params.Expansion > 0 {
-			u.columns, parts = append(u.columns, newColumn(parts[0])), parts[1:]
+		if depth == len(u.layers) && len(parts) > 0 && len(unplaced) == 0 && u.params.Expansion > 0 {
+			u.layers, parts = append(u.layers, newMergedLayer(parts[0])), parts[1:]
 		}
-		if depth >= len(u.columns) || !u.unite(depth, parts, strict) {
+		if depth >= len(u.layers) || !u.unite(depth, parts, keepApart) {
 			unplaced = append(unplaced, parts...)
 		}
 	}
 	if err := u.place(unplaced); err != nil {
 		return err
 	}
-	u.changes = len(u.columns) > len(views[0].parts)
-	for _, c := range u.columns {
-		u.changes = c.estimate() || u.changes
+	u.changes = len(u.layers) > len(views[0].parts)
+	for _, m := range u.layers {
+		u.changes = m.estimate() || u.changes
 	}
-	return u.judge()
+	return u.checkErrorRate()
 }
 
-// byDepth leaves out empty layers.
+// byDepth groups the filters' layers by their depth, and leaves out the empty ones.
 func byDepth(views []View) (depths [][]part) {
 	for _, view := range views {
 		for depth, p := range view.parts {
@@ -206,75 +202,76 @@ func byDepth(views []View) (depths [][]part) {
 	return depths
 }
 
-// unite adds parts to the column at a depth, unless they do not fit in it. A filter that cannot grow has no choice.
-func (u *Union) unite(depth int, parts []part, strict bool) bool {
-	c := u.columns[depth]
-	if slices.ContainsFunc(parts, func(p part) bool { return !c.fits(p) }) {
+// unite adds parts to the merged layer at a depth, and reports whether it did. It needs parts of the merged layer's size,
+// and unless the filter cannot grow, room for their items.
+func (u *Union) unite(depth int, parts []part, keepApart bool) bool {
+	m := u.layers[depth]
+	if slices.ContainsFunc(parts, func(p part) bool { return !m.fits(p) }) {
 		return false
 	}
-	united := c.with(parts...)
-	if u.params.Expansion > 0 && (strict || united.overfilled()) {
+	united := m.with(parts...)
+	if u.params.Expansion > 0 && (keepApart || united.overfilled()) {
 		return false
 	}
-	u.columns[depth] = united
+	u.layers[depth] = united
 	return true
 }
 
-// place puts each part where it adds least to the error rate: in a column of its shape, or in a new one.
+// place puts each part where it adds least to the error rate: in a merged layer of its shape, or in a new one.
 func (u *Union) place(parts []part) error {
 	if len(parts) == 0 {
 		return nil
 	}
 	alike := map[layer.Shape][]int{}
-	for i, c := range u.columns {
-		alike[c.shape] = append(alike[c.shape], i)
+	for i, m := range u.layers {
+		alike[m.shape] = append(alike[m.shape], i)
 	}
 	var added float64
 	for _, p := range parts {
-		at, best := len(u.columns), newColumn(p)
+		at, best := len(u.layers), newMergedLayer(p)
 		least := best.errorRate()
 		for _, i := range alike[p.Shape()] {
-			united := u.columns[i].with(p)
-			if more := united.errorRate() - u.columns[i].errorRate(); more <= least*rounding {
+			united := u.layers[i].with(p)
+			if more := united.errorRate() - u.layers[i].errorRate(); more <= least*rounding {
 				at, best, least = i, united, more
 			}
 		}
 		switch added += least; {
-		case at < len(u.columns):
-			u.columns[at] = best
+		case at < len(u.layers):
+			u.layers[at] = best
 		case u.params.Expansion == 0:
 			return fmt.Errorf("%w: the filters' layers differ in size, and the destination cannot have another", ErrMerge)
-		case len(u.columns) >= MaxLayers:
+		case len(u.layers) >= MaxLayers:
 			return fmt.Errorf("%w: %w", ErrMerge, ErrTooDeep)
 		default:
-			u.columns, alike[best.shape] = append(u.columns, best), append(alike[best.shape], at)
+			u.layers, alike[best.shape] = append(u.layers, best), append(alike[best.shape], at)
 		}
-		// The time of the rest would grow with the square of their number.
+		// Refuse early, since placing n parts takes time in n².
 		if added > u.params.ErrorRate && !u.force {
-			return u.refusal(u.errorRate())
+			return u.errorRateBroken(u.errorRate())
 		}
 	}
 	return nil
 }
 
 func (u *Union) errorRate() (rate float64) {
-	for _, c := range u.columns {
-		rate += (1 - rate) * c.errorRate()
+	for _, m := range u.layers {
+		rate += (1 - rate) * m.errorRate()
 	}
 	return rate
 }
 
-// judge refuses a union that changes a bit and would break the error rate, now or as it fills and grows.
-func (u *Union) judge() error {
+// checkErrorRate refuses a union that changes a bit and would break the error rate, now or as it fills and grows.
+func (u *Union) checkErrorRate() error {
 	if !u.changes {
 		return nil
 	}
-	p, depth := u.params, len(u.columns)
+	p, depth := u.params, len(u.layers)
 	allowed, sizedFor := p.ErrorRate*rounding-p.rateFrom(depth)*minGrowthShare, 0.0
-	for _, c := range u.columns {
-		sizedFor += c.shape.ErrorRate
+	for _, m := range u.layers {
+		sizedFor += m.shape.ErrorRate
 	}
-	if sizedFor <= allowed && !slices.ContainsFunc(u.columns, (*column).overfilled) {
+	if sizedFor <= allowed && !slices.ContainsFunc(u.layers, (*mergedLayer).overfilled) {
 		return nil
 	}
 	rate := u.errorRate()
@@ -282,20 +279,20 @@ func (u *Union) judge() error {
 		if u.force {
 			return nil
 		}
-		return u.refusal(rate)
+		return u.errorRateBroken(rate)
 	}
 	// Adds go into the top layer. If it cannot be filled within the error rate, a stricter one takes over.
-	if top := u.columns[depth-1]; top.count < top.shape.Capacity && rate*sampleMargin+top.shape.ErrorRate-top.errorRate() > allowed {
-		next := &column{shape: p.shapeAfterMerge(depth, top.shape.Capacity, rate)}
+	if top := u.layers[depth-1]; top.count < top.shape.Capacity && rate*sampleMargin+top.shape.ErrorRate-top.errorRate() > allowed {
+		next := &mergedLayer{shape: p.shapeAfterMerge(depth, top.shape.Capacity, rate)}
 		if err := next.shape.Validate(); err != nil {
 			return fmt.Errorf("%w: %w", ErrMerge, ErrTooDeep)
 		}
-		u.columns = append(u.columns, next)
+		u.layers = append(u.layers, next)
 	}
 	return nil
 }
 
-func (u *Union) refusal(rate float64) error {
+func (u *Union) errorRateBroken(rate float64) error {
 	return fmt.Errorf("%w: the error rate would be broken, with about %.2g for the %g asked; reserve each filter with the capacity of the whole",
 		ErrMerge, rate, u.params.ErrorRate)
 }
@@ -306,8 +303,8 @@ func (u *Union) Changes() bool { return u.changes }
 // Description returns that of the result.
 func (u *Union) Description() Description {
 	d := Description{Params: u.params}
-	for i, c := range u.columns {
-		d.Layers = append(d.Layers, LayerState{Shape: c.shape, Number: uint64(i), Count: c.count})
+	for i, m := range u.layers {
+		d.Layers = append(d.Layers, LayerState{Shape: m.shape, Number: uint64(i), Count: m.count})
 	}
 	return d
 }

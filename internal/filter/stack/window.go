@@ -21,8 +21,8 @@ const liveGenerations = 3
 // maxOpened leaves room to add a window to a time.
 const maxOpened = math.MaxInt64 / 2
 
-// ErrRetireFirst says that an add did nothing, since a generation has to go before the next opens
-// and the Writer is not Sole. Call Retire as the sole user, and add again.
+// ErrRetireFirst says that an add did nothing, since a generation must be retired before the next opens
+// and the Writer is not Exclusive. Call Retire while no lookup runs, and add again.
 var ErrRetireFirst = errors.New("the window has to move first")
 
 type windowState struct {
@@ -58,17 +58,18 @@ func (s *Stack) generations() (n int) {
 	return n
 }
 
-// standby is the memory that a window holds for the generations that it lacks, so that it is never refused one.
-func (p Params) standby(generations int) int64 {
+// reservedBytes is the memory that is charged in advance for the generations that a window
+// has yet to open, so that opening one is never refused.
+func (p Params) reservedBytes(generations int) int64 {
 	if p.Window == 0 || generations >= liveGenerations {
 		return 0
 	}
-	return int64(liveGenerations-generations) * p.footprint(p.shape(0, layer.Shape{}))
+	return int64(liveGenerations-generations) * p.footprint(p.firstShape())
 }
 
-// slide returns the first layer of a generation that opens now, in the room of any whose time is over.
+// slide retires the generations that have expired, opens a new one, and returns its first layer.
 func (s *Stack) slide(w *Writer) (*Level, error) {
-	if due := s.Due(); due != 0 && w.Now >= due && !w.Sole && w.Budget != nil {
+	if due := s.Due(); due != 0 && w.Now >= due && !w.Exclusive && w.Budget != nil {
 		return nil, ErrRetireFirst
 	}
 	top := s.newest.Load()
@@ -79,7 +80,7 @@ func (s *Stack) slide(w *Writer) (*Level, error) {
 }
 
 func (s *Stack) openGeneration(w *Writer) (*Level, error) {
-	first := LayerState{Shape: s.Params().shape(0, layer.Shape{}), Number: s.newest.Load().number + 1, Opened: w.Now}
+	first := LayerState{Shape: s.Params().firstShape(), Number: s.newest.Load().number + 1, Opened: w.Now}
 	err := s.Extend(first, w)
 	return s.newest.Load(), err
 }
@@ -113,7 +114,7 @@ func (s *Stack) Due() int64 {
 	return s.end(oldest)
 }
 
-// Retire drops the generations whose time is over. Lookups ignore them already.
+// Retire drops the generations that have expired. Lookups ignore them already.
 func (s *Stack) Retire(w *Writer) error {
 	if due := s.Due(); due == 0 || w.Now < due {
 		return nil
@@ -127,7 +128,7 @@ func (s *Stack) Retire(w *Writer) error {
 	if s.live(kept, w.Now) {
 		return nil
 	}
-	// A stack is never without a layer, so the last one goes after the next has come.
+	// The newest layer has expired too. A stack always has a layer, so open a generation before dropping it.
 	kept, err := s.openGeneration(w)
 	if err == nil {
 		s.retireBelow(kept, w)
@@ -137,8 +138,20 @@ func (s *Stack) Retire(w *Writer) error {
 }
 
 func (s *Stack) retireBelow(kept *Level, w *Writer) {
-	before := s.params.standby(s.generations())
+	before := s.params.reservedBytes(s.generations())
 	retired := kept.older.Swap(nil)
-	w.hold(s.params.standby(s.generations()) - before) // first, so that nobody else takes it
-	s.drop(retired, w.Sole && w.Undo == nil, w)
+	w.hold(s.params.reservedBytes(s.generations()) - before) // before the refund, so that no other filter takes the memory
+	s.drop(retired, w.Exclusive && w.Undo == nil, w)
+}
+
+// Usage returns how many items the generation that takes an add at now has, and how many it holds before it must grow.
+func (s *Stack) Usage(now int64) (items, capacity uint64) {
+	top := s.newest.Load()
+	if top.window != nil && now >= top.window.opened+s.generationSpan() {
+		return 0, s.params.Capacity
+	}
+	for l := top; l != nil && l.sameGeneration(top); l = l.older.Load() {
+		items, capacity = items+l.count, capacity+l.Capacity()
+	}
+	return items, capacity
 }

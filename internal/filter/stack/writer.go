@@ -2,21 +2,21 @@ package stack
 
 import "slices"
 
-// A Writer is the setting in which a stack is changed. Its zero value suits a
-// filter with no window that lives in memory only.
+// A Writer holds the options of a change to a stack, and collects its effects.
+// Its zero value suits a filter with no window that lives in memory only.
 type Writer struct {
 	// Now is the time from [Now]. Only a windowed filter reads it.
 	Now int64
 	// Overfill lets the newest layer take items past its capacity.
 	Overfill bool
-	// Sole says that no lookup is running, so a retired layer's memory can go back at once.
-	Sole bool
+	// Exclusive says that no lookup is running, so a retired layer's memory can be freed at once.
+	Exclusive bool
 	// Budget, if there is one, is charged for each layer.
 	Budget Budget
 	// Recording asks for changes to be appended to Effects, and for changed chunks to be marked.
 	Recording bool
 	Effects   []byte
-	// Undo, if there is one, is that of the stack being changed.
+	// Undo, if there is one, saves what each change overwrites. It must come from the same stack.
 	Undo *Undo
 	// Saved grows by the bytes that an Undo takes for adds.
 	Saved int
@@ -34,14 +34,14 @@ type Budget interface {
 	Hold(bytes int64)
 }
 
-// note notes a change, and reports whether to record it.
-func (w *Writer) note() bool {
+// markChanged sets Changed, and reports whether to record the change.
+func (w *Writer) markChanged() bool {
 	w.Changed = true
 	return w.Recording
 }
 
-// ExpectBits makes room in Effects for all bits of a filter. It charges the budget for those, for the
-// earlier ones of a transaction and for the log's copy, and returns what the caller has to take off again.
+// ExpectBits makes room in Effects for all bits of a filter. It charges the budget twice the new size of Effects,
+// since the log copies them, and returns that charge. The caller takes it back with Budget.Hold.
 func (w *Writer) ExpectBits(d Description) (held int64, err error) {
 	if !w.Recording {
 		return 0, nil
