@@ -196,7 +196,7 @@ func TestCopyExchangesFilesWithPackageScalable(t *testing.T) {
 		t.Errorf("the single filter lacks its item, or: %v", err)
 	}
 
-	// As docs/migration.md reads a backup.
+	// As docs/backup.md reads a backup.
 	tool(t, "copy", url, all).succeeds()
 	in, found := bufio.NewReader(bytes.NewReader(toolRead(t, all))), map[string]string{}
 	for {
