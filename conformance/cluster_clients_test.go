@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -99,9 +98,7 @@ func converse(t *testing.T, name string, args ...string) func(key, item string) 
 
 func stockIORedis(module string) stockClient {
 	return func(t *testing.T, seed *harness.Node) func(key, item string) error {
-		if _, err := os.Stat("testdata/node/node_modules"); err != nil {
-			testenv.Missing(t, "ioredis (npm ci --prefix conformance/testdata/node)")
-		}
+		nodeModules(t)
 		return converse(t, "node", "testdata/node/ioredis-cluster.js", strconv.Itoa(seed.Port), module)
 	}
 }

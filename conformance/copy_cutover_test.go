@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/manual"
 )
 
 // A liveWriter adds to some keys in turn, as an application does, and remembers what was acknowledged.
@@ -89,7 +90,7 @@ func migrationBlock(t *testing.T, text string) string {
 // migrationText is migrationBlock for the first group of any pattern.
 func migrationText(t *testing.T, pattern, text string) string {
 	t.Helper()
-	for _, block := range regexp.MustCompile(pattern).FindAllStringSubmatch(string(toolRead(t, "../docs/migration.md")), -1) {
+	for _, block := range regexp.MustCompile(pattern).FindAllStringSubmatch(manual.Read(t, "docs/migration.md"), -1) {
 		if strings.Contains(block[1], text) {
 			return block[1]
 		}

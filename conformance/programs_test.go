@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -149,10 +150,21 @@ func TestRedisPy(t *testing.T) {
 	}
 }
 
-func TestNodeClients(t *testing.T) {
-	if _, err := os.Stat("testdata/node/node_modules"); err != nil {
+// nodeModules returns the directory in which the Node clients are installed.
+func nodeModules(t *testing.T) string {
+	t.Helper()
+	dir, err := filepath.Abs("testdata/node/node_modules")
+	if err == nil {
+		_, err = os.Stat(dir)
+	}
+	if err != nil {
 		testenv.Missing(t, "node-redis and ioredis (npm ci --prefix conformance/testdata/node)")
 	}
+	return dir
+}
+
+func TestNodeClients(t *testing.T) {
+	nodeModules(t)
 	for module, script := range map[string]string{"redis": "node-redis.js", "redis5": "node-redis.js", "ioredis": "ioredis.js", "ioredis5": "ioredis.js"} {
 		t.Run(module, func(t *testing.T) {
 			wantPrinted(t, runProgram(t, "", "node", "testdata/node/"+script, "redis://"+target(t), module), "passed")

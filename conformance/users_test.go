@@ -13,7 +13,6 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 const shopRules = "user shop on >pw ~shop:* %R~shared %W~inbox +@all -@admin -bf.clear\n"
@@ -269,9 +268,7 @@ func TestClientsLogInWithAUserInTheURL(t *testing.T) {
 	})
 	for module, script := range map[string]string{"redis": "node-redis.js", "ioredis": "ioredis.js"} {
 		t.Run(script, func(t *testing.T) {
-			if _, err := os.Stat("testdata/node/node_modules"); err != nil {
-				testenv.Missing(t, "node-redis and ioredis (npm ci --prefix conformance/testdata/node)")
-			}
+			nodeModules(t)
 			wantPrinted(t, runProgram(t, "", "node", "testdata/node/"+script, start(t), module), "passed")
 		})
 	}

@@ -2,18 +2,19 @@ package guard_test
 
 import (
 	"os"
-	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/manual"
 )
 
 // docBlocks returns the code blocks of one language in the guard's manual.
 func docBlocks(t *testing.T, language string) (blocks []string) {
 	t.Helper()
-	manual, err := os.ReadFile("../docs/guard.md")
-	must(t, err)
-	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllSubmatch(manual, -1) {
-		blocks = append(blocks, string(match[1]))
+	for _, block := range manual.Blocks(t, "docs/guard.md") {
+		if block.Language == language {
+			blocks = append(blocks, block.Text)
+		}
 	}
 	return blocks
 }
