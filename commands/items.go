@@ -20,7 +20,7 @@ func containsMany(s *session.Session, c *session.Command, batch *resp.Batch, i i
 		return r.To - i
 	}
 	s.Counters().Lookups += uint64(len(r.Items))
-	s.Counters().Hits += uint64(s.Answer(&r, batch, len(r.Items)))
+	s.Counters().Hits += uint64(s.Answer(r, batch, len(r.Items)))
 	return r.To - i
 }
 
@@ -30,7 +30,7 @@ func addMany(s *session.Session, c *session.Command, batch *resp.Batch, i int) i
 	r := s.Gather(c, batch, i)
 	n, err := s.Keys.Add(r.Key, r.Items, r.Answers, keyspace.WithDefaults)
 	total := len(r.Items)
-	s.Counters().Added += uint64(s.Answer(&r, batch, n))
+	s.Counters().Added += uint64(s.Answer(r, batch, n))
 	answered := total - len(r.Items)
 	s.Counters().Adds += uint64(answered)
 	if err == nil {

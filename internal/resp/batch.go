@@ -10,9 +10,10 @@ type Batch struct {
 }
 
 type span struct {
-	from  int
-	words uint32
-	tag   uint8
+	from   int
+	words  uint32
+	tag    uint8
+	repeat bool // it is known to differ from the request before it only in its last word
 }
 
 // WordSize is what a batch takes for each word.
@@ -34,6 +35,27 @@ func (b *Batch) At(i int) [][]byte {
 
 // Tag returns a byte in which the caller may note what request i is. It is 0 at first, and slices share it.
 func (b *Batch) Tag(i int) *uint8 { return &b.requests[i].tag }
+
+// Repeats returns how many of the requests that follow request i, up to most, are known to differ from it only in
+// their last word. They have three words or more, so they have its command and its first argument.
+func (b *Batch) Repeats(i, most int) int {
+	following := b.requests[i+1:]
+	following = following[:min(len(following), most)]
+	for n := range following {
+		if !following[n].repeat {
+			return n
+		}
+	}
+	return len(following)
+}
+
+// AppendLast appends the last word of each request from i up to j.
+func (b *Batch) AppendLast(words [][]byte, i, j int) [][]byte {
+	for _, request := range b.requests[i:j] {
+		words = append(words, b.words[request.from+int(request.words)-1])
+	}
+	return words
+}
 
 // Slice returns the requests from i up to j, for reading.
 func (b *Batch) Slice(i, j int) Batch { return Batch{b.words, b.requests[i:j:j]} }
@@ -94,6 +116,13 @@ func (b *Batch) keep(n int) {
 	from := len(b.words)
 	b.words = b.words[:from+n]
 	b.end(from)
+}
+
+// keepRepeat is keep for a request that repeats the one before it.
+func (b *Batch) keepRepeat(n int) {
+	from, i := len(b.words), len(b.requests)
+	b.words, b.requests = b.words[:from+n], b.requests[:i+1]
+	b.requests[i] = span{from: from, words: uint32(n), repeat: true}
 }
 
 // end closes the request that began at from. Redis skips an empty one.

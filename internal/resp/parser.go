@@ -74,7 +74,10 @@ func (p *Parser) Parse(batch *Batch, input []byte, limits *Limits, most int) (us
 	for used < len(input) && batch.Len() < most {
 		var size int
 		if rest := input[used:]; rest[0] == '*' {
-			size, err = p.parseArray(batch, rest, limits)
+			before := batch.Len()
+			if size, err = p.parseArray(batch, rest, limits); batch.Len() > before && size < len(rest) {
+				size += parseRepeats(batch, rest, size, limits, most-batch.Len())
+			}
 		} else {
 			size, err = p.parseInline(batch, rest, limits)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -32,6 +33,12 @@ func parse(input string, piece int, limits Limits) (requests [][]string, err err
 			var request []string
 			for _, word := range batch.At(i) {
 				request = append(request, string(word))
+			}
+			if i > 0 && batch.Repeats(i-1, 1) == 1 {
+				before := requests[len(requests)-1]
+				if len(request) < 3 || !slices.Equal(before[:len(before)-1], request[:len(request)-1]) {
+					panic(fmt.Sprintf("%q does not repeat %q", request, before))
+				}
 			}
 			requests = append(requests, request)
 		}
@@ -129,6 +136,40 @@ func TestAnyRequestsSurviveAnySplitting(t *testing.T) {
 	})
 }
 
+// Whole input takes the ways for tiny words and repeated requests, and input that comes byte by byte does not.
+func TestADamagedPipelineMeansTheSameHoweverItArrives(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var input []byte
+		for range rapid.IntRange(2, 20).Draw(t, "requests") {
+			key := rapid.SampledFrom([]string{"f", "f", "f", "g", ""}).Draw(t, "key")
+			input = append(input, encode("BF.ADD", key, rapid.StringOfN(rapid.RuneFrom([]rune("$*1\r\n")), 0, 110, -1).Draw(t, "item"))...)
+		}
+		for range rapid.IntRange(0, 2).Draw(t, "damaged bytes") {
+			input[rapid.IntRange(0, len(input)-1).Draw(t, "place")] = rapid.SampledFrom([]byte("$*019:\r\n\x00")).Draw(t, "byte")
+		}
+		checkSplitting(t, string(input))
+	})
+}
+
+func checkSplitting(t rapid.TB, input string) {
+	slow, slowErr := parse(input, 1, small)
+	fast, fastErr := parse(input, len(input)+1, small)
+	if !reflect.DeepEqual(slow, fast) || !errors.Is(slowErr, fastErr) {
+		t.Fatalf("byte by byte %q, %v; at once %q, %v", slow, slowErr, fast, fastErr)
+	}
+}
+
+func TestRequestsThatDifferInTheirLastWordAreRepeats(t *testing.T) {
+	input := encode("BF.ADD", "f", "a") + encode("BF.ADD", "f", "a longer item") + encode("BF.ADD", "f", "") + encode("BF.ADD", "g", "a") + encode("PING")
+	var batch Batch
+	if _, err := new(Parser).Parse(&batch, []byte(input), &small, math.MaxInt); err != nil {
+		t.Fatal(err)
+	}
+	if got := []int{batch.Repeats(0, 9), batch.Repeats(0, 1), batch.Repeats(2, 9), batch.Repeats(4, 9)}; !slices.Equal(got, []int{2, 1, 0, 0}) {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestWordsOfEveryLengthParse(t *testing.T) {
 	for _, size := range []int{0, 9, 10, 99, 100, 999, 1000, maxShort, maxShort + 1, 100_000} {
 		want := []string{"a", strings.Repeat("1", size), "b"}
@@ -218,12 +259,9 @@ func FuzzBothPathsAgree(f *testing.F) {
 	for input := range refused {
 		f.Add(input)
 	}
+	f.Add(strings.Repeat(encode("BF.ADD", "f", "an item of some length"), 3))
 	f.Fuzz(func(t *testing.T, input string) {
-		slow, slowErr := parse(input, 1, small)
-		fast, fastErr := parse(input, len(input)+1, small)
-		if !reflect.DeepEqual(slow, fast) || !errors.Is(slowErr, fastErr) {
-			t.Fatalf("byte by byte %q, %v; at once %q, %v", slow, slowErr, fast, fastErr)
-		}
+		checkSplitting(t, input)
 
 		_, bulk, _ := bytes.Cut([]byte(input), []byte("\n"))
 		word := make([][]byte, 1)
@@ -239,12 +277,20 @@ func FuzzBothPathsAgree(f *testing.F) {
 func BenchmarkParse(b *testing.B) {
 	limits := Limits{1 << 22, 1 << 27, 1 << 16, 1 << 29}
 	for _, shape := range []struct{ requests, items, piece int }{{64, 1, 1 << 30}, {1, 1000, 1 << 30}, {1, 100_000, 1460}, {1, 1_000_000, 1460}} {
-		request := encode(append([]string{"BF.MEXISTS", "key"}, slices.Repeat([]string{"0123456789abcdef"}, shape.items)...)...)
-		input := bytes.Repeat([]byte(request), shape.requests)
+		// The inputs are too many for the processor to learn their items' lengths.
+		inputs := make([][]byte, max(1<<16/(shape.requests*shape.items), 1))
+		for i := range len(inputs) * shape.requests {
+			words := []string{"BF.MEXISTS", "key"}
+			for range shape.items {
+				words = append(words, strings.Repeat("-", 7+rand.IntN(20)))
+			}
+			inputs[i/shape.requests] = append(inputs[i/shape.requests], encode(words...)...)
+		}
 		b.Run(fmt.Sprintf("%dx%d", shape.requests, shape.items), func(b *testing.B) {
 			var parser Parser
 			var batch Batch
-			for b.Loop() {
+			for i := 0; b.Loop(); i++ {
+				input := inputs[i%len(inputs)]
 				batch.Reset()
 				for end := shape.piece; batch.Len() == 0; end += shape.piece {
 					if _, err := parser.Parse(&batch, input[:min(end, len(input))], &limits, math.MaxInt); err != nil {

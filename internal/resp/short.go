@@ -4,6 +4,7 @@ const (
 	// maxShort is the longest word that scanShort takes.
 	maxShort     = 9999
 	shortestBulk = len("$0\r\n\r\n")
+	crlf         = '\r' | '\n'<<8
 )
 
 // scanShort passes over up to n bulk strings at the start of input, and stores
@@ -13,7 +14,15 @@ const (
 // Nearly all words are short items. redcon reads each length with strconv, which
 // takes twice as long on those, and made it the largest cost of a batch.
 func scanShort(input []byte, n, longest int, words [][]byte) (size, scanned int) {
-	for ; scanned < n && len(input)-size >= shortestBulk; scanned++ {
+	for ; scanned < n; scanned++ {
+		if longest >= maxTiny {
+			if size, scanned = scanTiny(input, size, scanned, n, words); scanned == n {
+				break
+			}
+		}
+		if len(input)-size < shortestBulk {
+			break
+		}
 		head := (*[shortestBulk]byte)(input[size:])
 		length, start := int(head[1]-'0'), size+len("$0\r\n")
 		if head[0] != '$' || length > 9 {

@@ -136,14 +136,19 @@ func (w *Writer) null(resp2 string) {
 // Bools writes one reply for each value, and returns how many were true. A
 // filter's answers cannot be predicted, so it does not branch on them.
 func (w *Writer) Bools(values []bool) (trues int) {
-	const crlf = '\r'<<16 | '\n'<<24
-	no, step := uint32(':'|'0'<<8|crlf), uint32('1'-'0')<<8
+	no, step := uint32(':'|'0'<<8|crlf<<16), uint32('1'-'0')<<8
 	if w.RESP3 {
-		no, step = '#'|'f'<<8|crlf, ('t'-'f')<<8
+		no, step = '#'|'f'<<8|crlf<<16, ('t'-'f')<<8
 	}
 	start := len(w.Buffer)
 	w.Buffer = slices.Grow(w.Buffer, 4*len(values))[:start+4*len(values)]
 	replies := w.Buffer[start:]
+	for ; len(values) >= 4; values, replies = values[4:], replies[16:] {
+		a, b := uint64(bit(values[0]))|uint64(bit(values[1]))<<32, uint64(bit(values[2]))|uint64(bit(values[3]))<<32
+		binary.LittleEndian.PutUint64(replies[8:], uint64(no)<<32+uint64(no)+uint64(step)*b)
+		binary.LittleEndian.PutUint64(replies, uint64(no)<<32+uint64(no)+uint64(step)*a)
+		trues += int(uint32(a+b)) + int((a+b)>>32)
+	}
 	for i, value := range values {
 		binary.LittleEndian.PutUint32(replies[4*i:], no+step*bit(value))
 		trues += int(bit(value))

@@ -107,15 +107,16 @@ type itemRun struct {
 // gatherItems is the fast way through nearly all requests.
 func (p *planner) gatherItems(batch resp.Batch, run *itemRun) {
 	var n, words, adds, addedWords, keyBytes int
-	for ; n < batch.Len(); n++ {
+	for n < batch.Len() {
 		c, args := p.table.commandAt(&batch, n), batch.At(n)
 		if c == nil || !c.Is(Itemized) {
 			break
 		}
+		alike := 1 + batch.Repeats(n, batch.Len())
 		if c.Is(Write) {
-			adds, addedWords, keyBytes = adds+1, addedWords+len(args), keyBytes+len(args[1])
+			adds, addedWords, keyBytes = adds+alike, addedWords+alike*len(args), keyBytes+alike*len(args[1])
 		}
-		words += len(args)
+		n, words = n+alike, words+alike*len(args)
 	}
 	run.requests, run.words, run.adds, run.addedWords, run.keyBytes, run.bytes = n, words, adds, addedWords, keyBytes, 0
 	for i := 0; i < n && (p.queueing || p.Engine.Options.Group != nil); i++ {

@@ -26,22 +26,27 @@ type Run struct {
 	Array    bool   // whether each request's reply is an array, as that of BF.MEXISTS is
 }
 
-// Gather takes request i and those after it that have the same command and key.
-func (s *Session) Gather(c *Command, batch *resp.Batch, i int) Run {
-	first := batch.At(i)
-	r := Run{From: i, To: i + 1, Key: first[1], Items: first[2:], Array: c.Arity < 0}
-	for ; r.To < batch.Len(); r.To++ {
+// Gather takes request i and those after it that have the same command and key. The run is valid until the next call.
+func (s *Session) Gather(c *Command, batch *resp.Batch, i int) *Run {
+	first, r := batch.At(i), &s.work.run
+	r.From, r.To, r.Key, r.Items, r.Array = i, i+1, first[1], first[2:], c.Arity < 0
+	for r.To < batch.Len() && len(r.Items) < maxRunItems {
+		repeats := 0
+		if !r.Array {
+			repeats = batch.Repeats(r.To-1, maxRunItems-len(r.Items))
+		}
 		next := batch.At(r.To)
-		if s.table.commandAt(batch, r.To) != c || !bytes.Equal(next[1], r.Key) || len(r.Items)+len(next) > maxRunItems {
+		if repeats == 0 && (s.table.commandAt(batch, r.To) != c || !bytes.Equal(next[1], r.Key) || len(r.Items)+len(next) > maxRunItems) {
 			break
 		}
 		if r.To == i+1 {
 			r.Items = append(s.work.items[:0], r.Items...)
 		}
 		if r.Array {
-			r.Items = append(r.Items, next[2:]...)
+			r.Items, r.To = append(r.Items, next[2:]...), r.To+1
 		} else {
-			r.Items = append(r.Items, next[2])
+			end := r.To + max(repeats, 1)
+			r.Items, r.To = batch.AppendLast(r.Items, r.To, end), end
 		}
 	}
 	if r.To > i+1 && len(r.Items) > len(s.work.items) {

@@ -78,6 +78,7 @@ type scratch struct {
 type itemScratch struct {
 	items   [][]byte // as long as the batch's longest run
 	answers []bool
+	run     Run
 
 	hints      []keyspace.Hint
 	prefetched int // requests ahead for which hints have been given
@@ -107,7 +108,7 @@ func (w *itemScratch) recycle() {
 		if len(w.hints) > 0 {
 			clear(w.hints[:cap(w.hints)])
 		}
-		w.items, w.hints, w.prefetched = w.items[:0], w.hints[:0], 0
+		w.items, w.run, w.hints, w.prefetched = w.items[:0], Run{}, w.hints[:0], 0
 		itemScratches.Put(w)
 	}
 }

@@ -97,20 +97,23 @@ func find(commands []*Command, word []byte) *Command {
 }
 
 // commandAt returns the command of request i, which it resolves only once. It is nil if [Table.Resolve] has an error.
-func (t *Table) commandAt(batch *resp.Batch, i int) *Command {
-	tag := batch.Tag(i)
-	if *tag == 0 {
-		*tag = t.resolveTag(batch.At(i))
+func (t *Table) commandAt(batch *resp.Batch, i int) (c *Command) {
+	if c = t.byTag[*batch.Tag(i)]; c == nil {
+		c = t.resolveAt(batch, i)
 	}
-	return t.byTag[*tag]
+	return
 }
 
-func (t *Table) resolveTag(args [][]byte) uint8 {
-	c, err := t.Resolve(args)
-	if err != nil {
-		return invalidTag
+func (t *Table) resolveAt(batch *resp.Batch, i int) *Command {
+	tag := batch.Tag(i)
+	if *tag == invalidTag {
+		return nil
 	}
-	return c.tag()
+	*tag = invalidTag
+	if c, err := t.Resolve(batch.At(i)); err == nil {
+		*tag = c.tag()
+	}
+	return t.byTag[*tag]
 }
 
 // requestsOf yields the command and the words of each request of a queue or a segment, all of which are valid.

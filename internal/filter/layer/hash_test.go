@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -81,6 +82,7 @@ func TestEveryLengthAndAlignmentGivesTheLibrarysSum(t *testing.T) {
 					// A run takes another way once it has met an item of 16 bytes or more.
 					item := data[start:][:length]
 					checkSums(t, item, data[:16], item)
+					checkSums(t, append(slices.Repeat([][]byte{item}, start), data[:start], nil)...)
 				}
 			}
 		}

@@ -27,6 +27,7 @@ func TestHashReadsNothingOutsideTheItem(t *testing.T) {
 			// The empty item at the end points into the page that cannot be read.
 			first, last := page[:length], page[size-length:size]
 			checkSums(t, first, last, page[:16], first, last)
+			checkSums(t, first, last, page[:200], first, last, nil, last, first, last)
 		}
 	})
 }

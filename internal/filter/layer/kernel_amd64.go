@@ -10,6 +10,12 @@ import (
 
 var useAssembly = cpu.X86.HasAVX2 && cpu.X86.HasBMI1 && cpu.X86.HasBMI2
 
+// VBMI2 is not used. It leaves out the first processors with AVX-512, which lower their clock for it.
+var useAVX512 = cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VL && cpu.X86.HasAVX512VBMI2
+
+// lanes is how many items AVX-512 hashes at once.
+const lanes = 8
+
 // A tail tells the assembly how to gather the two words that follow an item's
 // last whole block. Each is (low | high×factor) >> shift, where low and high are
 // loads of four bytes. The second word's high load is the item's last four bytes.
@@ -46,9 +52,19 @@ func sumTuned(item string) (a, b uint64)
 
 // sumRunTuned hashes one or more strings or slices, whose headers lie stride bytes apart,
 // and prefetches the first probe of each.
-//
+func sumRunTuned(bitmap *uint64, span uint64, items unsafe.Pointer, stride uintptr, count int, run *Hash) {
+	if useAVX512 && count >= lanes {
+		sumRunAVX512(bitmap, span, items, stride, count, run)
+	} else {
+		sumRunAVX2(bitmap, span, items, stride, count, run)
+	}
+}
+
 //go:noescape
-func sumRunTuned(bitmap *uint64, span uint64, items unsafe.Pointer, stride uintptr, count int, run *Hash)
+func sumRunAVX2(bitmap *uint64, span uint64, items unsafe.Pointer, stride uintptr, count int, run *Hash)
+
+//go:noescape
+func sumRunAVX512(bitmap *uint64, span uint64, items unsafe.Pointer, stride uintptr, count int, run *Hash)
 
 //go:noescape
 func containsItemTuned(l *Layer, item string) bool

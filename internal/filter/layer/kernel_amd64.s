@@ -136,7 +136,7 @@ TEXT ·sumTuned(SB), NOSPLIT, $0-32
 	MURMUR_BRANCHES
 
 // Here R8 is the next item's header, R9 the items left, DI the next hash, and R10 the union of the lengths' bits.
-TEXT ·sumRunTuned(SB), NOSPLIT, $0-48
+TEXT ·sumRunAVX2(SB), NOSPLIT, $0-48
 	MOVQ items+16(FP), R8
 	MOVQ count+32(FP), R9
 	MOVQ run+40(FP), DI
