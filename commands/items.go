@@ -27,6 +27,10 @@ func containsMany(s *session.Session, c *session.Command, batch *resp.Batch, i i
 // BF.ADD key item
 // BF.MADD key item [item ...]
 func addMany(s *session.Session, c *session.Command, batch *resp.Batch, i int) int {
+	if r := s.GatherMixed(c, batch, i); r != nil {
+		n, err := s.Keys.AddOrContain(r.Key, r.Items, r.Lookups, r.Answers, keyspace.WithDefaults)
+		return s.AnswerMixed(r, n, err)
+	}
 	r := s.Gather(c, batch, i)
 	n, err := s.Keys.Add(r.Key, r.Items, r.Answers, keyspace.WithDefaults)
 	total := len(r.Items)

@@ -2,6 +2,7 @@ package keyspace
 
 import (
 	"errors"
+	"math/bits"
 
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
@@ -32,8 +33,14 @@ func (s *Session) Contains(key []byte, items [][]byte, found []bool) error {
 // Add adds items in order, sets added[i] to whether items[i] was new, and returns
 // how many it dealt with. A missing filter is created with create, unless that is nil.
 func (s *Session) Add(key []byte, items [][]byte, added []bool, create *stack.Params) (int, error) {
+	return s.AddOrContain(key, items, 0, added, create)
+}
+
+// AddOrContain is Add, but only looks up the items that have their bit set in lookups.
+// If any has, there are at most 64 items, and the first is an add.
+func (s *Session) AddOrContain(key []byte, items [][]byte, lookups uint64, answers []bool, create *stack.Params) (int, error) {
 	for how, params := shared, (*stack.Params)(nil); ; {
-		n, err := s.add(how, key, items, added, params)
+		n, err := s.add(how, key, items, lookups, answers, params)
 		switch {
 		case err == nil:
 			return n, nil
@@ -49,7 +56,7 @@ func (s *Session) Add(key []byte, items [][]byte, added []bool, create *stack.Pa
 	}
 }
 
-func (s *Session) add(how access, key []byte, items [][]byte, added []bool, create *stack.Params) (int, error) {
+func (s *Session) add(how access, key []byte, items [][]byte, lookups uint64, answers []bool, create *stack.Params) (int, error) {
 	defer s.endWrite(how)
 	if err := s.beginWrite(how, s.claimForAdd(key, len(items))); err != nil {
 		return 0, err
@@ -75,9 +82,11 @@ func (s *Session) add(how access, key []byte, items [][]byte, added []bool, crea
 		return 0, err
 	}
 	a := s.alter(e)
-	n, err := 0, s.transaction.beforeAdd(e, len(items))
-	if err == nil {
-		n, err = stack.Add(&e.stack, items, added, &s.writer)
+	n, err := 0, s.transaction.beforeAdd(e, len(items)-bits.OnesCount64(lookups))
+	if err == nil && lookups == 0 {
+		n, err = stack.Add(&e.stack, items, answers, &s.writer)
+	} else if err == nil {
+		n, err = stack.AddOrContain(&e.stack, items, lookups, answers, &s.writer)
 	}
 	s.finish(a)
 	s.visit.added = s.visit.added || s.writer.Changed

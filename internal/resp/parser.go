@@ -75,7 +75,7 @@ func (p *Parser) Parse(batch *Batch, input []byte, limits *Limits, most int) (us
 		var size int
 		if rest := input[used:]; rest[0] == '*' {
 			before := batch.Len()
-			if size, err = p.parseArray(batch, rest, limits); batch.Len() > before && size < len(rest) {
+			if size, err = p.parseArray(batch, rest, limits); batch.Len() > before && mayRepeat(rest, size) {
 				size += parseRepeats(batch, rest, size, limits, most-batch.Len())
 			}
 		} else {

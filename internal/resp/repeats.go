@@ -29,3 +29,8 @@ func parseRepeats(batch *Batch, input []byte, size int, limits *Limits, most int
 	}
 	return at - size
 }
+
+// mayRepeat reports whether the request after the first size bytes begins as the first one does.
+func mayRepeat(input []byte, size int) bool {
+	return len(input)-size >= 8 && string(input[:8]) == string(input[size:size+8])
+}

@@ -52,7 +52,7 @@ func (s *Session) Gather(c *Command, batch *resp.Batch, i int) *Run {
 	if r.To > i+1 && len(r.Items) > len(s.work.items) {
 		s.work.items = r.Items
 	}
-	if len(r.Items) < shortRun && s.work.prefetched <= 0 && r.To < batch.Len() {
+	if len(r.Items) < shortRun && s.work.prefetched <= 0 && r.To < batch.Len() && (c.Is(Write) || !s.startsMixedRun(batch, r.To, r.Key)) {
 		s.prefetch(batch, i)
 	}
 	s.work.prefetched -= r.To - r.From

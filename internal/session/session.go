@@ -79,6 +79,7 @@ type itemScratch struct {
 	items   [][]byte // as long as the batch's longest run
 	answers []bool
 	run     Run
+	mixed   MixedRun
 
 	hints      []keyspace.Hint
 	prefetched int // requests ahead for which hints have been given
@@ -108,7 +109,7 @@ func (w *itemScratch) recycle() {
 		if len(w.hints) > 0 {
 			clear(w.hints[:cap(w.hints)])
 		}
-		w.items, w.run, w.hints, w.prefetched = w.items[:0], Run{}, w.hints[:0], 0
+		*w = itemScratch{items: w.items[:0], answers: w.answers, hints: w.hints[:0]}
 		itemScratches.Put(w)
 	}
 }

@@ -97,11 +97,11 @@ func find(commands []*Command, word []byte) *Command {
 }
 
 // commandAt returns the command of request i, which it resolves only once. It is nil if [Table.Resolve] has an error.
-func (t *Table) commandAt(batch *resp.Batch, i int) (c *Command) {
-	if c = t.byTag[*batch.Tag(i)]; c == nil {
-		c = t.resolveAt(batch, i)
+func (t *Table) commandAt(batch *resp.Batch, i int) *Command {
+	if c := t.byTag[*batch.Tag(i)]; c != nil {
+		return c
 	}
-	return
+	return t.resolveAt(batch, i)
 }
 
 func (t *Table) resolveAt(batch *resp.Batch, i int) *Command {

@@ -43,6 +43,26 @@ func Add[T layer.Item](s *Stack, items []T, added []bool, w *Writer) (done int, 
 	return done, err
 }
 
+// AddOrContain is [Add] for at most one run of items, of which those in the subset lookups are only looked up.
+// Each answer is the one that it would be if the items came one by one.
+func AddOrContain[T layer.Item](s *Stack, items []T, lookups uint64, answers []bool, w *Writer) (done int, err error) {
+	var buffer [layer.RunLength]layer.Hash
+	run := hashRun(s.newest.Load(), items, &buffer, true)
+	for done < len(run) && err == nil {
+		if lookups>>done&1 != 0 {
+			answers[done] = s.contains(run[done], w.Now)
+			done++
+			continue
+		}
+		var fresh uint64
+		var n int
+		fresh, n, err = s.addRun(run[done:min(done+bits.TrailingZeros64(lookups>>done), len(run))], w)
+		spread(fresh, answers[done:done+n])
+		done += n
+	}
+	return done, err
+}
+
 // addRun returns the hashes that were new to the filter, and how many it dealt with.
 func (s *Stack) addRun(run []layer.Hash, w *Writer) (fresh uint64, done int, err error) {
 	top := s.newest.Load()

@@ -5,9 +5,11 @@ import "github.com/bloomd-io/bloomd/internal/filter/layer"
 // ContainsOne reports whether the filter may hold item. A windowed filter is
 // asked as of now; with now 0 it answers from every layer that it still has.
 func (s *Stack) ContainsOne(item string, now int64) bool {
-	newest := s.newest.Load()
-	h := layer.Sum(newest.Layout(), item)
-	for l := newest; s.live(l, now); l = l.older.Load() {
+	return s.contains(layer.Sum(s.newest.Load().Layout(), item), now)
+}
+
+func (s *Stack) contains(h layer.Hash, now int64) bool {
+	for l := s.newest.Load(); s.live(l, now); l = l.older.Load() {
 		if l.Contains(h) {
 			return true
 		}
