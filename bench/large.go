@@ -56,10 +56,19 @@ func (s *server) duringSnapshot(workloads ...load.Workload) (load.Result, error)
 	settled := make(chan error, 1)
 	go func() {
 		defer done()
-		settled <- s.settle()
+		settled <- s.awaitSnapshot()
 	}()
 	result, err := generator.Run(ctx)
 	return result, errors.Join(err, <-settled)
+}
+
+// awaitSnapshot asks seldom. Each INFO holds up the lookups behind it, and a hundred a second would make their tail.
+func (s *server) awaitSnapshot() error {
+	return poll(func() (bool, error) {
+		time.Sleep(250 * time.Millisecond)
+		busy, err := s.busy()
+		return !busy, err
+	})
 }
 
 var timedLookups = load.Workload{Pipeline: 1, Connections: 8, Timed: true}
