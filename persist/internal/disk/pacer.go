@@ -14,7 +14,7 @@ const (
 	workShare = 4
 	// Work that may rest does so for restTime after each shiftTime.
 	shiftTime = 250 * time.Microsecond
-	restTime  = time.Millisecond
+	restTime  = 3 * time.Millisecond
 
 	uncacheStep = 512 << 10
 )

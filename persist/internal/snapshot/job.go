@@ -11,7 +11,10 @@ import (
 // Tables are written in aligned pieces, which the kernel caches in few large
 // pages. It is asked to write each piece out at once: left to the final sync,
 // that would keep the core and the disk from everyone else for milliseconds.
-const pieceSize = 128 << 10
+const (
+	pieceSize      = 128 << 10
+	piecesInFlight = 4 // earlier ones have reached the disk, mostly
+)
 
 // A job is one piece of work on a store: it gives way to connections, and stops with its context.
 type job struct {
@@ -104,13 +107,12 @@ type pieceWriter struct {
 func (w *pieceWriter) Write(piece []byte) (int, error) {
 	n, err := w.file.Write(piece)
 	w.pacer.Step()
-	if err == nil && w.pacer.Rested() {
-		// A job that has the time keeps one piece in flight and in the cache. Flushing a
-		// whole table, or taking fresh pages, stalls a virtual machine for milliseconds.
-		err = w.file.SyncData()
-		disk.Uncache(w.file, w.offset, int64(n))
-	} else {
-		disk.StartWriteback(w.file, w.offset, int64(n))
+	disk.StartWriteback(w.file, w.offset, int64(n))
+	// A job that has the time reuses a few pages of cache, since fresh ones can stall a virtual
+	// machine. The first piece stays: Pebble reads it to ingest the table.
+	if written := w.offset - piecesInFlight*pieceSize; written > pieceSize && w.pacer.Rested() {
+		w.pacer.Step()
+		disk.Uncache(w.file, pieceSize, written-pieceSize)
 	}
 	w.offset += int64(n)
 	return n, err
