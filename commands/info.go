@@ -123,9 +123,11 @@ func (r *report) clients() {
 	r.field("clients_waiting_for_memory", r.stats.Buffers.Waiting)
 	mirrors := r.stats.Keyspace.Mirrors
 	r.field("mirrors", mirrors.Mirrors)
+	r.field("mirror_leases", mirrors.Leases)
 	r.field("mirrored_keys", mirrors.Keys)
 	r.field("mirror_memory", mirrors.Memory)
 	r.field("mirror_waits", mirrors.Waits)
+	r.field("mirror_wait_usec", mirrors.WaitTime.Microseconds())
 	r.field("mirror_timeouts", mirrors.Timeouts)
 }
 

@@ -1,9 +1,11 @@
 package commands
 
 import (
+	"errors"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/acl"
+	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/lease"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
@@ -38,8 +40,11 @@ func mirrorFamily() session.Family {
 
 // BF.MIRROR key
 func openMirror(s *session.Session, args [][]byte) error {
-	m, err := s.Keys.OpenMirror(args[1])
-	if err != nil {
+	m, err := s.Keys.OpenMirror(args[1], s.MirrorClient())
+	if errors.Is(err, keyspace.ErrNotFound) || errors.Is(err, keyspace.ErrLoading) {
+		s.Reply.NullArray() // a mirror keeps asking, and errors would raise alerts
+		return nil
+	} else if err != nil {
 		return err
 	}
 	s.Reply.Array(3)
@@ -85,14 +90,11 @@ func syncMirror(s *session.Session, args [][]byte) error {
 		return errMirrorSyntax
 	}
 	request := lease.Request{Token: string(args[2]), Position: n[0], Limit: int(min(n[1], maxMirrorReply)), Lease: len(args) == 7}
-	reply, poll := s.Keys.SyncMirror(args[1], request)
-	if poll == nil {
+	if poll := s.Keys.SyncMirror(args[1], request); poll != nil {
+		s.ReplyChanges(poll, time.Duration(min(n[2], uint64(maxMirrorWait.Milliseconds())))*time.Millisecond)
+	} else {
 		s.Reply.NullArray()
-		return nil
 	}
-	s.Reply.Array(2)
-	s.Reply.Int(reply.Lease.Milliseconds())
-	s.ReplyChanges(reply.Changes, poll, time.Duration(min(n[2], uint64(maxMirrorWait.Milliseconds())))*time.Millisecond)
 	return nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"unsafe"
 
 	"github.com/redis/go-redis/v9"
@@ -39,7 +38,7 @@ func ask[T layer.Item](ctx context.Context, m *Mirror, items []T, found []bool) 
 			if cluster, ok := m.client.(*redis.ClusterClient); ok && ctx.Err() == nil {
 				cluster.ReloadState(ctx) // which a pipeline that cannot connect does not do
 			}
-			return fmt.Errorf("looking up in %q: %w", m.key, err)
+			return fmt.Errorf("looking up in %q: %w", m.key, m.explain(err))
 		} else if len(lookup.Val()) != len(args) {
 			return errReply
 		}
@@ -53,10 +52,20 @@ func ask[T layer.Item](ctx context.Context, m *Mirror, items []T, found []bool) 
 func (m *Mirror) call(ctx context.Context, name string, args ...any) *redis.Cmd {
 	cmd := redis.NewCmd(ctx, append([]any{name, m.key}, args...)...)
 	cmd.SetFirstKeyPos(1)
-	if err := m.client.Process(ctx, cmd); errors.Is(err, redis.Nil) {
+	if err := m.own.Process(ctx, cmd); errors.Is(err, redis.Nil) {
 		cmd.SetErr(errDropped)
+	} else if err != nil {
+		cmd.SetErr(m.explain(err))
 	}
 	return cmd
+}
+
+// explain adds the remedy to a redirect that the client cannot follow.
+func (m *Mirror) explain(err error) error {
+	if _, plain := m.own.(*redis.Client); plain && redis.HasErrorPrefix(err, "MOVED ") {
+		return fmt.Errorf("the key is on another shard of a cluster, so its mirror needs a redis.ClusterClient: %w", err)
+	}
+	return err
 }
 
 // field returns a member of an array reply, and sets err if there is none of that type.
@@ -78,40 +87,5 @@ func isUnsupported(err error) bool { return redis.HasErrorPrefix(err, "unknown c
 
 // isExpected reports whether an error only means that there is nothing to copy for now.
 func isExpected(err error) bool {
-	return isUnsupported(err) || errors.Is(err, errDropped) ||
-		redis.HasErrorPrefix(err, "not found") || redis.HasErrorPrefix(err, "filter is half loaded")
-}
-
-// pools counts the mirrors of each client.
-var pools = struct {
-	sync.Mutex
-	mirrors map[redis.UniversalClient]int
-}{mirrors: map[redis.UniversalClient]int{}}
-
-// reserveConnection refuses a mirror whose wait for changes would starve the client's other users.
-func reserveConnection(client redis.UniversalClient) (release func(), err error) {
-	var size int
-	switch c := client.(type) {
-	case *redis.Client:
-		size = c.Options().PoolSize
-	case *redis.ClusterClient:
-		size = c.Options().PoolSize
-	case *redis.Ring, redis.MultiDBCtrl:
-		return nil, fmt.Errorf("mirror: a %T moves keys between servers that know nothing of each other's leases", client)
-	default:
-		return func() {}, nil
-	}
-	pools.Lock()
-	defer pools.Unlock()
-	if need := 2 * (pools.mirrors[client] + 1); size < need {
-		return nil, fmt.Errorf("mirror: each mirror keeps a connection busy, so the client's PoolSize of %d must be at least %d", size, need)
-	}
-	pools.mirrors[client]++
-	return func() {
-		pools.Lock()
-		defer pools.Unlock()
-		if pools.mirrors[client]--; pools.mirrors[client] == 0 {
-			delete(pools.mirrors, client)
-		}
-	}, nil
+	return isUnsupported(err) || errors.Is(err, errDropped) || errors.Is(err, ErrNoFilter)
 }

@@ -2,6 +2,7 @@ package mirror_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -43,16 +44,19 @@ func TestEveryWayOfAddingWaitsForAMirrorThatIsCutOff(t *testing.T) {
 	}
 }
 
-func TestAnAddThatAnswersSeenWaitsToo(t *testing.T) {
+func TestAWriteThatFindsItsItemsThereWaitsToo(t *testing.T) {
 	t.Parallel()
-	server, c := serve(t)
-	m, first := open(t, server.Addr()), server.Connect()
-	m.cut()
-	must(t, first.Send([]string{"BF.ADD", key, "new"}))
-	for !c.Must("BF.EXISTS", key, "new").True() {
+	for _, command := range [][]string{{"BF.ADD", key, "new"}, {"BF.MERGE", key, "source"}} {
+		server, c := serve(t)
+		c.Must("BF.INSERT", "source", "CAPACITY", "100", "ERROR", "1e-9", "ITEMS", "new")
+		m, first := open(t, server.Addr()), server.Connect()
+		m.cut()
+		must(t, first.Send([]string{"BF.ADD", key, "new"}))
+		for !c.Must("BF.EXISTS", key, "new").True() {
+		}
+		c.Must(command...)
+		m.holds("new")
 	}
-	c.Want(":0\r\n", "BF.ADD", key, "new")
-	m.holds("new")
 }
 
 func TestADeadMirrorDelaysItsKeyOnceAndNoOther(t *testing.T) {
@@ -70,6 +74,14 @@ func TestADeadMirrorDelaysItsKeyOnceAndNoOther(t *testing.T) {
 	}
 	if waits := figure(t, c, "mirror_waits"); waits > 1 {
 		t.Errorf("%d adds waited", waits)
+	}
+	if figure(t, c, "mirror_timeouts") > 0 {
+		harness.Eventually(t, func() error {
+			if log := server.Output(); !strings.Contains(log, "key=f db=0 user=default client=127.0.0.1:") {
+				return fmt.Errorf("the log does not name the mirror: %s", log)
+			}
+			return nil
+		})
 	}
 	if dead.holds(items...); dead.Stats().Copies != 1 {
 		t.Errorf("it copied again instead of catching up: %+v", dead.Stats())
@@ -147,7 +159,7 @@ func TestMirrorsOnAnyNodeHoldThroughFailovers(t *testing.T) {
 	recovered()
 }
 
-func TestAHandOverDoesNotFailAForwardedWriteThatWaitsForAMirror(t *testing.T) {
+func TestAForwardedWriteThatWaitsForAMirrorOutlastsItsLeader(t *testing.T) {
 	t.Parallel()
 	group := harness.StartGroup(t, 3)
 	leader := group.Leader()

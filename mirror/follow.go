@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/lease"
 	"github.com/bloomd-io/bloomd/internal/wire"
@@ -23,7 +25,7 @@ const (
 
 	minPause, maxPause = 5 * time.Millisecond, time.Second
 	// longPause follows a refusal that is not likely to pass.
-	longPause = 30 * time.Second
+	longPause = 5 * time.Second
 )
 
 // run makes one copy after another, until Close.
@@ -67,6 +69,9 @@ type follower struct {
 	holder lease.Holder
 	whole  bool // it has all bits
 	size   int  // of the changes to ask for
+
+	roundTrip time.Duration // of the last request that did not wait
+	unmirror  func()        // nil until there is a token
 }
 
 // follow returns why the copy has ended. It calls ready each time that it has asked for a lease.
@@ -78,7 +83,7 @@ func (f *follower) follow(ready func()) error {
 	m.copies.Add(1)
 	for wait, pause := time.Duration(0), minPause; m.life.Err() == nil; {
 		reply, asked, err := f.fetch(wait)
-		if err != nil && wait > 0 && !errors.Is(err, errDropped) {
+		if err != nil && wait > 0 && !errors.Is(err, errDropped) && !isUnsupported(err) {
 			// The copy and its lease stand. If the server has been replaced, the next one says so.
 			m.publish(m.leased.Load(), err)
 			m.sleep(pause)
@@ -91,19 +96,40 @@ func (f *follower) follow(ready func()) error {
 		if err != nil {
 			return err
 		}
-		m.publish(&leasedCopy{f.filter, f.holder.Deadline}, nil)
+		m.publish(&leasedCopy{f.filter, lease.Timer{Deadline: f.holder.Deadline}}, f.explain(asked))
 		ready()
 		wait, pause = pollWait, minPause
 	}
 	return ErrClosed
 }
 
+// explain returns why there was no lease at a time, or nil if there was one.
+func (f *follower) explain(at time.Duration) error {
+	switch prompt := lease.Standard.Prompt; {
+	case at < f.holder.Deadline:
+		return nil
+	case f.roundTrip > prompt:
+		return fmt.Errorf("%w: a round trip to the server takes %v, and may take %v", ErrNoLease, f.roundTrip.Round(time.Millisecond), prompt)
+	}
+	return errLate
+}
+
+var errLate = fmt.Errorf("%w: it is catching up, or has of late taken over %v to answer", ErrNoLease, lease.Standard.Prompt)
+
 func (f *follower) copy() error {
 	m := f.mirror
 	reply, err := m.call(m.life, "BF.MIRROR").Slice()
+	if errors.Is(err, errDropped) {
+		return ErrNoFilter
+	}
 	f.token, f.holder.Position = field[string](reply, 0, &err), uint64(field[int64](reply, 1, &err))
 	r := wire.NewReader([]byte(field[string](reply, 2, &err)))
 	if err != nil {
+		return err
+	}
+	f.expectClose()
+	// Without this right the mirror would work until it first had to ask the server.
+	if err := m.call(m.life, "BF.MEXISTS", "").Err(); redis.IsPermissionError(err) {
 		return err
 	}
 	description, err := stack.ReadDescription(r, nil)
@@ -149,36 +175,58 @@ func (f *follower) catchUp() error {
 }
 
 // fetch confirms what has been applied, and asks for more.
-func (f *follower) fetch(wait time.Duration) (_ lease.Reply, asked lease.Instant, err error) {
+func (f *follower) fetch(wait time.Duration) (_ lease.Reply, asked time.Duration, err error) {
 	args := []any{f.token, f.holder.Position, f.size, wait.Milliseconds()}
 	if f.whole {
 		args = append(args, "LEASE")
 	}
-	asked = now()
+	asked = elapsed()
 	reply, err := f.mirror.call(f.mirror.life, "BF.MIRRORSYNC", args...).Slice()
 	granted, changes := field[int64](reply, 0, &err), field[string](reply, 1, &err)
-	f.size = min(max(4*len(changes), f.size/2, minChanges), maxChanges)
+	if err == nil && wait == 0 {
+		f.roundTrip = elapsed() - asked
+	}
+	if f.size = min(max(4*len(changes), f.size/2, minChanges), maxChanges); changes == "" {
+		f.size = minChanges
+	}
 	return lease.Reply{Lease: time.Duration(granted) * time.Millisecond, Changes: readOnly(changes)}, asked, err
 }
 
 // apply runs beside lookups. So it frees nothing: the collector takes a retired layer once the last has left it.
 func (f *follower) apply(change []byte) error {
 	r := wire.NewReader(change)
-	if err := f.filter.Apply(r, &stack.Writer{Budget: f}); err != nil {
+	if err := f.filter.Apply(r, &stack.Writer{Budget: f, Unmarked: true}); errors.Is(err, ErrTooLarge) {
+		return errors.Unwrap(err) // which effect it was is of no interest
+	} else if err != nil {
 		return err
 	}
 	return r.End()
 }
 
-// leave stops the use of the copy, and only then tells the server, whose writers need not wait out the lease.
-func (f *follower) leave(cause error) {
-	m := f.mirror
-	m.publish(nil, cause)
-	m.bytes.Store(0)
-	if f.filter = nil; f.token != "" {
+// expectClose has Close tell the server at once, which also ends a wait for changes.
+func (f *follower) expectClose() {
+	m, token := f.mirror, f.token
+	tell := sync.OnceFunc(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), lease.Standard.Hold)
 		defer cancel()
-		m.call(ctx, "BF.UNMIRROR", f.token) // if this fails, the lease runs out
+		m.call(ctx, "BF.UNMIRROR", token) // if this fails, the lease runs out
+	})
+	stop := context.AfterFunc(m.life, func() {
+		m.publish(nil, ErrClosed)
+		tell()
+	})
+	f.unmirror = func() {
+		stop()
+		tell()
+	}
+}
+
+// leave stops the use of the copy, and only then tells the server, whose writers need not wait out the lease.
+func (f *follower) leave(cause error) {
+	f.mirror.publish(nil, cause)
+	f.mirror.bytes.Store(0)
+	if f.filter = nil; f.unmirror != nil {
+		f.unmirror()
 	}
 }
 

@@ -37,7 +37,10 @@ func must(t testing.TB, err error) {
 }
 
 // A link holds back all of a client's traffic while it is cut.
-type link struct{ isCut atomic.Bool }
+type link struct {
+	isCut atomic.Bool
+	delay time.Duration // of each request
+}
 
 type linkConn struct {
 	net.Conn
@@ -58,8 +61,13 @@ func (l *link) pass() {
 	}
 }
 
-func (c linkConn) Read(p []byte) (int, error)  { defer c.link.pass(); return c.Conn.Read(p) }
-func (c linkConn) Write(p []byte) (int, error) { c.link.pass(); return c.Conn.Write(p) }
+func (c linkConn) Read(p []byte) (int, error) { defer c.link.pass(); return c.Conn.Read(p) }
+
+func (c linkConn) Write(p []byte) (int, error) {
+	time.Sleep(c.link.delay)
+	c.link.pass()
+	return c.Conn.Write(p)
+}
 
 // A subject is a mirror with a link of its own.
 type subject struct {

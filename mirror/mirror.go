@@ -30,9 +30,15 @@ const DefaultMaxBytes = 1 << 30
 var (
 	// ErrTooLarge says that the filter takes more than Options.MaxBytes.
 	ErrTooLarge = errors.New("mirror: the filter is larger than MaxBytes")
+	// ErrNoFilter is in Stats while the key is missing or half loaded.
+	ErrNoFilter = errors.New("mirror: the key has no filter to copy")
+	// ErrNoLease is in Stats while the mirror is copying, or is too slow or too far from the server.
+	ErrNoLease = errors.New("mirror: the server grants no lease")
 	// ErrClosed is the error of a lookup after Close.
 	ErrClosed = errors.New("mirror: closed")
 )
+
+var errWaiting = fmt.Errorf("%w: the mirror is waiting for its reply", ErrNoLease)
 
 // Options configure a Mirror. The zero value works.
 type Options struct {
@@ -44,7 +50,8 @@ type Options struct {
 type Mirror struct {
 	leased atomic.Pointer[leasedCopy] // nil while there is none; stored under mu
 
-	client   redis.UniversalClient
+	client   redis.UniversalClient // the caller's, for lookups
+	own      redis.UniversalClient // for the copy
 	key      string
 	maxBytes int64
 	life     context.Context
@@ -62,8 +69,8 @@ type Mirror struct {
 }
 
 type leasedCopy struct {
-	filter   *stack.Stack
-	deadline lease.Instant
+	filter *stack.Stack
+	timer  lease.Timer
 }
 
 // Open is [Options.Open] with the defaults.
@@ -74,7 +81,7 @@ func Open(ctx context.Context, client redis.UniversalClient, key string) (*Mirro
 // Open copies the filter at key, and keeps the copy current until Close. ctx bounds only the first copy.
 //
 // A missing key is no error, nor is a server without mirrors: lookups ask the server until there is something to copy.
-// The mirror keeps one of the client's connections busy, so a client takes mirrors up to half of its PoolSize.
+// The copy has a connection of its own, made with the client's address and credentials but without its hooks.
 func (o Options) Open(ctx context.Context, client redis.UniversalClient, key string) (*Mirror, error) {
 	m, err := o.Start(client, key)
 	if err != nil {
@@ -97,11 +104,11 @@ func (o Options) Start(client redis.UniversalClient, key string) (*Mirror, error
 	if o.MaxBytes < 0 {
 		return nil, fmt.Errorf("mirror: MaxBytes is %d, and must not be negative", o.MaxBytes)
 	}
-	release, err := reserveConnection(client)
+	own, err := connect(client)
 	if err != nil {
 		return nil, err
 	}
-	m := &Mirror{client: client, key: key, maxBytes: cmp.Or(o.MaxBytes, DefaultMaxBytes), tried: make(chan struct{}), ended: make(chan struct{})}
+	m := &Mirror{client: client, own: own, key: key, maxBytes: cmp.Or(o.MaxBytes, DefaultMaxBytes), tried: make(chan struct{}), ended: make(chan struct{})}
 	m.life, m.cancel = context.WithCancel(context.Background())
 	m.close = sync.OnceFunc(func() {
 		m.cancel()
@@ -110,7 +117,7 @@ func (o Options) Start(client redis.UniversalClient, key string) (*Mirror, error
 		case <-m.ended:
 		case <-time.After(lease.Standard.Hold): // the server does not answer, and no longer waits for this mirror
 		}
-		release()
+		own.Close()
 	})
 	go m.run()
 	return m, nil
@@ -132,19 +139,12 @@ func (m *Mirror) publish(leased *leasedCopy, err error) {
 	m.err = err
 }
 
-var started = time.Now()
-
-func now() lease.Instant {
-	t := time.Now()
-	return lease.Instant{Monotonic: t.Sub(started), Wall: time.Duration(t.UnixNano())}
-}
-
 // A View answers from the copy. It holds every item whose add was acknowledged before it was taken, so take a new one for each request.
 type View struct{ filter *stack.Stack }
 
 // View returns the copy if the mirror holds a lease. It never asks the server.
 func (m *Mirror) View() (_ View, leased bool) {
-	if c := m.leased.Load(); c != nil && now().Before(c.deadline) {
+	if c := m.leased.Load(); c != nil && c.timer.Lasts(running(), elapsed) {
 		return View{c.filter}, true
 	}
 	return View{}, false
@@ -158,7 +158,8 @@ func (v View) ContainsString(item string) bool {
 	return v.filter.ContainsOne(item, 0) // only the server's clock moves a window
 }
 
-// Contains reports whether the filter may hold item. Only a lookup that asks the server can fail, or heeds ctx.
+// Contains reports whether the filter may hold item. Only a lookup that asks the server can fail.
+// It is a call like any other of the client, which heeds the deadline of ctx only with ContextTimeoutEnabled.
 func (m *Mirror) Contains(ctx context.Context, item []byte) (bool, error) {
 	return m.ContainsString(ctx, layer.Text(item))
 }
@@ -203,7 +204,7 @@ type Stats struct {
 	Bytes  int64  // of the copy
 	Copies uint64 // how often the whole filter was copied
 	Remote uint64 // items for which the server was asked
-	Err    error  // why the copy is not being kept current, or nil
+	Err    error  // why there is no lease, or what has just failed
 }
 
 // Stats returns the present figures.
@@ -211,5 +212,9 @@ func (m *Mirror) Stats() Stats {
 	_, leased := m.View()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return Stats{Leased: leased, Bytes: m.bytes.Load(), Copies: m.copies.Load(), Remote: m.remote.Load(), Err: m.err}
+	stats := Stats{Leased: leased, Bytes: m.bytes.Load(), Copies: m.copies.Load(), Remote: m.remote.Load(), Err: m.err}
+	if !leased && m.err == nil {
+		stats.Err = errWaiting
+	}
+	return stats
 }

@@ -178,23 +178,52 @@ func TestMirroringIsAPermissionOfItsOwn(t *testing.T) {
 	if _, err := mirror.Open(t.Context(), client, key); !redis.IsPermissionError(err) {
 		t.Errorf("without @mirror: %v", err)
 	}
-	c.Must("ACL", "SETUSER", "app", "+@mirror")
+	c.Must("ACL", "SETUSER", "app", "+@mirror", "-bf.mexists")
+	if _, err := mirror.Open(t.Context(), client, key); !redis.IsPermissionError(err) {
+		t.Errorf("without BF.MEXISTS: %v", err)
+	}
+	c.Must("ACL", "SETUSER", "app", "+bf.mexists")
 	(&subject{t: t}).open(client, key)
 	if _, err := mirror.Open(t.Context(), client, "other"); !redis.IsPermissionError(err) {
 		t.Errorf("another's key: %v", err)
 	}
 }
 
-func TestMirrorsLeaveHalfOfAPool(t *testing.T) {
+func TestAMirrorDependsOnNeitherThePoolNorTheTimeoutOfItsClient(t *testing.T) {
 	t.Parallel()
 	server, _ := serve(t)
-	client := connect(t, redis.Options{Addr: server.Addr(), PoolSize: 3})
-	first := (&subject{t: t}).open(client, key)
-	if _, err := mirror.Open(t.Context(), client, key); err == nil || !strings.Contains(err.Error(), "PoolSize") {
-		t.Errorf("a second mirror: %v", err)
+	impatient := connect(t, redis.Options{Addr: server.Addr(), ReadTimeout: time.Nanosecond})
+	(&subject{t: t}).open(impatient, key)
+
+	client := connect(t, redis.Options{Addr: server.Addr(), PoolSize: 1})
+	m := (&subject{t: t}).open(client, key)
+	writer := client.Conn() // the pool's only connection
+	defer writer.Close()
+	must(t, writer.BFAdd(t.Context(), key, "new").Err())
+	m.holds("new")
+}
+
+func TestAMirrorThatIsTooFarAwaySaysSo(t *testing.T) {
+	t.Parallel()
+	server, _ := serve(t)
+	far := &link{delay: 120 * time.Millisecond}
+	m, err := mirror.Open(t.Context(), connect(t, redis.Options{Addr: server.Addr(), Dialer: far.dial}), key)
+	must(t, err)
+	defer m.Close()
+	if err := m.Stats().Err; !errors.Is(err, mirror.ErrNoLease) || !strings.Contains(err.Error(), "round trip") {
+		t.Errorf("Stats.Err is %v", err)
 	}
-	must(t, first.Close())
-	(&subject{t: t}).open(client, key)
+}
+
+func TestAClientThatCannotBeMirroredIsRefused(t *testing.T) {
+	t.Parallel()
+	ring := redis.NewRing(&redis.RingOptions{})
+	defer ring.Close()
+	for _, client := range []redis.UniversalClient{nil, ring, struct{ redis.UniversalClient }{ring}} {
+		if _, err := mirror.Open(t.Context(), client, key); err == nil {
+			t.Errorf("a %T is taken", client)
+		}
+	}
 }
 
 func TestWithoutMirrorsOnTheServerEachLookupAsksIt(t *testing.T) {
@@ -223,7 +252,7 @@ func TestTheCommandsRefuseBadRequests(t *testing.T) {
 	t.Parallel()
 	_, c := serve(t)
 	token := c.Must("BF.MIRROR", key).Elements()[0].Text()
-	c.Refused("not found", "BF.MIRROR", "missing")
+	c.Want("*-1\r\n", "BF.MIRROR", "missing")
 	c.Refused("out of range", "BF.MIRRORREAD", key, token, "0", "0", "999999999")
 	c.Refused("out of range", "BF.MIRRORSYNC", key, token, "-1", "1", "0")
 	c.Refused("syntax", "BF.MIRRORSYNC", key, token, "0", "1", "0", "PLEASE")
@@ -236,6 +265,14 @@ func TestTheCommandsRefuseBadRequests(t *testing.T) {
 	for _, want := range []harness.Reply{"*2\r\n:0\r\n$0\r\n\r\n", "+PONG\r\n"} {
 		if got, err := c.Receive(); got != want {
 			t.Errorf("in a pipeline: %q, %v", got, err)
+		}
+	}
+	c.Must("BF.ADD", key, "a")
+	sync := func(size string) []string { return []string{"BF.MIRRORSYNC", key, token, "0", size, "100"} }
+	must(t, c.Send(sync("1"), []string{"PING"}, sync("2")))
+	for _, want := range []harness.Reply{"*2\r\n:0\r\n$1\r\n\x14\r\n", "+PONG\r\n", "*2\r\n:0\r\n$2\r\n\x14\x02\r\n"} {
+		if got, err := c.Receive(); got != want {
+			t.Errorf("two in a pipeline: %q, %v", got, err)
 		}
 	}
 	c.Want(":1\r\n", "BF.UNMIRROR", key, token)

@@ -9,11 +9,13 @@ import (
 
 // A feed is a [lease.Feed] with its lock, its memory and those who wait for it.
 type feed struct {
-	all *mirrored
+	all  *mirrored
+	name name
 
-	mu      sync.Mutex // guards the rest. It is taken after entry.mu
-	state   *lease.Feed
-	charged int64
+	mu        sync.Mutex // guards the rest. It is taken after entry.mu
+	state     *lease.Feed
+	charged   int64
+	discarded bool
 	// These are closed to wake mirrors and writers. Each is nil while nobody waits.
 	changed, confirmed chan struct{}
 }
@@ -42,29 +44,51 @@ func (f *feed) update(change func(*lease.Feed)) {
 	wake(&f.confirmed)
 }
 
-func (f *feed) inherit() { f.update(func(state *lease.Feed) { state.Inherit(uptime()) }) }
+func (f *feed) inherit() { f.update(func(state *lease.Feed) { state.Inherit(f.all.now()) }) }
 
 // discard leaves the leases, for the writers that still wait.
 func (f *feed) discard() {
-	f.update((*lease.Feed).End)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.all.charge(-f.charged)
-	f.charged, f.all = 0, nil
+	f.update(func(state *lease.Feed) {
+		state.End()
+		state.Shrink()
+		f.all.charge(-f.charged)
+		f.charged, f.discarded = 0, true
+	})
 }
 
 // settle charges the feed's memory. If that is refused, it drops the mirrors that are furthest behind. It needs mu held.
 func (f *feed) settle() {
-	for f.all != nil {
-		// The stream is copied as it grows.
-		bytes := int64(2*f.state.Backlog() + f.state.Len()*mirrorBytes)
-		if bytes == f.charged || f.all.charge(bytes-f.charged) {
-			f.charged = bytes
+	for shrunk := false; !f.discarded; shrunk = true {
+		bytes := int64(f.state.Memory() + f.state.Len()*mirrorBytes)
+		if bytes == f.charged || f.recharge(bytes) || shrunk && f.state.Backlog() == 0 {
 			return
-		} else if f.state.Backlog() == 0 {
-			return
+		} else if shrunk {
+			f.state.Shed(f.state.Backlog() / 2)
+			wake(&f.changed)
 		}
-		f.state.Shed(f.state.Backlog() / 2)
+		f.state.Shrink()
+	}
+}
+
+// recharge lets a feed grow only if there is room for it twice. It is copied as it grows,
+// and one whose mirror has stalled must not take the last of the memory from the others.
+func (f *feed) recharge(bytes int64) bool {
+	var spare int64
+	if bytes > f.charged {
+		spare = bytes
+	}
+	if !f.all.charge(bytes - f.charged + spare) {
+		return false
+	}
+	f.all.charge(-spare)
+	f.charged = bytes
+	return true
+}
+
+// advance needs mu held.
+func (f *feed) advance(now time.Duration) {
+	if f.state.Advance(now) {
+		wake(&f.changed)
 	}
 }
 
@@ -75,53 +99,50 @@ func (f *feed) append(change []byte) uint64 {
 	if len(change) > 0 {
 		f.state.Append(change)
 		f.settle()
-		wake(&f.changed)
+		f.advance(f.all.now())
 	}
 	return f.state.Head()
 }
 
-func (f *feed) sync(r lease.Request) (lease.Reply, bool) {
+func (f *feed) sync(r lease.Request) (granted time.Duration, ok bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	now := uptime()
+	now := f.all.now()
 	before := f.state.Confirmed(now)
-	reply, ok := f.state.Sync(r, now)
+	granted, ok = f.state.Sync(r, now)
 	if f.settle(); f.state.Confirmed(now) != before {
 		wake(&f.confirmed)
 	}
-	return reply, ok
+	f.advance(now)
+	return granted, ok
 }
 
-// awaitChange returns once there is something to tell a mirror, or after patience.
-func (f *feed) awaitChange(r lease.Request, patience time.Duration) {
-	for timeout := time.After(patience); ; {
-		f.mu.Lock()
-		news, changed := f.state.Head() != r.Position || !f.state.Follows(r.Token), listen(&f.changed)
-		f.mu.Unlock()
-		if news {
-			return
-		}
-		select {
-		case <-changed:
-		case <-timeout:
-			return
-		}
+func (f *feed) reportLapsed(position uint64, since time.Duration) {
+	f.mu.Lock()
+	clients := f.state.Lapsed(position, since, f.all.now())
+	f.mu.Unlock()
+	for _, client := range clients {
+		f.all.lapsed(int(f.name.db), f.name.key, client)
 	}
 }
 
-// awaitRelease returns once a write may be acknowledged: see [lease.Feed.Release].
-func (f *feed) awaitRelease(position uint64, since time.Duration) (waited, timedOut bool) {
-	for ; ; waited = true {
+// await returns once left, which it calls under mu, returns 0, and reports whether a timer woke it last.
+// Otherwise it sleeps for as long as left says, or until the signal.
+func (f *feed) await(signal *chan struct{}, left func(now time.Duration) time.Duration) (timedOut bool) {
+	for {
 		f.mu.Lock()
-		left, confirmed := f.state.Release(position, since)-uptime(), listen(&f.confirmed)
-		f.mu.Unlock()
-		if left <= 0 {
-			return waited, timedOut
+		now := f.all.now()
+		f.advance(now) // a mirror whose lease ends sends nothing
+		sleep := left(now)
+		if sleep <= 0 {
+			f.mu.Unlock()
+			return timedOut
 		}
-		// A mirror whose lease ends sends nothing, and the others may have confirmed behind it.
-		timer := time.NewTimer(min(left, recheckLeases))
+		woken := listen(signal)
+		f.mu.Unlock()
+		timer := time.NewTimer(sleep)
 		select {
-		case <-confirmed:
+		case <-woken:
 			timer.Stop()
 			timedOut = false
 		case <-timer.C:
@@ -129,5 +150,3 @@ func (f *feed) awaitRelease(position uint64, since time.Duration) (waited, timed
 		}
 	}
 }
-
-const recheckLeases = 10 * time.Millisecond

@@ -22,11 +22,13 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/tidwall/btree"
 
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
+	"github.com/bloomd-io/bloomd/internal/lease"
 )
 
 // Databases is the number of separate namespaces, as in Redis.
@@ -89,6 +91,9 @@ type Options struct {
 	// LogDefaults makes a change of the defaults part of the stored state, as a
 	// group needs. Otherwise it lasts until the process ends, as in Redis.
 	LogDefaults bool
+	// A simulation sets these, in place of lease.Standard and the monotonic clock.
+	Leases     *lease.Terms
+	LeaseClock func() time.Duration
 }
 
 // A Keyspace is used through its [Session]s, once it has been started.
@@ -132,6 +137,7 @@ func New(options Options) *Keyspace {
 	k.budget.limit.Store(options.MaxMemory)
 	k.changes.init(options.Stored)
 	k.timers.init()
+	k.mirrored.init(options)
 	return k
 }
 

@@ -101,6 +101,7 @@ func (s *Session) loadPiece(key []byte, iterator int64, chunk []byte) error {
 	case e == nil:
 		return ErrNotFound
 	case state == nil && dump.IsHeld(&e.stack, iterator, chunk):
+		s.tellMirrors(e, nil)
 		return nil
 	case state == nil:
 		return fmt.Errorf("%w: the filter is whole, and takes no more chunks", ErrBadData)

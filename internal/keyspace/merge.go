@@ -95,6 +95,9 @@ func (s *Session) findInputs(destination []byte, sources [][]byte) (*merge, erro
 			m.destination = e
 		}
 	}
+	if m.destination != nil {
+		s.tellMirrors(m.destination, nil) // the merge may find that it has the items already
+	}
 	return m, nil
 }
 

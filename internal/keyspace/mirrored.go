@@ -1,6 +1,7 @@
 package keyspace
 
 import (
+	"cmp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,8 +16,8 @@ const (
 	maxMirroredBytes, nameBytes = 512 << 10, 8
 	// maxFeedBytes bounds what all feeds take, as does their account. A mirror counts mirrorBytes.
 	maxFeedBytes, mirrorBytes = 128 << 20, 256
-	// mirrorSweep is how often mirrors that are gone are looked for.
-	mirrorSweep = time.Second
+	// mirrorSweeps is how often within Terms.Idle mirrors that are gone are looked for.
+	mirrorSweeps = 10
 	// mirroredTag begins their part of a snapshot's header. No default error rate is negative.
 	mirroredTag = -1
 )
@@ -24,11 +25,16 @@ const (
 // mirrored lists the names that may have mirrors. The list is stored, since leases outlive a
 // server's run, its leadership and its slots. It goes by name, since they outlive a filter too.
 type mirrored struct {
+	terms  *lease.Terms
+	now    func() time.Duration
+	lapsed func(db int, key string, client lease.Client)
+
 	feeds map[name]*feed // changes under all locks
 	names int            // their bytes; likewise
 	swept time.Duration  // the sweeper's
 
 	waits, timeouts atomic.Uint64
+	waitTime        atomic.Int64
 
 	mu      sync.Mutex // guards the rest. It is taken after feed.mu
 	bytes   int64
@@ -40,11 +46,23 @@ var started = time.Now()
 // uptime is the clock of leases. If it stands still during a suspend, writers only wait longer.
 func uptime() time.Duration { return time.Since(started) }
 
+func (all *mirrored) init(options Options) {
+	all.lapsed = func(int, string, lease.Client) {}
+	if all.terms, all.now = cmp.Or(options.Leases, &lease.Standard), options.LeaseClock; all.now == nil {
+		all.now = uptime
+	}
+}
+
 // ChargeMirrorsTo must come before the first mirror.
 func (k *Keyspace) ChargeMirrorsTo(account Account) {
 	k.mirrored.mu.Lock()
 	defer k.mirrored.mu.Unlock()
 	k.mirrored.account = account
+}
+
+// ReportMirrorsTo names who hears of a mirror whose lease a write has waited out. It must come before the first mirror.
+func (k *Keyspace) ReportMirrorsTo(lapsed func(db int, key string, client lease.Client)) {
+	k.mirrored.lapsed = lapsed
 }
 
 // charge changes the feeds' memory, unless it is to grow past a limit.
@@ -75,7 +93,7 @@ func (k *Keyspace) setMirrored(n name, mirrored bool) {
 		if all.feeds == nil {
 			all.feeds = map[name]*feed{}
 		}
-		all.feeds[n] = &feed{all: all, state: lease.NewFeed(&lease.Standard, uptime())}
+		all.feeds[n] = &feed{all: all, name: n, state: lease.NewFeed(all.terms, all.now())}
 		all.names += len(n.key) + nameBytes
 		k.shard.export.mirrored(n)
 	case !mirrored && f != nil:
@@ -180,10 +198,10 @@ func (k *Keyspace) mayArrive(n name) bool {
 	return !slots.serves(n.key) && (k.shard.importing != nil || slots.Arriving.Has(slot.Of(n.key)))
 }
 
-// sweepMirrors forgets mirrors that are gone, and names that have long had none.
-func (s *Session) sweepMirrors() {
-	k, now := s.k, uptime()
-	if now-k.mirrored.swept < mirrorSweep || k.following.Load() {
+// SweepMirrors forgets mirrors that are gone, and names that have long had none. Only one session may call it.
+func (s *Session) SweepMirrors() {
+	k, now := s.k, s.k.mirrored.now()
+	if now-k.mirrored.swept < k.mirrored.terms.Idle/mirrorSweeps {
 		return
 	}
 	k.mirrored.swept = now
@@ -191,7 +209,7 @@ func (s *Session) sweepMirrors() {
 		if f := k.mirrored.feeds[n]; f != nil {
 			f.update(func(state *lease.Feed) { unused = state.Expire(now) })
 		}
-		return unused && !k.mayArrive(n)
+		return unused && !k.mayArrive(n) && !k.following.Load()
 	}
 	var names []name
 	k.writers.RLock()
@@ -203,7 +221,7 @@ func (s *Session) sweepMirrors() {
 	k.writers.RUnlock()
 	for _, n := range names {
 		s.Atomically(func() {
-			if unused(n) && !k.following.Load() {
+			if unused(n) {
 				_ = s.logMirrored(n, false) // or the next sweep does
 			}
 		})
@@ -212,18 +230,20 @@ func (s *Session) sweepMirrors() {
 
 // MirrorStats are the figures of a keyspace's mirrors.
 type MirrorStats struct {
-	Keys, Mirrors int
-	Memory        int64
-	// Waits counts the writes that waited for mirrors, and Timeouts those of them that waited until a lease was over.
+	Keys, Mirrors, Leases int
+	Memory                int64
+	// Waits counts the batches of writes that waited for mirrors, and Timeouts those of them that waited until a lease was over.
 	Waits, Timeouts uint64
+	WaitTime        time.Duration // of all of them
 }
 
 // stats needs index held.
 func (all *mirrored) stats() MirrorStats {
-	stats := MirrorStats{Keys: len(all.feeds), Waits: all.waits.Load(), Timeouts: all.timeouts.Load()}
+	stats := MirrorStats{Keys: len(all.feeds), Waits: all.waits.Load(), Timeouts: all.timeouts.Load(), WaitTime: time.Duration(all.waitTime.Load())}
+	now := all.now()
 	for _, f := range all.feeds {
 		f.mu.Lock()
-		stats.Mirrors, stats.Memory = stats.Mirrors+f.state.Len(), stats.Memory+f.charged
+		stats.Mirrors, stats.Leases, stats.Memory = stats.Mirrors+f.state.Len(), stats.Leases+f.state.Leases(now), stats.Memory+f.charged
 		f.mu.Unlock()
 	}
 	return stats

@@ -17,13 +17,37 @@ var (
 	errMirrorUnstored = errors.New("mirrors need a server with a data directory, which remembers their leases across a restart")
 	errMirroredKeys   = fmt.Errorf("too many keys have mirrors (their names may take %d bytes)", maxMirroredBytes)
 	errMirrors        = fmt.Errorf("too many mirrors (a key may have %d)", maxMirrors)
+	errFirstMirror    = errors.New("the name has yet to be logged")
 	errMirrorMemory   = errors.New("the memory for mirrors is used up")
 )
 
-// A mirrorWait is a place in a feed that a write's reply has to wait for.
-type mirrorWait struct {
-	feed     *feed
-	position uint64
+// mirrorWaits are the places in feeds that the replies of a batch have to wait for.
+type mirrorWaits struct {
+	positions map[*feed]uint64
+	committed bool
+	began     bool          // to wait, at since
+	since     time.Duration // which is after the commit
+	waited    bool
+	timedOut  bool
+}
+
+// fewFeeds is for how many an idle session keeps room.
+const fewFeeds = 8
+
+func (w *mirrorWaits) reset() {
+	if len(w.positions) > fewFeeds {
+		w.positions = nil
+	}
+	clear(w.positions)
+	*w = mirrorWaits{positions: w.positions}
+}
+
+// commit ends a batch, and forgets the one before if that was never awaited.
+func (w *mirrorWaits) commit() {
+	if w.committed {
+		w.reset()
+	}
+	w.committed = len(w.positions) > 0
 }
 
 // awaitLater adds to what AwaitMirrors waits for. s is nil if no client made the change.
@@ -31,11 +55,14 @@ func (s *Session) awaitLater(f *feed, position uint64) {
 	if s == nil {
 		return
 	}
-	if last := len(s.mirrorWaits) - 1; last >= 0 && s.mirrorWaits[last].feed == f {
-		s.mirrorWaits[last].position = max(s.mirrorWaits[last].position, position)
-	} else {
-		s.mirrorWaits = append(s.mirrorWaits, mirrorWait{f, position})
+	w := &s.mirrorWaits
+	if w.committed {
+		w.reset()
 	}
+	if w.positions == nil {
+		w.positions = map[*feed]uint64{}
+	}
+	w.positions[f] = max(w.positions[f], position)
 }
 
 // tellMirrors takes an effectAlter. That is empty if nothing changed, but even
@@ -44,24 +71,49 @@ func (s *Session) tellMirrors(e *entry, effect []byte) {
 	if len(effect) > 0 {
 		effect = stackEffects(effect)
 	}
-	f := s.k.feedOf(e)
-	s.awaitLater(f, f.append(effect))
+	if f := s.k.feedOf(e); f != nil {
+		s.awaitLater(f, f.append(effect))
+	}
 }
 
-// AwaitMirrors waits until no mirror can deny what the writes before the last Commit changed or reported. No lock may be held.
-func (s *Session) AwaitMirrors() {
-	if len(s.committedWaits) == 0 {
-		return
+// AwaitMirrors waits until no mirror can deny what the writes before the last Commit changed or reported.
+// It returns false if that takes longer than patience, and may then be called again. No lock may be held.
+func (s *Session) AwaitMirrors(patience time.Duration) (released bool) {
+	return !s.mirrorWaits.committed || s.mirrorWaits.await(&s.k.mirrored, patience)
+}
+
+// Forever is a patience that no wait for mirrors outlasts.
+const Forever = time.Hour
+
+func (w *mirrorWaits) await(all *mirrored, patience time.Duration) (released bool) {
+	start := all.now()
+	if !w.began {
+		w.began, w.since = true, start
 	}
-	since := uptime()
-	for _, w := range s.committedWaits {
-		if waited, timedOut := w.feed.awaitRelease(w.position, since); waited {
-			if s.k.mirrored.waits.Add(1); timedOut {
-				s.k.mirrored.timeouts.Add(1)
-			}
+	for f, position := range w.positions {
+		var left time.Duration
+		timedOut := f.await(&f.confirmed, func(now time.Duration) time.Duration {
+			left = f.state.Wait(position, w.since, now)
+			w.waited = w.waited || left > 0
+			return min(left, start+patience-now)
+		})
+		if left > 0 {
+			return false
+		}
+		if timedOut {
+			w.timedOut = true
+			f.reportLapsed(position, w.since)
 		}
 	}
-	s.committedWaits = nil
+	if w.waited {
+		all.waits.Add(1)
+		all.waitTime.Add(int64(all.now() - w.since))
+	}
+	if w.timedOut {
+		all.timeouts.Add(1)
+	}
+	w.reset()
+	return true
 }
 
 // A Mirror is where a copy of a filter begins.
@@ -72,33 +124,45 @@ type Mirror struct {
 }
 
 // OpenMirror gives a filter a mirror. Its token must not leave before Commit, which makes that fact durable.
-func (s *Session) OpenMirror(key []byte) (m Mirror, err error) {
-	s.Atomically(func() { m, err = s.openMirror(key) })
+func (s *Session) OpenMirror(key []byte, client lease.Client) (m Mirror, err error) {
+	if !s.k.recording {
+		return m, errMirrorUnstored
+	}
+	// Only a name's first mirror holds up other keys. Those of a missing one ask again and again.
+	s.k.writers.RLock()
+	m, err = s.openMirror(key, client)
+	s.k.writers.RUnlock()
+	if errors.Is(err, errFirstMirror) {
+		s.Atomically(func() { m, err = s.openMirror(key, client) })
+	}
 	return m, err
 }
 
-func (s *Session) openMirror(key []byte) (m Mirror, err error) {
+// openMirror needs writers held.
+func (s *Session) openMirror(key []byte, client lease.Client) (m Mirror, err error) {
 	all := &s.k.mirrored
 	if !s.Stays() {
 		return m, errSlotChanged
-	} else if !s.k.recording {
-		return m, errMirrorUnstored
 	}
 	e, err := s.findWhole(key)
+	switch {
+	case err != nil || e.mirrored:
+	case all.names+len(key)+nameBytes > maxMirroredBytes:
+		err = errMirroredKeys
+	case !s.atomic:
+		err = errFirstMirror
+	default:
+		err = s.logMirrored(name{e.db, e.key}, true)
+	}
 	if err != nil {
 		return m, err
 	}
-	if !e.mirrored {
-		if all.names+len(key)+nameBytes > maxMirroredBytes {
-			return m, errMirroredKeys
-		} else if err := s.logMirrored(name{e.db, e.key}, true); err != nil {
-			return m, err
-		}
-	}
 	s.pending = s.k.log.Tail()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	f := s.k.feedOf(e)
 	f.update(func(state *lease.Feed) {
-		switch state.Expire(uptime()); {
+		switch state.Expire(all.now()); {
 		case state.Len() >= maxMirrors:
 			err = errMirrors
 		case !all.charge(mirrorBytes):
@@ -106,7 +170,7 @@ func (s *Session) openMirror(key []byte) (m Mirror, err error) {
 		default:
 			f.charged += mirrorBytes
 			m = Mirror{Token: rand.Text(), Description: e.stack.AppendDescription(nil)}
-			m.Position = state.Join(m.Token, uptime())
+			m.Position = state.Join(m.Token, client, all.now())
 		}
 	})
 	return m, err
@@ -139,30 +203,41 @@ type MirrorPoll struct {
 	k       *Keyspace
 	feed    *feed
 	request lease.Request
+	lease   time.Duration
 }
 
-// SyncMirror is [lease.Feed.Sync]. It waits for a transaction, so that no mirror sees one that is rolled back.
-func (s *Session) SyncMirror(key []byte, r lease.Request) (reply lease.Reply, poll *MirrorPoll) {
+// SyncMirror is [lease.Feed.Sync]. It returns nil if the mirror has to copy again.
+func (s *Session) SyncMirror(key []byte, r lease.Request) *MirrorPoll {
 	s.beginRead()
 	defer s.endRead()
 	if f := s.findFeed(key); f != nil {
-		if reply, ok := f.sync(r); ok {
-			return reply, &MirrorPoll{s.k, f, r}
+		if granted, ok := f.sync(r); ok {
+			return &MirrorPoll{s.k, f, r, granted}
 		}
 	}
-	return reply, nil
+	return nil
 }
 
-// Finish comes just before the reply leaves. It returns the changes, for which it waits up to patience. No lock may be held.
-func (p *MirrorPoll) Finish(patience time.Duration) []byte {
-	if patience > 0 {
-		p.feed.awaitChange(p.request, patience)
-	}
-	p.k.index.RLock()
+// Finish comes just before the reply leaves. It waits up to patience for a round of changes, and passes the reply
+// to send, which must copy it. It returns false instead if the mirror has to copy again. No lock may be held.
+func (p *MirrorPoll) Finish(patience time.Duration, send func(lease.Reply)) bool {
+	f := p.feed
+	deadline := f.all.now() + patience
+	f.await(&f.changed, func(now time.Duration) time.Duration {
+		if f.state.Due(p.request) {
+			return 0
+		}
+		return deadline - now
+	})
+	p.k.index.RLock() // so that no mirror sees a transaction that is rolled back
 	defer p.k.index.RUnlock()
-	p.feed.mu.Lock()
-	defer p.feed.mu.Unlock()
-	return p.feed.state.Read(p.request, uptime())
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	changes, ok := f.state.Read(p.request, f.all.now())
+	if ok {
+		send(lease.Reply{Lease: p.lease, Changes: changes})
+	}
+	return ok
 }
 
 // CloseMirror forgets a mirror that has stopped using its lease, and reports whether it was known.

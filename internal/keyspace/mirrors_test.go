@@ -10,7 +10,7 @@ import (
 
 func openMirror(t *testing.T, s *Session, key string) Mirror {
 	t.Helper()
-	m, err := s.OpenMirror([]byte(key))
+	m, err := s.OpenMirror([]byte(key), lease.Client{})
 	must(t, err)
 	return m
 }
@@ -19,12 +19,12 @@ func openMirror(t *testing.T, s *Session, key string) Mirror {
 func wantInherited(t *testing.T, k *Keyspace, since time.Time) {
 	t.Helper()
 	s := k.NewSession()
-	if add(t, s, "other", items("a%d", 0, 1)); s.mirrorWaits != nil {
+	if add(t, s, "other", items("a%d", 0, 1)); len(s.mirrorWaits.positions) > 0 {
 		t.Error("a key without mirrors waits")
 	}
 	add(t, s, "f", items("a%d", 0, 1))
 	must(t, s.Commit())
-	if s.AwaitMirrors(); time.Since(since) < lease.Standard.Hold {
+	if s.AwaitMirrors(Forever); time.Since(since) < lease.Standard.Hold {
 		t.Errorf("an add was acknowledged after %v", time.Since(since))
 	}
 }
@@ -97,7 +97,7 @@ func TestLeasesMoveWithTheirSlot(t *testing.T) {
 				must(t, stream.Apply(p))
 			}
 			must(t, source.SetShard(Shard{Slots: new(Slots)}, nil))
-			if _, poll := source.SyncMirror([]byte("f"), lease.Request{Token: m.Token, Position: m.Position}); poll != nil {
+			if poll := source.SyncMirror([]byte("f"), lease.Request{Token: m.Token, Position: m.Position}); poll != nil {
 				t.Error("the source still feeds the mirror")
 			}
 			since := time.Now()
@@ -112,18 +112,18 @@ func TestAMirrorGetsNothingOfATransactionThatIsRolledBack(t *testing.T) {
 	add(t, s, "f", items("a%d", 0, 1))
 	m := openMirror(t, s, "f")
 	request := lease.Request{Token: m.Token, Position: m.Position, Limit: 1 << 20}
-	_, poll := s.SyncMirror([]byte("f"), request)
-	changes := make(chan []byte)
-	go func() { changes <- poll.Finish(time.Minute) }()
+	poll := s.SyncMirror([]byte("f"), request)
+	followed := make(chan bool)
+	go func() { followed <- poll.Finish(time.Minute, func(lease.Reply) {}) }()
 	_ = s.Transact(Claim{}, func() {
 		add(t, s, "f", items("b%d", 0, 1000))
 		time.Sleep(10 * time.Millisecond) // for the mirror to wake
 		s.Abort(errAborted)
 	})
-	if got := <-changes; len(got) > 0 {
-		t.Errorf("the mirror got %d bytes", len(got))
+	if <-followed {
+		t.Error("the mirror got a reply")
 	}
-	if _, poll := s.SyncMirror([]byte("f"), request); poll != nil {
+	if poll := s.SyncMirror([]byte("f"), request); poll != nil {
 		t.Error("the mirror may go on from a position that was taken back")
 	}
 }
@@ -147,5 +147,44 @@ func TestChangesForMirrorsStayWithinTheirAccount(t *testing.T) {
 	}
 	if s.k.Reset(); s.k.mirrored.bytes != 0 || s.k.mirrored.names != 0 {
 		t.Errorf("%d and %d bytes are left", s.k.mirrored.bytes, s.k.mirrored.names)
+	}
+}
+
+func TestAStalledMirrorLeavesMemoryForOtherKeys(t *testing.T) {
+	s, _ := start(t, Options{})
+	s.k.ChargeMirrorsTo(fixedAccount(100_000))
+	for _, key := range []string{"f", "other"} {
+		add(t, s, key, items("a%d", 0, 1))
+	}
+	stalled := openMirror(t, s, "f")
+	for i := 0; ; i += 10 {
+		if _, ok := s.ReadMirror([]byte("f"), stalled.Token, 0, 0, 8); !ok {
+			return
+		}
+		add(t, s, "f", items("b%d", i, i+10))
+		m := openMirror(t, s, "other")
+		add(t, s, "other", items("b%d", 50*i, 50*i+500))
+		if _, ok := s.ReadMirror([]byte("other"), m.Token, 0, 0, 8); !ok {
+			t.Fatalf("it is dropped while mirrors take %d bytes", s.Stats().Mirrors.Memory)
+		}
+		s.CloseMirror([]byte("other"), m.Token)
+	}
+}
+
+func TestARepeatedLastChunkWaitsForMirrors(t *testing.T) {
+	s, _ := start(t, Options{})
+	add(t, s, "f", items("a%d", 0, 1))
+	var iterator int64
+	var chunk []byte
+	for {
+		next, data, err := s.ScanDump([]byte("f"), iterator)
+		if must(t, err); next == 0 {
+			break
+		}
+		iterator, chunk = next, data
+	}
+	openMirror(t, s, "f")
+	if must(t, s.LoadChunk([]byte("f"), iterator, chunk)); len(s.mirrorWaits.positions) != 1 {
+		t.Error("it does not wait")
 	}
 }

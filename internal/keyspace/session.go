@@ -31,7 +31,7 @@ type Session struct {
 	visit       visit
 	turn        uint64 // the opening at which a write that an export has held may run, or 0
 
-	mirrorWaits, committedWaits []mirrorWait // of the writes since Commit, and before it
+	mirrorWaits mirrorWaits
 }
 
 // Record buffers are pooled so that an idle session holds none.
@@ -71,9 +71,7 @@ func (s *Session) Commit() error {
 		}
 		s.buffer, s.writer.Effects = nil, nil
 	}
-	if s.mirrorWaits != nil || s.committedWaits != nil {
-		s.committedWaits, s.mirrorWaits = s.mirrorWaits, nil
-	}
+	s.mirrorWaits.commit()
 	pending := s.pending
 	if pending == 0 {
 		return nil

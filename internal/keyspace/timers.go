@@ -116,7 +116,7 @@ func (k *Keyspace) sweepOnTime() {
 		case <-woken:
 		case <-alarm.C:
 		}
-		session.sweepMirrors()
+		session.SweepMirrors()
 		// A log that fails reports that itself, and keeps the records for when it works again.
 		if finished := session.sweep(); session.Commit() != nil || !finished {
 			woken = nil

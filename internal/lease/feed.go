@@ -34,24 +34,41 @@ var Standard = Terms{
 }
 
 // A Feed is the server's side of one key: its mirrors, and the changes that some have yet to confirm.
-// Times are readings of the server's monotonic clock. A position counts the bytes of the stream.
+// Times are readings of the server's monotonic clock.
+//
+// Changes go out in rounds, and the next begins once every mirror with a lease has confirmed the last. Writers
+// wait for the slowest mirror anyway, and a reply for each write would cost the server more than the write.
 type Feed struct {
 	terms     *Terms
 	mirrors   []mirror
-	start     uint64 // the position of stream[0]
-	stream    []byte // only appended to, so that a part can be read without a lock
+	stream    stream
+	round     uint64 // the head when the last round began
 	inherited time.Duration
 	used      time.Duration
 }
 
 type mirror struct {
 	token     string
+	client    Client
 	confirmed uint64
+	sent      uint64        // where its last reply ended
 	dropped   bool          // it gets no more changes, and is kept only for its lease
 	expiry    time.Duration // of its lease; 0 if it has never had one
 	answered  time.Duration
 	probation time.Duration // until when it gets no lease
+	stalls    uint8         // in which it has held up writers, of late
+	reported  time.Duration // the last expiry that Lapsed has told of
 }
+
+// A Client is who has opened a mirror.
+type Client struct{ Addr, User string }
+
+const (
+	// Each stall but the first doubles a mirror's probation, up to maxDoublings times.
+	maxDoublings = 5
+	// stallMemory is after how many times Terms.Idle without a probation a mirror's stalls are forgotten.
+	stallMemory = 6
+)
 
 // NewFeed returns the feed of a key that has had no mirrors.
 func NewFeed(terms *Terms, now time.Duration) *Feed { return &Feed{terms: terms, used: now} }
@@ -63,17 +80,33 @@ func (f *Feed) Inherit(now time.Duration) {
 }
 
 // Head returns the position after the last change.
-func (f *Feed) Head() uint64 { return f.start + uint64(len(f.stream)) }
+func (f *Feed) Head() uint64 { return f.stream.head() }
 
 // Len returns the number of mirrors, with those that are dropped but not yet forgotten.
 func (f *Feed) Len() int { return len(f.mirrors) }
 
+// Leases returns the number of mirrors that a write may have to wait for.
+func (f *Feed) Leases(now time.Duration) (n int) {
+	for i := range f.mirrors {
+		if f.mirrors[i].expiry > now {
+			n++
+		}
+	}
+	return n
+}
+
 // Backlog returns the bytes of changes that are kept.
-func (f *Feed) Backlog() int { return len(f.stream) }
+func (f *Feed) Backlog() int { return int(f.Head() - f.stream.oldest) }
+
+// Memory returns the bytes that the changes take, with the room for more.
+func (f *Feed) Memory() int { return cap(f.stream.buffer) }
+
+// Shrink gives up the room for more changes.
+func (f *Feed) Shrink() { f.stream.shrink() }
 
 // Join adds a mirror whose copy has all changes so far, and returns its position.
-func (f *Feed) Join(token string, now time.Duration) uint64 {
-	f.mirrors, f.used = append(f.mirrors, mirror{token: token, confirmed: f.Head(), answered: now}), now
+func (f *Feed) Join(token string, client Client, now time.Duration) uint64 {
+	f.mirrors, f.used = append(f.mirrors, mirror{token: token, client: client, confirmed: f.Head(), answered: now}), now
 	return f.Head()
 }
 
@@ -99,11 +132,11 @@ func (f *Feed) Leave(token string) bool {
 
 // Append adds a change to the stream, after its length. Mirrors that would be too far behind are dropped.
 func (f *Feed) Append(change []byte) {
-	if room := f.terms.Backlog - len(change) - binary.MaxVarintLen32; len(f.stream) > room {
+	if room := f.terms.Backlog - len(change) - binary.MaxVarintLen32; f.Backlog() > room {
 		f.Shed(room)
 	}
 	if slices.ContainsFunc(f.mirrors, func(m mirror) bool { return !m.dropped }) {
-		f.stream = append(binary.AppendUvarint(f.stream, uint64(len(change))), change...)
+		f.stream.append(change)
 	}
 }
 
@@ -126,9 +159,7 @@ func (f *Feed) trim() {
 			oldest = min(oldest, m.confirmed)
 		}
 	}
-	if f.stream, f.start = f.stream[oldest-f.start:], oldest; len(f.stream) == 0 {
-		f.stream = nil
-	}
+	f.stream.trim(oldest)
 }
 
 // A Request is a mirror's call for changes.
@@ -143,37 +174,53 @@ type Request struct {
 // A Reply has the stream from the request's position on.
 type Reply struct {
 	Lease   time.Duration // 0 for none
-	Changes []byte
+	Changes []byte        // valid until the feed changes
 }
 
-// Sync takes a mirror's confirmation and answers it. It returns false if the mirror has to copy again.
-func (f *Feed) Sync(r Request, now time.Duration) (Reply, bool) {
+// Sync takes a mirror's confirmation, and returns the lease that its reply is to have, or 0.
+// It returns false if the mirror has to copy again.
+func (f *Feed) Sync(r Request, now time.Duration) (lease time.Duration, ok bool) {
 	m := f.find(r.Token)
 	if m == nil || r.Position < m.confirmed || r.Position > f.Head() {
-		return Reply{}, false
+		return 0, false
 	}
-	prompt := now-m.answered <= f.terms.Prompt
+	prompt := now-m.answered <= f.terms.Prompt && r.Position >= m.sent
 	if !prompt && m.expiry != 0 {
-		m.probation = now + f.terms.Hold // or one that is slow every other time would go on delaying writers
+		f.putOnProbation(m, now)
 	}
 	m.confirmed, f.used = r.Position, now
 	f.trim()
-	reply := Reply{Changes: f.Read(r, now)}
-	if r.Lease && prompt && now >= m.probation && r.Position+uint64(len(reply.Changes)) == f.Head() {
-		reply.Lease, m.expiry = f.terms.Lease, now+f.terms.Hold
+	if r.Lease && prompt && now >= m.probation && f.Head()-r.Position <= uint64(r.Limit) {
+		lease, m.expiry = f.terms.Lease, now+f.terms.Hold
 	}
-	return reply, true
+	return lease, true
 }
 
-// Read returns the changes for a request that Sync has taken, and notes that its reply leaves now.
-func (f *Feed) Read(r Request, now time.Duration) []byte {
-	m := f.find(r.Token)
-	if m == nil || r.Position < f.start {
-		return nil
+// putOnProbation is for a mirror that is late. One that is so every other time would otherwise go on delaying writers.
+func (f *Feed) putOnProbation(m *mirror, now time.Duration) {
+	if now-m.probation > stallMemory*f.terms.Idle {
+		m.stalls = 0
 	}
-	m.answered = now
-	changes := f.stream[r.Position-f.start:]
-	return changes[:min(len(changes), r.Limit)]
+	if min(now, m.expiry)-m.answered > f.terms.Hold/2 && m.confirmed < f.Head() {
+		m.stalls = min(m.stalls+1, 1+maxDoublings)
+	}
+	m.probation = now + f.terms.Hold<<(max(m.stalls, 1)-1)
+}
+
+// Due reports whether a request that Sync has taken should be answered now.
+func (f *Feed) Due(r Request) bool { return r.Position < f.round || !f.Follows(r.Token) }
+
+// Read returns the changes for a request that Sync has taken, and notes that its reply leaves now.
+// It returns false if the mirror has to copy again. The lease must then not leave, since it would lack changes.
+func (f *Feed) Read(r Request, now time.Duration) (changes []byte, ok bool) {
+	m := f.find(r.Token)
+	if m == nil || r.Position < m.confirmed {
+		return nil, false
+	}
+	changes = f.stream.from(r.Position)
+	changes = changes[:min(len(changes), r.Limit)]
+	m.answered, m.sent = now, r.Position+uint64(len(changes))
+	return changes, true
 }
 
 // Confirmed returns the position that all mirrors with a lease have reached. Writers need look again only when it changes.
@@ -187,23 +234,55 @@ func (f *Feed) Confirmed(now time.Duration) uint64 {
 	return position
 }
 
-// Release returns when a write may be acknowledged, unless mirrors confirm it sooner.
+// Advance begins the next round, if it is time for that, and reports whether it did.
+func (f *Feed) Advance(now time.Duration) bool {
+	if f.round == f.Head() || f.Confirmed(now) < f.round {
+		return false
+	}
+	f.round = f.Head()
+	return true
+}
+
+// Wait returns 0 if a write may be acknowledged, and otherwise the time until the first of the leases in its way ends.
 // The head was at position after the write, and since is any time after that.
-func (f *Feed) Release(position uint64, since time.Duration) time.Duration {
-	at := f.inherited
-	for i := range f.mirrors {
-		if m := &f.mirrors[i]; m.dropped || m.confirmed < position {
-			at = max(at, m.expiry)
+func (f *Feed) Wait(position uint64, since, now time.Duration) time.Duration {
+	left, blocked := since+f.terms.Hold-now, false // a later lease came with the write
+	block := func(until time.Duration) {
+		if until > now {
+			left, blocked = min(left, until-now), true
 		}
 	}
-	return min(at, since+f.terms.Hold) // a later lease came with the write
+	block(f.inherited)
+	for i := range f.mirrors {
+		if m := &f.mirrors[i]; m.lacks(position) {
+			block(m.expiry)
+		}
+	}
+	if !blocked {
+		return 0
+	}
+	return max(left, 0)
 }
+
+// Lapsed returns, once each, the mirrors whose leases have ended while a write waited for them.
+func (f *Feed) Lapsed(position uint64, since, now time.Duration) (clients []Client) {
+	for i := range f.mirrors {
+		if m := &f.mirrors[i]; m.lacks(position) && since < m.expiry && m.expiry <= now && m.reported != m.expiry {
+			m.reported, clients = m.expiry, append(clients, m.client)
+		}
+	}
+	return clients
+}
+
+func (m *mirror) lacks(position uint64) bool { return m.dropped || m.confirmed < position }
 
 // Expire forgets the mirrors that are gone, and reports whether the key has been without any for long.
 func (f *Feed) Expire(now time.Duration) (unused bool) {
 	f.mirrors = slices.DeleteFunc(f.mirrors, func(m mirror) bool {
 		return now >= m.expiry && (m.dropped || now-m.answered > f.terms.Idle)
 	})
-	f.trim()
+	if f.trim(); f.Backlog() == 0 {
+		f.Shrink()
+	}
 	return len(f.mirrors) == 0 && now >= f.inherited && now-f.used > f.terms.Idle
 }

@@ -2,30 +2,47 @@ package lease
 
 import (
 	"encoding/binary"
+	"sync/atomic"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
 
-// An Instant is what a mirror's two clocks read. The monotonic one may stand still
-// during a suspend, and the wall clock may be set back, so a lease ends by whichever is first.
-type Instant struct{ Monotonic, Wall time.Duration }
+// suspendGap is less than any suspend and resume take of the time in which a machine runs.
+// Linux spends over a millisecond on freezing its tasks alone.
+const suspendGap = 100 * time.Microsecond
 
-// Before reports whether both clocks are short of a deadline.
-func (i Instant) Before(deadline Instant) bool {
-	return i.Monotonic < deadline.Monotonic && i.Wall < deadline.Wall
+// A Timer tells lookups whether a lease still lasts. It is safe for concurrent use.
+//
+// The deadline is on a clock that counts a suspend, which takes a system call to read. The clock that is cheap to read
+// stands still in one. But two of its readings that are less than suspendGap apart have no suspend between them.
+type Timer struct {
+	Deadline time.Duration
+	recheck  atomic.Int64 // by the cheap clock
+}
+
+// Lasts takes a reading of the cheap clock, and reads the other unless it has just done so.
+func (t *Timer) Lasts(running time.Duration, elapsed func() time.Duration) bool {
+	if running < time.Duration(t.recheck.Load()) {
+		return true
+	}
+	left := t.Deadline - elapsed()
+	if left > 0 {
+		t.recheck.Store(int64(running + min(left, suspendGap)))
+	}
+	return left > 0
 }
 
 // A Holder is a mirror's side of a feed.
 type Holder struct {
 	Position uint64
-	Deadline Instant // of its lease
-	partial  []byte  // the start of a change
+	Deadline time.Duration // of its lease
+	partial  []byte        // the start of a change
 }
 
 // Receive applies a reply's whole changes, and then takes its lease. asked is from before the request was first sent.
 // After an error the copy is of no use.
-func (h *Holder) Receive(asked Instant, reply Reply, apply func(change []byte) error) error {
+func (h *Holder) Receive(asked time.Duration, reply Reply, apply func(change []byte) error) error {
 	rest, joined := reply.Changes, len(h.partial) > 0
 	if joined {
 		rest = append(h.partial, rest...)
@@ -47,7 +64,7 @@ func (h *Holder) Receive(asked Instant, reply Reply, apply func(change []byte) e
 	}
 	h.Position += uint64(len(reply.Changes))
 	if reply.Lease > 0 {
-		h.Deadline = Instant{asked.Monotonic + reply.Lease, asked.Wall + reply.Lease}
+		h.Deadline = asked + reply.Lease
 	}
 	return nil
 }

@@ -145,6 +145,7 @@ func (s scrape) all(stats session.Stats, version string) {
 	s.gauge("memory_peak_bytes", "The most memory that the filters have had.", float64(stats.Keyspace.PeakMemory), nil)
 	s.gauge("memory_max_bytes", "The maxmemory setting; 0 is no limit.", float64(stats.Keyspace.MaxMemory), nil)
 	s.buffers(stats.Buffers)
+	s.mirrors(stats.Keyspace.Mirrors)
 	s.counter("expired_keys", "Keys that expired.", stats.Keyspace.Expired, nil)
 	for db, keys := range stats.Keyspace.Keys {
 		if keys > 0 || db == 0 {
@@ -163,6 +164,18 @@ func (s scrape) census(c keyspace.Census) {
 	s.gauge("filters_full", "Non-scaling filters that refuse new items.", float64(c.Full), nil)
 	s.gauge("filters_overgrown", "Filters with 10 times the items that they were made for, or more.", float64(c.Overgrown), nil)
 	s.gauge("filters_counted_timestamp_seconds", "When the filters were counted.", float64(c.At.Unix()), nil)
+}
+
+func (s scrape) mirrors(stats keyspace.MirrorStats) {
+	const mirrors = "Mirrors that this node knows, by whether they hold a lease."
+	s.gauge("mirrors", mirrors, float64(stats.Leases), label{"leased": "true"})
+	s.gauge("mirrors", mirrors, float64(stats.Mirrors-stats.Leases), label{"leased": "false"})
+	s.gauge("mirrored_keys", "Names that have had a mirror of late.", float64(stats.Keys), nil)
+	s.gauge("mirror_memory_bytes", "Memory of the changes that are kept for mirrors.", float64(stats.Memory), nil)
+	s.counter("mirror_waits", "Batches of writes that waited for mirrors.", stats.Waits, nil)
+	s.counter("mirror_timeouts", "Batches of writes that waited until a lease ran out.", stats.Timeouts, nil)
+	waited := describe("mirror_wait_seconds_total", "Time that batches of writes waited for mirrors.", nil)
+	s <- prometheus.MustNewConstMetric(waited, prometheus.CounterValue, stats.WaitTime.Seconds())
 }
 
 func (s scrape) buffers(stats budget.Stats) {

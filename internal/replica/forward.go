@@ -27,6 +27,7 @@ type (
 	forwardReply = struct {
 		Ran, Confirmed bool
 		NoMemory       bool // so it has to be staged
+		Mirrors        bool // have yet to confirm it
 		Reply          []byte
 	}
 )
@@ -55,12 +56,7 @@ func (n *Node) follow(status consensus.Status) {
 		n.config.Logger.Info("following a leader", "leader", member.Address)
 	}
 	if n.leader.Store(next); former != nil {
-		time.AfterFunc(n.config.ElectionTimeout/2, func() { // replies may be on their way
-			if n.keys.Stats().Mirrors.Keys > 0 {
-				time.Sleep(lease.Standard.Hold) // or be waiting for mirrors, which now confirm to another node
-			}
-			former.forget()
-		})
+		time.AfterFunc(n.config.ElectionTimeout/2, former.forget) // replies may be on their way
 	}
 }
 
@@ -90,11 +86,31 @@ func (c *Client) forward(leader *leader, access route.Access, segment route.Segm
 	}
 	switch {
 	case err == nil && reply.Confirmed:
+		if reply.Mirrors {
+			c.awaitMirrors(line)
+		}
 		return reply.Reply, nil
 	case err == nil && !reply.Ran, errors.Is(err, rpc.ErrShutdown), access != route.Write:
 		return nil, errRetry
 	}
 	return nil, route.ErrUncertain
+}
+
+// awaitMirrors is for a write that is committed. Whatever becomes of the leader, the leases that lack it end within Hold.
+func (c *Client) awaitMirrors(line *line) {
+	over := time.NewTimer(lease.Standard.Hold)
+	defer over.Stop()
+	released := make(chan struct{})
+	go func() {
+		var confirmed bool
+		if line.call(forwardTimeout, "Leader.AwaitMirrors", c.session, &confirmed) == nil && confirmed {
+			close(released)
+		}
+	}()
+	select {
+	case <-released:
+	case <-over.C:
+	}
 }
 
 // Close ends the client's session on the leader.
@@ -127,9 +143,20 @@ func (h *forwarded) Run(request forwardRequest, reply *forwardReply) error {
 		client := Client{node: h.node}
 		reply.Ran = client.runAsLeader(func() { reply.Reply = session.Run(work) })
 		if reply.Confirmed = reply.Ran && client.Confirm(); reply.Confirmed {
-			reply.Reply = session.Await(reply.Reply)
+			// A longer wait could outlast the follower's, once there is another leader.
+			reply.Mirrors = !session.AwaitMirrors(min(h.node.config.ElectionTimeout, lease.Standard.Hold) / 8)
+			reply.Reply = session.Finish(reply.Reply)
 		}
 	})
+	return nil
+}
+
+// AwaitMirrors waits until no mirror can deny a session's last request.
+func (h *forwarded) AwaitMirrors(id uint64, released *bool) error {
+	h.mu.Lock()
+	g := h.sessions[id]
+	h.mu.Unlock()
+	*released = g != nil && g.awaitMirrors()
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/lease"
 	"github.com/bloomd-io/bloomd/internal/route"
 )
 
@@ -99,6 +100,12 @@ func (g *stagedSession) admit(request forwardRequest, run func(session route.For
 		run(g.session, work)
 	}
 	return admitted
+}
+
+func (g *stagedSession) awaitMirrors() (released bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.session.AwaitMirrors(lease.Standard.Hold)
 }
 
 func (g *stagedSession) stopExpiry() {

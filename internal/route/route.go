@@ -80,8 +80,10 @@ type Segment interface {
 type ForwardedSession interface {
 	// Run runs what [Segment.Encode] made, and returns a reply that is not empty.
 	Run(request []byte) []byte
-	// Await comes once the group has confirmed what Run did. It waits for mirrors, and returns the reply as it is to be sent.
-	Await(reply []byte) []byte
+	// Finish comes once the group has confirmed what Run did, and returns the reply as it is to be sent.
+	Finish(reply []byte) []byte
+	// AwaitMirrors reports whether the client may have that reply, as far as mirrors go. It waits up to patience for them.
+	AwaitMirrors(patience time.Duration) bool
 	// Reserve takes memory for the next request, until Release. If it has waited in vain, it keeps its place
 	// for the next call. It returns the reply to a request that can never fit, unless patience is 0.
 	Reserve(bytes int64, patience time.Duration) (granted bool, refusal []byte)

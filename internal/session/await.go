@@ -1,6 +1,7 @@
 package session
 
 import (
+	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
 )
@@ -48,10 +49,12 @@ func (s *Session) await(moreRequests bool) {
 	if s.router != nil && !s.router.confirm() {
 		failure = errUncertain
 	}
-	if failure != nil {
-		s.poll = mirrorPoll{}
-	} else if !s.forwarded { // or its group has yet to confirm it: see forwardedSession.Await
-		s.awaitMirrors(!moreRequests && !s.work.refused)
+	if failure != nil || s.work.refused {
+		s.dropPolls(0)
+	}
+	if failure == nil && !s.forwarded { // or its group has yet to confirm it: see route.ForwardedSession
+		s.Keys.AwaitMirrors(keyspace.Forever)
+		s.finishPolls(!moreRequests)
 	}
 	if failure == nil && !s.work.refused {
 		return

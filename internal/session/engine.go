@@ -110,6 +110,7 @@ func NewEngine(options Options) *Engine {
 		Scripts: script.NewCache(maxCachedScripts, options.Budget.NewAccount(scriptsStep, scriptEighths).Resize),
 		RunID:   hex.EncodeToString(id[:]), Started: time.Now(), sessions: map[int64]*Session{},
 	}
+	options.Keyspace.ReportMirrorsTo(e.logLapsedMirror)
 	e.SlowLog.Configure(DefaultSlowLog)
 	return e
 }

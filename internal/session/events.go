@@ -10,8 +10,8 @@ import (
 
 // events are what clients do that an operator should find in the log.
 type events struct {
-	failedLogin, flush, changedUsers, noMemory, noDisk, endedScript *ratelog.Event
-	scriptLog                                                       map[slog.Level]*ratelog.Event
+	failedLogin, flush, changedUsers, noMemory, noDisk, endedScript, lapsedMirror *ratelog.Event
+	scriptLog                                                                     map[slog.Level]*ratelog.Event
 }
 
 func newEvents(logger *slog.Logger) events {
@@ -26,6 +26,7 @@ func newEvents(logger *slog.Logger) events {
 		changedUsers: ratelog.New(logger, slog.LevelInfo, "a client changed the users"),
 		noMemory:     ratelog.New(logger, slog.LevelWarn, "refused a request for lack of memory"),
 		endedScript:  ratelog.New(logger, slog.LevelWarn, "a script was ended"),
+		lapsedMirror: ratelog.New(logger, slog.LevelWarn, "writes waited until a silent mirror's lease ran out"),
 		noDisk:       ratelog.New(logger, slog.LevelError, "refused a write that the disk cannot take"),
 	}
 }
@@ -34,7 +35,7 @@ func (e events) close() {
 	for _, event := range e.scriptLog {
 		event.Flush()
 	}
-	for _, event := range []*ratelog.Event{e.failedLogin, e.flush, e.changedUsers, e.noMemory, e.noDisk, e.endedScript} {
+	for _, event := range []*ratelog.Event{e.failedLogin, e.flush, e.changedUsers, e.noMemory, e.noDisk, e.endedScript, e.lapsedMirror} {
 		event.Flush()
 	}
 }

@@ -183,7 +183,7 @@ func (f forwardedSession) Close() { f.session.Close() }
 
 func (f forwardedSession) Run(request []byte) []byte {
 	s, r := f.session, wire.NewReader(request)
-	s.poll = mirrorPoll{} // of a segment that was not confirmed
+	s.dropPolls(0) // of a segment that was not confirmed
 	db, protocol, watchState, exec := r.UintTo(keyspace.Databases-1), r.Uint(), r.Uint(), r.Uint() == 1
 	rights, addr, name := r.Bytes(r.Uint()), r.Bytes(r.Uint()), r.Bytes(r.Uint())
 	requests, ok := s.readRequests(r, len(request), exec)

@@ -57,7 +57,7 @@ type Session struct {
 	monitor     *monitor     // after MONITOR
 	caching     bool         // after CLIENT CACHING, for one command or transaction
 
-	poll mirrorPoll // until the batch has been awaited
+	polls []mirrorPoll // until the batch has been awaited
 
 	inputBytes uint64 // not yet in the stripe
 	stripe     *stripe

@@ -86,7 +86,8 @@ func (s *Session) runInSlot(c *Command, batch *resp.Batch, i int, access route.A
 		if s.heldNested = false; s.Keys.Leave() && !held {
 			return n
 		}
-		s.Reply.Buffer, s.marks, s.poll = s.Reply.Buffer[:replies], s.marks[:marks], mirrorPoll{}
+		s.Reply.Buffer, s.marks = s.Reply.Buffer[:replies], s.marks[:marks]
+		s.dropPolls(replies)
 		if held {
 			return 0
 		}

@@ -14,8 +14,8 @@ import (
 	"github.com/bloomd-io/bloomd/mirror"
 )
 
-// mirrorCheck is how often a refusal of the mirror is looked for.
-const mirrorCheck = time.Second
+// mirrorCheck is how often the mirror's state is looked at. A failure that may pass is logged after mirrorPatience of those in a row.
+const mirrorCheck, mirrorPatience = time.Second, 30
 
 // StartMirror lets lookups use a copy of the live filter, until the tasks end. It must come before the first lookup.
 func (r *Remote) StartMirror(logger *slog.Logger) error {
@@ -26,11 +26,14 @@ func (r *Remote) StartMirror(logger *slog.Logger) error {
 	r.timeout += lease.Standard.Hold // which a write waits when another guard has died
 	// Only bloomd grants leases.
 	r.mirror, r.mirrorSeal = m, newSeal(identity{run: bloomd}, r.config.KeyType)
-	warning := rate.Sometimes{Interval: time.Hour}
+	warning, lapsed := rate.Sometimes{Interval: time.Hour}, 0
 	r.tasks.Go(func() {
 		defer m.Close()
 		task.Repeat(r.tasks.Context(), mirrorCheck, func() {
-			if err := m.Stats().Err; errors.Is(err, mirror.ErrTooLarge) || redis.IsPermissionError(err) {
+			err := m.Stats().Err
+			if lapsed++; err == nil || errors.Is(err, mirror.ErrNoFilter) || redis.HasErrorPrefix(err, "unknown command") {
+				lapsed = 0
+			} else if lapsed >= mirrorPatience || errors.Is(err, mirror.ErrTooLarge) || redis.IsPermissionError(err) {
 				warning.Do(func() { logger.Warn("the filter has no mirror, so each lookup asks its server", "error", err) })
 			}
 		})

@@ -130,7 +130,7 @@ func (s *Stack) apply(code uint64, r *wire.Reader, w *Writer) error {
 	}
 	switch code {
 	case effectAdd:
-		l.applyAdd(r.Bytes(r.UintTo(layer.RunLength) * hashBytes))
+		l.applyAdd(r.Bytes(r.UintTo(layer.RunLength)*hashBytes), w)
 	case effectBits:
 		offset := r.UintTo(l.Shape().Bytes - 1)
 		l.Or(r.Bytes(r.UintTo(min(l.Shape().Bytes-offset, layer.ChunkSize-offset%layer.ChunkSize))), offset)
@@ -152,7 +152,7 @@ func (s *Stack) apply(code uint64, r *wire.Reader, w *Writer) error {
 	return r.Err()
 }
 
-func (l *Level) applyAdd(hashes []byte) {
+func (l *Level) applyAdd(hashes []byte, w *Writer) {
 	var buffer [layer.RunLength]layer.Hash
 	run := buffer[:len(hashes)/hashBytes]
 	if len(run) == 0 {
@@ -164,7 +164,9 @@ func (l *Level) applyAdd(hashes []byte) {
 	}
 	all := layer.All(len(run))
 	l.Prefetch(run, all, true)
-	l.MarkRun(run, all)
+	if !w.Unmarked {
+		l.MarkRun(run, all)
+	}
 	l.AddRun(run, all)
 	l.count += uint64(len(run))
 }

@@ -16,6 +16,8 @@ type Writer struct {
 	// Recording asks for changes to be appended to Effects, and for changed chunks to be marked.
 	Recording bool
 	Effects   []byte
+	// Unmarked spares [Stack.Apply] the marks of added items' chunks, for a filter that is never stored.
+	Unmarked bool
 	// Undo, if there is one, saves what each change overwrites. It must come from the same stack.
 	Undo *Undo
 	// Saved grows by the bytes that an Undo takes for adds.
