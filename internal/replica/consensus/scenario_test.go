@@ -25,7 +25,7 @@ func (s *simulation) settle() {
 
 // steadyGroup returns a group whose first node leads, with all members in step.
 func steadyGroup(t *testing.T, size int) (s *simulation, leader *simNode) {
-	s = newSimulation(t, 1, size)
+	s = newSimulation(t, 1, size, nil)
 	s.settle()
 	leader = s.nodes[0]
 	for range 2 {

@@ -1,7 +1,9 @@
 package consensus
 
 import (
+	"errors"
 	"math"
+	"time"
 
 	"github.com/anishathalye/porcupine"
 
@@ -16,6 +18,9 @@ const (
 	simAdd simKind = iota
 	simLookup
 	simDelete
+	// These are the commands of a mirror.
+	simMirrorRead
+	simMirrorWrite
 )
 
 const simKeys, simItems = 3, 12
@@ -67,11 +72,21 @@ type simCall struct {
 	ticket  Ticket
 	began   int64
 	refused bool
+
+	// A write that is confirmed goes on to wait for mirrors.
+	session        *keyspace.Session
+	leadership     *Leadership // that has confirmed it
+	promise        simPromise  // as of its run
+	awaitedMirrors time.Duration
+
+	// These are set for a mirror's call.
+	command func(*keyspace.Session)
+	ended   func(confirmed bool)
 }
 
 func (c *simCall) run() {
 	s, key := c.node.Keys.NewSession(), []byte{c.request.key}
-	need := keyspace.Need{Slot: slot.Of(string(key)), Write: c.request.kind != simLookup && c.node.sim.fault != frozenTakesWrites}
+	need := keyspace.Need{Slot: slot.Of(string(key)), Write: c.request.kind != simLookup && c.request.kind != simMirrorRead && c.node.sim.fault != frozenTakesWrites}
 	if s.Enter() && s.Admit(need) != keyspace.Admitted && (need.Write || c.node.sim.fault != uncheckedLookup) {
 		c.refused = true
 		return
@@ -93,7 +108,11 @@ func (c *simCall) run() {
 		var deleted int
 		deleted, err = s.Delete([][]byte{key})
 		c.reply.items = uint16(deleted)
+	default:
+		c.command(s)
 	}
+	c.node.sim.mirrors.ran(c)
+	c.session, err = s, errors.Join(err, s.Commit())
 	for i, answer := range answers {
 		if answer {
 			c.reply.items |= 1 << items[i][0]
@@ -106,14 +125,18 @@ func (c *simCall) run() {
 func (c *simCall) advance() bool {
 	n, sim := c.node, c.node.sim
 	ran := c.ticket.Leadership() != nil
+	if ran && c.ticket.Outcome() == Confirmed {
+		c.leadership, ran = c.ticket.Leadership(), false
+		c.ticket.Close()
+	}
 	switch {
 	case n.crashed || ran && c.ticket.Outcome() == Lost || sim.now-c.began > simPatience:
-		if ran && !c.refused && c.request.kind != simLookup {
+		if c.session != nil && !c.refused && c.request.kind != simLookup && c.command == nil {
 			sim.history = append(sim.history, porcupine.Operation{Input: c.request, Output: simReply{unknown: true}, Call: c.began, Return: math.MaxInt64})
 		}
-	case ran && c.ticket.Outcome() == Pending:
+	case ran || c.leadership != nil && !sim.mirrors.release(c):
 		return false
-	case ran:
+	case c.leadership != nil:
 		c.answer()
 	case n.RunAsLeader(&c.ticket, c.run):
 		if c.ticket.NeedsRead() {
@@ -130,7 +153,9 @@ func (c *simCall) advance() bool {
 		}
 		return false
 	}
-	c.ticket.Close()
+	if c.ticket.Close(); c.ended != nil {
+		c.ended(c.leadership != nil && !c.refused && !n.crashed)
+	}
 	return true
 }
 
@@ -142,7 +167,7 @@ func (c *simCall) join() {
 }
 
 func (c *simCall) answer() {
-	if sim := c.node.sim; !c.refused {
+	if sim := c.node.sim; !c.refused && c.command == nil {
 		sim.history = append(sim.history, porcupine.Operation{Input: c.request, Output: c.reply, Call: c.began, Return: sim.now})
 		sim.counts.answers++
 	}

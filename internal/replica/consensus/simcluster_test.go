@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"runtime/debug"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -34,6 +32,7 @@ type simCluster struct {
 
 	shards        []*simShard
 	network, late []*simLetter
+	mirrors       *simMirrors // nil if there are none
 	counts        map[string]int
 }
 
@@ -53,15 +52,22 @@ func (c *simCluster) owner(at int) *simShard {
 	return c.shard(latest.committed.At(at).Owner)
 }
 
-func simulateCluster(t *testing.T, seed uint64, fault plantedFault) (c *simCluster, err error) {
-	c = &simCluster{random: rand.New(rand.NewPCG(seed, 1)), fault: fault, counts: map[string]int{}}
+func simulateCluster(t *testing.T, seed uint64, fault plantedFault) (*simCluster, error) {
+	return simulateClusterWith(t, seed, fault, nil)
+}
+
+func simulateClusterWith(t *testing.T, seed uint64, fault plantedFault, mirrors *simMirrors) (c *simCluster, err error) {
+	c = &simCluster{random: rand.New(rand.NewPCG(seed, 1)), fault: fault, mirrors: mirrors, counts: map[string]int{}}
+	if mirrors != nil {
+		mirrors.groupOf = func(key byte) *simulation { return c.owner(slotOf(key)).simulation }
+	}
 	defer func() {
 		if failure := recover(); failure != nil {
 			err = fmt.Errorf("%v, in round %d\n%s", failure, c.now, debug.Stack())
 		}
 	}()
 	for i := range clusterShards {
-		group := newSimulation(t, seed*clusterShards+uint64(i), []int{3, 1, 3, 3, 5}[i%5])
+		group := newSimulation(t, seed*clusterShards+uint64(i), []int{3, 1, 3, 3, 5}[i%5], mirrors)
 		group.shard, group.fault = true, fault
 		s := &simShard{simulation: group, id: cluster.ID(fmt.Sprintf("%02d", i)), cluster: c, machines: make([]*simMachine, len(group.nodes))}
 		if c.shards = append(c.shards, s); i == 0 {
@@ -81,6 +87,7 @@ func simulateCluster(t *testing.T, seed uint64, fault plantedFault) (c *simClust
 
 func (c *simCluster) round() {
 	c.now++
+	c.mirrors.step()
 	for _, s := range c.shards {
 		if s.faulty && c.now > s.stormEnd {
 			s.faulty = false
@@ -199,6 +206,7 @@ func (c *simCluster) changed(s *simShard, n *simNode, before, after *cluster.Sta
 // finish ends the faults. Every move must then end, and leave each slot with one owner that has all its items.
 func (c *simCluster) finish() error {
 	c.faulty = false
+	c.mirrors.stop()
 	await := func(what string, done func() bool) {
 		for deadline := c.now + 20*clusterRounds; !done(); c.round() {
 			if c.now > deadline {
@@ -251,12 +259,7 @@ func (c *simCluster) finish() error {
 }
 
 func TestSimulatedClustersLoseNothingAndEndTheirMoves(t *testing.T) {
-	first, _ := strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEED"), 10, 64)
-	seeds, _ := strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEEDS"), 10, 64)
-	if testing.Short() {
-		seeds = cmp.Or(seeds, 3)
-	}
-	seeds = cmp.Or(seeds, 30)
+	first, seeds := seedRange(3, 30)
 	all := map[string]int{}
 	for seed := first; seed < first+seeds; seed++ {
 		c, err := simulateCluster(t, seed, noFault)

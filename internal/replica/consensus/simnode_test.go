@@ -3,6 +3,7 @@ package consensus
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -29,6 +30,11 @@ type simNode struct {
 	received      *simSnapshot
 	saving        *simSave
 	wantsSnapshot bool
+	ticksFrom     int64 // the step until which its ticks are lost
+
+	// For a planted fault, its clock skips ahead with each leadership.
+	led     *Leadership
+	skipped time.Duration
 }
 
 type simSave struct {
@@ -45,7 +51,7 @@ func (s *simulation) start(i int) {
 		s.check(log.Replay(record.data, record.start+uint64(len(record.data))))
 	}
 	n := &simNode{sim: s, disk: disk}
-	keys := keyspace.New(keyspace.Options{Stored: true, LogDefaults: true})
+	keys := keyspace.New(s.mirrors.equip(n, keyspace.Options{Stored: true, LogDefaults: true}))
 	keys.Follow(true)
 	keys.Start(n)
 	keys.Close() // nothing expires here, and its goroutine is not to be scheduled by chance
@@ -55,6 +61,12 @@ func (s *simulation) start(i int) {
 }
 
 func simID(i int) ID { return ID(fmt.Sprintf("%016x", i+1)) }
+
+func (n *simNode) Tick() {
+	if n.sim.now >= n.ticksFrom {
+		n.Replica.Tick()
+	}
+}
 
 func (n *simNode) crash() {
 	n.crashed = true

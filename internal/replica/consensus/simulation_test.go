@@ -37,6 +37,13 @@ const (
 	uncommittedReceipt
 	frozenTakesWrites
 	uncheckedLookup
+	// These are those of mirrors.
+	unawaitedMirrors
+	noMargin
+	timedFromReply
+	unseenSuspend
+	uninheritedLeases
+	leftWithLease
 )
 
 // A simulation is a group, its network and its clients, all driven by one seed in one goroutine.
@@ -54,6 +61,7 @@ type simulation struct {
 	network []simPacket
 	late    []simPacket
 	calls   []*simCall
+	mirrors *simMirrors // nil if there are none
 
 	history []porcupine.Operation
 	leaders map[uint64]ID // by term
@@ -84,8 +92,14 @@ func (s *simulation) check(err error) {
 func (s *simulation) chance(oneIn int) bool { return s.random.IntN(oneIn) == 0 }
 
 // simulate runs one seed, and returns what went wrong.
-func simulate(t *testing.T, seed uint64, fault plantedFault) (s *simulation, err error) {
-	s = newSimulation(t, seed, []int{1, 3, 3, 5}[seed%4])
+func simulate(t *testing.T, seed uint64, fault plantedFault) (*simulation, error) {
+	return simulateWith(t, seed, fault, nil)
+}
+
+func simulateWith(t *testing.T, seed uint64, fault plantedFault, mirrors *simMirrors) (s *simulation, err error) {
+	if s = newSimulation(t, seed, []int{1, 3, 3, 5}[seed%4], mirrors); mirrors != nil {
+		mirrors.groupOf = func(byte) *simulation { return s }
+	}
 	s.fault, s.faulty = fault, true
 	defer func() {
 		if failure := recover(); failure != nil {
@@ -99,9 +113,9 @@ func simulate(t *testing.T, seed uint64, fault plantedFault) (s *simulation, err
 }
 
 // newSimulation founds a group, with two more nodes that may join it.
-func newSimulation(t *testing.T, seed uint64, size int) *simulation {
+func newSimulation(t *testing.T, seed uint64, size int, mirrors *simMirrors) *simulation {
 	cryptotest.SetGlobalRandom(t, seed) // the library draws its election timeouts from there
-	s := &simulation{random: rand.New(rand.NewPCG(seed, 0)), leaders: map[uint64]ID{}}
+	s := &simulation{random: rand.New(rand.NewPCG(seed, 0)), leaders: map[uint64]ID{}, mirrors: mirrors}
 	var members Members
 	for i := range size {
 		members = append(members, Member{ID: simID(i), Voter: true})
@@ -137,7 +151,9 @@ func (s *simulation) meanwhile() {
 }
 
 func (s *simulation) step() {
-	s.now++
+	if s.now++; !s.shard {
+		s.mirrors.step()
+	}
 	i := s.random.IntN(len(s.nodes))
 	n := s.nodes[i]
 	switch choice := s.random.IntN(100); {
@@ -180,7 +196,7 @@ func (s *simulation) work(n *simNode) {
 		}
 		s.leaders[n.term] = n.ID
 	}
-	if !s.chance(3) {
+	if s.mirrors.tend(n); !s.chance(3) {
 		n.Propose(false)
 		n.SendRead(n.reads.next)
 	}
@@ -215,7 +231,7 @@ func (s *simulation) deliver() {
 
 func (s *simulation) leader() *simNode {
 	for _, i := range s.random.Perm(len(s.nodes)) {
-		if s.nodes[i].Leadership().Active() {
+		if s.nodes[i].Leadership().Active() && s.now >= s.nodes[i].ticksFrom {
 			return s.nodes[i]
 		}
 	}
@@ -308,6 +324,7 @@ func (s *simulation) await(what string, done func() bool) {
 func (s *simulation) finish() error {
 	s.faulty = false
 	s.heal()
+	s.mirrors.stop()
 	ask := func(choose func() *simNode, request simRequest) {
 		s.await("earlier calls", func() bool { return len(s.calls) == 0 })
 		before := s.counts.answers
@@ -348,14 +365,18 @@ func (s *simulation) finish() error {
 	return err
 }
 
-// BLOOMD_TEST_SEED is the first seed, and BLOOMD_TEST_SEEDS how many are run.
-func TestSimulatedGroupsAreLinearizableAndEndAlike(t *testing.T) {
-	first, _ := strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEED"), 10, 64)
-	seeds, _ := strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEEDS"), 10, 64)
+// seedRange returns the first seed and how many to run. BLOOMD_TEST_SEED and BLOOMD_TEST_SEEDS set them.
+func seedRange(short, full uint64) (first, seeds uint64) {
+	first, _ = strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEED"), 10, 64)
+	seeds, _ = strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEEDS"), 10, 64)
 	if testing.Short() {
-		seeds = cmp.Or(seeds, 50)
+		seeds = cmp.Or(seeds, short)
 	}
-	seeds = cmp.Or(seeds, 1000)
+	return first, cmp.Or(seeds, full)
+}
+
+func TestSimulatedGroupsAreLinearizableAndEndAlike(t *testing.T) {
+	first, seeds := seedRange(50, 1000)
 	var all simCounts
 	for seed := first; seed < first+seeds; seed++ {
 		s, err := simulate(t, seed, noFault)
