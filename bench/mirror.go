@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -14,15 +15,18 @@ import (
 )
 
 func mirrorRows() []row {
-	adds := func(name string, workload load.Workload) row {
+	adds := func(name string, workload load.Workload, here, elsewhere int) row {
 		plain := throughput(workload)
-		job := serverJob{filter: partlyFull, spoils: true, trial: withMirrors(10, plain), referenceName: "no mirrors", reference: plain}
-		return row{name: "mirror/" + name + "-ten-mirrors", target: 0.5, job: job}
+		job := serverJob{filter: partlyFull, spoils: true, trial: withMirrors(here, elsewhere, plain), referenceName: "no mirrors", reference: plain}
+		return row{name: "mirror/" + name, target: 0.5, job: job}
 	}
+	small, large := batches(load.Adds, 100, 4), batches(load.Adds, 1000, 1)
 	return []row{
 		{name: "mirror/one-lookup", target: 100, job: serverJob{filter: standard, trial: singleLookups}},
-		adds("madd-100", batches(load.Adds, 100, 4)),
-		adds("madd-1000", batches(load.Adds, 1000, 1)),
+		adds("madd-100-one-mirror", small, 1, 0),
+		adds("madd-100-ten-mirrors", small, 1, 9),
+		adds("madd-1000-ten-mirrors", large, 1, 9),
+		adds("madd-1000-ten-on-one-core", large, 10, 0),
 	}
 }
 
@@ -34,11 +38,19 @@ func (s *server) openMirror() (*mirror.Mirror, func(), error) {
 		return nil, nil, errors.Join(err, client.Close())
 	}
 	closeBoth := func() { m.Close(); client.Close() }
-	if err := poll(func() (bool, error) { stats := m.Stats(); return stats.Leased, stats.Err }); err != nil {
+	if err := poll(func() (bool, error) { stats := m.Stats(); return stats.Leased, unlessLease(stats.Err) }); err != nil {
 		closeBoth()
 		return nil, nil, err
 	}
 	return m, closeBoth, nil
+}
+
+// unlessLease drops an error that only says that a lease has yet to come.
+func unlessLease(err error) error {
+	if errors.Is(err, mirror.ErrNoLease) {
+		return nil
+	}
+	return err
 }
 
 // singleLookups asks for one item at a time, from one goroutine: through a mirror, or on the peer through go-redis.
@@ -76,42 +88,51 @@ func singleLookups(s *server) (sample, error) {
 	})
 }
 
-// withMirrors runs a trial beside mirrors, which share the load's core and must keep their leases.
-func withMirrors(count int, take trial) trial {
+// withMirrors runs a trial beside mirrors on the load's core, and stand-ins for mirrors elsewhere. All must keep their leases.
+func withMirrors(here, elsewhere int, take trial) trial {
 	return func(s *server) (sample, error) {
-		mirrors := make([]*mirror.Mirror, count)
-		for i := range mirrors {
+		var leases []func() bool
+		for range here {
 			m, closeMirror, err := s.openMirror()
 			if err != nil {
 				return sample{}, err
 			}
 			defer closeMirror()
-			mirrors[i] = m
+			leases = append(leases, func() bool { _, leased := m.View(); return leased })
+		}
+		for range elsewhere {
+			m, err := s.openStandIn()
+			if err != nil {
+				return sample{}, err
+			}
+			defer m.close()
+			leases = append(leases, m.leased)
 		}
 		s.mirrored = true
 		defer func() { s.mirrored = false }()
 		stop, share := make(chan struct{}), make(chan float64)
-		go func() { share <- leasedShare(mirrors, stop) }()
+		go func() { share <- leasedShare(leases, stop) }()
 		result, err := take(s)
 		close(stop)
 		// Writers do not wait for a mirror without a lease, so the figure would be too good.
 		if leased := <-share; err == nil && leased < 0.95 {
-			err = fmt.Errorf("the mirrors held leases for only %.0f%% of the time", 100*leased)
+			err = fmt.Errorf("a mirror held a lease for only %.0f%% of the time", 100*leased)
 		}
 		return result, err
 	}
 }
 
-func leasedShare(mirrors []*mirror.Mirror, stop <-chan struct{}) float64 {
-	for leased, all := 0.0, 0.0; ; {
-		for _, m := range mirrors {
-			if all++; m.Stats().Leased {
-				leased++
+// leasedShare returns the least share of the time for which any mirror had a lease.
+func leasedShare(leases []func() bool, stop <-chan struct{}) float64 {
+	for held, samples := make([]float64, len(leases)), 1.0; ; samples++ {
+		for i, leased := range leases {
+			if leased() {
+				held[i]++
 			}
 		}
 		select {
 		case <-stop:
-			return leased / all
+			return slices.Min(held) / samples
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
