@@ -11,7 +11,17 @@ import (
 const MaxHints = 72
 
 // A Hint names an item that is about to be looked up or added.
-type Hint struct{ Key, Item []byte }
+type Hint struct {
+	Key, Item []byte
+	entry     *entry // what Prefetch found
+}
+
+// Expect says that the next call is probably the hinted one, which then need not search for its key again.
+func (s *Session) Expect(hint *Hint) {
+	if hint.entry != nil {
+		s.recent = hint.entry
+	}
+}
 
 // Prefetch brings into the processor's caches what the hinted calls will read.
 //
@@ -47,7 +57,7 @@ func (s *Session) Prefetch(hints []Hint) {
 	}
 	for i, e := range entries[:n] {
 		if e != nil && e.key == string(hints[i].Key) {
-			levels[i] = e.stack.Newest()
+			hints[i].entry, levels[i] = e, e.stack.Newest()
 		}
 	}
 	for i, level := range levels[:n] {

@@ -46,7 +46,7 @@ func (k *Keyspace) NewSession() *Session {
 }
 
 // Select switches to a database below Databases.
-func (s *Session) Select(db int) { s.db, s.recent = uint8(db), nil }
+func (s *Session) Select(db int) { s.db = uint8(db) }
 
 // DB returns the selected database.
 func (s *Session) DB() int { return int(s.db) }
@@ -240,7 +240,7 @@ func (s *Session) announce(e *entry) {
 // find returns the entry that has a name, unless it has expired. It needs index or writers held.
 func (s *Session) find(key []byte) *entry {
 	e := s.recent
-	if e == nil || e.dead || e.key != string(key) {
+	if e == nil || e.dead || e.db != s.db || e.key != string(key) {
 		if e = s.k.databases[s.db].get(layer.Text(key)); e == nil {
 			s.misses++
 			return nil

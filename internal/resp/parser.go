@@ -71,12 +71,15 @@ func (p *Parser) Pending() Pending {
 // call must be given the rest again, with what has arrived since. After an error
 // the stream cannot be read further, but the requests before it are in batch.
 func (p *Parser) Parse(batch *Batch, input []byte, limits *Limits, most int) (used int, err error) {
-	for used < len(input) && batch.Len() < most {
+	for retryAfter := 0; used < len(input) && batch.Len() < most; {
 		var size int
 		if rest := input[used:]; rest[0] == '*' {
 			before := batch.Len()
-			if size, err = p.parseArray(batch, rest, limits); batch.Len() > before && mayRepeat(rest, size) {
-				size += parseRepeats(batch, rest, size, limits, most-batch.Len())
+			if size, err = p.parseArray(batch, rest, limits); batch.Len() > max(before, retryAfter) && size < len(rest) {
+				repeated := parseRepeats(batch, rest, size, limits, most-batch.Len())
+				if size += repeated; repeated == 0 {
+					retryAfter = batch.Len() + repeatBackoff
+				}
 			}
 		} else {
 			size, err = p.parseInline(batch, rest, limits)

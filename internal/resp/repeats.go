@@ -2,8 +2,12 @@ package resp
 
 import "bytes"
 
-// maxRepeatedWords is as many as a script's call for one item has, and a few more.
-const maxRepeatedWords = 8
+const (
+	// maxRepeatedWords is as many as a script's call for one item has, and a few more.
+	maxRepeatedWords = 8
+	// repeatBackoff is for how many requests the parser looks for no repeats after it has found none.
+	repeatBackoff = 7
+)
 
 // parseRepeats appends up to most requests that differ from the batch's last one only in their last word, and returns
 // their size. input starts with that request, which has size bytes. Most pipelines are such: one command and one key.
@@ -28,9 +32,4 @@ func parseRepeats(batch *Batch, input []byte, size int, limits *Limits, most int
 		batch.keepRepeat(n)
 	}
 	return at - size
-}
-
-// mayRepeat reports whether the request after the first size bytes begins as the first one does.
-func mayRepeat(input []byte, size int) bool {
-	return len(input)-size >= 8 && string(input[:8]) == string(input[size:size+8])
 }

@@ -47,6 +47,12 @@ func TestAddsAndLookupsInAnyOrderAnswerAsTheyWouldOneByOne(t *testing.T) {
 	})
 }
 
+func TestAFilterThatAPipelineLookedAheadToMayChangeBeforeItsTurn(t *testing.T) {
+	s := connect(newTestEngine(t, nil))
+	do(s, "BF.ADD f a", "BF.ADD g a")
+	want(t, do(s, "BF.EXISTS f a", "BF.EXISTS g a", "EVAL \"return redis.call('DEL', KEYS[1])\" 1 f x", "BF.EXISTS g a", "BF.EXISTS f a"), ":1 :1 :1 :1 :0")
+}
+
 func TestAddsWithLookupsBetweenThemMakeOneRecord(t *testing.T) {
 	log := new(testLog)
 	s := connect(newTestEngine(t, log))

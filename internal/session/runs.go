@@ -55,6 +55,10 @@ func (s *Session) Gather(c *Command, batch *resp.Batch, i int) *Run {
 	if len(r.Items) < shortRun && s.work.prefetched <= 0 && r.To < batch.Len() && (c.Is(Write) || !s.startsMixedRun(batch, r.To, r.Key)) {
 		s.prefetch(batch, i)
 	}
+	// This is the request's hint if those after it have one item each, as they mostly do.
+	if hint := len(s.work.hints) - s.work.prefetched; uint(hint) < uint(len(s.work.hints)) {
+		s.Keys.Expect(&s.work.hints[hint])
+	}
 	s.work.prefetched -= r.To - r.From
 	r.Answers = s.Answers(len(r.Items))
 	s.work.tally.count(c, r.To-r.From)
