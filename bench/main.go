@@ -1,5 +1,5 @@
 // Bench measures bloomd beside RedisBloom and prints a Markdown table of ratios.
-// It needs Linux, taskset and two cores. docs/testing.md describes the method.
+// It needs Linux, taskset and two cores. README.md describes the method.
 package main
 
 import (
@@ -31,6 +31,7 @@ type compareCommand struct {
 func main() {
 	var commands struct {
 		Compare compareCommand `cmd:"" default:"withargs" help:"Measure rows against the peer (the default)."`
+		Chart   chartCommand   `cmd:"" help:"Draw an SVG chart of results."`
 		Soak    soakCommand    `cmd:"" help:"Run a light mixed load, and check that memory, disk and goroutines stay flat."`
 	}
 	parsed := kong.Parse(&commands, kong.Description("Measure bloomd beside RedisBloom. Data goes under TMPDIR, which should be a real disk."))
