@@ -157,9 +157,6 @@ func (r *report) memory() {
 	r.size("used_memory_scripts", scriptBytes)
 	r.field("mem_clients_normal", r.stats.Buffers.Used)
 	r.size("maxmemory_clients", r.stats.Buffers.Limit)
-	scripts, bytes := r.engine.Scripts.Stats()
-	r.field("number_of_cached_scripts", scripts)
-	r.size("used_memory_scripts", bytes)
 }
 
 func (r *report) persistence() {

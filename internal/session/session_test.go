@@ -201,6 +201,21 @@ func TestInfoCountsWhatHappened(t *testing.T) {
 		fmt.Sprintf(" used_memory:%d ", e.Options.Keyspace.Stats().Memory))
 }
 
+func TestInfoHasEachFieldOnce(t *testing.T) {
+	seen := map[string]bool{}
+	for word := range strings.FieldsSeq(do(connect(newTestEngine(t, nil)), "INFO EVERYTHING")) {
+		if name, _, isField := strings.Cut(word, ":"); isField {
+			if seen[name] {
+				t.Errorf("%s is repeated", name)
+			}
+			seen[name] = true
+		}
+	}
+	if !seen["used_memory_scripts"] {
+		t.Errorf("only %v", seen)
+	}
+}
+
 func TestConfigSetChangesWhatAnAddCreates(t *testing.T) {
 	s := connect(newTestEngine(t, nil))
 	do(s, "CONFIG SET BF-ERROR-RATE 0.001 bf-initial-size 7 bf-expansion-factor 0", "BF.ADD f a")
