@@ -1,12 +1,15 @@
 package session_test
 
 import (
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
+	"weak"
 
 	"pgregory.net/rapid"
 
+	"github.com/bloomd-io/bloomd/internal/storage"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
@@ -78,4 +81,31 @@ func TestALookupAfterAnAddNeedsItsOwnPermission(t *testing.T) {
 		do(s, "ACL SETUSER app on nopass "+rules, "AUTH app any")
 		wantWithin(t, do(s, "BF.ADD f a", "BF.EXISTS f a", "BF.ADD f a"), ":1 -NOPERM ", " :0 ")
 	}
+}
+
+// The pooled scratch space stays in use here, as it does on a busy server.
+func TestPrefetchingDoesNotKeepAPipelinesInputAlive(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // the pool has a place for each core
+	s := connect(newTestEngine(t, nil))
+	input := func() weak.Pointer[byte] {
+		batch := batchOf("BF.EXISTS f item\nBF.EXISTS g item\nEVAL return 0\nPING\n")
+		s.Execute(nil, batch)
+		return weak.Make(&batch.At(0)[0][0])
+	}()
+	for range 3 {
+		do(s, "BF.EXISTS f item")
+		runtime.GC()
+	}
+	if input.Value() != nil {
+		t.Error("the input is still reachable")
+	}
+}
+
+func TestNoAnswerOfAMixedRunOutlivesAFailedSync(t *testing.T) {
+	log := new(testLog)
+	s := connect(newTestEngine(t, log))
+	do(s, "BF.ADD f old")
+	log.failure = storage.ErrUnwritable
+	got := do(s, "BF.EXISTS f old", "BF.ADD f new", "BF.EXISTS f new", "BF.ADD f new", "PING")
+	want(t, got, ":1 "+strings.Repeat("-MISCONF "+storage.ErrUnwritable.Error()+" ", 3)+"+PONG")
 }

@@ -84,7 +84,10 @@ func (s *Session) prefetch(batch *resp.Batch, from int) {
 		}
 		s.work.prefetched++
 	}
-	if s.work.hints = hints; len(hints) > 1 {
+	if len(hints) > 0 { // recycle takes an empty list to mean that there are no old hints to clear
+		s.work.hints = hints
+	}
+	if len(hints) > 1 {
 		s.Keys.Prefetch(hints)
 	}
 }
