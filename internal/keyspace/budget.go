@@ -51,3 +51,12 @@ func (o overdraft) Take(bytes int64) error {
 	o.Hold(bytes)
 	return nil
 }
+
+// Spare returns how much of maxmemory the filters leave unused. With no limit it is 0: how much there is, is not known.
+func (k *Keyspace) Spare() int64 { return max(k.budget.limit.Load()-k.budget.used.Load(), 0) }
+
+// Lend takes bytes of what is spare for a client's buffers, until Repay.
+func (k *Keyspace) Lend(bytes int64) bool { return bytes <= k.Spare() && k.budget.Take(bytes) == nil }
+
+// Repay gives back what Lend took.
+func (k *Keyspace) Repay(bytes int64) { k.budget.Hold(-bytes) }

@@ -48,7 +48,8 @@ func (s *Session) beginCopy(from int, c Copy) (*copyJob, error) {
 	if err := s.checkMerging(c.Destination); err != nil {
 		return nil, err
 	}
-	switch description, all := source.stack.Describe(), &s.k.merges; {
+	description := source.stack.Describe()
+	switch {
 	case s.find(c.Destination) != nil && !c.Replace:
 		return nil, ErrExists
 	case s.atomic || description.Bytes() <= smallMerge:
@@ -59,13 +60,12 @@ func (s *Session) beginCopy(from int, c Copy) (*copyJob, error) {
 			for copier := stack.NewCopier(&source.stack, description); !copier.Step(filter, &s.writer); {
 			}
 		})
-	case all.crowded():
-		return nil, mergeBusy{all.running[0].ended}
-	default:
-		m := &merge{name: name{s.db, string(c.Destination)}, inputs: []*entry{source}, ended: make(chan struct{})}
-		all.running = append(all.running, m)
-		return &copyJob{m, description, source.expireAt}, nil
 	}
+	m, err := s.k.merges.begin(&merge{name: name{s.db, string(c.Destination)}, inputs: []*entry{source}})
+	if err != nil {
+		return nil, err
+	}
+	return &copyJob{m, description, source.expireAt}, nil
 }
 
 func (s *Session) copyInSteps(job *copyJob, replace bool) error {
@@ -74,22 +74,21 @@ func (s *Session) copyInSteps(job *copyJob, replace bool) error {
 		return err
 	}
 	copier := stack.NewCopier(&source.stack, job.description)
-	for done := false; !done; {
-		err := s.changeResult(m, BitsClaim(stack.StepBytes, stack.StepLayers), func() error {
-			if done = copier.Step(&m.result.stack, &s.writer); done {
-				// The result is locked first. Nobody else locks it together with another entry.
-				source.mu.Lock()
-				defer source.mu.Unlock()
-				if err := s.cover(BitsClaim(0, len(job.description.Layers))); err != nil {
-					return err
-				}
-				copier.Recount(&m.result.stack, &s.writer)
-			}
-			return nil
-		})
-		if err != nil {
-			return err
+	err := s.fillResult(m, stepClaim, func() (done bool, err error) {
+		if !copier.Step(&m.result.stack, &s.writer) {
+			return false, nil
 		}
+		// This holds two entry locks. It cannot deadlock, since nobody else locks the result together with another entry.
+		source.mu.Lock()
+		defer source.mu.Unlock()
+		if err := s.cover(BitsClaim(0, len(job.description.Layers))); err != nil {
+			return false, err
+		}
+		copier.Recount(&m.result.stack, &s.writer)
+		return true, nil
+	})
+	if err != nil {
+		return err
 	}
 	return s.placeFilled(m, job.expireAt, replace)
 }

@@ -36,7 +36,7 @@ type dumpState struct {
 func (d *dumpState) sharesIterators() bool { return d.plan.Format == dump.RedisBloom }
 
 // replaced reports whether the dump's filter has left its name. It needs index or writers held.
-func (d *dumpState) replaced() bool { return d.entry.dead || d.name != name{d.entry.db, d.entry.key} }
+func (d *dumpState) replaced() bool { return d.entry.dead || d.name != d.entry.name() }
 
 // endsAt reports whether an iterator is past the dump's last chunk.
 func (d *dumpState) endsAt(iterator int64) bool { return uint64(iterator-d.base) >= d.plan.End() }
@@ -68,7 +68,7 @@ func (d *dumps) format(e *entry) dump.Format {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	key := name{e.db, e.key}
+	key := e.name()
 	earlier := func(state *dumpState) bool { return state.entry != e && state.name == key && state.sharesIterators() }
 	if d.reused.has(key) || slices.ContainsFunc(d.states, earlier) {
 		return dump.Native
@@ -99,7 +99,7 @@ func (d *dumps) put(state *dumpState) {
 func (d *dumps) take(e *entry, iterator int64) (*dumpState, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	key := name{e.db, e.key}
+	key := e.name()
 	var current []*dumpState
 	var replaced *dumpState
 	for _, state := range d.states {

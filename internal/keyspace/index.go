@@ -3,68 +3,15 @@ package keyspace
 import (
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
-	"unsafe"
 
-	"github.com/bloomd-io/bloomd/internal/filter/layer"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
-// An entry is a filter under a name. A filter that is replaced or cleared is a new entry.
-//
-// It holds its filter by value: behind an interface, each of millions of small filters would take
-// one more allocation, and each lookup one more cache miss. What is stored of a filter begins
-// with its layout, which serves as a type tag, so another kind of filter needs no other format.
-type entry struct {
-	mu      sync.Mutex
-	stack   stack.Stack
-	loading atomic.Pointer[loading] // nil once the filter is whole
-	id      uint64
-
-	// Guarded by Keyspace.index.
-	key      string
-	expireAt int64 // Unix milliseconds, or 0
-	db       uint8
-	dead     bool
-	mirrored bool // its name has a feed
-
-	// Guarded by mu with index shared, or by index alone.
-	stored bool   // a snapshot may hold some of it
-	epoch  uint32 // of the last list of changes that it joined
-}
-
-// What a key takes at most beside its entry, with tables and trees that are part empty.
-const (
-	// indexBytes is for its cell, row and place in the order of scans and in the list of changes.
-	indexBytes = 72
-	// timerBytes is for a timer. Each key pays for that of its expiry beforehand, so that setting one is never refused.
-	timerBytes = 32
-)
-
-var entryBytes = layer.HeapFootprint(int64(unsafe.Sizeof(entry{})))
-
-// keyOverhead is what a filter with a name takes beside its layers.
-func keyOverhead(keyLength int) int64 {
-	return entryBytes + layer.HeapFootprint(int64(keyLength)) + indexBytes + timerBytes
-}
-
-func (e *entry) overhead() int64 { return keyOverhead(len(e.key)) }
-
-// footprint is what an entry takes of the budget.
-func (e *entry) footprint() int64 { return e.overhead() + e.stack.Describe().Footprint() }
-
-// due returns when the entry's window next moves, or 0. One that is still
-// being loaded or restored stands still, since it is dated by this process's clock only at the end.
-func (e *entry) due() int64 {
-	if !e.stack.Windowed() || e.loading.Load() != nil || e.db == stagingDB {
-		return 0
-	}
-	return e.stack.Due()
-}
-
 // allDatabases stands for a database number in a flush of everything.
 const allDatabases = Databases
+
+// flushes reports whether a flush of which, a database or allDatabases, covers db.
+func flushes(which, db uint8) bool { return which == db || which == allDatabases }
 
 // The functions below change the index, for sessions and for Apply alike.
 // They need writers and index held exclusively.
@@ -175,7 +122,7 @@ func (k *Keyspace) flush(which uint8) {
 	k.merges.flush(which)
 	k.shard.importing = nil
 	for i := range uint8(Databases) {
-		if which == i || which == allDatabases {
+		if flushes(which, i) {
 			for _, e := range k.databases[i].entries {
 				k.destroy(e)
 			}

@@ -1,12 +1,10 @@
 package keyspace
 
 import (
-	"crypto/rand"
 	"errors"
 	"slices"
 
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
-	"github.com/bloomd-io/bloomd/internal/wire"
 )
 
 const (
@@ -70,14 +68,10 @@ func (s *Session) beginMerge(destination []byte, sources [][]byte, force bool) (
 	all := &s.k.merges
 	// With no record to make, the destination can change in place, which takes no memory.
 	inPlace := !s.writer.Recording && m.destination != nil && !s.k.budget.hasRoom(int64(largest)) && len(all.running) == 0
-	switch {
-	case s.atomic || total <= smallMerge || inPlace:
+	if s.atomic || total <= smallMerge || inPlace {
 		return nil, s.mergeAtOnce(m, force)
-	case all.crowded():
-		return nil, mergeBusy{all.running[0].ended}
 	}
-	m.ended, all.running = make(chan struct{}), append(all.running, m)
-	return m, nil
+	return all.begin(m)
 }
 
 func (s *Session) findInputs(destination []byte, sources [][]byte) (*merge, error) {
@@ -101,13 +95,6 @@ func (s *Session) findInputs(destination []byte, sources [][]byte) (*merge, erro
 	return m, nil
 }
 
-// newResult makes the filter that a union is to fill.
-func (s *Session) newResult(db uint8, key []byte, result stack.Description) (*entry, error) {
-	return s.newEntry(db, key, 0, s.writer.Budget, func(e *entry, w *stack.Writer) error {
-		return e.stack.Restore(result, w)
-	})
-}
-
 func (s *Session) mergeAtOnce(m *merge, force bool) error {
 	union, err := stack.PlanUnion(m.views, force)
 	if err != nil || m.destination != nil && !union.Changes() {
@@ -122,7 +109,7 @@ func (s *Session) mergeAtOnce(m *merge, force bool) error {
 	}
 	start, e := len(s.writer.Effects), m.destination
 	if m.destination == nil {
-		if e, err = s.newResult(m.name.db, key, result); err != nil {
+		if e, err = s.newEmpty(m.name.db, key, 0, result); err != nil {
 			return err
 		}
 	}
@@ -160,14 +147,9 @@ func (s *Session) build(m *merge, union *stack.Union) error {
 	if err := s.stage(m, union.Description()); err != nil {
 		return err
 	}
-	for done := false; !done; {
-		err := s.changeResult(m, BitsClaim(stack.StepBytes, stack.StepLayers), func() error {
-			done = union.Fill(&m.result.stack, &s.writer)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+	err := s.fillResult(m, stepClaim, func() (bool, error) { return union.Fill(&m.result.stack, &s.writer), nil })
+	if err != nil {
+		return err
 	}
 	views := make([]stack.View, len(m.inputs))
 	s.beginRead() // so that no transaction is under way, whose adds may be taken back
@@ -179,56 +161,6 @@ func (s *Session) build(m *merge, union *stack.Union) error {
 	s.endRead()
 	counts := BitsClaim(0, len(m.result.stack.Levels())+1)
 	return s.changeResult(m, counts, func() error { return union.Recount(&m.result.stack, views, &s.writer) })
-}
-
-// stage makes a merge's result, with no bits yet.
-func (s *Session) stage(m *merge, result stack.Description) (err error) {
-	key := []byte(stagingPrefix(m.name.db) + rand.Text())
-	if err := s.Room(storedBytes(result)); err != nil {
-		return err
-	}
-	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive, KeyClaim(key, len(result.Layers))); err != nil {
-		return err
-	}
-	if m.interrupted {
-		return errInterrupted
-	}
-	m.result, err = s.newResult(stagingDB, key, result)
-	if err == nil {
-		s.bind(m.result)
-	}
-	// The room that another merge has taken may come back.
-	for _, other := range s.k.merges.running {
-		if errors.Is(err, ErrMemory) && other.result != nil {
-			return mergeBusy{other.ended}
-		}
-	}
-	return err
-}
-
-// storedBytes is about what a filter takes on the disk, where a chunk that no item has touched takes nothing.
-func storedBytes(d stack.Description) (bytes int64) {
-	for _, l := range d.Layers {
-		bytes += int64(min(float64(l.Bytes), float64(l.Count)*float64(l.Probes)*ChunkSize))
-	}
-	return bytes
-}
-
-// changeResult logs one step of a merge, and waits for the log.
-func (s *Session) changeResult(m *merge, claim Claim, change func() error) error {
-	err := s.beginWrite(shared, claim)
-	if err == nil && m.result.dead {
-		err = errInterrupted // by a flush
-	} else if err == nil {
-		a := s.alter(m.result)
-		err = change()
-		s.finish(a)
-	}
-	if s.endWrite(shared); err != nil {
-		return err
-	}
-	return s.k.log.Wait(s.pending)
 }
 
 // place gives a merge's result the destination's name and expiry time, unless the destination has changed.
@@ -246,22 +178,4 @@ func (s *Session) place(m *merge) error {
 		expireAt = old.expireAt
 	}
 	return s.unstage(m, old, expireAt, func() { s.k.dumps.pass(old, e) })
-}
-
-// unstage puts a result in the place of old, which may be nil, and calls placed before any lookup sees it.
-func (s *Session) unstage(m *merge, old *entry, expireAt int64, placed func()) error {
-	e := m.result
-	if old == nil && !s.k.mayRename(e, len(m.name.key)) {
-		return ErrMemory
-	}
-	if s.record(effectPlace, e.id, uint64(m.name.db)); s.writer.Recording {
-		s.writer.Effects = wire.AppendText(s.writer.Effects, m.name.key)
-	}
-	s.record(effectExpire, e.id, uint64(expireAt))
-	s.publish(func() {
-		s.k.rename(e, m.name.db, m.name.key)
-		s.k.setExpiry(e, expireAt)
-		placed()
-	})
-	return nil
 }

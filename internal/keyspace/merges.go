@@ -4,17 +4,10 @@ import (
 	"errors"
 	"runtime"
 	"slices"
-	"strconv"
 	"sync/atomic"
 
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
-
-// stagingDB holds the results of merges until they are whole. No client can select it.
-const stagingDB = Databases
-
-// stagingPrefix starts the key of a result that is meant for a database.
-func stagingPrefix(db uint8) string { return strconv.Itoa(int(db)) + ":" }
 
 // A merge is one that is under way.
 type merge struct {
@@ -70,13 +63,20 @@ func (s *Session) Merging(written func(key string) bool) <-chan struct{} {
 	return nil
 }
 
-// crowded reports whether another merge would leave too few cores to other work.
-func (all *merges) crowded() bool { return len(all.running) >= max(2, runtime.GOMAXPROCS(0)/2) }
+// begin lists a merge as running and returns it, unless one more would leave too few cores to other work.
+// It needs writers held exclusively.
+func (all *merges) begin(m *merge) (*merge, error) {
+	if len(all.running) >= max(2, runtime.GOMAXPROCS(0)/2) {
+		return nil, mergeBusy{all.running[0].ended}
+	}
+	m.ended, all.running = make(chan struct{}), append(all.running, m)
+	return m, nil
+}
 
 // flush fails the merges in a database, or in allDatabases, that have no result yet for the flush to delete.
 func (all *merges) flush(which uint8) {
 	for _, m := range all.running {
-		m.interrupted = m.interrupted || which == allDatabases || which == m.name.db
+		m.interrupted = m.interrupted || flushes(which, m.name.db)
 	}
 }
 

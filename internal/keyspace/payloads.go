@@ -73,7 +73,7 @@ func (s *Session) beginRestore(r Restoration) (*merge, error) {
 	if err := s.checkMerging(r.Key); err != nil {
 		return nil, err
 	}
-	switch old, all := s.find(r.Key), &s.k.merges; {
+	switch old := s.find(r.Key); {
 	case old != nil && !r.Replace:
 		return nil, ErrExists
 	case r.ExpireAt != 0 && r.ExpireAt <= s.now():
@@ -83,12 +83,8 @@ func (s *Session) beginRestore(r Restoration) (*merge, error) {
 		return nil, nil
 	case atOnce:
 		return nil, s.restoreAtOnce(r)
-	case all.crowded():
-		return nil, mergeBusy{all.running[0].ended}
 	}
-	m := &merge{name: name{s.db, string(r.Key)}, ended: make(chan struct{})}
-	s.k.merges.running = append(s.k.merges.running, m)
-	return m, nil
+	return s.k.merges.begin(&merge{name: name{s.db, string(r.Key)}})
 }
 
 func (s *Session) restoreAtOnce(r Restoration) error {
@@ -100,62 +96,20 @@ func (s *Session) restoreAtOnce(r Restoration) error {
 	})
 }
 
-// createFilled makes a filter and its bits in one record, in place of any that has the key.
-func (s *Session) createFilled(key []byte, expireAt int64, description stack.Description, fill func(*stack.Stack)) error {
-	if s.atomic {
-		held, err := s.writer.ExpectBits(description)
-		if err != nil {
-			return s.abortIfShort(err)
-		}
-		defer s.k.budget.Hold(-held)
-	}
-	e, err := s.newEntry(s.db, key, expireAt, s.writer.Budget, func(e *entry, w *stack.Writer) error {
-		return e.stack.Restore(description, w)
-	})
-	if err != nil {
-		return err
-	}
-	a := s.alter(e)
-	fill(&e.stack)
-	// bind sets the window's timer, so this is finish without that.
-	s.endEffects(a)
-	e.mu.Unlock()
-	s.bind(e)
-	return nil
-}
-
 func (s *Session) restoreInSteps(m *merge, r Restoration) error {
 	if err := s.stage(m, r.Payload.Description); err != nil {
 		return err
 	}
 	f := newFiller(&m.result.stack, r.Payload)
 	defer f.stop()
-	claim := BitsClaim(stack.StepBytes, stack.StepLayers)
+	claim := stepClaim
 	if r.Payload.Description.Window != 0 {
 		claim = claim.Plus(BitsClaim(0, len(r.Payload.Description.Layers)))
 	}
-	for done := false; !done; {
-		if err := s.changeResult(m, claim, func() error { done = f.step(&s.writer); return nil }); err != nil {
-			return err
-		}
-	}
-	return s.placeFilled(m, r.ExpireAt, r.Replace)
-}
-
-// placeFilled gives its name to a result that does not depend on what had the name.
-func (s *Session) placeFilled(m *merge, expireAt int64, replace bool) error {
-	key := []byte(m.name.key)
-	defer s.endWrite(exclusive)
-	if err := s.beginWrite(exclusive, KeyClaim(key, 0)); err != nil {
+	if err := s.fillResult(m, claim, func() (bool, error) { return f.step(&s.writer), nil }); err != nil {
 		return err
 	}
-	old := s.find(key)
-	if m.result.dead {
-		return errInterrupted
-	} else if old != nil && !replace {
-		return ErrExists
-	}
-	return s.unstage(m, old, expireAt, func() {})
+	return s.placeFilled(m, r.ExpireAt, r.Replace)
 }
 
 // A filler puts a payload's bits into the empty filter of its description.

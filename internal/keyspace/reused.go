@@ -86,7 +86,7 @@ func (d *dumps) vacate(e *entry) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if r := &d.reused; r.unknownUntil.IsZero() || e.id < r.unknownBelow && time.Now().Before(r.unknownUntil) {
-		r.add(name{e.db, e.key}.hash(), unknownDumpTime)
+		r.add(e.name().hash(), unknownDumpTime)
 	}
 }
 

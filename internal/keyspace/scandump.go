@@ -43,7 +43,7 @@ func (s *Session) ScanDump(key []byte, iterator int64) (next int64, chunk []byte
 
 func newDump(e *entry, format dump.Format, now int64) *dumpState {
 	description := e.stack.Export(now)
-	state := &dumpState{name: name{e.db, e.key}, entry: e, base: 1}
+	state := &dumpState{name: e.name(), entry: e, base: 1}
 	state.plan = dump.NewPlan(description, format)
 	if state.plan.Format == dump.Native {
 		sum := fnv.New64a()

@@ -1,6 +1,7 @@
 package keyspace
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -122,8 +123,7 @@ func (s *Session) beginWrite(how access, claim Claim) (err error) {
 		s.Abort(err)
 	}
 	if s.writer.Recording = s.k.recording; s.writer.Recording && s.buffer == nil {
-		s.buffer = recordBuffers.Get().(*[]byte)
-		s.writer.Effects = *s.buffer
+		s.takeBuffer()
 	}
 	return err
 }
@@ -140,6 +140,20 @@ func (s *Session) endWrite(how access) {
 		s.k.writers.RUnlock()
 	}
 	s.unclaim()
+}
+
+// takeBuffer gives the session a record buffer from the pool, until Commit.
+func (s *Session) takeBuffer() {
+	s.buffer = recordBuffers.Get().(*[]byte)
+	s.writer.Effects = *s.buffer
+}
+
+// ExpectRecord makes room for a large record at once. Growing it in steps would leave several times its size as garbage.
+func (s *Session) ExpectRecord(bytes int) {
+	if s.buffer == nil {
+		s.takeBuffer()
+	}
+	s.writer.Effects = slices.Grow(s.writer.Effects, bytes)
 }
 
 // record begins an effect of the record being made.
@@ -171,70 +185,6 @@ func (s *Session) publish(change func()) {
 	s.k.actor = s
 	change()
 	s.k.actor = nil
-}
-
-// An alteration is a change to one filter's bits and layers, under way.
-type alteration struct {
-	entry *entry
-	start int // of its effect in the record
-	due   int64
-}
-
-// alter locks an entry and opens the effect that its stack's effects go into.
-func (s *Session) alter(e *entry) alteration {
-	e.mu.Lock()
-	return s.alterLocked(e)
-}
-
-func (s *Session) alterLocked(e *entry) alteration {
-	s.k.touch(e)
-	a := alteration{entry: e}
-	s.writer.Undo = s.transaction.undoOf(e)
-	if e.stack.Windowed() {
-		a.due, s.writer.Now, s.writer.Exclusive = e.due(), s.k.clock.now(), s.atomic
-		_ = s.markClock(s.writer.Now) // or the sweeper logs it once the disk has room
-	}
-	a.start = len(s.writer.Effects)
-	s.writer.Changed = false
-	s.record(effectAlter, e.id)
-	return a
-}
-
-// finish ends an alteration and unlocks its entry.
-func (s *Session) finish(a alteration) {
-	s.endEffects(a)
-	s.settle(a)
-	a.entry.mu.Unlock()
-	// The unlock orders the kernel's plain stores before the look at the watchers. Otherwise
-	// a client that has just begun to watch could miss both the bits and the invalidation.
-	s.announce(a.entry)
-}
-
-func (s *Session) endEffects(a alteration) {
-	if s.writer.Undo = nil; s.writer.Changed {
-		s.record(stack.EndOfEffects)
-		s.k.shard.export.altered(a.entry, s.writer.Effects[a.start:])
-	} else {
-		s.writer.Effects = s.writer.Effects[:a.start]
-	}
-	if a.entry.mirrored {
-		s.tellMirrors(a.entry, s.writer.Effects[a.start:])
-	}
-}
-
-// settle logs an alteration, and tells the timers.
-func (s *Session) settle(a alteration) {
-	s.log()
-	if e := a.entry; s.writer.Changed && e.stack.Windowed() {
-		s.k.timers.move(s.k.timers.windows, e, a.due, e.due())
-	}
-}
-
-// announce tells the watchers of an alteration that changed something.
-func (s *Session) announce(e *entry) {
-	if s.writer.Changed {
-		s.k.notify(e, s)
-	}
 }
 
 // find returns the entry that has a name, unless it has expired. It needs index or writers held.

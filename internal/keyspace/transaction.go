@@ -26,6 +26,17 @@ func (s *Session) atomically(claim Claim, do func()) {
 	do()
 }
 
+// writeAlone makes one record of change, while no other session runs. change is not called if the write is refused.
+func (s *Session) writeAlone(claim Claim, change func() error) (err error) {
+	s.atomically(claim, func() {
+		defer s.endWrite(exclusive)
+		if err = s.beginWrite(exclusive, claim); err == nil {
+			err = change()
+		}
+	})
+	return err
+}
+
 // Transact is Atomically, whole or not at all. If a write is refused memory or by the log, or after
 // [Session.Abort], all later writes fail. Then every change is taken back, and Transact returns the cause.
 //
@@ -141,7 +152,7 @@ func (t *transaction) save(e *entry) *savedEntry {
 	if saved := t.find(e); saved != nil {
 		return saved
 	}
-	t.saved = append(t.saved, savedEntry{entry: e, name: name{e.db, e.key}, expireAt: e.expireAt, loading: e.loading.Load()})
+	t.saved = append(t.saved, savedEntry{entry: e, name: e.name(), expireAt: e.expireAt, loading: e.loading.Load()})
 	if len(t.saved) > fewSaved {
 		if t.places == nil {
 			t.places = map[*entry]int{}

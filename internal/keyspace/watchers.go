@@ -38,12 +38,7 @@ func (k *Keyspace) ChargeWatchesTo(account Account) {
 	k.watchers.account = account
 }
 
-type name struct {
-	db  uint8
-	key string
-}
-
-func (n name) cost() int { return len(n.key) + watchOverhead }
+func (n name) watchBytes() int { return len(n.key) + watchOverhead }
 
 type prefixWatch struct {
 	prefix  string
@@ -101,13 +96,13 @@ func (s *Session) Watch(key []byte, w Watcher) bool {
 	if _, known := all.byName[watched][w]; known {
 		return false
 	}
-	if !all.makeRoom(watched.cost()) {
+	if !all.makeRoom(watched.watchBytes()) {
 		w.Changed(watched.key, nil)
 		return true
 	}
 	all.byName.add(watched, w)
 	all.byWatcher.add(w, watched)
-	all.bytes += watched.cost()
+	all.bytes += watched.watchBytes()
 	return true
 }
 
@@ -165,7 +160,7 @@ func (k *Keyspace) FlushWatchers() { k.watchers.flushed(func(name) bool { return
 // announceFlush must come before the flush of a database, or of allDatabases. A key that is missing does not change.
 func (k *Keyspace) announceFlush(which uint8) {
 	k.watchers.flushed(func(watched name) bool {
-		return (watched.db == which || which == allDatabases) && k.databases[watched.db].get(watched.key) != nil
+		return flushes(which, watched.db) && k.databases[watched.db].get(watched.key) != nil
 	})
 }
 
@@ -183,7 +178,7 @@ func (all *watchers) unlock() {
 func (all *watchers) forget(watched name, w Watcher) {
 	all.byName.remove(watched, w)
 	all.byWatcher.remove(w, watched)
-	all.bytes -= watched.cost()
+	all.bytes -= watched.watchBytes()
 }
 
 func (all *watchers) fire(watched name, by *Session) {
