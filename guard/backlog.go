@@ -15,7 +15,7 @@ const (
 	retryBatch  = 1000
 )
 
-// retryBacklogs tells the filter and Redis what they missed, each whether or not the other listens.
+// retryBacklogs repeats the adds to the filter and the deletes from Redis that failed. It tries each even if the other fails.
 func (g *Guard[K, V]) retryBacklogs(ctx context.Context) {
 	g.unadded.retry(func(names []string) error {
 		err := g.filter.Add(ctx, names)
@@ -40,14 +40,14 @@ func (g *Guard[K, V]) pendingInvalidations() int {
 	return pending
 }
 
-// A backlog holds the keys whose change the filter, or Redis, was not told of.
-// For these, this process does not believe that server.
+// A backlog holds the keys whose change could not be sent to one server, the filter's or Redis.
+// Until it has been sent, this process does not ask that server about those keys.
 type backlog struct {
 	size atomic.Int64
 
 	mu       sync.Mutex
 	failures uint64
-	keys     map[string]uint64 // to the number of its last failure
+	keys     map[string]uint64 // the value of failures when each key last failed
 }
 
 func (b *backlog) holds(name string) bool {

@@ -7,49 +7,51 @@ import (
 )
 
 const (
-	// reserve is the tokens that only keys which are asked for again may take.
-	// Each further refusal of a key halves what it must leave.
+	// reserve is how many tokens a new key must leave in the bucket. That number
+	// halves each time that the key is refused a check, and is 0 after maxRefusals.
 	reserve     = 8
 	maxRefusals = 4
 
-	refusalSlots = 1 << 19 // 2 MB: a key is remembered for about so many others
+	refusalSlots = 1 << 19 // 2 MB; a key's count lasts until about this many other keys have been refused
 	refusalBits  = 3
 
-	// A checked key yields to others for the checks of so long a time: see record.
+	// After its check, a key gives way to other keys for as many checks as the rate allows in these times: see record.
 	firstRecheck, lastRecheck, longestRecheck = time.Second, time.Minute, time.Hour
 )
 
-// A budget chooses the denials to check. It is one token bucket, in which a key
-// may take a token only if it leaves enough for keys of a higher priority. From
-// the highest to the lowest, keys are:
+// A budget chooses which of the keys that the filter denied are checked against the
+// database. It is a token bucket with three priorities, from the highest to the lowest:
 //
-//  1. asked for again after they were refused a check, the more often the better;
-//  2. new;
-//  3. checked lately, for a number of other checks that doubles with each of its own.
+//  1. Keys that were refused a check and are asked for again. More refusals rank higher.
+//  2. Keys that have not been seen before.
+//  3. Keys that were checked recently.
 //
-// So a flood of one priority empties the bucket only to that priority's level. Most
-// of a flood is refused without a lock, which a rate.Limiter would take.
+// A key takes a token only if it leaves some for the higher priorities. So a flood of
+// made-up keys cannot use up the checks that a real row needs. Most of such a flood is
+// refused without taking a lock, which is why this is not a rate.Limiter.
 type budget struct {
 	interval time.Duration // between tokens
 	capacity int64
-	emptyAt  atomic.Int64 // the bucket holds the tokens since this instant; stored under Guard.mu
+	emptyAt  atomic.Int64 // the bucket holds the tokens that have accrued since this instant; stored under Guard.mu
 
 	seed maphash.Seed
-	// refusals holds a part of a key's hash and, in the low bits, its count. Keys
-	// overwrite each other. It is nil until the budget first runs out.
+	// refusals is a hash table without chains: a key overwrites the one in its slot. A slot holds
+	// part of the key's hash and, in its low bits, the count. It is nil until the first refusal.
 	refusals atomic.Pointer[[refusalSlots]atomic.Uint32]
-	refused  atomic.Bool // some key, since the bucket was last full
-	ranOut   atomic.Bool // a key found too few tokens, since the last that found enough
+	refused  atomic.Bool // a key was refused since the bucket was last full
+	ranOut   atomic.Bool // a key was refused for lack of tokens since isScarce last looked
 
 	// Guarded by Guard.mu.
 	spent       int64 // checks so far
-	scarceUntil int64 // in spent
-	repeated    int64 // how many in checked are repeated
+	scarceUntil int64 // tokens count as scarce until spent reaches this
+	repeated    int64 // the entries of checked that have repeated set
 	checked     map[uint64]recheck
 }
 
-// A recheck counts in checks, not in time. Otherwise, of more keys than the bucket
-// holds, the first would be due again whenever a slow poll asks for them all.
+// A recheck says when a checked key regains its priority: once spent reaches after.
+//
+// It counts checks, not time. Suppose that a slow poll asks for more keys than the bucket has
+// tokens. By time, the first keys would be due again at each poll, and the last would never be checked.
 type recheck struct {
 	backoff, after int64
 	repeated       bool
@@ -118,8 +120,8 @@ func (b *budget) isScarce(now instant) bool {
 	return b.refused.Load() || b.spent < b.scarceUntil
 }
 
-// record has a key that was just checked yield to others. Keys that keep being
-// asked for take turns, so each also waits until all of them can have had theirs.
+// record lowers the priority of a key that was just checked, for a number of checks that doubles each time.
+// A key that keeps being asked for also waits long enough for all other such keys to have a turn.
 func (b *budget) record(p priority, last recheck) {
 	r := recheck{
 		backoff:  min(max(2*last.backoff, b.checksIn(firstRecheck)), b.checksIn(lastRecheck)),

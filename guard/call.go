@@ -9,16 +9,17 @@ import (
 // A call fetches one key for all the lookups in this process that want it.
 // It runs in a goroutine of its own, so no caller's cancellation ends it.
 //
-// Unlike those of x/sync's singleflight, calls run in batches, and an invalidation
-// unregisters one: it still answers those who wait, but is not cached.
+// It differs from x/sync's singleflight in two ways. Calls run in batches. And an invalidation
+// removes a call from Guard.calls: its waiting lookups still get the result, but that is not cached.
 type call[K comparable, V any] struct {
 	id   callID
 	key  K
 	slot shared.Slot
-	// A refresh that only checks on Redis has a local entry to spare it a load in an outage.
+	// spare is set for a refresh that only checks whether Redis still holds a key that is not due.
+	// If Redis is down, the call returns this local entry and does not load the row.
 	spare *entry[K, V]
 
-	alone       bool    // LoadMany failed on it
+	alone       bool    // a LoadMany that included it failed, so it is loaded by itself
 	uncached    bool    // its row's TTL is below zero
 	settles     instant // until when a replica may lack the row's last change
 	sharedUntil instant // until when Redis may keep what it loaded
@@ -113,8 +114,9 @@ func (g *Guard[K, V]) await(ctx context.Context, l *lookup[K, V]) result[K, V] {
 	}
 }
 
-// reasonNotToWait returns the error of a lookup that takes what Redis has, but
-// does not wait for a load. One with a fallback need not see another load hang.
+// reasonNotToWait returns nil if the lookup should wait for a load. Otherwise it waits only for Redis,
+// and gets this error if the row has to be loaded. That is so with NoWait, and when the
+// key's last load timed out and there is a stale value to serve.
 func (g *Guard[K, V]) reasonNotToWait(l *lookup[K, V]) error {
 	if g.options.NoWait && !l.leader {
 		return ErrBusy
@@ -162,7 +164,7 @@ func (g *Guard[K, V]) forget(failed bool, names ...string) {
 			g.local.demote(name)
 		} else {
 			g.local.drop(name)
-			g.database.failures.remove(g.database.failures.id(name))
+			g.database.failures.forget(name)
 		}
 	}
 }

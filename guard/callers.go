@@ -13,23 +13,25 @@ import (
 	"github.com/maypok86/otter/v2"
 )
 
-// Callers are kept as hashes, so their names' lengths cost nothing.
+// The most callers whose absent keys are counted, that are blocked by the policy, and that are
+// blocked in all. They are kept as hashes, so a long name takes no more memory.
 const (
 	maxWatched   = 50_000
-	maxAutomatic = 50_000 // leaves room for blocks by hand
+	maxAutomatic = 50_000 // leaves room for Guard.Block
 	maxBlocked   = 100_000
 )
 
 type callerKey struct{}
 
-// WithCaller names who is asking, such as an account or an address, so that a
-// guard can block them. Lookups without a name are never blocked.
+// WithCaller returns a context that names who makes a lookup, such as an account or an
+// address. A guard can then block that caller: see [Callers] and [Guard.Block].
+// Lookups without a name are never blocked.
 func WithCaller(ctx context.Context, name string) context.Context {
 	return context.WithValue(ctx, callerKey{}, name)
 }
 
-// Block makes this guard refuse a caller's lookups for a while. It fails only
-// if 100,000 callers are blocked already.
+// Block makes this guard answer a caller's lookups with [ErrBlocked] for the time d.
+// It fails only if 100,000 callers are blocked already.
 func (g *Guard[K, V]) Block(caller string, d time.Duration) error {
 	if !g.callers.block(g.callers.id(caller), d, maxBlocked) {
 		return fmt.Errorf("guard: %d callers are blocked already", maxBlocked)
@@ -113,7 +115,7 @@ func (c *callers) countAbsent(ctx context.Context) {
 	}
 }
 
-// block adds no new caller once most are blocked.
+// block reports false, and does nothing, if the caller is new and the list is at its limit, most.
 func (c *callers) block(id uint64, d time.Duration, most int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

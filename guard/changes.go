@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// changes holds the keys that were invalidated within the last ReplicaLag. A
-// load of one may read the old row, and is cached only until that time is over.
+// changes holds the keys that were invalidated within the last ReplicaLag. A load of such
+// a key may read the old row from a replica, so its result is cached only until the lag has passed.
 //
-// Redis keeps the same note for guards that did not hear of the change. This
-// one is for writers that only delete, and for loads without Redis.
+// Redis records the same deadline, for guards that missed the invalidation. This copy
+// covers writers that delete the key without recording it, and loads that do not use Redis.
 type changes struct {
 	lag  time.Duration
 	seed maphash.Seed

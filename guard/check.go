@@ -10,16 +10,16 @@ import (
 	"github.com/bloomd-io/bloomd/guard/internal/filter"
 )
 
-// check asks the loader about keys that the filter denied, as far as the budget
-// goes, since a row may have been inserted without a word to the guard. A key
-// whose check fails stays denied, like one that gets none.
+// check loads some of the keys that the filter denied, as many as the budget allows, since
+// a row may have been inserted without the guard's knowledge. A key stays denied if it
+// is not checked, or if its load fails.
 func (g *Guard[K, V]) check(ctx context.Context, denied []*lookup[K, V], now instant) {
 	if g.budget == nil || len(denied) == 0 {
 		return
 	}
 	var checked []*lookup[K, V]
 	var batch []*call[K, V]
-	first := rand.IntN(len(denied)) // or the end of a large batch would be the last to get a turn
+	first := rand.IntN(len(denied)) // so that the keys at the end of a large batch have the same chance
 	for i := range denied {
 		l := denied[(first+i)%len(denied)]
 		priority := g.budget.priorityOf(l.name)
@@ -50,7 +50,8 @@ func (g *Guard[K, V]) joinCheck(l *lookup[K, V], p priority, now instant) {
 	if l.call = g.calls[id]; l.call != nil {
 		return
 	}
-	// Counted first, so a lookup that finds the last token gone looks for this check.
+	// Count the check before taking its token. A lookup that finds the bucket
+	// empty then sees that checks are in progress, and can join this one.
 	g.checking.Add(1)
 	if l.leader = g.budget.take(p, now); l.leader {
 		l.call = g.newCall(l.key, id)
@@ -108,15 +109,15 @@ func (g *Guard[K, V]) repair(ctx context.Context, found []*call[K, V]) {
 		g.options.Logger.Warn("the filter denied a row that exists, and is not used until it is rebuilt",
 			"key", fmt.Sprintf("%.100s", missed[0]), "rows", len(missed))
 		_ = g.filter.Distrust(ctx) // retried by maintainFilter
-		g.missFilter()
+		g.noteFilterUnusable()
 	}
 	g.counters.addMany(filterMisses, len(missed))
 	g.rowsFound.Add(1)
 	_ = g.invalidate(ctx, missed, change{inserts: true}) // counted, and retried from the backlog
 }
 
-// reconsider returns the denied lookups that are to go on to Redis and the
-// loader after all, because some check has found a row since they asked the filter.
+// reconsider returns the denied lookups if any check has found a row since they asked the filter.
+// The filter's answers are then in doubt, so they go on to Redis and the loader. Otherwise it returns nil.
 func (g *Guard[K, V]) reconsider(denied []*lookup[K, V], asked snapshot) (passed []*lookup[K, V]) {
 	denied = slices.DeleteFunc(denied, func(l *lookup[K, V]) bool { return l.source != filtered })
 	if g.rowsFound.Load() != asked.rowsFound {

@@ -21,9 +21,9 @@ type Codec[V any] interface {
 	Unmarshal(data []byte) (V, error)
 }
 
-// JSON is a Codec that, unlike the default, accepts whatever JSON leaves of a
-// value. It is for types whose other fields do not matter, such as a generated
-// message's internal state.
+// JSON is a Codec that uses encoding/json and accepts any loss. The default codec, in
+// contrast, refuses a value that does not come back from JSON unchanged. Use JSON for
+// types whose unencoded fields do not matter, such as a generated message's internal state.
 type JSON[V any] struct{}
 
 // Marshal implements Codec.
@@ -72,8 +72,8 @@ func (defaultCodec[V]) Unmarshal(data []byte) (value V, err error) {
 	return value, nil
 }
 
-// format names all that the meaning of a payload depends on. Programs that
-// differ in it do not read each other's entries, where a new field would be zero.
+// format returns a digest of the key type, the value type and the codec. Programs whose formats
+// differ do not read each other's entries in Redis, in which a newly added field would read as zero.
 func (g *Guard[K, V]) format() string {
 	codec := reflect.TypeOf(g.options.Codec)
 	if codec.Kind() == reflect.Pointer {
@@ -83,13 +83,14 @@ func (g *Guard[K, V]) format() string {
 	return inspect.Digest(g.keyType, inspect.Describe(reflect.TypeFor[V]()), codecName)
 }
 
-// encode returns what Redis is to hold for a call, which is nothing if it has no entry.
+// encode returns what to store in Redis for a call, which is nothing if its load failed.
 //
-// For a value that has no encoding, that is a version. Each guard then loads the
-// row for itself, and keeps it for as long as Redis has that version.
+// In two cases it stores a random number, a version, in place of the value:
 //
-// For a row that is not cached, it is a version that no guard keeps. That replaces
-// an older value, and lets guards load the row without taking turns at its lock.
+//   - The codec cannot encode the value. Each guard then loads the row for itself,
+//     and keeps it for as long as Redis holds that version.
+//   - The row is not to be cached. No guard keeps that version. It replaces any older
+//     value, and lets all guards load the row at once without waiting for its lock.
 func (g *Guard[K, V]) encode(c *call[K, V]) shared.Entry {
 	e, now := c.entry, g.now()
 	if c.uncached {

@@ -45,7 +45,7 @@ func newDatabase(limit Limit, breaker Breaker, policy task.Policy, tasks *task.G
 // checkConcurrency leaves most slots to the loads of rows that are likely to exist.
 func (l Limit) checkConcurrency() int { return max(1, l.Concurrency/4) }
 
-// batchWidth is how many loads a batch can run at once without shedding its own.
+// batchWidth returns how many loads a batch may run at once, so that none of them is refused because of the others.
 func (d *database) batchWidth(p purpose) int {
 	slots := [purposes]int{forLookup: d.limit.Concurrency, forRefresh: 1, forCheck: d.limit.checkConcurrency()}[p]
 	queue := d.limit.Rate * d.limit.MaxWait.Seconds() / 2
@@ -65,8 +65,8 @@ func limited[T any](ctx context.Context, d *database, id loadID, p purpose, load
 		d.counters.add(shed)
 		return zero, err
 	}
-	// A key that fails again says nothing new of the database, and nor does one
-	// that the filter denied, which may be any text that a client made up.
+	// Two kinds of failure do not count towards the breaker: that of a key which failed last time
+	// too, and that of a check, whose key may be any text that a client made up.
 	done := d.reportSuccess
 	if !failing && p != forCheck {
 		if done, err = d.breaker.Allow(); err != nil {
@@ -101,8 +101,8 @@ func (d *database) reportSuccess(err error) {
 	}
 }
 
-// admit takes a slot. The rate comes after it, so that loads which queued for
-// slots cannot start in a bunch.
+// admit waits for a concurrency slot, and then for the rate limiter. In the other order,
+// loads that had queued for slots could all start at once, above the rate.
 func (d *database) admit(ctx context.Context, p purpose) (release func(), err error) {
 	if d.breaker.State() == gobreaker.StateOpen {
 		return nil, errBreakerOpen
@@ -118,7 +118,7 @@ func (d *database) admit(ctx context.Context, p purpose) (release func(), err er
 			slots.Release(1)
 		}
 	}
-	// A free slot or token is taken even if MaxWait is too short to ask in.
+	// TryAcquire and Allow come first, since a very short MaxWait may have expired already.
 	for _, slots := range needed {
 		if !slots.TryAcquire(1) && slots.Acquire(ctx, 1) != nil {
 			release()

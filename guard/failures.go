@@ -18,7 +18,7 @@ const (
 // A loadID stands for the set of keys that a load reads.
 type loadID uint64
 
-// failures holds the loads whose last try failed, and backs each off by itself.
+// failures holds the loads whose last attempt failed. Each has its own back-off.
 type failures struct {
 	policy Breaker
 	seed   maphash.Seed
@@ -79,6 +79,8 @@ func (f *failures) remove(id loadID) {
 	defer f.mu.Unlock()
 	delete(f.loads, id)
 }
+
+func (f *failures) forget(name string) { f.remove(f.id(name)) }
 
 func (f *failures) clear() {
 	f.mu.Lock()

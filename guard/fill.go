@@ -9,7 +9,7 @@ import (
 	"github.com/bloomd-io/bloomd/guard/internal/task"
 )
 
-const firstPoll, lastPoll = 2 * time.Millisecond, 50 * time.Millisecond // for another process's load
+const firstPoll, lastPoll = 2 * time.Millisecond, 50 * time.Millisecond // the waits between reads of Redis, while another process loads a key
 
 // lease is how long a Redis lock lasts: as long as its holder can need it.
 func (g *Guard[K, V]) lease() time.Duration {
@@ -47,14 +47,14 @@ func (g *Guard[K, V]) failCalls(calls []*call[K, V], err error) {
 	}
 }
 
-// claim finishes the calls that Redis has an entry for. It returns those that
-// this process is to load, with the lock or because Redis cannot have their
-// values, and those to ask about again.
+// claim reads the calls' keys from Redis, and finishes the calls that it has an entry for.
+// It returns the rest. This process is to load ours: it got their locks, or Redis cannot
+// serve them. Another process is loading theirs, which are to be read again.
 func (g *Guard[K, V]) claim(ctx context.Context, calls []*call[K, V]) (ours, theirs []*call[K, V]) {
 	if g.shared == nil {
 		return calls, nil
 	}
-	without := func(c *call[K, V]) {
+	withoutRedis := func(c *call[K, V]) {
 		if c.spare == nil {
 			ours = append(ours, c)
 			return
@@ -66,7 +66,7 @@ func (g *Guard[K, V]) claim(ctx context.Context, calls []*call[K, V]) (ours, the
 	for _, c := range calls {
 		if g.undeleted.holds(c.id.name) {
 			c.slot.Entry = shared.Entry{}
-			without(c) // Redis still has the old value
+			withoutRedis(c) // Redis still has the old value
 		} else {
 			asked = append(asked, c)
 		}
@@ -81,7 +81,7 @@ func (g *Guard[K, V]) claim(ctx context.Context, calls []*call[K, V]) (ours, the
 		switch {
 		case c.slot.Err != nil:
 			g.counters.add(cacheErrors)
-			without(c)
+			withoutRedis(c)
 		case c.slot.Locked:
 			ours = append(ours, c)
 		case versionOf(c.slot.Payload) != 0:
@@ -92,7 +92,7 @@ func (g *Guard[K, V]) claim(ctx context.Context, calls []*call[K, V]) (ours, the
 			}
 		case c.slot.Payload != "" && g.decode(c, asOf):
 			if c.slot.Due > 0 { // another process could load it
-				g.database.failures.remove(g.database.failures.id(c.id.name))
+				g.database.failures.forget(c.id.name)
 			}
 			g.finish(c, true)
 		default:

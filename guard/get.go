@@ -65,7 +65,7 @@ type lookup[K comparable, V any] struct {
 	key     K
 	name    string
 	call    *call[K, V] // that it waits for
-	preload bool        // it has no use for a fallback
+	preload bool        // it comes from Preload, which waits for the load even if there is a stale value
 	leader  bool        // it started that call
 	result[K, V]
 }
@@ -110,8 +110,13 @@ func (g *Guard[K, V]) fetch(ctx context.Context, lookups []*lookup[K, V]) {
 			if !l.entry.found && l.entry.key != l.key && g.spelling(l.key) != "" {
 				return false // the database was asked for another spelling
 			}
-			// A call that was under way may have read the row before another
-			// process wrote it, and that before this lookup began. The next cannot.
+			// A result that is older than this lookup may be out of date:
+			//
+			//  1. A call reads the row.
+			//  2. Another process writes the row, and its Write returns.
+			//  3. This lookup begins, and joins the call before the invalidation arrives.
+			//
+			// So the lookup tries again. The next call starts after it began.
 			return g.shared == nil || l.entry.asOf >= began
 		})
 	}
@@ -133,7 +138,7 @@ func (g *Guard[K, V]) askFilter(ctx context.Context, lookups []*lookup[K, V], no
 	asked := make([]*lookup[K, V], 0, len(lookups))
 	q := snapshot{now, g.local.drops.Load(), g.rowsFound.Load()}
 	for _, l := range lookups {
-		// A key that has a value exists, and the filter may lack one in the backlog.
+		// The filter is skipped for a key with a cached value, which exists, and for one whose add is still to be retried.
 		if g.local.fallback(l.key, q.at) != nil || g.unadded.holds(l.name) {
 			passed = append(passed, l)
 		} else {
@@ -147,7 +152,7 @@ func (g *Guard[K, V]) askFilter(ctx context.Context, lookups []*lookup[K, V], no
 	if err != nil {
 		g.counters.addMany(unfiltered, len(asked))
 		if errors.Is(err, filter.ErrUntrusted) {
-			g.missFilter()
+			g.noteFilterUnusable()
 		}
 		return append(passed, asked...)
 	}

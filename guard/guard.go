@@ -1,17 +1,22 @@
-// Package guard is a read-through cache that keeps three failures off a database:
+// Package guard is a read-through cache. It protects a database from three kinds of load:
 //
-//   - penetration, lookups of keys that do not exist: a key check and a Bloom
-//     filter refuse them, and a few loads a second check that it is right to;
-//   - breakdown, a hot key that expires: it is loaded once, across processes,
-//     while its old value is served;
-//   - avalanche, many keys that expire together or a dead Redis: expiry is
-//     spread out, and loads are limited in rate and in number.
+//   - Penetration: lookups of keys that do not exist. [Options.Valid] and a Bloom
+//     filter refuse them. A few denied keys each second are loaded all the same,
+//     to find rows that were inserted without the guard's knowledge.
+//   - Breakdown: many lookups of one hot key that has just expired. One process
+//     loads it, once, and the old value is served meanwhile.
+//   - Avalanche: many keys that expire together, or a Redis that is down. Expiry
+//     times are spread out, and loads are limited in rate and in concurrency.
 //
 // With the zero [Options] a [Guard] works within one process. Given go-redis
 // clients, guards share a cache on Redis and a filter on bloomd or RedisBloom.
 //
-// A lookup goes through the key check, the local cache, the filter, Redis and
-// the loader, and stops at the first that has the answer.
+// A lookup tries [Options.Valid], the cache in this process, the filter, Redis and
+// the loader, in that order, and stops at the first that has the answer.
+//
+// In this package a load is one call of the [Loader] or of [Options.LoadMany]. An
+// absence is a cached [ErrNotFound]. A denial is the filter's answer that a key does
+// not exist. A value is fresh until its TTL has passed, and stale for [Options.StaleFor] after that.
 package guard
 
 import (
@@ -36,14 +41,15 @@ var (
 	// ErrNotFound is what a loader returns for a row that does not exist, and
 	// what a lookup returns for it.
 	ErrNotFound = errors.New("guard: not found")
-	// ErrInvalidKey refuses a key that fails [Options.Valid]. It is also an [ErrNotFound].
+	// ErrInvalidKey is returned for a key that fails [Options.Valid]. It also matches [ErrNotFound].
 	ErrInvalidKey = fmt.Errorf("%w: invalid key", ErrNotFound)
-	// ErrOverloaded refuses a load that is over the [Limit], or while the
-	// database's circuit breaker is open.
+	// ErrOverloaded says that a row was not loaded, because the load would have
+	// exceeded the [Limit] or the database's circuit breaker is open.
 	ErrOverloaded = errors.New("guard: the database is overloaded")
-	// ErrBusy says that another caller is loading the key. See [Options.NoWait].
+	// ErrBusy says that another caller is loading the key, and that either
+	// [Options.NoWait] is set or the wait for another process took too long.
 	ErrBusy = errors.New("guard: the key is being loaded")
-	// ErrBlocked refuses the lookups of a blocked caller.
+	// ErrBlocked is returned to a caller that is blocked. See [WithCaller].
 	ErrBlocked = errors.New("guard: the caller is blocked")
 	// ErrPanic reports a panic, with its stack, in a loader, a scan or a codec.
 	ErrPanic = task.ErrPanic
@@ -53,16 +59,18 @@ var (
 	// ErrInvalidation says that a change was committed, but that other processes may not know yet.
 	// The guard keeps trying; the write itself must not be repeated.
 	ErrInvalidation = errors.New("guard: the invalidation failed")
-	// ErrIncompleteScan refuses a rebuild whose scan left out a row that exists,
-	// or yielded fewer than half as many keys as the last.
+	// ErrIncompleteScan says that a rebuild was abandoned, because [Options.Scan] left
+	// out a row that exists, or yielded fewer than half as many keys as the last scan.
 	ErrIncompleteScan = errors.New("guard: the scan is incomplete")
 	// ErrClosed is returned after Close.
 	ErrClosed = errors.New("guard: closed")
 )
 
-// A Loader reads a row from the database, or returns [ErrNotFound]. Its context
-// has the values of the first caller's, but ends only with [Limit.Timeout] or
-// Close, since other callers may be waiting for the same row.
+// A Loader reads a row from the database, or returns [ErrNotFound].
+//
+// Several lookups may wait for one load, so the cancellation of a lookup does not
+// cancel it. Its context carries the values of the first lookup's context, and
+// ends after [Limit.Timeout] or when the guard is closed.
 type Loader[K comparable, V any] func(ctx context.Context, key K) (V, error)
 
 // A Guard serves the rows of one table. It is safe for concurrent use. Callers
@@ -74,15 +82,15 @@ type Guard[K comparable, V any] struct {
 	spelling func(K) string
 	tasks    *task.Group
 	started  time.Time
-	horizon  atomic.Int64 // an instant that tick keeps in the future
+	horizon  atomic.Int64 // an instant up to horizonAhead in the future: see nowFor
 
 	local     *local[K, V]
 	filter    filter.Filter // nil without Scan or Filter.Client
 	shared    *shared.Cache // nil without Cache
 	database  *database
 	callers   *callers
-	unadded   backlog // to the filter
-	undeleted backlog // from Redis
+	unadded   backlog // keys that could not be added to the filter
+	undeleted backlog // keys that could not be deleted from Redis
 	changes   changes
 	refresher *refresher[K]
 	counters  *counters
@@ -91,11 +99,11 @@ type Guard[K comparable, V any] struct {
 	codecLog, refreshLog, batchLog rate.Sometimes
 
 	rebuilding   *semaphore.Weighted
-	scanStalls   int           // guarded by rebuilding
-	wantFilter   chan struct{} // a lookup found no filter
+	scanStalls   int           // how often Filter.ScanTimeout is doubled; guarded by rebuilding
+	wantFilter   chan struct{} // wakes maintainFilter
 	filterReady  atomic.Bool
-	filterSought atomic.Bool   // by any lookup yet
-	retryRebuild atomic.Bool   // the table has changed since a rebuild failed
+	filterSought atomic.Bool   // maintainFilter has been woken at least once
+	retryRebuild atomic.Bool   // InvalidateAll was called, so a failed rebuild is retried at once
 	checking     atomic.Int64  // checks in progress
 	rowsFound    atomic.Uint64 // counts the times that checks found rows
 	known        known[K]
@@ -179,7 +187,7 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 	}
 	g.tasks.Every(g.refreshPeriod(), g.keepFresh)
 	g.tasks.Every(time.Second, g.tick)
-	g.tasks.Every(time.Second, func() { g.freeExpired(g.now()) }) // apart, as it must not delay the horizon
+	g.tasks.Every(time.Second, func() { g.freeExpired(g.now()) }) // not in tick, which must not be late
 	if options.Cache != nil || options.Filter.Client != nil {
 		g.tasks.Every(retryPeriod, func() { g.retryBacklogs(g.tasks.Context()) })
 	}
@@ -194,7 +202,7 @@ func (g *Guard[K, V]) Close() error { return g.close() }
 func (g *Guard[K, V]) shutDown() error {
 	g.tasks.Close()
 	g.retryBacklogs(context.Background())
-	g.tasks.Close() // waits for what that last try gave up on
+	g.tasks.Close() // waits for those retries that timed out and are still running
 	g.local.clear()
 	if n := g.pendingInvalidations(); n > 0 {
 		return fmt.Errorf("%w for %d keys, which may be stale until they expire", ErrInvalidation, n)
@@ -209,8 +217,10 @@ const horizonAhead = 2 * time.Second
 
 func (g *Guard[K, V]) now() instant { return time.Since(g.started) }
 
-// nowFor returns the time by which to judge e, which may be nil. Reading the
-// clock is a third of a hit, and needless if e outlasts the horizon.
+// nowFor returns a time to compare with the deadlines of e, which may be nil.
+//
+// Reading the clock would take a third of a local hit's time. g.horizon is later than
+// now, so if e is still fresh at the horizon, that gives the same answer without the clock.
 func (g *Guard[K, V]) nowFor(e *entry[K, V]) instant {
 	if horizon := instant(g.horizon.Load()); e != nil && horizon < min(e.fresh, e.recheck) {
 		return horizon

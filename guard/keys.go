@@ -12,8 +12,8 @@ import (
 
 const maxNameLength = 256
 
-// name returns what stands for a key in the filter and in Redis. A long key
-// becomes a digest that is one byte too long to be any short key.
+// name returns the string for a key in the filter and in Redis. A long one is cut and ends in
+// its SHA-256. The result is one byte longer than maxNameLength, so it cannot equal a short name.
 func (g *Guard[K, V]) name(key K) string {
 	name := g.options.KeyString(key)
 	if len(name) <= maxNameLength {
@@ -31,10 +31,10 @@ func (g *Guard[K, V]) names(keys []K) []string {
 	return names
 }
 
-// spellingOf returns a function that tells apart the keys to which the user's
-// keyString gives one name, or returns "" where there is no need or no way.
+// spellingOf returns a function that tells apart keys to which the user's keyString gives the
+// same name. It returns "" for all keys if there is no keyString, or if K has no default string.
 //
-// An absence holds for one spelling only: a query that finds no "Blue-Mug" must
+// An absence is cached for one spelling only: a query that finds no "Blue-Mug" must
 // not hide "blue-mug".
 func spellingOf[K comparable](keyString func(K) string) func(K) string {
 	plain, err := defaultKeyString[K]()
@@ -44,7 +44,7 @@ func spellingOf[K comparable](keyString func(K) string) func(K) string {
 	return func(key K) string { return inspect.Digest(plain(key)) }
 }
 
-// keyTypeOf names what the names of keys depend on, as far as that can be known.
+// keyTypeOf returns a digest of the key type, and of whether KeyString is set. If it changes, so may the names of keys.
 func keyTypeOf[K comparable](keyString func(K) string) string {
 	t := reflect.TypeFor[K]()
 	description := t.String() // the internals of a type such as time.Time change with Go's version

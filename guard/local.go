@@ -13,8 +13,8 @@ import (
 	"github.com/bloomd-io/bloomd/guard/internal/inspect"
 )
 
-// An entry is a row, or its absence. It does not change once others can see it.
-// Keep it small, with what a hit reads first: hits wait for it to come from memory.
+// An entry is a row, or its absence. It is immutable once it is in the cache.
+// A hit waits for it to come from memory, so keep it small, with the fields that a hit reads first.
 type entry[K comparable, V any] struct {
 	found   bool
 	size    uint32  // the bytes that value, key and name refer to
@@ -37,13 +37,13 @@ func (e *entry[K, V]) measure(valueSize int) {
 // local is the cache in this process. Its entries expire by their own times,
 // not otter's, so most hits need no clock. Guard.mu orders its changes.
 type local[K comparable, V any] struct {
-	// Apart, so that a flood of absent keys evicts no value. A key is in at most one.
+	// Two caches, so that a flood of absent keys evicts no value. A key is in at most one.
 	values, absences *otter.Cache[K, *entry[K, V]]
 
 	byName  *xsync.Map[string, *entry[K, V]] // invalidations arrive as names
 	pinned  *xsync.Map[K, struct{}]
 	bytes   atomic.Int64  // of the entries in byName
-	doubted atomic.Int64  // older entries may have missed an invalidation
+	doubted atomic.Int64  // entries from before this instant may have missed an invalidation
 	drops   atomic.Uint64 // counts invalidations
 
 	entrySize int     // with what otter and byName need for an entry
@@ -53,7 +53,7 @@ type local[K comparable, V any] struct {
 const (
 	indexOverhead = 160
 	weightUnit    = 16 // bytes; a weight has 32 bits
-	absenceShare  = 8  // absences get so small a part of the bytes of values, on top
+	absenceShare  = 8  // absences get 1/absenceShare of LocalBytes, in addition to it
 )
 
 func newLocal[K comparable, V any](size int, bytes int64) *local[K, V] {
@@ -65,8 +65,8 @@ func newLocal[K comparable, V any](size int, bytes int64) *local[K, V] {
 	return l
 }
 
-// newCache returns a cache within both bounds: no entry weighs less than its
-// share of the bytes. Otter never evicts one that weighs nothing.
+// newCache returns a cache of at most size entries and that many bytes. Otter has only one bound,
+// a weight, so each entry weighs at least bytes/size. A pinned entry weighs 0, and is never evicted.
 func (l *local[K, V]) newCache(size int, bytes int64) *otter.Cache[K, *entry[K, V]] {
 	most := max(1, uint64(bytes)/weightUnit)
 	least := min(max(1, most/uint64(size)), math.MaxUint32)
@@ -115,7 +115,7 @@ func (l *local[K, V]) peek(key K) *entry[K, V] {
 	return e.Value
 }
 
-// fallback returns a value that is better than an error, or nil.
+// fallback returns the key's value if it may be served in place of an error, and otherwise nil.
 func (l *local[K, V]) fallback(key K, now instant) *entry[K, V] {
 	if e, ok := l.values.GetEntryQuietly(key); ok && !l.hasExpired(e.Value, now) {
 		return e.Value
@@ -123,7 +123,7 @@ func (l *local[K, V]) fallback(key K, now instant) *entry[K, V] {
 	return nil
 }
 
-// hasExpired reports whether e is of no more use. A pinned value never is.
+// hasExpired reports whether e can no longer be served at all. A pinned value never expires.
 func (l *local[K, V]) hasExpired(e *entry[K, V], now instant) bool {
 	if !e.found {
 		return now >= e.recheck
@@ -131,13 +131,13 @@ func (l *local[K, V]) hasExpired(e *entry[K, V], now instant) bool {
 	return now >= e.stale && !l.isPinned(e.key)
 }
 
-// put replaces the key's entry. An absence that could never serve only removes its value.
+// put replaces the key's entry. An absence that may not be served from this process is not stored, and only removes the key's value.
 func (l *local[K, V]) put(e *entry[K, V]) {
-	// Unequal keys may share a name, as one time in two zones, and drop finds only one of them.
+	// Unequal keys may share a name, such as one time in two zones. drop would find only one of them, so only one is kept.
 	if old, ok := l.byName.Load(e.name); ok && old.key != e.key {
-		l.home(old.found).Invalidate(old.key)
+		l.cacheFor(old.found).Invalidate(old.key)
 	}
-	l.home(!e.found).Invalidate(e.key)
+	l.cacheFor(!e.found).Invalidate(e.key)
 	if e.found || e.recheck > e.asOf {
 		l.set(e)
 	}
@@ -146,7 +146,7 @@ func (l *local[K, V]) put(e *entry[K, V]) {
 func (l *local[K, V]) set(e *entry[K, V]) {
 	l.bytes.Add(l.sizeOf(e))
 	l.byName.Store(e.name, e)
-	l.home(e.found).Set(e.key, e)
+	l.cacheFor(e.found).Set(e.key, e)
 }
 
 func (l *local[K, V]) isPinned(key K) bool {
@@ -176,7 +176,7 @@ func (l *local[K, V]) someKeys(n int) (keys []K) {
 	return keys
 }
 
-func (l *local[K, V]) home(found bool) *otter.Cache[K, *entry[K, V]] {
+func (l *local[K, V]) cacheFor(found bool) *otter.Cache[K, *entry[K, V]] {
 	if found {
 		return l.values
 	}
@@ -186,11 +186,11 @@ func (l *local[K, V]) home(found bool) *otter.Cache[K, *entry[K, V]] {
 func (l *local[K, V]) drop(name string) {
 	l.drops.Add(1)
 	if e, ok := l.byName.Load(name); ok {
-		l.home(e.found).Invalidate(e.key)
+		l.cacheFor(e.found).Invalidate(e.key)
 	}
 }
 
-// doubt sends all present entries back to Redis, but keeps them as fallbacks.
+// doubt makes the next lookup of each present entry ask Redis. The values stay as fallbacks.
 func (l *local[K, V]) doubt(now instant) { l.doubted.Store(int64(now)) }
 
 // demote is drop, but keeps a value as a fallback.
@@ -209,8 +209,8 @@ func (l *local[K, V]) demote(name string) {
 func (l *local[K, V]) clear() {
 	l.drops.Add(1)
 	for _, found := range []bool{true, false} {
-		l.home(found).InvalidateAll()
-		l.home(found).CleanUp()
+		l.cacheFor(found).InvalidateAll()
+		l.cacheFor(found).CleanUp()
 	}
 }
 
@@ -237,7 +237,7 @@ func (g *Guard[K, V]) freeExpired(now instant) {
 		g.mu.Lock()
 		for _, e := range batch {
 			if l.peek(e.key) == e && l.hasExpired(e, now) {
-				l.home(e.found).Invalidate(e.key)
+				l.cacheFor(e.found).Invalidate(e.key)
 			}
 		}
 		g.mu.Unlock()

@@ -16,17 +16,18 @@ import (
 	"github.com/bloomd-io/bloomd/guard/internal/shared"
 )
 
-// Off turns off an option for which zero means the default.
+// Off disables an option whose comment says "May be Off". Zero would select its default.
 const Off = -1
 
 // Options configures a [Guard]. The zero value works. Guards that share a Name
 // must be given the same options.
 type Options[K comparable, V any] struct {
-	// Valid refuses keys that no row can have, before any I/O.
+	// Valid reports whether a row could have this key. Other keys get [ErrInvalidKey], without any I/O.
 	Valid func(key K) bool
-	// Scan calls add with every key of the table, and so turns the filter on. It
-	// must see all that was committed before it began. Inserts should then go
-	// through [Guard.Write]: others are found only by [Filter.CheckRate].
+	// Scan calls add with every key of the table. Setting it turns the Bloom filter on.
+	// It must see every row that was committed before it began, so read the primary database.
+	// Inserts should then go through [Guard.Write]. The filter denies a row that was
+	// inserted in another way, until a check finds it: see [Filter.CheckRate].
 	Scan func(ctx context.Context, add func(key K) error) error
 	// LoadMany loads several rows in one query, which counts as one load. It
 	// leaves out the rows that do not exist.
@@ -34,53 +35,56 @@ type Options[K comparable, V any] struct {
 
 	// Cache is the Redis that guards share: single, Sentinel, Cluster or Ring.
 	Cache redis.UniversalClient
-	// Name sets this table's Redis keys apart, and is required with a Redis client.
-	// It takes letters, digits and "_.-". Change it when KeyString changes.
+	// Name is part of every key that the guard writes to Redis or bloomd, and is required with
+	// Cache or Filter.Client. It may hold letters, digits and "_.-". Change it when KeyString changes.
 	Name string
 	// Codec encodes values for Redis. By default strings and byte slices are
 	// stored as they are, and all else as JSON. A value that JSON would change
 	// stays out of Redis, and each process loads it for itself.
 	Codec Codec[V]
-	// KeyString gives each row a distinct string. The default handles strings,
-	// integers and booleans, and arrays and structs of them.
+	// KeyString turns a key into the string that Redis and the filter know it by. Different
+	// rows must get different strings. The default handles strings, integers and booleans,
+	// and arrays and structs of them.
 	KeyString func(key K) string
 	// Timeout bounds a round trip to Redis or the filter. Default: 500 ms.
 	Timeout time.Duration
 
 	// TTL is how long a value is fresh. Default: 5 minutes.
 	TTL time.Duration
-	// TTLOf gives a row its own TTL, unless the loader called [SetTTL]. Zero means
-	// TTL, and with less the row is not cached. A row with a shorter TTL has a
-	// StaleFor that is shorter in proportion.
+	// TTLOf gives a row its own TTL, unless the loader called [SetTTL]. Zero selects
+	// the option TTL, and a negative result keeps the row out of the cache. For a TTL
+	// below the option's, StaleFor is shortened in proportion.
 	TTLOf func(key K, value V) time.Duration
-	// StaleFor is how much longer it is served while it is refreshed, or while
-	// the database fails. Default: a fifth of TTL. May be Off.
+	// StaleFor is how long after its TTL a value is still served, while it is being
+	// refreshed or the database is failing. Default: a fifth of TTL. May be Off.
 	StaleFor time.Duration
 	// AbsentTTL is how long the loader's ErrNotFound is cached. Default: 30 s,
 	// or TTL if that is less.
 	AbsentTTL time.Duration
-	// Jitter is the largest share by which a TTL is cut at random. Default: 0.1. May be Off.
+	// Jitter shortens each TTL by a random fraction of at most this, so that keys which
+	// were loaded together do not expire together. Default: 0.1. May be Off.
 	Jitter float64
-	// ReplicaLag is how far the loader's database may be behind a commit. What is
-	// loaded so soon after a change is cached only until then. Default: 2 s. May be Off.
+	// ReplicaLag is how long a commit may take to reach the database that the loader reads.
+	// A row that is loaded within that time of a change may be the old one, so it is
+	// cached only until that time has passed. Default: 2 s. May be Off.
 	ReplicaLag time.Duration
 
-	// LocalSize is the most values kept in this process, and apart from them the
-	// most absences. Default: 100,000.
+	// LocalSize is the most values that are cached in this process. As many absences
+	// may be cached beside them. Default: 100,000.
 	LocalSize int
-	// LocalBytes is about the most memory for those values. Absences have an eighth
-	// as much. Default: 256 MiB, or 2 KiB times LocalSize if that is more.
+	// LocalBytes is roughly the most memory that those values take. Absences may take
+	// a further eighth of it. Default: 256 MiB, or 2 KiB times LocalSize if that is more.
 	LocalBytes int64
 	// SizeOf returns the bytes that a value refers to. The default follows its
 	// pointers, slices and maps, but not into a struct that has a lock or a channel.
 	SizeOf func(value V) int
-	// LocalTTL is how long a local copy is served without asking Redis, and so
-	// bounds the harm of a lost invalidation. Default: 10 s. When Off, every
-	// lookup asks Redis, and local copies serve only in its outages.
+	// LocalTTL is how long a value in this process is served without asking Redis. If an
+	// invalidation from another process is lost, the old value is served for at most this long.
+	// Default: 10 s. When Off, every lookup asks Redis, and local copies are served only while Redis is down.
 	LocalTTL time.Duration
-	// LocalAbsences also keeps local copies of "not found" beside a shared Cache.
-	// That saves round trips, but a row that another process inserts is then
-	// denied until its invalidation arrives.
+	// LocalAbsences caches "not found" in this process even when there is a shared Cache.
+	// That saves round trips, but a row that another process inserts is then reported
+	// as not found until that process's invalidation arrives.
 	LocalAbsences bool
 
 	// NoWait makes a lookup that finds another caller loading its key return at
@@ -108,7 +112,7 @@ type Filter struct {
 	// Mirror keeps a copy of the shared filter in this process, so that a denial needs no round trip.
 	// Inserts then wait for every such guard: see package mirror. On RedisBloom it changes nothing.
 	Mirror bool
-	// ErrorRate is the share of absent keys that get through, at most 0.1. Default: 0.001.
+	// ErrorRate is the fraction of nonexistent keys that the filter lets through, at most 0.1. Default: 0.001.
 	ErrorRate float64
 	// Capacity is the number of keys expected; the filter grows past it. Default: a million.
 	Capacity uint64
@@ -116,13 +120,13 @@ type Filter struct {
 	// rows that the filter was not told of. Default: 10, or a tenth of Limit.Rate
 	// if that is less. May be Off.
 	CheckRate float64
-	// RebuildEvery sheds deleted keys on a schedule. Default: never.
+	// RebuildEvery is the time between rebuilds, which remove the keys of deleted rows. Default: never.
 	RebuildEvery time.Duration
 	// Grace is how long the rebuild of a shared filter waits for writes in
 	// progress before it scans. Default: 3 s.
 	Grace time.Duration
-	// ScanTimeout ends a scan that yields no key for so long, and lets another
-	// guard try. This guard's next scan gets twice as long, up to 16 times. Default: 30 s.
+	// ScanTimeout cancels a scan that yields no key for this long, so that another guard can try.
+	// Each time, this guard doubles the timeout for its next scan, up to 16 times this value. Default: 30 s.
 	ScanTimeout time.Duration
 }
 
@@ -130,7 +134,7 @@ type Filter struct {
 type Limit struct {
 	// Rate is in loads per second. Default: 1,000. May be Off.
 	Rate float64
-	// Burst is how far loads may run ahead of Rate. Default: a tenth of Rate.
+	// Burst is how many loads may start at once after a quiet time. Default: a tenth of Rate.
 	Burst int
 	// Concurrency is the most loads at once. Keep it below the size of the
 	// loader's connection pool. Default: 64. May be Off.
@@ -143,23 +147,24 @@ type Limit struct {
 
 // Breaker configures the circuit breakers on the database, Redis and the filter.
 type Breaker struct {
-	// Failures in a row open the breaker on Redis or the filter, and back off the
-	// loads of one key. Default: 5. May be Off.
+	// Failures is how many calls to Redis, or to the filter, must fail in a row to open its breaker.
+	// A key whose load fails that often in a row is not loaded again until its back-off has passed.
+	// Default: 5. May be Off.
 	Failures int
 	// Keys is how many different keys must fail in a row to open the breaker on
 	// the database. Default: Failures if that is set, or else 20. May be Off.
 	Keys int
-	// Cooldown is how long a breaker then refuses calls before it tries one. A
-	// key's back-off starts at it, and doubles up to 8 times as long. Default: 1 s.
+	// Cooldown is how long an open breaker refuses calls before it lets one through. It is also
+	// a key's first back-off, which doubles with each failure up to 8 times Cooldown. Default: 1 s.
 	Cooldown time.Duration
 }
 
 // Callers configures the blocking of callers that [WithCaller] names.
 type Callers struct {
-	// MaxAbsent is how many absent keys a caller may ask for in a Window.
-	// Default: any number.
+	// MaxAbsent is how many lookups of keys that do not exist a caller may make within
+	// one Window. One more blocks it. Default: no limit.
 	MaxAbsent int
-	// Window defaults to a minute.
+	// Window is the period over which those lookups are counted. Default: a minute.
 	Window time.Duration
 	// BlockFor is how long the caller is then blocked. Default: 5 minutes.
 	BlockFor time.Duration
@@ -257,6 +262,7 @@ type number interface {
 	~int | ~int64 | ~uint64 | ~float64
 }
 
+// setting replaces a zero value with its default, and checks the range of any other.
 func setting[T number](name string, value *T, fallback, most T) error {
 	if *value == 0 {
 		*value = fallback

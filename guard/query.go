@@ -10,8 +10,8 @@ import (
 	"github.com/bloomd-io/bloomd/guard/internal/shared"
 )
 
-// Without LoadMany, a batch loads this many keys at once. It starts loads for
-// one round only, and then stores them, well before their locks expire.
+// Without LoadMany, a batch loads up to batchConcurrency keys at once. After roundLength it starts
+// no more loads and stores what it has, so that the locks in Redis do not expire first.
 const (
 	batchConcurrency = 16
 	roundLength      = time.Second
@@ -31,7 +31,7 @@ func (g *Guard[K, V]) query(ctx context.Context, calls []*call[K, V]) (answered,
 	for _, c := range calls {
 		c.markSlow()
 		c.settles = max(c.settles, g.changes.settles(c.id.name))
-		// A row that cannot be loaded would fail the others with it.
+		// A key that failed before is left out, since it would fail the whole batch.
 		if g.options.LoadMany != nil && len(calls) > 1 && !c.alone && !g.database.failures.holds(c.id.name) {
 			together = append(together, c)
 		}
@@ -118,7 +118,7 @@ func (g *Guard[K, V]) loadRow(ctx context.Context, key K) (row[V], error) {
 
 func (g *Guard[K, V]) loadRows(ctx context.Context, keys []K) ([]row[V], error) {
 	ctx, ttl := withTTL(ctx)
-	values, err := g.options.LoadMany(ctx, append([]K(nil), keys...)) // which it may sort or normalise
+	values, err := g.options.LoadMany(ctx, append([]K(nil), keys...)) // a copy, which LoadMany may change
 	if err != nil && !errors.Is(err, ErrNotFound) {
 		return nil, err
 	}
@@ -161,8 +161,8 @@ func (g *Guard[K, V]) setLoaded(c *call[K, V], start instant, r row[V]) {
 	if c.uncached = r.ttl < 0; r.found && !c.uncached && !c.slot.Locked {
 		e.version = versionOf(c.slot.Payload)
 	}
-	// The load may have read a replica that lacked the last change. After that
-	// time, its value is only better than an error.
+	// The load may have read a replica that lacked the last change. So once the
+	// replicas have that change, the value is served only in place of an error.
 	if settles := max(c.settles, g.changes.settles(c.id.name)); start < settles {
 		e.due, e.fresh, e.recheck = min(e.due, settles), min(e.fresh, settles), min(e.recheck, settles)
 		life.Stale = min(life.Stale, settles-now)

@@ -11,17 +11,17 @@ import (
 
 const (
 	filterCheck = time.Second
-	// The waits between rebuilds that fail. A scan that is refused has cost the
-	// database its full price, and is likely to be refused again.
+	// The waits between rebuilds that fail. They are longer after ErrIncompleteScan, since
+	// that comes after a whole scan of the table, and is likely to come again.
 	lastFilterWait                    = time.Minute
 	firstRefusalWait, lastRefusalWait = 10 * time.Second, time.Hour
 )
 
-// Rebuild fills a new filter from [Options.Scan] and swaps it in, which sheds
-// deleted keys. Lookups and writes go on meanwhile, on every guard. If it fails,
+// Rebuild fills a new filter from [Options.Scan] and swaps it in, which removes the
+// keys of deleted rows. Lookups and writes go on meanwhile, on every guard. If it fails,
 // as with [ErrIncompleteScan], the old filter stays.
 //
-// A guard builds a missing filter by itself, so there is no need to call this at start.
+// A guard builds a missing filter by itself, so call this at start only to wait for the filter.
 func (g *Guard[K, V]) Rebuild(ctx context.Context) error {
 	if g.options.Scan == nil {
 		return errors.New("guard: Rebuild needs the option Scan")
@@ -56,8 +56,8 @@ func (g *Guard[K, V]) rebuild(ctx context.Context, force bool) error {
 	return nil
 }
 
-// missFilter hurries the next check of the filter.
-func (g *Guard[K, V]) missFilter() {
+// noteFilterUnusable records that the filter cannot be used. If that is news, it wakes maintainFilter.
+func (g *Guard[K, V]) noteFilterUnusable() {
 	if g.filterReady.Swap(false) || !g.filterSought.Swap(true) {
 		select {
 		case g.wantFilter <- struct{}{}:

@@ -14,7 +14,8 @@ const (
 	refreshBatch = 100
 )
 
-// Preload brings keys into the cache, and waits for the [Limit] as long as that takes.
+// Preload brings keys into the cache. Where a lookup would return [ErrOverloaded] or
+// [ErrBusy], it waits and tries again, until ctx ends. It skips invalid keys.
 func (g *Guard[K, V]) Preload(ctx context.Context, keys ...K) error {
 	for chunk := range slices.Chunk(keys, preloadBatch) {
 		pending := slices.DeleteFunc(slices.Clone(chunk), func(key K) bool { return !g.isValid(key) })
@@ -43,10 +44,12 @@ func (g *Guard[K, V]) Preload(ctx context.Context, keys ...K) error {
 	return nil
 }
 
-// Pin preloads keys and keeps them cached: a timer refreshes them before they
-// expire, and restores them after an invalidation or an eviction from Redis.
-// While the database fails, their values are served however old they are. They
-// stay pinned even if the preload fails, and are outside the local bounds.
+// Pin preloads keys and keeps them cached. They are refreshed before they expire,
+// and loaded again after an invalidation or an eviction from Redis. While the database
+// is failing, their values are served however old they are.
+//
+// Pinned keys do not count towards [Options.LocalSize] or [Options.LocalBytes].
+// They stay pinned even if Pin returns the error of a load.
 func (g *Guard[K, V]) Pin(ctx context.Context, keys ...K) error {
 	if slices.ContainsFunc(keys, func(key K) bool { return !g.isValid(key) }) {
 		return ErrInvalidKey
@@ -66,8 +69,8 @@ func (g *Guard[K, V]) pin(keys []K, pinned bool) {
 	}
 }
 
-// servesInOutage reports whether e, which may be nil, is a pinned value that has
-// expired because its refreshes fail. A lookup need not wait to see another fail.
+// servesInOutage reports whether e, which may be nil, is a pinned value that has expired
+// because its refreshes keep failing. A lookup gets it at once, without trying another load.
 func (g *Guard[K, V]) servesInOutage(e *entry[K, V], now instant) bool {
 	return e != nil && e.found && now >= e.stale && g.local.isPinned(e.key) && g.database.failures.holds(e.name)
 }
@@ -103,7 +106,7 @@ func (g *Guard[K, V]) keepFresh() {
 // isDue reports whether e, which may be nil, needs a refresh.
 func (g *Guard[K, V]) isDue(e *entry[K, V]) bool { return e == nil || g.now() >= e.due }
 
-// refreshQueued is a worker.
+// refreshQueued refreshes keys from the queue until the guard is closed. RefreshWorkers goroutines run it.
 func (g *Guard[K, V]) refreshQueued() {
 	ctx := g.tasks.Context()
 	for {
@@ -139,7 +142,7 @@ func (g *Guard[K, V]) refresh(ctx context.Context, keys []K) {
 		if g.calls[id] != nil {
 			continue
 		}
-		// A lookup's call is no help if it only fetches the stale value again.
+		// Leave the key to a lookup that is fetching it, unless that may only get the stale value from Redis.
 		e := g.local.peek(key)
 		if g.calls[callID{id.name, forLookup}] != nil && (e == nil || g.shared == nil) {
 			continue

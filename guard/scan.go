@@ -17,9 +17,10 @@ import (
 const (
 	scanBatch = 1000
 
-	// Keys that a scan is tested with: the latest that checks found, cached ones, and a sample of the last scan.
+	// A scan is tested with keys that are known to have existed. These are the most of each kind:
+	// rows that checks found, cached rows, and a sample of the last scan.
 	maxMissed, maxCached, maxSample = 100, 10_000, 1000
-	// Of each kind, so many that the scan left out are loaded, to tell if they were deleted.
+	// Of the keys of each kind that the scan left out, this many are loaded to see whether they were deleted.
 	maxVerified = 16
 	// A scan that is short by so few keys is never refused.
 	tolerance = 10
@@ -73,8 +74,8 @@ func (g *Guard[K, V]) scan(ctx context.Context, draft filter.Draft, forced bool)
 			return 0, err
 		}
 	}
-	// Rows that are gone may be on their way back, as in a reload of the table.
-	// So the loader's word on the last sample is enough only for a call of Rebuild.
+	// A far smaller table may be in the middle of a reload. So a short scan is accepted only if the user
+	// called Rebuild, and the loader confirmed that rows of the last scan were deleted.
 	count := s.count.Load()
 	if count < draft.LastCount/2 && draft.LastCount-count > tolerance && (!forced || deleted == 0) {
 		return 0, fmt.Errorf("%w: %w, %d after %d; if the table has shrunk, call InvalidateAll or wait %v",
@@ -110,7 +111,7 @@ func (g *Guard[K, V]) runScan(ctx context.Context, s *scanner[K]) error {
 	}
 	switch {
 	case errors.Is(err, errScanStalled) && g.scanStalls < maxScanDoublings:
-		g.scanStalls++ // it may only be slow, as one that sorts all keys first
+		g.scanStalls++ // the scan may just be slow to start, as when it sorts all keys first
 	case err == nil && g.now()-began < g.options.Filter.ScanTimeout:
 		g.scanStalls = 0
 	}
@@ -153,7 +154,8 @@ func (s *scanner[K]) flush(ctx context.Context) {
 	s.batch = make([]string, 0, scanBatch)
 }
 
-// end takes the scan's error, and returns the first of all. A scan that was given up on adds no more.
+// end flushes the last batch if the scan succeeded, and returns the scan's error or else that of a flush.
+// Later adds fail, since a scan that timed out may still be running.
 func (s *scanner[K]) end(ctx context.Context, err error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -197,8 +199,8 @@ func (g *Guard[K, V]) verify(ctx context.Context, draft filter.Draft, keys []K) 
 	return deleted, nil
 }
 
-// confirmDeleted loads a key that the scan left out. Like the scan it is outside
-// the Limit, which a flood uses up when there is no filter.
+// confirmDeleted loads a key that the scan left out, and fails if its row exists. The load
+// bypasses the Limit, since without a filter a flood of lookups may be using all of that.
 func (g *Guard[K, V]) confirmDeleted(ctx context.Context, draft filter.Draft, key K) error {
 	name := g.name(key)
 	g.counters.add(loads)

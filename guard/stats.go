@@ -15,9 +15,9 @@ type Stats struct {
 	SharedHits uint64 // a fresh value from Redis
 	StaleHits  uint64 // an old value, during a refresh or in place of an error
 	Loaded     uint64 // a value from a load, which many lookups may share
-	Invalid    uint64 // not found, by the key check
-	Filtered   uint64 // not found, by the filter
-	Absent     uint64 // not found, by the loader, now or lately
+	Invalid    uint64 // not found: Options.Valid refused the key
+	Filtered   uint64 // not found: the filter denied the key
+	Absent     uint64 // not found: the loader said so, or its answer was cached
 	Blocked    uint64 // ErrBlocked
 	Failed     uint64 // any other error
 
@@ -29,10 +29,10 @@ type Stats struct {
 	LoadErrors         uint64 // of these, those that failed
 	Shed               uint64 // loads refused with ErrOverloaded
 	Refreshes          uint64 // keys loaded in the background
-	Unfiltered         uint64 // lookups let through for want of a filter to trust
-	Checks             uint64 // denials of the filter that were put to the loader
-	FilterMisses       uint64 // of these, those whose rows the filter lacked
-	Unshared           uint64 // values that stayed out of Redis, because the codec could not keep them
+	Unfiltered         uint64 // lookups that skipped the filter, because it was missing, unreachable or not trusted
+	Checks             uint64 // keys that the filter denied and that were loaded all the same: see Filter.CheckRate
+	FilterMisses       uint64 // of these, the rows that exist and that the filter lacked
+	Unshared           uint64 // values that were not stored in Redis, because the codec could not encode them faithfully
 	CacheErrors        uint64 // keys that could not be read from Redis or stored there
 	InvalidationErrors uint64 // keys whose invalidation failed at first
 	Rebuilds           uint64 // of the filter, by this guard
@@ -45,7 +45,7 @@ type Stats struct {
 	BlockedCallers       int
 	FilterReady          bool // the filter was trusted and reachable at the last check
 	CacheTripped         bool // a circuit breaker on Redis is open
-	DatabaseTripped      bool // that on the database is
+	DatabaseTripped      bool // the circuit breaker on the database is open
 }
 
 // Lookups returns the number of keys that were asked for.

@@ -12,9 +12,9 @@ import (
 
 type ttlKey struct{}
 
-// SetTTL is for a loader or a LoadMany to call with its context. It sets how
-// long that call's rows are fresh, and how long its absences are cached. Zero
-// leaves that to the options, and with less they are not cached.
+// SetTTL sets the TTL of whatever the current load returns, whether rows or [ErrNotFound].
+// Call it from a [Loader] or from [Options.LoadMany], with the context that it was given.
+// Zero leaves the TTL to the options, and a negative ttl keeps the result out of the cache.
 func SetTTL(ctx context.Context, ttl time.Duration) {
 	if chosen, ok := ctx.Value(ttlKey{}).(*atomic.Int64); ok {
 		chosen.Store(int64(ttl))
@@ -30,7 +30,7 @@ func withTTL(ctx context.Context) (context.Context, func() time.Duration) {
 // A hot or pinned value is refreshed in the last 1/refreshShare of its TTL.
 const refreshShare = 5
 
-// lifetime returns the times of a row or an absence with its own ttl, or with 0.
+// lifetime returns the deadlines of a row, or of an absence. A ttl of 0 selects the default.
 func (g *Guard[K, V]) lifetime(found bool, ttl time.Duration) shared.Lifetime {
 	if ttl < 0 {
 		return shared.Lifetime{}
@@ -47,7 +47,7 @@ func (g *Guard[K, V]) lifetime(found bool, ttl time.Duration) shared.Lifetime {
 	return shared.Lifetime{Due: fresh - ttl/refreshShare, Fresh: fresh, Stale: fresh + staleFor}
 }
 
-// jittered only ever shortens a time to live, which so stays an upper bound.
+// jittered shortens a TTL at random. It never lengthens one, so the option stays an upper bound.
 func (g *Guard[K, V]) jittered(ttl time.Duration) time.Duration {
 	return ttl - time.Duration(float64(ttl)*g.options.Jitter*rand.Float64())
 }

@@ -9,15 +9,17 @@ import (
 	"github.com/bloomd-io/bloomd/guard/internal/task"
 )
 
-// Write inserts a row, or makes any other change to it, in the only safe order:
-// it adds the key to the filter, runs commit, and invalidates the key. It
-// invalidates even if commit fails, since a commit that times out may have happened,
-// but then guards keep the old value to serve while the row cannot be loaded.
+// Write inserts a row, or makes any other change to it. It takes three steps, in the
+// only safe order: it adds the key to the filter, runs commit, and invalidates the key.
 //
-// Where the database picks the key, insert within a transaction, and commit that here.
+// It invalidates the key even if commit fails, since a commit that timed out may have
+// taken effect. Guards then keep the old value, but serve it only if the row cannot be loaded.
 //
-// The error is an [ErrWriteRefused] if commit did not run, commit's own if it
-// failed, and an [ErrInvalidation] only if it succeeded.
+// If the database generates the key, insert the row in a transaction first, and
+// pass a function that commits that transaction.
+//
+// The error is an [ErrWriteRefused] if the filter kept commit from running, commit's
+// own if that failed, and an [ErrInvalidation] only if commit succeeded.
 func (g *Guard[K, V]) Write(ctx context.Context, key K, commit func(context.Context) error) error {
 	return g.WriteMany(ctx, []K{key}, commit)
 }
@@ -57,8 +59,8 @@ func (g *Guard[K, V]) write(ctx context.Context, keys []K, commit func(context.C
 		if !ran {
 			return
 		}
-		// An ErrInvalidation says that the change was saved: to the caller, and
-		// from a commit that is another guard's write.
+		// commit may itself be another guard's Write, whose ErrInvalidation means that the change was saved.
+		// The error of a failed commit is kept, since an ErrInvalidation would tell the caller the opposite.
 		failed := err != nil && !errors.Is(err, ErrInvalidation)
 		if failure := g.invalidate(ctx, names, change{inserts, failed}); err == nil {
 			err = failure
@@ -76,8 +78,8 @@ func (g *Guard[K, V]) write(ctx context.Context, keys []K, commit func(context.C
 
 // Invalidate makes all guards forget keys whose rows have changed, and stops
 // loads in progress from caching what they read. It also adds the keys to the
-// filter, so it suits changes that are learnt of afterwards, as from a change
-// feed. It runs to its end even if ctx is cancelled.
+// filter. Use it for changes that are already committed, such as those from a
+// change feed. It runs to its end even if ctx is cancelled.
 func (g *Guard[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 	if !g.tasks.Enter() {
 		return ErrClosed
@@ -86,9 +88,9 @@ func (g *Guard[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 	return g.invalidate(ctx, g.names(keys), change{inserts: true})
 }
 
-// InvalidateAll makes all guards forget every key, after a change to more rows
-// than can be named. The filter is not used until it has been rebuilt, which
-// starts at once and may find any number of keys.
+// InvalidateAll makes all guards forget every key. Use it after a bulk change.
+// The filter is not used until it has been rebuilt. That rebuild starts at once,
+// and is accepted even if the table has shrunk.
 //
 // It waits for [Options.ReplicaLag], and then scans Redis for this Name's keys.
 // It runs to its end even if ctx is cancelled. If it fails, call it again.
@@ -101,7 +103,7 @@ func (g *Guard[K, V]) InvalidateAll(ctx context.Context) error {
 	var filterErr, cacheErr error
 	if g.filter != nil {
 		filterErr = errors.Join(g.filter.ForgetRebuilds(ctx), g.filter.Distrust(ctx))
-		g.missFilter()
+		g.noteFilterUnusable()
 	}
 	if task.Sleep(g.tasks.Context(), g.options.ReplicaLag) != nil {
 		return ErrClosed
@@ -122,13 +124,13 @@ type change struct {
 	failed  bool // it may or may not have happened
 }
 
-// invalidate tells the filter, if rows may be new, and Redis of a change, each
-// whether or not the other listens. What fails goes to a backlog.
+// invalidate adds keys to the filter, if their rows may be new, and deletes them from Redis.
+// It tries each even if the other fails, and leaves what fails to retryBacklogs.
 func (g *Guard[K, V]) invalidate(ctx context.Context, names []string, c change) error {
 	if len(names) == 0 {
 		return nil
 	}
-	// Last, or a lookup could bring the old value back from Redis.
+	// The local copies go last. Otherwise a lookup could fetch the old value from Redis again.
 	defer g.forget(c.failed, names...)
 	ctx = context.WithoutCancel(ctx)
 	var filterErr, cacheErr error

@@ -10,9 +10,9 @@ import (
 // One batch can gather while the other is on the wire.
 const maxSenders = 2
 
-// A batcher turns concurrent lookups into one round trip. It adds no timer: a
-// batch gathers only while all senders are busy. Nobody joins a batch that has
-// left, so an answer is never older than its question.
+// A batcher turns concurrent lookups into one round trip. It has no timer: a batch
+// grows only while all senders are busy. No lookup joins a batch that has been sent,
+// so each answer reflects every add that finished before its lookup began.
 type batcher struct {
 	tasks *task.Group
 	send  func(keys []string) ([]bool, error)

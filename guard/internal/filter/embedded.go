@@ -29,7 +29,7 @@ type Embedded struct {
 type generation struct {
 	*scalable.Filter
 	distrusted atomic.Bool
-	forgotten  bool // its build leaves no history; guarded by Embedded.mu
+	forgotten  bool // ForgetRebuilds was called during its build; guarded by Embedded.mu
 }
 
 func (f *generation) contains(keys []string) []bool {

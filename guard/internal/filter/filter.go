@@ -1,5 +1,5 @@
-// Package filter keeps a Bloom filter that holds every key of a database, or
-// else knows that it does not.
+// Package filter keeps a Bloom filter of every key of a database, in this process or on a server.
+// While the filter is known or suspected to lack keys, lookups get ErrUntrusted and no denial.
 package filter
 
 import (
@@ -46,17 +46,17 @@ type Filter interface {
 	// ForgetRebuilds lets the next rebuild start at once, and find any number of keys.
 	// One that is in progress does not count either.
 	ForgetRebuilds(ctx context.Context) error
-	// State says what shape the filter is in.
+	// State reports whether the filter can be used, and whether it needs a rebuild.
 	State(ctx context.Context) (State, error)
 	// Rebuild replaces the filter with a new one, which is filled from scan.
 	// Unless forced, it does so only if that is due and nobody else is at it.
 	Rebuild(ctx context.Context, scan Scan, force bool) error
 }
 
-// State is the shape of a filter.
+// State is the condition of a filter.
 type State struct {
 	Complete bool // a rebuild filled it
-	Foreign  bool // but for another key type, or before its server failed over
+	Foreign  bool // that rebuild was for another key type, or before its server failed over
 	Trusted  bool // it answers lookups
 	Aged     bool // it is older than Config.MaxAge
 	Paused   bool // the last repair was too recent for another

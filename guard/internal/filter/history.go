@@ -22,12 +22,12 @@ const (
 // forgotten, since the table may really have shrunk.
 const ShrinkAfter = 10 * time.Minute
 
-// pauseAfter returns the pause after a repair that took so long, and followed so many others.
+// pauseAfter returns the pause after a repair, given the number of earlier repairs and the time that this one took.
 func pauseAfter(repairs int64, took time.Duration) time.Duration {
 	return min(max(firstPause, took)<<min(repairs, 10), max(longestPause, 10*took))
 }
 
-// forgottenMarker is added to the builder key of a build that is to leave no history.
+// ForgetRebuilds adds forgottenMarker to the builder key, so that the build in progress records no history.
 const forgottenMarker = "forgotten"
 
 // history is what earlier rebuilds leave for the next.
@@ -36,7 +36,7 @@ type history struct {
 	repairs int64
 }
 
-// The server may hold nothing but Bloom filters, so it keeps a count as one item per bit.
+// bloomd stores only Bloom filters, so a count is kept in one: it holds an item for each bit of the count that is set.
 const countBits = 48
 
 // countItems returns the items that stand for the bits that are set in count.

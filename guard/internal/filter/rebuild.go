@@ -26,9 +26,11 @@ var (
 
 // A build is one attempt to fill the next filter and make it the live one.
 //
-// The next filter is sealed from the start, since lookups read only the live
-// key. If it is flushed and a stray add puts another in its place, that one has
-// no seal. If another builder does, the builder key no longer holds our token.
+// The next filter gets its seal when it is created, which is safe since lookups read only the
+// live key. Before it publishes, a build makes sure that the next filter is still its own:
+//
+//   - If the filter was deleted and some client's add created another, that one has no seal.
+//   - If another builder replaced it, the builder key no longer holds this build's token.
 type build struct {
 	*Remote
 	token string
@@ -116,7 +118,7 @@ func (b build) begin(ctx context.Context, force bool) (plan, error) {
 		if p.history, err = b.readHistory(ctx, tx); err != nil {
 			return err
 		}
-		// Where two filters do not fit, one that is not trusted makes room.
+		// If the server had no memory for two filters, delete the live one. It is not trusted anyway.
 		if p.repair && b.outOfMemory.Load() {
 			if err := tx.Del(ctx, b.live).Err(); err != nil {
 				return err
@@ -140,7 +142,7 @@ func (b build) extend(ctx context.Context, pipe redis.Pipeliner) {
 	pipe.PExpire(ctx, b.next, buildLease)
 }
 
-// fill waits out the writes that began before the next filter did, and scans.
+// fill waits for the grace period (see Cover) and then scans. It renews the build's lease meanwhile.
 func (b build) fill(ctx context.Context, scan Scan) (count uint64, err error) {
 	renewing, stop := context.WithCancel(ctx)
 	stopped := make(chan struct{})

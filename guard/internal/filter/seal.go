@@ -11,8 +11,8 @@ import (
 	"github.com/bloomd-io/bloomd/guard/internal/inspect"
 )
 
-// A filter holds a set of so many markers by chance once in 1/rate^markerItems
-// times: 1e16 at the servers' default rate.
+// A marker is an item that the guard adds to a filter to record a fact about it. Markers come in sets of markerItems,
+// so that a false positive for a whole set has the chance rate^markerItems: 1e-16 at the servers' default rate.
 const markerItems = 8
 
 const bloomd = "bloomd"
@@ -31,9 +31,9 @@ var distrustMarkers = markers("distrust", "")
 
 // An identity changes whenever a server may have lost adds.
 //
-// RedisBloom can come back with the filter but without its last adds: from a
-// restart, which changes its run_id, or from a time as a replica, which changes
-// only its master_replid. bloomd keeps what it acknowledged, so all are alike.
+// RedisBloom can come back with the filter but without its last adds: after a restart, which
+// changes its run_id, or after a time as a replica, which changes only its master_replid.
+// bloomd never loses an acknowledged add, so every bloomd has the same identity.
 type identity struct{ run, replication string }
 
 var errNoIdentity = errors.New("the filter's server has neither run_id nor master_replid in its INFO, so adds that it loses would go unnoticed")
@@ -81,8 +81,8 @@ type reading struct {
 
 var errOtherServer = errors.New("the filter's server keeps changing")
 
-// probe looks up items, which may depend on the seal, in the filter at key.
-// With verify it does not assume that bloomd is still there.
+// probe looks up items, which may depend on the seal, in the filter at key. It asks for the server's
+// identity in the same transaction, unless the server is known to be bloomd and verify is false.
 func (r *Remote) probe(ctx context.Context, key string, items func(*seal) []string, verify bool) (reading, error) {
 	result, err := r.probeOnce(ctx, key, items, verify)
 	if errors.Is(err, errOtherServer) {

@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// maxKeys spreads the cost of starting a script thinly, and keeps each one short.
+// maxKeys is the most keys in one script: enough to share the cost of starting it, and few enough not to block Redis.
 const maxKeys = 100
 
 // A chunker puts several keys in one command where the server allows it.
@@ -21,7 +21,7 @@ type chunker struct {
 	crossSlot atomic.Bool
 }
 
-// send calls f with the most keys for a command to client, and again with 1 if the server refuses.
+// send calls f with the number of keys that one command may name. If the server answers CROSSSLOT, it calls f again with 1.
 func (b *chunker) send(client redis.Cmdable, f func(width int) error) error {
 	if _, plain := client.(*redis.Client); plain && !b.crossSlot.Load() {
 		if err := f(maxKeys); !redis.HasErrorPrefix(err, "CROSSSLOT") {

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	pingAfter        = 2 * time.Second // of silence; a second one ends the subscription
+	pingAfter        = 2 * time.Second // of silence; if the ping gets no answer in as long again, the bus subscribes anew
 	resubscribeDelay = 200 * time.Millisecond
 )
 

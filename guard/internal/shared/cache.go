@@ -54,7 +54,7 @@ type Slot struct {
 	Reject string // a payload for Read to ignore
 
 	Entry                 // what Read found, and then what Unlock stores
-	Settles time.Duration // for so long after Read, a replica may lack the last change
+	Settles time.Duration // how long after Read a replica of the database may still lack the key's last change
 	Locked  bool          // by Read, until Unlock
 	Stored  bool          // by Unlock: nothing invalidated the key since Read
 	Err     error
@@ -117,11 +117,11 @@ func New(client redis.UniversalClient, config Config, tasks *task.Group) *Cache 
 	return c
 }
 
-// Tripped reports whether some of Redis is being left alone for now.
+// Tripped reports whether any Redis node is out of use, as when its circuit breaker is open.
 func (c *Cache) Tripped() bool { return c.nodes.tripped() }
 
-// Read fetches the entries of slots. Where there is none, or for a refresh one
-// that is due, it tries to lock the key for the time of lease.
+// Read fetches the entries of slots. It tries to lock a key, for the time of lease,
+// if the key has no entry, or if this is a refresh and the entry is due.
 func (c *Cache) Read(ctx context.Context, slots []*Slot, refresh bool, lease time.Duration) {
 	token := rand.Text()
 	for _, s := range slots {
@@ -201,9 +201,8 @@ func (c *Cache) Unlock(ctx context.Context, slots []*Slot) {
 	})
 }
 
-// Invalidate deletes keys and then tells the other processes, which in the
-// other order could read them again first. No breaker stops it from trying.
-// The processes also learn whether the commit failed.
+// Invalidate deletes keys, and then tells the other processes, and whether the commit failed.
+// In the other order, they could read the old values again. It tries even while a breaker is open.
 func (c *Cache) Invalidate(ctx context.Context, keys []string, failed bool) error {
 	sender := c.bus.sender
 	if failed {

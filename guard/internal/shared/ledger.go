@@ -14,7 +14,7 @@ import (
 // so copies merge by their maximum, in any order.
 type record struct {
 	epoch int64 // entries count only if they were stamped with it
-	ban   int64 // epochs up to this one missed an invalidation; about Unix ms
+	ban   int64 // epochs up to this one may have missed an invalidation; roughly the Unix ms of the ban
 }
 
 func (r record) banned() bool { return r.ban >= r.epoch }

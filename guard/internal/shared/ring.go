@@ -29,15 +29,18 @@ var (
 	errNoNodes   = errors.New("no node of the ring answers")
 )
 
-// A ringTopology is the topology of a ring, where a key can have old copies on any
-// node and each process has its own idea of which nodes are alive.
+// A ringTopology is the topology of a ring. There a key moves to another node while its own
+// is down, and processes may disagree on which are down. So any node may hold an old copy of it.
 //
-// An invalidation deletes its keys from every node that answers, which covers
-// former stand-ins. It bans every other node, in the ledgers of those that
-// answered, so that the ban outlives the process that made it. A process uses a
-// node only for a lease after it has read the ledgers, and gives a banned node
-// a new epoch first, which voids its entries. An invalidation waits out the
-// lease of a new ban, for the sake of processes that still reach the node.
+// Each entry is stamped with its node's epoch, and is valid only while the node has that epoch.
+//
+//  1. An invalidation deletes its keys from every node that answers.
+//  2. It bans the epochs of the other nodes. It writes the bans to the ledgers of
+//     the nodes that answered, so that they outlive this process.
+//  3. A process uses a node only for the time of a lease after it has read the ledgers.
+//     If it finds the node banned, it first gives it a new epoch, which voids its entries.
+//  4. An invalidation that makes a new ban waits for one lease, since other
+//     processes may still be using the banned node until then.
 type ringTopology struct {
 	ring    Ring
 	bus     *bus
@@ -129,7 +132,7 @@ func (r *ringTopology) synchronize() {
 			case own.banned():
 				r.records[l.self] = record{own.ban + 1, own.ban}
 			case l.idle > r.lease && len(missing) > 0:
-				// It was away, and its ban may lie on a node that is away now.
+				// No process has synchronized this node lately, and its ban may be recorded only on nodes that are down now.
 				r.records[l.self] = record{own.epoch + 1, own.ban}
 			}
 		}
@@ -167,8 +170,8 @@ func (r *ringTopology) remove(ctx context.Context, keys []string) ([]redis.Unive
 	if err != nil {
 		return nil, err
 	}
-	// With all nodes present, a missing id is a node's former life, and one ban
-	// is enough. Otherwise its node may have a new epoch that we have not heard of.
+	// If all nodes answered, a missing id is the old id of a node that was emptied, and needs only one ban.
+	// Otherwise it may be a node that is down, whose epoch may have grown unseen, so its ban is raised each time.
 	short := len(ledgers) < max(len(clients), len(r.ring.Options().Addrs))
 	var bans []string
 	records := r.update(ledgers, func(missing []string) {
@@ -193,8 +196,7 @@ func (r *ringTopology) remove(ctx context.Context, keys []string) ([]redis.Unive
 	return reached, nil
 }
 
-// untilBansApply returns how long some process may still trust the banned stamps,
-// which are all the bans that matter now.
+// untilBansApply returns how long some process may still trust any of the banned stamps. It forgets all other stamps.
 func (r *ringTopology) untilBansApply(stamps []string) (wait time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -26,8 +26,8 @@ type Group struct {
 	idle    atomic.Int32
 }
 
-// maxIdle is how many goroutines wait to be reused. A new one would have to grow
-// its stack, which is a tenth of the work of a round trip.
+// maxIdle is how many goroutines wait to be reused. A new one has to grow its stack,
+// which costs a tenth as much as a round trip to Redis.
 const maxIdle = 8
 
 // NewGroup returns an empty group.
@@ -146,7 +146,7 @@ func Do(ctx context.Context, g *Group, timeout time.Duration, f func(context.Con
 	return err
 }
 
-// Allowance stretches the timeout of one round trip to fit a batch of keys.
+// Allowance returns the timeout for a round trip with many keys: one more timeout for each 1,000.
 func Allowance(timeout time.Duration, keys int) time.Duration {
 	return timeout + timeout/1000*time.Duration(keys)
 }
