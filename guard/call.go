@@ -149,32 +149,3 @@ func (g *Guard[K, V]) finish(c *call[K, V], keep bool) {
 	g.mu.Unlock()
 	close(c.done)
 }
-
-// forget drops what this process holds, or is about to hold, for some keys. After
-// a commit that failed, their values stay as fallbacks: the database may be down.
-func (g *Guard[K, V]) forget(failed bool, names ...string) {
-	g.changes.add(names, g.now())
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, name := range names {
-		for p := range purposes {
-			delete(g.calls, callID{name, p})
-		}
-		if failed {
-			g.local.demote(name)
-		} else {
-			g.local.drop(name)
-			g.database.failures.forget(name)
-		}
-	}
-}
-
-// forgetAll is forget for every key.
-func (g *Guard[K, V]) forgetAll() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.retryRebuild.Store(true)
-	clear(g.calls)
-	g.local.clear()
-	g.database.failures.clear()
-}
