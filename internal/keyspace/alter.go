@@ -7,8 +7,8 @@ import (
 // An alteration is a change to one filter's bits and layers, under way.
 type alteration struct {
 	entry *entry
-	start int // of its effect in the record
-	due   int64
+	start int   // of its effect in the record
+	due   int64 // the entry's, before the change
 }
 
 // alter locks an entry and opens the effect that its stack's effects go into.
@@ -36,11 +36,12 @@ func (s *Session) finish(a alteration) {
 	s.endEffects(a)
 	s.settle(a)
 	a.entry.mu.Unlock()
-	// The unlock orders the kernel's plain stores before the look at the watchers. Otherwise
-	// a client that has just begun to watch could miss both the bits and the invalidation.
+	// The kernels set bits with plain stores. The unlock is the barrier that makes those visible before announce
+	// reads the watchers. Otherwise a client that has just begun to watch could miss both the bits and the invalidation.
 	s.announce(a.entry)
 }
 
+// endEffects closes the effect, or drops it if nothing changed, and passes it to an export and to mirrors.
 func (s *Session) endEffects(a alteration) {
 	if s.writer.Undo = nil; s.writer.Changed {
 		s.record(stack.EndOfEffects)

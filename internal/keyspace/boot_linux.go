@@ -14,7 +14,7 @@ var bootID = sync.OnceValue(func() string {
 	return strings.TrimSpace(string(id))
 })
 
-// readBoot names this run of the machine, and returns how long it has lasted by a clock that nobody can set.
+// readBoot returns the kernel's boot id, and the time since that boot by a clock that cannot be set.
 func readBoot() (id string, uptime time.Duration) {
 	var now unix.Timespec
 	if unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) != nil {

@@ -5,7 +5,7 @@ import "sync/atomic"
 // A budget refuses memory past its limit. Nothing is ever evicted to make room.
 type budget struct {
 	used, limit atomic.Int64
-	peak        atomic.Int64 // the most that was used before a release
+	peak        atomic.Int64 // the highest value of used, noted whenever used falls
 	freed       atomic.Uint64
 }
 
@@ -16,9 +16,10 @@ func (b *budget) allows(total int64) bool {
 
 func (b *budget) hasRoom(bytes int64) bool { return b.allows(b.used.Load() + bytes) }
 
+// Take implements [stack.Budget].
 func (b *budget) Take(bytes int64) error { return b.takeWithCredit(bytes, 0) }
 
-// takeWithCredit counts so many bytes that are in use as free.
+// takeWithCredit is Take, but lets used exceed the limit by up to credit.
 func (b *budget) takeWithCredit(bytes, credit int64) error {
 	for {
 		used := b.used.Load()
@@ -31,11 +32,13 @@ func (b *budget) takeWithCredit(bytes, credit int64) error {
 	}
 }
 
+// Give takes back the memory of a deleted filter or a retired layer, and counts it as freed.
 func (b *budget) Give(bytes int64) {
 	b.Hold(-bytes)
 	b.freed.Add(uint64(bytes))
 }
 
+// Hold adds bytes, which may be negative, to what is used, whatever the limit.
 func (b *budget) Hold(bytes int64) {
 	before := b.used.Add(bytes) - bytes
 	for peak := b.peak.Load(); bytes < 0 && before > peak && !b.peak.CompareAndSwap(peak, before); {
@@ -43,8 +46,8 @@ func (b *budget) Hold(bytes int64) {
 	}
 }
 
-// An overdraft keeps the account but refuses nothing. It is for what has been
-// decided already, and for what gives back as much as it takes.
+// An overdraft charges a budget but ignores its limit. It is for applying records, which
+// must not fail, and for clearing a filter, which frees at least as much as it takes.
 type overdraft struct{ *budget }
 
 func (o overdraft) Take(bytes int64) error {
@@ -52,7 +55,7 @@ func (o overdraft) Take(bytes int64) error {
 	return nil
 }
 
-// Spare returns how much of maxmemory the filters leave unused. With no limit it is 0: how much there is, is not known.
+// Spare returns how much of maxmemory the filters leave unused. With no limit it is 0, since the machine's free memory is unknown.
 func (k *Keyspace) Spare() int64 { return max(k.budget.limit.Load()-k.budget.used.Load(), 0) }
 
 // Lend takes bytes of what is spare for a client's buffers, until Repay.

@@ -6,14 +6,16 @@ import (
 )
 
 const (
-	// A filter is near its capacity from nearPercent of that, and overgrown from overgrowth times what it was reserved for.
-	nearPercent, overgrowth = 90, 10
+	// A filter is near its capacity once it is nearPercent full.
+	nearPercent = 90
+	// It is overgrown once it holds overgrowth times the items that it was reserved for.
+	overgrowth = 10
 
 	// censusBatch is how many filters are looked at between chances for others to take the locks.
 	censusBatch = 512
 	// Up to promptCensus filters are counted whenever that is asked for.
 	promptCensus = 10_000
-	// More are counted in the background, with rests that are censusRest times as long as the counting.
+	// More are counted in the background, and a count is reused for censusRest times as long as it took.
 	censusRest = 500
 )
 
@@ -28,13 +30,13 @@ type Census struct {
 
 // census keeps the last count of a large keyspace. Counting as filters change would cost every add.
 type census struct {
-	mu       sync.Mutex // guards the rest
+	mu       sync.Mutex // guards the rest. It is taken before Keyspace.index
 	last     Census
 	next     time.Time
 	counting bool
 }
 
-// Census returns the present count, or of a large keyspace a recent one. It is not for use inside Atomically.
+// Census counts the filters, or returns a recent count if there are many. It is not for use inside Atomically.
 func (k *Keyspace) Census() Census {
 	filters := 0
 	for _, keys := range k.Stats().Keys {

@@ -2,9 +2,10 @@ package keyspace
 
 import "sync"
 
-// changes lists the entries that differ from the last snapshot. A snapshot takes
-// the list, which ends an epoch, and reads the entries at leisure. One that is
-// changed before it is read leaves its state behind first, so the cut is exact.
+// changes lists the entries that differ from the last snapshot. A snapshot takes the list, which ends
+// an epoch, and reads the entries one by one while writes go on. If a write comes to an entry that the
+// snapshot has yet to read, it first saves the entry's state in Snapshot.atCut. So the snapshot sees
+// every entry as it was when the list was taken.
 type changes struct {
 	tracked bool
 	epoch   uint32 // guarded by Keyspace.writers; never 0
@@ -52,7 +53,7 @@ func (c *changes) end(snapshot *Snapshot) bool {
 	return true
 }
 
-// abandon forgets the list, and disowns a snapshot under way.
+// abandon forgets the list, and makes a snapshot under way fail.
 func (c *changes) abandon() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -7,23 +7,23 @@ import (
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
-// A Claim is what a write asks of the [Log] before it changes anything.
+// A Claim is the disk space that a write reserves in the [Log] before it changes anything.
 type Claim struct {
 	Bytes   int64 // its record is no larger
 	Purpose Purpose
 }
 
-// A Purpose says how far into its reserve a log may go for a write.
+// A Purpose says what a write does to the stored data. The more it frees, the more of a full disk's reserve it may use.
 type Purpose uint8
 
 const (
-	// Keep is the purpose of every write that leaves more to be stored.
+	// Keep is for a write that adds data. It may use none of the reserve.
 	Keep Purpose = iota
-	// FreeLater is that of a write that brings an expiry time nearer. Many such must not leave a deletion without room.
+	// FreeLater is for a write that brings an expiry time nearer. However many there are, they must leave room for a deletion.
 	FreeLater
-	// Free is that of a write that only removes data. It is the way out of a full disk.
+	// Free is for a write that only removes data. It is the way out of a full disk.
 	Free
-	// FreeAll is that of a write that removes all data, for which a log keeps its very last room.
+	// FreeAll is for a write that removes all data. Only it may use the last of the reserve.
 	FreeAll
 )
 
@@ -119,8 +119,8 @@ func (s *Session) claim(c Claim) error {
 	return err
 }
 
-// cover sees to it that the session's claim covers c beside the record so far. It is
-// for what shows only under the locks, and must come before the write changes anything.
+// cover enlarges the session's claim, if need be, to hold c as well as the record so far. It is for
+// a size that is known only under the locks, and must be called before the write changes anything.
 func (s *Session) cover(c Claim) error {
 	c.Bytes += int64(len(s.writer.Effects)) + FramingBytes - s.claimed
 	if !s.k.recording || c.Bytes <= 0 {
@@ -137,6 +137,7 @@ func (s *Session) cover(c Claim) error {
 	return err
 }
 
+// unclaim gives the claim back, once its record has been appended or given up.
 func (s *Session) unclaim() {
 	if s.claimed != 0 {
 		s.k.log.Unclaim(s.claimed)

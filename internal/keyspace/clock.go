@@ -13,11 +13,11 @@ import (
 const (
 	// markInterval is how old the last mark may be at a write to a window, in milliseconds.
 	markInterval = 10_000
-	// maxDrift is how far the wall clock may move against that of windows before the log is told.
+	// maxDrift is by how many milliseconds the wall clock may drift from window time before a new mark is logged.
 	maxDrift = 100
 )
 
-// A clock is the time that windows go by. It may run late, which keeps items for
+// A clock gives window time, by which windows drop their items. It may run late, which keeps items for
 // longer, but never early. Within a process it is [stack.Now]. Between processes,
 // after a restart or under a new leader, it goes on from the last mark in the log.
 type clock struct {
@@ -31,7 +31,7 @@ type clock struct {
 // A clockMark is what the clocks read at one moment, in milliseconds.
 type clockMark struct {
 	window, wall int64
-	boot         string // names the run of the machine in which uptime counts; empty if unknown
+	boot         string // the boot id that uptime belongs to; empty if unknown
 	uptime       int64
 }
 
@@ -46,7 +46,8 @@ func (m clockMark) append(buffer []byte) []byte {
 	return wire.AppendUints(wire.AppendText(buffer, m.boot), uint64(m.uptime))
 }
 
-// resume returns the window time of a later moment: the mark's, plus what has certainly passed.
+// resume returns the window time of a later moment: the mark's, plus the time that has certainly passed.
+// sameWall says that both wall clocks were read on one machine.
 func (m clockMark) resume(later clockMark, sameWall bool) int64 {
 	switch {
 	case m.boot != "" && m.boot == later.boot:
@@ -81,7 +82,7 @@ func (c *clock) stepped(now int64) bool {
 func (c *clock) forgetMark() { c.marked.Store(nil) }
 
 // markClock logs a mark, if one is due, ahead of a write to a window.
-// Outside a transaction the mark is a record of its own, ahead of the one being made, which must stay whole.
+// Outside a transaction the mark is logged at once as a record of its own. The record that is being made follows it, in one piece.
 func (s *Session) markClock(now int64) error {
 	c := &s.k.clock
 	if mark := c.marked.Load(); !c.stepped(now) && now-mark.window < markInterval {

@@ -12,7 +12,7 @@ type Copy struct {
 // Copy makes a filter with the source's layers, window and expiry time, or changes nothing.
 // It returns ErrNotFound for a missing source, and ErrExists for a destination that it may not replace.
 //
-// A large one goes in steps, as a merge does: see [Session.Merge]. It holds all that the source held at its start.
+// A large one goes in steps, as a merge does: see staging.go. It holds all that the source held at its start.
 func (s *Session) Copy(c Copy) error {
 	from := s.DB()
 	defer s.Select(from)

@@ -2,10 +2,13 @@ package keyspace
 
 import "github.com/bloomd-io/bloomd/internal/filter/stack"
 
-// A transaction may use the room of the filters that it has deleted, although they keep their memory
-// until its end. The process stays within its limit, because a large bitmap takes memory only as it
-// is written to, and on such credit a transaction may write only a small share of maxmemory.
+// A transaction that deletes a filter and then creates one of the same size must work on a full server.
+// But the deleted filter keeps its memory until the transaction ends, in case of a rollback. So the
+// transaction gets that memory as credit, and may exceed maxmemory by as much.
+//
+// The process still stays near its limit, because a large bitmap takes real memory only as it is written to.
 const (
+	// While it is on credit, a transaction may write to 1/creditShare of maxmemory, or to minCreditWrite if that is more.
 	creditShare    = 16
 	minCreditWrite = 4 << 20
 	// emptyFilterWrite is the most memory that an empty filter takes at once.
@@ -17,7 +20,7 @@ const (
 // Take implements [stack.Budget].
 func (t *transaction) Take(bytes int64) error { return t.take(bytes, bytes) }
 
-// take charges memory of which so many bytes are about to be written.
+// take charges bytes of memory. written is how much of that the caller is about to write to.
 func (t *transaction) take(bytes, written int64) error {
 	if !t.hasRoom(bytes) {
 		for _, e := range t.deleted[t.credited:] {
@@ -34,7 +37,7 @@ func (t *transaction) take(bytes, written int64) error {
 	return err
 }
 
-// write must come before the transaction writes to memory that it has taken.
+// write counts bytes that the transaction is about to write to, and refuses too many while it is on credit.
 func (t *transaction) write(bytes int64) error {
 	limit := t.limit.Load()
 	borrowed := t.used.Load() - max(limit, t.before)
@@ -55,7 +58,7 @@ func (t *transaction) beforeAdd(e *entry, items int) error {
 	return t.write(int64(items) * int64(e.stack.Newest().Shape().Probes) * probeWrite)
 }
 
-// afterClear counts an empty filter that stands beside the one that it replaces. Outside a transaction it does nothing.
+// afterClear counts a clear's new filter as written, since the old one is not freed yet. Outside a transaction it does nothing.
 func (t *transaction) afterClear(e *entry) error {
 	if t == nil {
 		return nil

@@ -82,7 +82,7 @@ func (db *database) delete(key string) {
 	db.slots.remove(next)
 	db.entries = slices.Delete(db.entries, len(db.entries)-1, len(db.entries))
 
-	// A later cell moves into the hole if its probes pass there, so that no probe ends early.
+	// Backward-shift deletion: a later cell moves into the hole if a search for it would stop there.
 	for i := db.home(hole + 1); db.cells[i].next != 0; i = db.home(i + 1) {
 		if db.home(i-db.cells[i].hash) >= db.home(i-hole) {
 			db.cells[hole], hole = db.cells[i], i
@@ -120,7 +120,7 @@ func (db *database) resize(size int) {
 	}
 }
 
-// guess returns, without reading any entry, the row plus 1 that a hash most likely leads to, or 0.
+// guess returns the row, plus 1, of the first key with a hash, or 0. It compares no key, which would be a cache miss.
 func (db *database) guess(hash uint32) uint32 {
 	i := db.home(hash)
 	for db.cells[i].next != 0 && db.cells[i].hash != hash {

@@ -45,7 +45,8 @@ func (s *Session) SetDefaults(params stack.Params) error {
 	return nil
 }
 
-// complete gives defaults this keyspace's layout. They must suit the stricter one, which another node may have.
+// complete checks new defaults, and gives them this keyspace's layout. It checks them
+// for the Blocked layout, which allows less, since another node of the group may use that.
 func (d *defaults) complete(params stack.Params) (stack.Params, error) {
 	params.Layout = layer.Blocked
 	err := params.Validate()

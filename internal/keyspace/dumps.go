@@ -8,7 +8,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
 )
 
-// These bound the dumps that are remembered. The one left longest goes first.
+// These bound the dumps that are remembered. The least recently used is forgotten first.
 const (
 	maxDumps     = 1024
 	maxDumpBytes = 16 << 20
@@ -27,12 +27,13 @@ type dumpState struct {
 	name  name
 	entry *entry
 	plan  *dump.Plan
-	// An iterator is base plus a position. RedisBloom's format has base 1. bloomd's
-	// has one of its own for each filter, which JavaScript's numbers can hold.
+	// An iterator is base plus a position. In RedisBloom's format base is 1. In bloomd's it is
+	// a hash that differs for each filter, and is small enough for a JavaScript number.
 	base           int64
 	next, previous int64 // the iterator expected, and the one that a retry would bring
 }
 
+// sharesIterators reports whether other dumps of the key may have the same iterators.
 func (d *dumpState) sharesIterators() bool { return d.plan.Format == dump.RedisBloom }
 
 // replaced reports whether the dump's filter has left its name. It needs index or writers held.
@@ -61,7 +62,7 @@ type dumps struct {
 	reused reusedNames
 }
 
-// format returns that of a new dump of a filter: see reused.go.
+// format returns the format for a new dump of a filter: see reused.go.
 func (d *dumps) format(e *entry) dump.Format {
 	if dump.WireFormat(e.stack.Params().Layout) == dump.Native {
 		return dump.Native
@@ -76,6 +77,7 @@ func (d *dumps) format(e *entry) dump.Format {
 	return dump.RedisBloom
 }
 
+// put remembers a dump until its next call, and forgets the oldest if there are too many.
 func (d *dumps) put(state *dumpState) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -94,8 +96,8 @@ func (d *dumps) put(state *dumpState) {
 // take removes and returns the dump that an iterator continues, if it is still of
 // the key's filter e, which is locked. At the dump's end it returns neither that nor an error.
 //
-// Dumps in RedisBloom's format share their iterators, and a pool hides who calls.
-// So where several dumps fit, the answer has to be right for each of them.
+// Dumps in RedisBloom's format share their iterators, and a client with a connection pool makes each call
+// on any connection. So several dumps may match a call, and the answer has to be right for each of them.
 func (d *dumps) take(e *entry, iterator int64) (*dumpState, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -127,7 +129,7 @@ func (d *dumps) take(e *entry, iterator int64) (*dumpState, error) {
 		return nil, errUnknownDump
 	}
 
-	// They all go on as the longest: a chunk too many does no harm (see dump.IsHeld), and one too few does.
+	// All that match continue with the longest plan. An extra chunk does no harm (see dump.IsHeld), but a missing one loses items.
 	state, longest := current[0], current[0].plan
 	for _, other := range current {
 		if other.next == iterator {
@@ -156,7 +158,7 @@ func (d *dumps) remove(state *dumpState) {
 	d.states = slices.DeleteFunc(d.states, func(other *dumpState) bool { return other == state })
 }
 
-// rollBack forgets the dumps that have planned layers which a rollback has taken from a filter. Others could go on as one of those.
+// rollBack forgets the dumps whose plans have layers that a rollback has removed. Otherwise take could give such a plan to other dumps.
 func (d *dumps) rollBack(e *entry) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

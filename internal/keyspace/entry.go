@@ -30,7 +30,7 @@ type entry struct {
 	key      string
 	expireAt int64 // Unix milliseconds, or 0
 	db       uint8
-	dead     bool
+	dead     bool // it has been deleted or replaced
 	mirrored bool // its name has a feed
 
 	// Guarded by mu with index shared, or by index alone.
@@ -40,11 +40,11 @@ type entry struct {
 
 func (e *entry) name() name { return name{e.db, e.key} }
 
-// What a key takes at most beside its entry, with tables and trees that are part empty.
+// Upper bounds of what a key takes beside its entry. They allow for tables and trees that are partly empty.
 const (
 	// indexBytes is for its cell, row and place in the order of scans and in the list of changes.
 	indexBytes = 72
-	// timerBytes is for a timer. Each key pays for that of its expiry beforehand, so that setting one is never refused.
+	// timerBytes is for its expiry timer. Every key is charged for one, so that EXPIRE never fails for lack of memory.
 	timerBytes = 32
 )
 
@@ -60,8 +60,8 @@ func (e *entry) overhead() int64 { return keyOverhead(len(e.key)) }
 // footprint is what an entry takes of the budget.
 func (e *entry) footprint() int64 { return e.overhead() + e.stack.Describe().Footprint() }
 
-// due returns when the entry's window next moves, or 0. One that is still
-// being loaded or restored stands still, since it is dated by this process's clock only at the end.
+// due returns when the entry's window next moves, or 0. A window that is being loaded
+// or staged does not move, since its times are converted to this keyspace's clock only at the end.
 func (e *entry) due() int64 {
 	if !e.stack.Windowed() || e.loading.Load() != nil || e.db == stagingDB {
 		return 0

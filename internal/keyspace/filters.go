@@ -39,6 +39,7 @@ func (s *Session) Add(key []byte, items [][]byte, added []bool, create *stack.Pa
 // AddOrContain is Add, but only looks up the items that have their bit set in lookups.
 // If any has, there are at most 64 items, and the first is an add.
 func (s *Session) AddOrContain(key []byte, items [][]byte, lookups uint64, answers []bool, create *stack.Params) (int, error) {
+	// The filter mostly exists, so the first try shares the locks and cannot create it.
 	for how, params := shared, (*stack.Params)(nil); ; {
 		n, err := s.add(how, key, items, lookups, answers, params)
 		switch {
@@ -75,7 +76,7 @@ func (s *Session) add(how access, key []byte, items [][]byte, lookups uint64, an
 			e, err = s.newFilter(key, params, 0, s.emptyBudget())
 		}
 	} else if err == nil && len(items) > fewItems {
-		params := e.stack.Params() // the key may have another filter by now
+		params := e.stack.Params() // the claim was made without the locks, so maybe for another filter
 		err = s.cover(addClaim(&params, len(items)))
 	}
 	if err != nil {
@@ -162,7 +163,7 @@ func (s *Session) newEntry(db uint8, key []byte, expireAt int64, budget stack.Bu
 
 func (s *Session) bind(e *entry) { s.publish(func() { s.k.bind(e) }) }
 
-// inspect calls look on a filter that stands still.
+// inspect calls look on a filter, which is locked against adds meanwhile.
 func (s *Session) inspect(key []byte, look func(*stack.Stack)) error {
 	s.beginRead()
 	defer s.endRead()
@@ -182,7 +183,7 @@ func (s *Session) Describe(key []byte) (description stack.Description, err error
 	return description, err
 }
 
-// Measure is Describe with what the bits tell.
+// Measure is Describe, and also returns the figures that come from counting bits.
 func (s *Session) Measure(key []byte) (description stack.Description, stats stack.Stats, err error) {
 	err = s.inspect(key, func(filter *stack.Stack) { description, stats = filter.Describe(), filter.Measure() })
 	return description, stats, err

@@ -152,7 +152,7 @@ func (s *Session) SetExpiry(key []byte, at int64, allow func(current int64) bool
 	if at != 0 && at <= s.now() {
 		claim = DeleteClaim(1)
 	} else if current, ok := s.Expiry(key); !ok || at == current || at != 0 && (current == 0 || at < current) || allow != nil && !allow(current) {
-		claim.Purpose = FreeLater // or it changes nothing
+		claim.Purpose = FreeLater // also for a call that will change nothing
 	}
 	defer s.endWrite(exclusive)
 	if err := s.beginWrite(exclusive, claim); err != nil {

@@ -15,6 +15,7 @@
 //
 // Whoever takes index exclusively holds writers exclusively. So either of the
 // two, shared, keeps names, expiry times and bitmaps in place.
+// docs/architecture.md has the order of all locks.
 package keyspace
 
 import (
@@ -103,18 +104,18 @@ type Keyspace struct {
 
 	databases       [Databases + 1]database    // guarded by index
 	byID            *btree.Map[uint64, *entry] // guarded by writers; nil unless records are being applied
-	nextID          uint64                     // guarded by writers; an id is never used twice
+	nextID          uint64                     // guarded by writers; an id that has been logged is never used again
 	actor           *Session                   // guarded by index; who is changing it, for the watchers
 	transaction     *transaction               // guarded by index; the one under way, or nil
-	lastTransaction transaction                // what that points to, so that a small one allocates nothing
+	lastTransaction transaction                // reused by each transaction, so that a small one allocates nothing
 	log             Log                        // set by Start
-	recording       bool                       // set by Start
+	recording       bool                       // set by Start; changes make records
 
-	following atomic.Bool
-	active    atomic.Bool
-	expired   atomic.Uint64
-	// underclaimed is what transactions have claimed under the locks, where none can
-	// wait for the disk. The next one waits for as much, so they cannot outrun a snapshot.
+	following atomic.Bool   // see Follow
+	active    atomic.Bool   // see TakeActivity
+	expired   atomic.Uint64 // keys, ever
+	// underclaimed is the bytes by which transactions have exceeded their claims. They cannot wait for the disk
+	// under the locks, so the next one claims that much more. Otherwise they could fill the log faster than snapshots empty it.
 	underclaimed atomic.Int64
 
 	defaults defaults

@@ -18,8 +18,7 @@ var errInterrupted = errors.New("the destination was replaced again and again du
 // Merge makes destination the union of itself, if it exists, and the sources, or changes nothing.
 // With force it may break the error rate: see [stack.PlanUnion].
 //
-// A large merge builds its result under a name that no client sees, in records of bounded
-// size, and then puts it in the destination's place. Only adds to the destination wait for it.
+// A large merge goes in steps (see staging.go), and only adds and merges to the destination wait for it.
 // A small one, or one in a transaction, changes the destination with one record.
 func (s *Session) Merge(destination []byte, sources [][]byte, force bool) error {
 	return s.retryMerge(func() error {
@@ -41,7 +40,7 @@ func (s *Session) retryMerge(attempt func() error) (err error) {
 			break
 		}
 	}
-	// A few bytes of request have made a large record. A pipeline of those must not outrun the log.
+	// A short request has made a large record. Wait for the log, or a pipeline of such requests would pile them up in memory.
 	if err == nil && !s.atomic {
 		_ = s.k.log.Wait(s.pending) // Commit waits again, and reports a failure
 	}
@@ -90,7 +89,7 @@ func (s *Session) findInputs(destination []byte, sources [][]byte) (*merge, erro
 		}
 	}
 	if m.destination != nil {
-		s.tellMirrors(m.destination, nil) // the merge may find that it has the items already
+		s.tellMirrors(m.destination, nil) // even a merge that changes nothing waits for the mirrors, as an add of a known item does
 	}
 	return m, nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
-// A merge is one that is under way.
+// A merge is a merge, a copy or a restore that goes in steps: see staging.go.
 type merge struct {
 	name        name
 	destination *entry       // nil if it is missing
@@ -20,7 +20,7 @@ type merge struct {
 	ended       chan struct{}
 }
 
-// merges are those that go in steps.
+// merges lists those that are under way.
 type merges struct {
 	running []*merge // guarded by Keyspace.writers
 	// orphans says that stagingDB may hold a result whose merge has ended, or ran in another process.
@@ -42,7 +42,7 @@ func (s *Session) awaitMerge(err error) bool {
 }
 
 // checkMerging keeps a write off a merge's destination, whose bits are being copied.
-// A transaction cannot wait, and should have asked [Session.Merging]. If it writes, the merge starts again.
+// A transaction cannot wait here, so it asks [Session.Merging] beforehand. If it writes all the same, the merge starts again.
 func (s *Session) checkMerging(key []byte) error {
 	for _, m := range s.k.merges.running {
 		if !s.atomic && m.name.db == s.db && m.name.key == string(key) {
@@ -87,6 +87,7 @@ func (all *merges) interruptInto(e *entry) {
 	}
 }
 
+// reads reports whether an entry is an input of a running merge, and so must keep its memory.
 func (all *merges) reads(e *entry) bool {
 	return slices.ContainsFunc(all.running, func(m *merge) bool { return slices.Contains(m.inputs, e) })
 }
@@ -110,7 +111,7 @@ func (s *Session) endMerge(m *merge) {
 	close(m.ended)
 }
 
-// removeOrphans is a part of a sweep.
+// removeOrphans deletes the results in stagingDB that no running merge owns. It is for use inside Atomically.
 func (s *Session) removeOrphans() error {
 	orphans := slices.DeleteFunc(slices.Clone(s.k.databases[stagingDB].entries), func(e *entry) bool {
 		return slices.ContainsFunc(s.k.merges.running, func(m *merge) bool { return m.result == e })

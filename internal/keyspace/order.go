@@ -10,8 +10,8 @@ import (
 // A scanOrder lists a database's rows by an unseeded hash of their keys. A cursor is
 // such a hash, so it means the same on every node, after a restart, and whatever keys come and go.
 //
-// The table that finds keys cannot serve: its seed is secret, and keys that arrive in this order,
-// as those of a copy do, would crowd one end of it. Here they only make some lists long for a while.
+// The database's own hash table cannot give this order. Its seed is random, and has to be: keys that are inserted in
+// scan order, as when a server is copied, would otherwise pile up at one end of it. Here they only make some lists long for a while.
 type scanOrder struct {
 	links   []link   // one for each row
 	buckets []uint32 // the first row, plus 1, of the keys whose hashes begin with the bucket's number

@@ -43,7 +43,7 @@ func RestoreClaim(key []byte, d stack.Description) Claim {
 }
 
 // RestorePayload makes a filter, or changes nothing. One whose time has passed only deletes what it replaces.
-// A large one goes in steps, as a merge without inputs: see [Session.Merge].
+// A large one goes in steps, as a merge without inputs: see staging.go.
 func (s *Session) RestorePayload(r Restoration) error {
 	for {
 		m, err := s.beginRestore(r)

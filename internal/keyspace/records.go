@@ -53,7 +53,7 @@ func (k *Keyspace) Apply(record []byte) error {
 	return nil
 }
 
-// isPlainAdd reports whether a record only adds items to the layers that one filter has.
+// isPlainAdd reports whether a record only adds items to one filter, and makes no new layer.
 func isPlainAdd(record []byte) bool {
 	r := wire.NewReader(record)
 	code, _ := r.Uint(), r.Uint()

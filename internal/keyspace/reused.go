@@ -11,17 +11,22 @@ import (
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
 
-// The iterators of RedisBloom's format are positions, and a pool hides who calls, so no call tells
-// which dump it continues. Two such dumps of different filters under one name must therefore never be
-// open together. A name is reused while a dump of an earlier filter may be open, and new dumps of it
-// take bloomd's format, whose iterators are their own.
+// In RedisBloom's format an iterator is a bare position, and a client with a connection pool makes each
+// call on any connection. So a call does not tell which dump it continues, and this could happen:
 //
-// A dump that this node remembers tells that itself, however long it stalls. This file is for those that it
-// does not: of another process or leader, or dropped for lack of room.
+//  1. A client dumps half of the filter under some key.
+//  2. The key is given another filter, and a second client begins to dump that.
+//  3. The first client goes on, gets the new filter's bits, and ends up with a dump that denies items.
+//
+// A name counts as reused while a dump of an earlier filter under it may still be open. New dumps of
+// a reused name take bloomd's format, whose iterators differ for each filter, so step 3 gets an error.
+//
+// For the dumps that this node remembers, dumps.states shows which names are reused. This file is for unknown
+// dumps: those begun on an earlier process or another leader, and those forgotten for lack of room.
 const (
-	// unknownDumpTime is how long the client of such a dump may take to call again.
+	// unknownDumpTime is how long the client of an unknown dump may take to call again.
 	unknownDumpTime = time.Hour
-	// retryTime is how long one may take to repeat a call whose error was lost.
+	// retryTime is how long a client may take to repeat a call whose error reply was lost.
 	retryTime = 10 * time.Second
 	// With more than maxReusedNames, all names count as reused.
 	maxReusedNames = 1024
@@ -63,11 +68,12 @@ func (r *reusedNames) prune() {
 	maps.DeleteFunc(r.until, func(_ uint64, until time.Time) bool { return !now.Before(until) })
 }
 
+// expectUnknown notes that the filters with lower ids may have unknown dumps for a while.
 func (r *reusedNames) expectUnknown(belowID uint64) {
 	r.unknownBelow, r.unknownUntil = max(r.unknownBelow, belowID), time.Now().Add(unknownDumpTime)
 }
 
-// lose must come when a dump is forgotten before its end. It needs index or writers held.
+// lose notes that a dump is forgotten before its end, and so becomes an unknown one. It needs index or writers held.
 func (r *reusedNames) lose(state *dumpState) {
 	switch {
 	case !state.sharesIterators():
@@ -78,7 +84,7 @@ func (r *reusedNames) lose(state *dumpState) {
 	}
 }
 
-// vacate must come before a filter leaves its name.
+// vacate marks a name as reused if its filter, which is about to leave it, may have unknown dumps.
 func (d *dumps) vacate(e *entry) {
 	if e.stack.Newest().Layout() != layer.RedisBloom || e.db == stagingDB || e.loading.Load() != nil {
 		return
@@ -103,7 +109,7 @@ func (d *dumps) restart(nextID uint64, serving bool) {
 	}
 }
 
-// keepingNames runs drop, which deletes filters only so that a snapshot can bring them back.
+// keepingNames runs drop without marking any name as reused. drop deletes filters that a snapshot is about to bring back.
 func (d *dumps) keepingNames(drop func()) {
 	d.mu.Lock()
 	kept := d.reused

@@ -17,20 +17,19 @@ type Session struct {
 	k      *Keyspace
 	db     uint8
 	misses int    // keys that were not found, since TakeMisses
-	recent *entry // the last one found: clients mostly stay with a key
+	recent *entry // the last one found, since clients mostly ask for the same key again
 
 	writer  stack.Writer // its Effects are the record being made
-	buffer  *[]byte      // where those go back to the pool
+	buffer  *[]byte      // from recordBuffers, behind writer.Effects; nil after Commit
 	pending Position     // what Commit waits for
 	claimed int64        // of the log, for the record being made
 
-	// Inside Atomically every lock is held already, and these stand still.
-	atomic bool
-	frozen int64
+	atomic bool  // inside Atomically, where writers and index are held already
+	frozen int64 // the last result of now, which does not change inside Atomically
 
 	transaction *transaction // inside Transact
 	visit       visit
-	turn        uint64 // the opening at which a write that an export has held may run, or 0
+	turn        uint64 // the value of Openings that lets a held write run, or 0: see Admit
 
 	mirrorWaits mirrorWaits
 }
@@ -62,7 +61,7 @@ func (s *Session) Stats() Stats {
 // Commit waits until all that the session's writes changed or reported is
 // durable. Their replies must not leave before, and are void on an error.
 func (s *Session) Commit() error {
-	if !s.k.active.Load() { // mostly a read, so that cores do not fight over it
+	if !s.k.active.Load() { // storing every time would bounce its cache line between cores
 		s.k.active.Store(true)
 	}
 	if s.buffer != nil {
@@ -129,7 +128,7 @@ func (s *Session) beginWrite(how access, claim Claim) (err error) {
 }
 
 func (s *Session) endWrite(how access) {
-	// Even a write that changed nothing reports on others' changes, as an add that answers "seen" does.
+	// Even a write that changed nothing waits for the log. An add that answers "seen" may have seen a change that is not durable yet.
 	s.pending = s.k.log.Tail()
 	switch {
 	case s.atomic:

@@ -12,7 +12,7 @@ import (
 // A merge, a copy and a RESTORE each fill a new filter with bits. A small one does that in one record.
 // A large one would hold up other writers for too long, so it goes in steps, each a record of its own:
 //
-//  1. merges.begin lists it, which makes other writes to its destination wait.
+//  1. merges.begin lists it, which makes adds and merges to its destination wait.
 //  2. stage makes an empty result in stagingDB.
 //  3. fillResult sets the result's bits, a bounded number at a time.
 //  4. unstage renames the result to the destination.
@@ -46,7 +46,7 @@ func (s *Session) createFilled(key []byte, expireAt int64, description stack.Des
 	}
 	a := s.alter(e)
 	fill(&e.stack)
-	// bind sets the window's timer, so this is finish without that.
+	// Not finish, since bind logs the record, sets the window's timer and tells the watchers.
 	s.endEffects(a)
 	e.mu.Unlock()
 	s.bind(e)
@@ -70,7 +70,7 @@ func (s *Session) stage(m *merge, result stack.Description) (err error) {
 	if err == nil {
 		s.bind(m.result)
 	}
-	// The room that another merge has taken may come back.
+	// Another merge may free its old destination when it ends, so wait for that before giving up.
 	for _, other := range s.k.merges.running {
 		if errors.Is(err, ErrMemory) && other.result != nil {
 			return mergeBusy{other.ended}
@@ -117,7 +117,7 @@ func (s *Session) changeResult(m *merge, claim Claim, change func() error) error
 	return s.k.log.Wait(s.pending)
 }
 
-// placeFilled gives its name to a result that does not depend on what had the name.
+// placeFilled is place for a copy or a restore, whose result does not depend on the old destination.
 func (s *Session) placeFilled(m *merge, expireAt int64, replace bool) error {
 	key := []byte(m.name.key)
 	defer s.endWrite(exclusive)

@@ -36,6 +36,7 @@ func (k *Keyspace) untilDue() int64 {
 	return wait
 }
 
+// sweepOnTime is the sweeper. It runs from Start until Close.
 func (k *Keyspace) sweepOnTime() {
 	session, alarm := k.NewSession(), time.NewTimer(0)
 	defer alarm.Stop()
@@ -49,7 +50,7 @@ func (k *Keyspace) sweepOnTime() {
 		session.SweepMirrors()
 		// A log that fails reports that itself, and keeps the records for when it works again.
 		if finished := session.sweep(); session.Commit() != nil || !finished {
-			woken = nil
+			woken = nil // the work is still due, so wakeups must not cut the pause short
 			alarm.Reset(retrySleep)
 			continue
 		}

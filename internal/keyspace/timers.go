@@ -16,7 +16,7 @@ type timer struct {
 type schedule = *btree.BTreeG[timer]
 
 // timers say when keys expire, by the wall clock, and when windows move, by the keyspace's.
-// Sessions heed both by themselves; the sweeper frees the memory and logs the fact.
+// Lookups check both times themselves, so they need not wait for the sweeper, which logs the change and frees the memory.
 type timers struct {
 	mu                sync.Mutex
 	expiries, windows schedule // guarded by mu

@@ -10,7 +10,8 @@ import (
 // record. Of the keyspace, do may call only this session's methods.
 func (s *Session) Atomically(do func()) { s.atomically(Claim{}, do) }
 
-// atomically waits for a claim first. If that is refused or too small, each write claims what it needs.
+// atomically is Atomically with a claim, which it waits for before it takes the locks.
+// If that is refused or too small, each write claims what it needs.
 func (s *Session) atomically(claim Claim, do func()) {
 	_ = s.claim(claim)
 	defer s.unclaim()
@@ -19,7 +20,7 @@ func (s *Session) atomically(claim Claim, do func()) {
 	s.atomic, s.frozen = true, 0
 	defer func() {
 		if s.atomic = false; isPlainAdd(s.writer.Effects) {
-			s.record(effectIsolated, 0)
+			s.record(effectIsolated, 0) // or a follower would apply it beside lookups, which could see half of it
 		}
 		s.log()
 	}()
@@ -96,19 +97,19 @@ func (s *Session) abortIfShort(err error) error {
 // A transaction keeps what is needed to take its changes back. It is also the budget of its writes: see credit.go.
 type transaction struct {
 	failure  error
-	firstID  uint64 // of the filters that it makes
+	firstID  uint64 // the filters that it makes have this id or a higher one
 	db       uint8
 	defaults *stack.Params
-	saved    []savedEntry   // those that it has made or changed
-	places   map[*entry]int // in saved, once that is too long to search
-	deleted  []*entry       // of those that were there before. They keep their memory until the end
+	saved    []savedEntry   // the entries that it has made or changed
+	places   map[*entry]int // indexes of saved, once that is too long to search
+	deleted  []*entry       // older entries, which keep their memory until the end
 
 	*budget
 	before   int64 // what was in use at its start
 	credit   int64 // the memory of deleted[:credited]
 	credited int
 	written  int64 // at most how much memory it has written to while on credit
-	held     int64 // for saved bits
+	held     int64 // memory that is charged for copies of bits: see beforeMerge
 }
 
 // A savedEntry is an entry as it was before a transaction.
@@ -164,7 +165,8 @@ func (t *transaction) save(e *entry) *savedEntry {
 	return &t.saved[len(t.saved)-1]
 }
 
-// undoOf returns what a change to an entry's bits has to carry. Outside a transaction that is nil.
+// undoOf returns where a change to an entry's bits is noted for a rollback. It is nil outside
+// a transaction, and for an entry that the transaction has made, which a rollback just deletes.
 func (t *transaction) undoOf(e *entry) *stack.Undo {
 	if t == nil || t.made(e) {
 		return nil
@@ -196,7 +198,7 @@ func (s *Session) rollBack() {
 	t.saved, t.places, t.deleted = nil, nil, nil
 	k.nextID = t.firstID
 	k.defaults.changed.Store(t.defaults)
-	k.clock.forgetMark() // it may be in the record
+	k.clock.forgetMark() // the last mark may be in the record that is dropped
 	s.writer.Effects = s.writer.Effects[:0]
 	s.Select(int(t.db))
 }

@@ -23,7 +23,7 @@ type Admission uint8
 // The admissions.
 const (
 	Admitted  Admission = iota
-	Held                // its slot is changing hands, or its writes are outrunning a move
+	Held                // it has to wait: its slot is changing hands, or an export of it has fallen behind
 	Elsewhere           // another shard has its slot
 )
 
@@ -41,17 +41,19 @@ func (k *Keyspace) admit(s *Slots, need Need) Admission {
 	return Admitted
 }
 
-// A visit is one request's stay in its slot. It holds no lock, so the slots may change meanwhile:
+// A visit is the state of one request from Enter to Leave. Admission takes no lock, so
+// the shard's slots may change while the request runs. It is therefore checked twice:
 //
-//   - A write looks again once it has its locks, under which they cannot change.
-//   - A read looks again afterwards. Keys are dropped only after their slot has left, so if the slots are the same it saw them all.
+//   - A write is checked again once it holds its locks, under which the slots cannot change.
+//   - A read is checked again in Leave. Keys are dropped only after their slot has left, so
+//     if the slots are unchanged, the read has missed no key.
 type visit struct {
-	open    bool
+	open    bool   // between Enter and Leave
 	slots   *Slots // those that admitted it
 	need    Need
-	locked  bool // they have admitted it under the locks
-	refused bool
-	added   bool // items, so it must not run again even if a later add of its run is refused
+	locked  bool // it has been checked under the locks
+	refused bool // by that check
+	added   bool // it has added items, so it must not run again even if a later add of its run is refused
 }
 
 // Enter begins a request, and reports whether it has to pass [Session.Admit]. Call [Session.Leave] after it.
@@ -68,7 +70,8 @@ func (s *Session) Admit(need Need) Admission {
 		return admission
 	}
 	if behind := s.k.shard.backlogged.Load(); behind != nil && (need.Whole || need.Slot == NoSlot || behind.Has(need.Slot)) {
-		// A follower's writer only tries now and then, so an opening counts for it even if others have used that up.
+		// A held write may run once the export has caught up, even if it has fallen behind again since.
+		// Otherwise a forwarded write, which tries again only now and then, could starve.
 		if s.turn == 0 {
 			s.turn = s.k.Openings() + 1
 		}
@@ -86,7 +89,7 @@ func (k *Keyspace) Openings() uint64 { return k.shard.openings.Load() }
 // Backlog returns the bytes of changes that an export has yet to send.
 func (k *Keyspace) Backlog() int64 { return k.shard.backlog.Load() }
 
-// AdmitFlushes stops holding flushes for the slots that are arriving now, whose source is silent. A flush then spares those.
+// AdmitFlushes lets flushes run although slots are arriving, for when their source has gone silent. They spare those slots.
 func (k *Keyspace) AdmitFlushes() {
 	if slots := k.shard.slots.Load(); k.shard.stalled.Swap(slots) != slots {
 		k.shard.wake()

@@ -8,12 +8,12 @@ import (
 	"sync/atomic"
 )
 
-// maxWatchedBytes bounds what watches take, as does their account. Past that, some are told of a change
-// that did not happen, which costs a client a lookup or a retry.
 const (
+	// maxWatchedBytes bounds the memory of watches, as their account does too. Past that, some watches
+	// end with a change that did not happen, which costs a client a lookup or a retry.
 	maxWatchedBytes = 256 << 20
 	watchOverhead   = 384
-	// Maps that have held no more than this are not worth making anew.
+	// watchesKept is the bytes of ended watches below which the maps are not worth compacting.
 	watchesKept = 1 << 20
 )
 
@@ -25,9 +25,9 @@ type Watcher interface {
 	Flushed()
 }
 
-// An Account covers the memory of watches.
+// An Account is charged for the memory of watches, or of mirrors.
 type Account interface {
-	// Resize reports whether it covers that many bytes.
+	// Resize sets the total, and reports false if there is no room for it.
 	Resize(bytes int64) bool
 }
 
@@ -71,7 +71,7 @@ func (r relation[K, V]) compact() relation[K, V] {
 }
 
 type watchers struct {
-	active atomic.Bool // whether there is any watch: all that a write pays for when there is none
+	active atomic.Bool // there is a watch. Without one, a write only reads this flag
 
 	mu        sync.Mutex
 	byName    relation[name, Watcher]
@@ -157,13 +157,14 @@ func (k *Keyspace) Unwatch(w Watcher) {
 // FlushWatchers tells every watcher to assume that everything has changed, as when changes may have been missed.
 func (k *Keyspace) FlushWatchers() { k.watchers.flushed(func(name) bool { return true }) }
 
-// announceFlush must come before the flush of a database, or of allDatabases. A key that is missing does not change.
+// announceFlush must come before the flush of a database, or of allDatabases. The flush does not count as a change to a missing key.
 func (k *Keyspace) announceFlush(which uint8) {
 	k.watchers.flushed(func(watched name) bool {
 		return flushes(which, watched.db) && k.databases[watched.db].get(watched.key) != nil
 	})
 }
 
+// unlock brings the account and the active flag up to date, compacts the maps if most watches have ended, and releases mu.
 func (all *watchers) unlock() {
 	if all.peak = max(all.peak, all.bytes); all.peak > 4*all.bytes+watchesKept {
 		all.byName, all.byWatcher, all.peak = all.byName.compact(), all.byWatcher.compact(), all.bytes
