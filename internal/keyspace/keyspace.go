@@ -175,7 +175,7 @@ func (k *Keyspace) Follow(following bool) {
 	k.inheritLeases()
 	k.clock.forgetMark()
 	k.merges.orphans.Store(!following && len(k.databases[stagingDB].entries) > 0)
-	k.timers.wake()
+	k.timers.wakeup.Wake()
 }
 
 // Reset forgets everything, including what is not yet in a snapshot, so that a

@@ -40,7 +40,7 @@ func (k *Keyspace) untilDue() int64 {
 func (k *Keyspace) sweepOnTime() {
 	session, alarm := k.NewSession(), time.NewTimer(0)
 	defer alarm.Stop()
-	for woken := k.timers.woken; ; {
+	for woken := k.timers.wakeup; ; {
 		select {
 		case <-k.timers.stopped:
 			return
@@ -54,7 +54,7 @@ func (k *Keyspace) sweepOnTime() {
 			alarm.Reset(retrySleep)
 			continue
 		}
-		woken = k.timers.woken
+		woken = k.timers.wakeup
 		alarm.Reset(time.Duration(min(k.untilDue(), longestSleep.Milliseconds())) * time.Millisecond)
 	}
 }

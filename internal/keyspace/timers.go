@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/tidwall/btree"
+
+	"github.com/bloomd-io/bloomd/internal/notify"
 )
 
 type timer struct {
@@ -22,7 +24,7 @@ type timers struct {
 	expiries, windows schedule // guarded by mu
 
 	sweeper sync.WaitGroup
-	woken   chan struct{}
+	wakeup  notify.Wakeup
 	stopped <-chan struct{}
 	stop    context.CancelFunc
 }
@@ -32,7 +34,7 @@ func (t *timers) init() {
 	t.expiries = btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})
 	t.windows = btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})
 	running, stop := context.WithCancel(context.Background())
-	t.woken, t.stopped, t.stop = make(chan struct{}, 1), running.Done(), stop
+	t.wakeup, t.stopped, t.stop = notify.NewWakeup(), running.Done(), stop
 }
 
 // move changes an entry's time in a schedule. 0 is no time.
@@ -48,15 +50,8 @@ func (t *timers) move(in schedule, e *entry, from, to int64) {
 	if to != 0 {
 		in.Set(timer{to, e})
 		if first, _ := in.Min(); first.entry == e {
-			t.wake()
+			t.wakeup.Wake()
 		}
-	}
-}
-
-func (t *timers) wake() {
-	select {
-	case t.woken <- struct{}{}:
-	default:
 	}
 }
 

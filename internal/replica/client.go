@@ -113,7 +113,7 @@ func (c *Client) Confirm() bool {
 		if !t.NeedsRead() {
 			n.proposals.waiting.Add(1)
 		}
-		n.proposals.due.wake()
+		n.proposals.due.Wake()
 	}
 	return (!t.NeedsRead() || n.readIndex(t, n.patience, l.Active)) && n.awaitOutcome(l, t.Outcome)
 }

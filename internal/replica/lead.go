@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/notify"
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 )
 
@@ -18,7 +19,7 @@ const (
 
 // proposals is what a leader's clients share with the goroutine that proposes their records.
 type proposals struct {
-	due      wakeup
+	due      notify.Wakeup
 	waiting  atomic.Int32              // batches whose records have not been proposed, roughly
 	progress atomic.Pointer[time.Time] // the last, while entries are on their way
 }
@@ -112,7 +113,7 @@ func (n *Node) awaitOutcome(l *consensus.Leadership, outcome func() consensus.Ou
 
 // awaitCommit reports whether the records that a ticket could see were committed before the waiter gave up.
 func (n *Node) awaitCommit(t *consensus.Ticket, givenUp func() bool) bool {
-	n.proposals.due.wake()
+	n.proposals.due.Wake()
 	return n.awaitOutcome(t.Leadership(), func() consensus.Outcome {
 		if givenUp() {
 			return consensus.Lost
@@ -128,7 +129,7 @@ func (n *Node) holdBack(most int) {
 		return
 	}
 	if l.Backlog() > most {
-		n.proposals.due.wake()
+		n.proposals.due.Wake()
 		n.awaitOutcome(l, func() consensus.Outcome {
 			if l.Backlog() > most && l.Active() {
 				return consensus.Pending
@@ -161,7 +162,7 @@ func (n *Node) handOver(l *consensus.Leadership, to consensus.ID) error {
 	defer n.changed.Fire()
 	defer l.Hold(false)
 
-	n.proposals.due.wake()
+	n.proposals.due.Wake()
 	n.await(&l.Progress, n.patience, func() bool { return l.Idle() || !l.Active() })
 	n.config.Logger.Info("handing over the leadership", "to", successor.Address)
 	n.raft().Transfer(successor.ID)

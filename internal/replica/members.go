@@ -156,7 +156,7 @@ func (n *Node) reconfigure(l *consensus.Leadership, change func(consensus.Member
 	if err := n.raft().ChangeMembers(from, to); err != nil {
 		return err
 	}
-	n.proposals.due.wake()
+	n.proposals.due.Wake()
 	stored := func() bool { // with the entry after it, a majority knows for good that it is committed
 		now := n.raft().Status()
 		return slices.Equal(now.Members, to) && n.raft().Applied().Index > now.At.Index

@@ -18,6 +18,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/cluster"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/notify"
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 	"github.com/bloomd-io/bloomd/internal/replica/peer"
 	"github.com/bloomd-io/bloomd/internal/route"
@@ -52,8 +53,8 @@ type Node struct {
 	vetted    chan struct{} // closed once the peers have had their chance to tell an old copy of the directory
 
 	leader   atomic.Pointer[leader] // nil unless another node leads
-	changed  consensus.Signal       // fires when a role, a leader or a report has changed, and at each tick
-	roleDue  wakeup
+	changed  notify.Signal          // fires when a role, a leader or a report has changed, and at each tick
+	roleDue  notify.Wakeup
 	lagging  atomic.Bool
 	inStep   atomic.Bool // it has kept up with a leader since it started or last lagged
 	stopping atomic.Bool
@@ -68,18 +69,6 @@ type Node struct {
 	running sync.WaitGroup
 }
 
-// A wakeup tells one goroutine that it has work.
-type wakeup chan struct{}
-
-func newWakeup() wakeup { return make(wakeup, 1) }
-
-func (w wakeup) wake() {
-	select {
-	case w <- struct{}{}:
-	default:
-	}
-}
-
 // Open loads a node's directory into a new keyspace, which must have the options
 // Stored and LogDefaults, and starts that. A single node's directory becomes a member's.
 func Open(config Config, keys *keyspace.Keyspace) (*Node, error) {
@@ -88,15 +77,15 @@ func Open(config Config, keys *keyspace.Keyspace) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		config: config, keys: keys, roleDue: newWakeup(), vetted: make(chan struct{}),
+		config: config, keys: keys, roleDue: notify.NewWakeup(), vetted: make(chan struct{}),
 		tick: config.ElectionTimeout / consensus.ElectionTicks, patience: 5 * config.ElectionTimeout,
 	}
 	n.life, n.stop = context.WithCancelCause(context.Background())
 	n.complaints.Interval = 10 * time.Second
 	n.roster = roster{node: n, contacts: map[string]*contact{}, durable: map[consensus.ID]consensus.Point{}}
 	n.transport = transport{node: n, peers: map[uint64]*remote{}, announced: map[uint64]consensus.Member{}}
-	n.storage = storage{node: n, writes: newWakeup(), applies: newWakeup(), installs: make(chan install)}
-	n.proposals.due, n.cluster = newWakeup(), n.newCluster()
+	n.storage = storage{node: n, writes: notify.NewWakeup(), applies: notify.NewWakeup(), installs: make(chan install)}
+	n.proposals.due, n.cluster = notify.NewWakeup(), n.newCluster()
 	n.port, err = peer.Listen(peer.Config{Bind: config.Bind, Address: config.Address, Credentials: config.Credentials, Logger: config.Logger})
 	if err != nil {
 		return nil, err
@@ -141,7 +130,7 @@ func (n *Node) newReplica(id consensus.ID, log *consensus.Log) error {
 	})
 	if err == nil {
 		n.replica.Store(r)
-		n.roleDue.wake()
+		n.roleDue.Wake()
 	}
 	return err
 }
@@ -153,10 +142,10 @@ func (n *Node) id() consensus.ID { return n.raft().ID }
 // host is the node as its replica sees it.
 type host struct{ *Node }
 
-func (h host) WantWrite()     { h.storage.writes.wake() }
-func (h host) WantApply()     { h.storage.applies.wake() }
+func (h host) WantWrite()     { h.storage.writes.Wake() }
+func (h host) WantApply()     { h.storage.applies.Wake() }
 func (h host) WantSnapshot()  { h.storage.snapshotWanted.Store(true) }
-func (h host) Changed()       { h.roleDue.wake() }
+func (h host) Changed()       { h.roleDue.Wake() }
 func (h host) Fail(err error) { h.fail(err) }
 
 // Start lets the node talk to its peers. newSession makes the sessions of other nodes' clients.
@@ -192,7 +181,7 @@ func (n *Node) every(interval time.Duration, do func()) {
 }
 
 // await reports whether a condition came true in time. It looks again when signal, unless that is nil, fires, and at each tick.
-func (n *Node) await(signal *consensus.Signal, timeout time.Duration, condition func() bool) bool {
+func (n *Node) await(signal *notify.Signal, timeout time.Duration, condition func() bool) bool {
 	if condition() {
 		return true
 	}

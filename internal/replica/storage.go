@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/notify"
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/persist"
@@ -18,7 +19,7 @@ import (
 type storage struct {
 	node            *Node
 	room            keyspace.Log // grants the writes their room
-	writes, applies wakeup
+	writes, applies notify.Wakeup
 	installs        chan install
 	writing         sync.Mutex // held to take a write and do it
 	snapshotWanted  atomic.Bool
@@ -218,7 +219,7 @@ func (l recordLog) admit(purpose keyspace.Purpose, bytes int64) error {
 // their numbers to others, so [Client.Confirm], which knows the leadership, has the last word.
 func (l recordLog) Wait(keyspace.Position) error {
 	if l.n.raft().Leadership() != nil {
-		l.n.proposals.due.wake()
+		l.n.proposals.due.Wake()
 		l.n.holdBack(0)
 	}
 	return nil

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+
+	"github.com/bloomd-io/bloomd/internal/notify"
 )
 
 // A Leadership is one term of this node as the leader: the records that its keyspace has
@@ -14,7 +16,7 @@ type Leadership struct {
 	// Context ends when the node stops leading.
 	Context context.Context
 	// Progress fires when an entry is committed, at the end, and when a hand-over's last batch is done.
-	Progress Signal
+	Progress notify.Signal
 
 	maxEntry  int
 	cancel    context.CancelFunc

@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/notify"
 )
 
 // replayBytes is how much of the log is read at a time to load a keyspace.
@@ -32,7 +33,7 @@ type machine struct {
 	applied  atomic.Uint64
 	held     atomic.Uint64
 	boundary atomic.Pointer[Summary] // as of the last entry that did not end inside a record
-	progress Signal
+	progress notify.Signal
 
 	// Commands run with gate shared. These change only with it and mu exclusive.
 	gate       sync.RWMutex

@@ -1,5 +1,7 @@
 package consensus
 
+import "github.com/bloomd-io/bloomd/internal/notify"
+
 // An Outcome says whether replies may leave.
 type Outcome uint8
 
@@ -105,7 +107,7 @@ func (r *Replica) CaughtUp(t *Ticket) bool {
 }
 
 // Applying fires when entries have been applied.
-func (r *Replica) Applying() *Signal { return &r.machine.progress }
+func (r *Replica) Applying() *notify.Signal { return &r.machine.progress }
 
 // RunAsFollower runs commands that only read, if this node has caught up. Their replies may leave at once.
 func (r *Replica) RunAsFollower(t *Ticket, run func()) bool {
