@@ -10,10 +10,10 @@ import (
 const maxReplicaPause = 100 * time.Millisecond
 
 // AwaitReplicas implements [route.Group].
-func (n *Node) AwaitReplicas(wanted int, hope func() bool) int {
+func (n *Node) AwaitReplicas(wanted int, keepWaiting func() bool) int {
 	var ticket consensus.Ticket
-	for !n.readIndex(&ticket, n.patience, hope) {
-		if !hope() || n.life.Err() != nil {
+	for !n.readIndex(&ticket, n.patience, keepWaiting) {
+		if !keepWaiting() || n.life.Err() != nil {
 			return 0
 		}
 	}
@@ -26,7 +26,7 @@ func (n *Node) AwaitReplicas(wanted int, hope func() bool) int {
 		}
 		// The reports come late, but a majority has whatever is committed.
 		replicas = min(max(replicas, status.Voters()/2), max(len(status.Members)-1, 0))
-		if replicas >= min(wanted, len(status.Members)-1) || !hope() || n.life.Err() != nil {
+		if replicas >= min(wanted, len(status.Members)-1) || !keepWaiting() || n.life.Err() != nil {
 			return replicas
 		}
 		n.roster.refresh(n.contacts())

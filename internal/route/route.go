@@ -39,17 +39,20 @@ type Group interface {
 	// ProvenStatus is Status with a leader that has just answered a ReadIndex.
 	ProvenStatus() (Status, error)
 	// AwaitReplicas returns how many members beside the leader have all that was committed at the call,
-	// once that is as many as are wanted, or all, or there is no more hope.
-	AwaitReplicas(wanted int, hope func() bool) int
+	// once that is as many as are wanted, or all, or keepWaiting returns false.
+	AwaitReplicas(wanted int, keepWaiting func() bool) int
+	// Add makes the node at a peer address a member.
 	Add(address string) error
+	// Remove takes out a member, named by its id or its peer address.
 	Remove(member string) error
+	// TakeOver makes this node the leader.
 	TakeOver() error
 }
 
 // A Client is one connection's way to the group. It calls Do for each segment of a batch
 // of requests, all of which have arrived, and then Confirm. It is not safe for concurrent use.
 type Client interface {
-	// Do has a segment run: here, and then it returns nil, or by the leader, whose reply it returns.
+	// Do runs a segment on this node and returns nil, or has the leader run it and returns the leader's reply.
 	// It waits out an election.
 	Do(Access, Segment) (reply []byte, err error)
 	// CatchUp waits a little for this node to apply what the leader has done, so that its watchers have heard of it.
@@ -60,7 +63,8 @@ type Client interface {
 	Close()
 }
 
-// A Place tells apart the sessions in which a client's requests have run: state left in one is not in another.
+// A Place names a session in which a client's requests run: its own, or a forwarded one on a leader.
+// What requests leave in one session, such as a WATCH, is not in another.
 type Place uint64
 
 // Here is the place of the client's own session.
@@ -82,10 +86,10 @@ type ForwardedSession interface {
 	Run(request []byte) []byte
 	// Finish comes once the group has confirmed what Run did, and returns the reply as it is to be sent.
 	Finish(reply []byte) []byte
-	// AwaitMirrors reports whether the client may have that reply, as far as mirrors go. It waits up to patience for them.
+	// AwaitMirrors waits up to patience for the mirrors of the keys that Run wrote, and reports whether none can deny those writes any more.
 	AwaitMirrors(patience time.Duration) bool
-	// Reserve takes memory for the next request, until Release. If it has waited in vain, it keeps its place
-	// for the next call. It returns the reply to a request that can never fit, unless patience is 0.
+	// Reserve waits up to patience for memory for the next request, and holds it until Release. After a timeout it keeps
+	// its place in the queue for the next call. Unless patience is 0, refusal is the reply to a request that can never fit.
 	Reserve(bytes int64, patience time.Duration) (granted bool, refusal []byte)
 	Release()
 	Close()

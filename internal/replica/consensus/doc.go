@@ -2,6 +2,8 @@
 // It has no goroutine, socket, file or clock: its owner delivers messages and ticks,
 // and does the writes that it asks for. So a test can run whole groups in one goroutine.
 //
+// "The library" is etcd's Raft, and "thesis" is Ongaro's Consensus: Bridging Theory and Practice.
+//
 // The leader runs commands on its keyspace as a single node does, and the records of their
 // effects travel in entries. Followers apply them, so all nodes hold the same bits.
 // The leader's memory is therefore ahead of what is committed. Three rules make that safe:
@@ -17,5 +19,7 @@
 //	machine.gate    shared to run commands; exclusive to change who may
 //	the keyspace's
 //	Replica.mu      to use the library
-//	Leadership.mu, Log.mu
+//	Leadership.mu   to append a record
+//	Log.mu          to append or read entries
+//	the journal's
 package consensus

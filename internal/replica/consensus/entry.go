@@ -16,7 +16,7 @@ import (
 //	kindRecords, the first record's number, then length and bytes of each
 //	kindPiece,   the record's number, its length, the piece's offset, length and bytes
 //
-// That of a change of configuration has the whole list of members as its context, in JSON.
+// The data of a change of configuration is a ConfChange, whose context is the whole list of members in JSON.
 const (
 	kindRecords = iota + 1
 	kindPiece
@@ -90,7 +90,7 @@ func parseEntry(data []byte) (entry, error) {
 // Change returns the change of configuration that leads to these members.
 // The library is told what differs when it is applied: see [Replica.configure].
 func (all Members) Change() *pb.ConfChange {
-	context, _ := json.Marshal(all) // of strings and flags alone
+	context, _ := json.Marshal(all) // strings and flags cannot fail
 	return &pb.ConfChange{Type: pb.ConfChangeUpdateNode.Enum(), Context: context}
 }
 

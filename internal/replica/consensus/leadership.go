@@ -15,7 +15,7 @@ type Leadership struct {
 	Term uint64
 	// Context ends when the node stops leading.
 	Context context.Context
-	// Progress fires when an entry is committed, at the end, and when a hand-over's last batch is done.
+	// Progress fires when an entry is committed, when the leadership ends, and when a hand-over's last batch is done.
 	Progress notify.Signal
 
 	maxEntry  int
@@ -28,10 +28,10 @@ type Leadership struct {
 	inflight  atomic.Int64  // batches that have run and are not done
 
 	mu       sync.Mutex // guards the rest
-	sealed   [][]byte
-	filling  []byte
-	lastLen  int    // of the entry before filling
-	proposed uint64 // the last record of which any part has been handed to the library
+	sealed   [][]byte   // the data of entries that wait to be proposed
+	filling  []byte     // the data of the entry that takes the next record, or nil
+	lastLen  int        // the size of the entry before filling, as a guess at its own
+	proposed uint64     // the last record of which any part has been handed to the library
 }
 
 func newLeadership(term, held uint64, maxEntry int) *Leadership {
@@ -75,6 +75,7 @@ func (l *Leadership) seal() {
 }
 
 // offer passes the next entry to propose, and reports whether there was one and it was taken.
+// With onlyFull it leaves the one that is being filled.
 func (l *Leadership) offer(onlyFull bool, propose func([]byte) error) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -129,7 +130,8 @@ func (l *Leadership) Idle() bool {
 	return l.inflight.Load() == 0 && l.committed.Load() == l.tail.Load()
 }
 
-func (l *Leadership) leave() {
+// done ends a batch that was counted in inflight.
+func (l *Leadership) done() {
 	if l.inflight.Add(-1) == 0 && l.held.Load() {
 		l.Progress.Fire()
 	}

@@ -48,14 +48,14 @@ type Log struct {
 	mu     sync.Mutex // guards the rest
 	label  Label      // of the stored snapshot
 	state  HardState
-	terms  []Point // where each term begins, and first of all the entry before the first one held
-	last   uint64
+	terms  []Point // the entry before the first one held, and then the first entry of each later term
+	last   uint64  // the index of the last entry
 	seeks  []seekPoint
 	end    uint64      // the journal's position
-	cache  []*pb.Entry // up to last
-	cached int
-	// The last message's worth that came from the journal. Each heartbeat, and so
-	// each ReadIndex, has the library ask for it again until its member answers.
+	cache  []*pb.Entry // the newest entries, up to last
+	cached int         // their bytes
+	// scanned is the entries that were last read from the journal for a message. Until the member answers,
+	// the library asks for them again at each heartbeat, and so at each ReadIndex.
 	scanned []*pb.Entry
 }
 
@@ -116,6 +116,7 @@ func (l *Log) append(state HardState, entries []*pb.Entry) {
 	}
 }
 
+// note updates the index of the log for a record that ends at a position of the journal.
 func (l *Log) note(state HardState, entries []*pb.Entry, end uint64) {
 	start := l.end
 	if l.state, l.end = state, end; len(entries) == 0 {
@@ -154,7 +155,7 @@ func (l *Log) uncache(from, to int) {
 	}
 }
 
-// seek returns the place in seeks from which on the journal has the entry at index, which is held.
+// seek returns the last of seeks that is not after an entry, which the log must hold.
 func (l *Log) seek(index uint64) int {
 	i, found := slices.BinarySearchFunc(l.seeks, index, func(p seekPoint, index uint64) int { return cmp.Compare(p.index, index) })
 	if found {
@@ -171,7 +172,7 @@ func (l *Log) positionAfter(index uint64) uint64 {
 	return l.seeks[l.seek(index+1)].position
 }
 
-// reaches reports whether the log has the entries after from up to to, within so many bytes.
+// reaches reports whether the log still has the entries in (from, to], and they take at most so many bytes.
 func (l *Log) reaches(from, to, most uint64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -186,8 +187,8 @@ func termAt(terms []Point, index uint64) uint64 {
 	return terms[i].Term
 }
 
-// compact notes a stored snapshot, and forgets the entries up to index as far as it covers
-// them. It forgets more where over most bytes would stay. It returns the position to keep from.
+// compact notes a stored snapshot, and forgets the entries up to index, but none that the snapshot lacks. If more than
+// most bytes of entries that it covers would stay, it forgets all of those. It returns the journal's position to keep from.
 func (l *Log) compact(label Label, index, most uint64) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -30,16 +30,16 @@ type machine struct {
 	pieces  []byte  // guarded by mu; of that record
 
 	// These are published after each batch of entries.
-	applied  atomic.Uint64
-	held     atomic.Uint64
+	applied  atomic.Uint64           // the index of the last entry
+	held     atomic.Uint64           // the number of the last record
 	boundary atomic.Pointer[Summary] // as of the last entry that did not end inside a record
 	progress notify.Signal
 
-	// Commands run with gate shared. These change only with it and mu exclusive.
+	// Commands run with gate shared. These fields change only while gate and mu are held exclusively.
 	gate       sync.RWMutex
 	whole      atomic.Bool // false while the keyspace is being loaded, and after a failure
 	leadership atomic.Pointer[Leadership]
-	loads      atomic.Uint64 // how often loading has begun or ended
+	loads      atomic.Uint64 // grows whenever loading begins or ends
 }
 
 func (m *machine) exclusively(change func()) {
@@ -82,7 +82,7 @@ func (m *machine) apply(e *pb.Entry) (err error) {
 			// The keyspace holds changes that the group never took, and bits cannot be unset.
 			err = m.reload(e.GetIndex() - 1)
 		}
-		m.split, m.pieces = false, nil // the leader that began a record is gone
+		m.split, m.pieces = false, nil // a record that the former leader left unfinished will never be finished
 	}
 	if err != nil || e.GetIndex() <= m.current.Last.Index {
 		return err
@@ -156,7 +156,8 @@ func (m *machine) becomeLeader(l *Leadership) {
 	})
 }
 
-// stepDown settles the leadership, if there is one, and reports whether it left uncommitted records in the keyspace.
+// stepDown ends the leadership, if there is one, fixes which of its records were committed, and
+// reports whether it left uncommitted records in the keyspace.
 func (m *machine) stepDown() (uncommitted bool) {
 	l := m.leadership.Load()
 	if l == nil {

@@ -1,81 +1,60 @@
 package consensus
 
 import (
-	"errors"
 	"slices"
+	"strconv"
 
-	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
-	"go.etcd.io/raft/v3/tracker"
 )
 
-// ErrNotNow refuses a change of members on a node that does not lead, while another is under way, or before a new voter has the log.
-var ErrNotNow = errors.New("not now")
+// An ID names a node for as long as it has its directory: 40 hexadecimal digits, as in Redis.
+type ID string
 
-// ChangeMembers proposes a configuration that differs from the present one, from, in
-// one member (thesis §4.1). The Status shows when it has been committed.
-func (r *Replica) ChangeMembers(from, to Members) (err error) {
-	r.do(func() {
-		if r.leadership == nil || r.changing || !slices.Equal(from, r.configuration.Members) || r.promotesEarly(to) || r.raw.ProposeConfChange(to.Change()) != nil {
-			err = ErrNotNow
-			return
-		}
-		r.changing = true
-	})
-	return err
+// Raft returns the number by which the library knows a node.
+func (id ID) Raft() uint64 {
+	number, _ := strconv.ParseUint(string(id[:min(len(id), 16)]), 16, 64)
+	return number
 }
 
-// promotesEarly reports whether a change gives a vote to a member that lacks the entry of the present configuration.
-// That one may need a snapshot that names it, and a new snapshot needs a commit, which may then need its vote.
-func (r *Replica) promotesEarly(to Members) (early bool) {
-	r.raw.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
-		member, _ := to.Find(id)
-		early = early || progress.IsLearner && member.Voter && progress.Match < r.configuration.At.Index
-	})
-	return early
+// A Member is a node of the group. One that is no voter is a learner (thesis §4.2.1).
+type Member struct {
+	ID      ID
+	Address string
+	Voter   bool
 }
 
-// configure tells the library how the members that have been applied differ from those that it has.
-// It may have later ones, from a snapshot that is still to be installed.
-func (r *Replica) configure(applied Summary) {
-	from := r.configuration
-	if applied.Last.before(from.At) || applied.At == from.At {
-		return
+// Members is a configuration. It is never changed in place.
+type Members []Member
+
+// Find returns the member that the library knows by a number.
+func (all Members) Find(id uint64) (Member, bool) {
+	if i := slices.IndexFunc(all, func(m Member) bool { return m.ID.Raft() == id }); i >= 0 {
+		return all[i], true
 	}
-	change := func(kind pb.ConfChangeType, m Member) {
-		r.raw.ApplyConfChange(&pb.ConfChange{Type: &kind, NodeId: new(m.ID.Raft())})
-	}
-	// Voters come first, since the library refuses a configuration that has none.
-	for _, m := range applied.Members.Voters() {
-		if old, _ := from.Members.Find(m.ID.Raft()); !old.Voter {
-			change(pb.ConfChangeAddNode, m)
-		}
-	}
-	for _, m := range applied.Members {
-		if old, known := from.Members.Find(m.ID.Raft()); !m.Voter && (!known || old.Voter) {
-			change(pb.ConfChangeAddLearnerNode, m)
-		}
-	}
-	for _, m := range from.Members {
-		if _, stays := applied.Members.Find(m.ID.Raft()); !stays {
-			change(pb.ConfChangeRemoveNode, m)
-		}
-	}
-	r.configuration, r.changing = applied.Configuration, false
-	r.publish()
-	// A commit index is stored only with the next entry. Without one, a node that
-	// restarts would go back to the former members, and wait for one that is gone.
-	if r.state.RaftState == raft.StateLeader {
-		_ = r.raw.Propose(nil) // during a transfer it is dropped, and the successor's first entry serves
-	}
+	return Member{}, false
 }
 
-// outrunsLastVoter reports whether a message holds a new leader's first entry, which it has yet to store, in a group of two voters.
-// One of them may have been removed, and must not get an entry after its removal that the other could lose:
-//
-//  1. The removed one learns that its removal is committed, and gets a later entry.
-//  2. The leader crashes before it has stored that entry or that commit, so it still needs both votes.
-//  3. The removed one has the longer log and refuses its vote, but never stands itself.
-func (r *Replica) outrunsLastVoter(m *pb.Message) bool {
-	return m.GetType() == pb.MsgApp && r.storedTerm < m.GetTerm() && len(r.configuration.Members.Voters()) == 2
+// Without returns all members but one.
+func (all Members) Without(id ID) Members {
+	return slices.DeleteFunc(slices.Clone(all), func(m Member) bool { return m.ID == id })
+}
+
+// With returns the members with one added or replaced.
+func (all Members) With(member Member) Members { return append(all.Without(member.ID), member) }
+
+// Voters returns those that vote.
+func (all Members) Voters() Members {
+	return slices.DeleteFunc(slices.Clone(all), func(m Member) bool { return !m.Voter })
+}
+
+func (all Members) confState() *pb.ConfState {
+	state := new(pb.ConfState)
+	for _, m := range all {
+		if m.Voter {
+			state.Voters = append(state.Voters, m.ID.Raft())
+		} else {
+			state.Learners = append(state.Learners, m.ID.Raft())
+		}
+	}
+	return pb.EnsureConfState(state)
 }

@@ -7,8 +7,8 @@ import (
 	"go.etcd.io/raft/v3"
 )
 
-// readPatience is how many ticks a ReadIndex has before it is sent again. The library drops some silently.
-const readPatience = 3
+// readRetryTicks is how long a ReadIndex waits for its answer before it is sent again. The library drops some silently.
+const readRetryTicks = 3
 
 // A Read is one ReadIndex (thesis §6.4), which all who asked before it was sent share.
 type Read struct {
@@ -34,7 +34,7 @@ func (read *Read) answered() bool {
 	}
 }
 
-// reads has one ReadIndex out at a time, and gathers for the next.
+// reads keeps one ReadIndex in flight, out. Those who ask meanwhile join next.
 type reads struct {
 	out, next *Read
 	count     uint64
@@ -80,7 +80,7 @@ func (r *Replica) startRead() {
 }
 
 func (r *Replica) sendRead() {
-	// The library holds a read back until its leader has committed an entry of its term, except where that is the only voter.
+	// A new leader must not answer before it has committed an entry of its term. The library sees to that, except for an only voter.
 	if out := r.reads.out; out != nil && (r.state.RaftState != raft.StateLeader || r.leadership != nil) {
 		out.ticks = 0
 		r.raw.ReadIndex(out.context)
@@ -90,7 +90,7 @@ func (r *Replica) sendRead() {
 func (r *Replica) tickReads() {
 	if out := r.reads.out; out == nil {
 		r.startRead()
-	} else if out.ticks++; out.ticks >= readPatience {
+	} else if out.ticks++; out.ticks >= readRetryTicks {
 		r.sendRead()
 	}
 }

@@ -2,7 +2,6 @@ package consensus
 
 import (
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -16,20 +15,13 @@ import (
 const (
 	// ElectionTicks is how many ticks a silent leader is waited for, at least. It sends a heartbeat at each.
 	ElectionTicks = 10
-	// maxUncommitted is how many full entries may be on their way at once.
+	// maxUncommitted is how many full entries may be uncommitted at once.
 	maxUncommitted = 4
 	// maxInflight is how many messages of entries may be on their way to one member.
 	maxInflight = 256
 	// maxWrites is how many writes may wait for the disk before the messages that would add to them are dropped.
 	maxWrites = 4 * maxInflight
 )
-
-// ErrOldCopy says that this node has lost what it once stored.
-var ErrOldCopy = errors.New("this directory is an old copy: the group has seen this node with more than it holds")
-
-// ErrDiverged says that the group has lost entries that this node has applied.
-// An old copy that no peer could tell brings that about, by voting for a leader that lacks them.
-var ErrDiverged = errors.New("the group's leader lacks writes that were acknowledged, and this directory holds them")
 
 // A Host does a replica's I/O. It is called under locks, so it must be quick and must not call back.
 type Host interface {
@@ -39,7 +31,7 @@ type Host interface {
 	WantWrite()
 	WantApply()
 	WantSnapshot()
-	// Changed says that the Status has.
+	// Changed says that the Status has changed.
 	Changed()
 	// Fail says that the log could not be read, and that the replica has stopped.
 	Fail(error)
@@ -51,11 +43,11 @@ type Config struct {
 	Host    Host
 	Log     *Log // replayed
 	Journal Journal
-	// Keys has been started on a log that calls Append and Tail, and follows.
+	// Keys must be following, and its log must pass Append and Tail on to the replica.
 	Keys   *keyspace.Keyspace
 	Load   Loader
 	Logger raft.Logger
-	// Nonce differs each time that a node starts, so that a late answer to its former self is not taken for one to it.
+	// Nonce differs each time that a node starts, so that a late answer to a ReadIndex from before the restart is ignored.
 	Nonce uint64
 }
 
@@ -78,8 +70,8 @@ type Replica struct {
 	configuration Configuration
 	changing      bool // a change of members has been proposed, and not applied
 	leadership    *Leadership
-	writes        []*pb.Message
-	applies       []*pb.Message
+	writes        []*pb.Message // for NextWrite
+	applies       []*pb.Message // for Apply
 	reads         reads
 }
 
@@ -118,7 +110,7 @@ func New(config Config) (r *Replica, err error) {
 	return r, nil
 }
 
-// do uses the library, and passes on all that comes of it.
+// do calls use, which may call the library, and then handles the Ready that results. After a stop it does nothing.
 func (r *Replica) do(use func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -140,7 +132,8 @@ func (r *Replica) do(use func()) {
 }
 
 // Retire stops the replica for good, and lets go of the keyspace, if its log lacks an entry that is known to be
-// committed. A majority without this node then holds all that the group has ever counted on it for.
+// committed. A majority without this node has then stored that entry, and with it
+// every committed entry that this node has, so its directory can be emptied safely.
 func (r *Replica) Retire(committed uint64) (retired bool) {
 	m := &r.machine
 	m.mu.Lock()
@@ -157,6 +150,7 @@ func (r *Replica) Retire(committed uint64) (retired bool) {
 	return retired
 }
 
+// drain handles every Ready that the library has.
 func (r *Replica) drain() {
 	for r.raw.HasReady() {
 		ready := r.raw.Ready()
@@ -188,7 +182,7 @@ func (r *Replica) noteState(ready raft.Ready) {
 
 func (r *Replica) publish() {
 	status := Status{Term: r.term, Configuration: r.configuration}
-	// A node that cannot stand for election never forgets its leader otherwise.
+	// A learner never campaigns, so the library alone would never have it forget a silent leader.
 	if r.silence < 2*ElectionTicks {
 		status.Leader = r.state.Lead
 	}
@@ -203,7 +197,7 @@ func (r *Replica) route(m *pb.Message) {
 	switch m.GetTo() {
 	case raft.LocalAppendThread:
 		if m.GetSnapshot() != nil {
-			summary, _ := ParseSummary(m.GetSnapshot()) // as Step has
+			summary, _ := ParseSummary(m.GetSnapshot()) // Step has checked it
 			r.last, r.configuration = summary.Last.Index, Configuration{summary.Last, summary.Members}
 			r.publish()
 		}
@@ -221,11 +215,11 @@ func (r *Replica) route(m *pb.Message) {
 }
 
 func (r *Replica) send(m *pb.Message) {
-	if r.outrunsLastVoter(m) {
+	if r.mustStoreFirst(m) {
 		return // the library sends it again after a heartbeat
 	}
 	if m.GetType() == pb.MsgSnap {
-		// A node takes no snapshot that leaves it out, as one from before it joined does.
+		// The library ignores a snapshot whose members leave the receiver out, as one from before it joined does.
 		if _, named := r.Log.stored().Members.Find(m.GetTo()); !named {
 			r.raw.ReportSnapshot(m.GetTo(), raft.SnapshotFailure)
 			r.Host.WantSnapshot()
@@ -233,86 +227,6 @@ func (r *Replica) send(m *pb.Message) {
 		}
 	}
 	r.Host.Send(m)
-}
-
-// Tick tells the replica that a tenth of the election timeout has passed.
-func (r *Replica) Tick() {
-	r.do(func() {
-		if r.state.RaftState != raft.StateLeader {
-			if r.silence++; r.silence == 2*ElectionTicks {
-				r.publish()
-			}
-		}
-		r.raw.Tick()
-		r.tickReads()
-		r.campaignIfAlone()
-	})
-}
-
-// campaignIfAlone spares the only voter its wait for a leader.
-func (r *Replica) campaignIfAlone() {
-	if r.state.RaftState != raft.StateFollower {
-		return
-	}
-	if voters := r.configuration.Members.Voters(); len(voters) == 1 && voters[0].ID == r.ID {
-		_ = r.raw.Campaign()
-	}
-}
-
-var awaitTheDisk = []pb.MessageType{pb.MsgApp, pb.MsgPreVote, pb.MsgVote}
-
-// Step takes a message from another node. After an error this one must stop.
-// If it reports true, the message was a snapshot, which NextWrite will ask to install.
-func (r *Replica) Step(m *pb.Message) (install bool, err error) {
-	if m.GetType() == pb.MsgSnap {
-		if _, err := ParseSummary(m.GetSnapshot()); err != nil {
-			return false, nil
-		}
-	}
-	r.do(func() {
-		switch {
-		// A leader names no commit beyond what the follower has acknowledged. The library would panic.
-		case m.GetType() == pb.MsgHeartbeat && m.GetCommit() > r.last:
-			err = ErrOldCopy
-		// The library takes what is committed for the same everywhere, and would go on from a different history.
-		case m.GetTerm() >= r.term && r.contradictsApplied(m):
-			err = ErrDiverged
-		// A follower would pass it on under the sender's name. The sender asks again.
-		case m.GetType() == pb.MsgReadIndex && r.leadership == nil:
-		// The answer would wait for a disk that takes nothing, and the leader asks again after each heartbeat.
-		case len(r.writes) >= maxWrites && slices.Contains(awaitTheDisk, m.GetType()):
-		default:
-			if m.GetFrom() == r.state.Lead && m.GetTerm() == r.term {
-				silent := r.silence >= 2*ElectionTicks
-				if r.silence = 0; silent {
-					r.publish()
-				}
-			}
-			queued := len(r.writes)
-			_ = r.raw.Step(m) // it refuses what comes from a stranger, or is not meant for the network
-			r.drain()
-			install = slices.ContainsFunc(r.writes[queued:], func(write *pb.Message) bool { return write.GetSnapshot() != nil })
-		}
-	})
-	return install, err
-}
-
-// contradictsApplied reports whether a leader's message names an entry that cannot be in one log
-// with the last one applied here. Terms never fall along a log, so this needs no entry that has been compacted.
-func (r *Replica) contradictsApplied(m *pb.Message) bool {
-	applied := r.Applied()
-	contradicts := func(term, index uint64) bool {
-		return index <= applied.Index && term > applied.Term || index >= applied.Index && term < applied.Term
-	}
-	switch m.GetType() {
-	case pb.MsgSnap:
-		last := m.GetSnapshot().GetMetadata()
-		return contradicts(last.GetTerm(), last.GetIndex())
-	case pb.MsgApp:
-		return contradicts(m.GetLogTerm(), m.GetIndex()) ||
-			slices.ContainsFunc(m.GetEntries(), func(e *pb.Entry) bool { return contradicts(e.GetTerm(), e.GetIndex()) })
-	}
-	return false
 }
 
 // Campaign starts an election at once, for a founder, who has no leader to wait for.
@@ -346,11 +260,11 @@ func (r *Replica) Progress() map[uint64]tracker.Progress {
 	return all
 }
 
-// Propose hands the leader's records to the library, and reports whether any entry is on its way.
-// One that is not full waits until all before it are committed, so that more records share its sync,
-// and with onlyFull it waits anyway.
+// Propose hands the leader's records to the library, and reports whether any entry is uncommitted.
+// An entry that is not full waits until all before it are committed, so that more records share its sync.
+// With onlyFull it waits even then.
 //
-// All wait for a change of members: see outrunsLastVoter.
+// Nothing is proposed during a change of members: see mustStoreFirst.
 func (r *Replica) Propose(onlyFull bool) (busy bool) {
 	r.do(func() {
 		for l := r.leadership; l != nil; r.last++ {
@@ -363,39 +277,7 @@ func (r *Replica) Propose(onlyFull bool) (busy bool) {
 	return busy
 }
 
-// Apply applies the entries that have been committed. After an error the node must stop.
-func (r *Replica) Apply() error {
-	m := &r.machine
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var applies []*pb.Message
-	r.do(func() { applies, r.applies = r.applies, nil })
-	for _, batch := range applies {
-		if err := m.applyAll(batch.GetEntries()); err != nil {
-			return err
-		}
-		var elected *Leadership
-		r.do(func() {
-			r.configure(m.current)
-			r.respond(batch)
-			r.campaignIfAlone()
-			r.drain() // configure may have removed this node
-			// Once an entry of its term is applied, so is everything that any leader acknowledged (thesis §6.4).
-			if r.leadership == nil && r.state.RaftState == raft.StateLeader && m.current.Last.Term == r.term {
-				elected = newLeadership(r.term, m.current.Records, int(r.Log.limits.Entry))
-				r.leadership = elected
-				r.sendRead()
-			}
-		})
-		if elected != nil {
-			m.becomeLeader(elected)
-			r.Host.Changed()
-		}
-	}
-	return nil
-}
-
-// respond delivers what a message to the log or the machine carries for when it is done.
+// respond delivers the responses that the library has attached to a write or a batch of committed entries, once that is done.
 func (r *Replica) respond(done *pb.Message) {
 	for _, m := range done.GetResponses() {
 		if m.GetTo() == r.ID.Raft() {
@@ -406,21 +288,15 @@ func (r *Replica) respond(done *pb.Message) {
 	}
 }
 
-// Applied returns the last entry that has been applied, short of any that end inside a record.
-func (r *Replica) Applied() Point { return r.machine.boundary.Load().Last }
-
-// Loaded reports whether the keyspace is whole.
-func (r *Replica) Loaded() bool { return r.machine.whole.Load() }
-
-// Leadership returns the latest, which may have ended, or nil.
+// Leadership returns this node's latest one, which may have ended, or nil.
 func (r *Replica) Leadership() *Leadership { return r.machine.leadership.Load() }
 
-// Append is that of the keyspace's log. It finds a leadership, since one is removed only while no write is under way.
+// Append implements a part of [keyspace.Log]. There is always a leadership, since one is removed only while no write is under way.
 func (r *Replica) Append(record []byte) keyspace.Position {
 	return keyspace.Position(r.Leadership().append(record))
 }
 
-// Tail is that of the keyspace's log.
+// Tail implements a part of [keyspace.Log].
 func (r *Replica) Tail() keyspace.Position {
 	if l := r.Leadership(); l != nil {
 		return keyspace.Position(l.tail.Load())

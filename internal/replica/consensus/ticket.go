@@ -1,7 +1,5 @@
 package consensus
 
-import "github.com/bloomd-io/bloomd/internal/notify"
-
 // An Outcome says whether replies may leave.
 type Outcome uint8
 
@@ -13,20 +11,22 @@ const (
 	Lost
 )
 
-// A Ticket follows one batch of requests, all of which have arrived, through this node. Its zero value is ready.
+// A Ticket tracks one batch of requests, and says when its replies may leave.
+// All of the requests must have arrived before the first runs. Its zero value is ready.
 type Ticket struct {
-	// The batch has run under a leadership. It could see the records up to seen.
-	leadership    *Leadership
-	arrived, seen uint64 // arrived is the last record that may have been sent before the batch came
+	leadership *Leadership // nil unless the batch has run on the leader
+	arrived    uint64      // the last record that may have been proposed before the batch arrived
+	seen       uint64      // the last record that the batch could see
 
 	read  *Read
-	loads uint64 // the machine's count before the read was joined
+	loads uint64 // machine.loads before the read was joined
 }
 
 // Leadership returns the one under which the batch has run, or nil.
 func (t *Ticket) Leadership() *Leadership { return t.leadership }
 
-// RunAsLeader runs commands on the keyspace, if this node leads, and did for the batch so far.
+// RunAsLeader runs commands on the keyspace, and reports true, if this node leads.
+// All parts of one batch must run under the same leadership.
 func (r *Replica) RunAsLeader(t *Ticket, run func()) bool {
 	m := &r.machine
 	l := m.leadership.Load()
@@ -40,7 +40,7 @@ func (r *Replica) RunAsLeader(t *Ticket, run func()) bool {
 	}
 	if t.leadership == nil {
 		if l.inflight.Add(1); l.Held() {
-			l.leave()
+			l.done()
 			return false
 		}
 		*t = Ticket{leadership: l, arrived: l.lastProposed()}
@@ -51,8 +51,8 @@ func (r *Replica) RunAsLeader(t *Ticket, run func()) bool {
 	return true
 }
 
-// NeedsRead reports whether a batch that has run on the leader must join a read. The commit
-// of a record that was sent after the batch arrived shows as well that there was no other leader then.
+// NeedsRead reports whether a batch that has run on the leader must join a ReadIndex. It need not if it waits for the
+// commit of a record that was proposed after it arrived, since that too shows that there was no newer leader then.
 func (t *Ticket) NeedsRead() bool { return t.seen <= t.arrived }
 
 // Committed says what has become of the records that a batch on the leader could see.
@@ -80,7 +80,7 @@ func (t *Ticket) Outcome() Outcome {
 // Close ends the batch, and makes the ticket ready for the next.
 func (t *Ticket) Close() {
 	if t.leadership != nil {
-		t.leadership.leave()
+		t.leadership.done()
 	}
 	*t = Ticket{}
 }
@@ -92,8 +92,8 @@ func (r *Replica) Join(t *Ticket) (read *Read, joined int) {
 	return t.read, joined
 }
 
-// HasRead reports whether the ticket has a read that still counts for a follower. A snapshot is exact only
-// with the entries that were committed while it was made, so one from before the keyspace was loaded does not.
+// HasRead reports whether the ticket has an answered read from after the keyspace was last loaded. An earlier one is
+// not enough: a snapshot may lack bits until the entries that were committed while it was made have been applied.
 func (r *Replica) HasRead(t *Ticket) bool {
 	return t.read != nil && t.read.answered() && t.loads == r.machine.loads.Load()
 }
@@ -105,9 +105,6 @@ func (t *Ticket) ReadIndex() uint64 { return t.read.index }
 func (r *Replica) CaughtUp(t *Ticket) bool {
 	return r.HasRead(t) && r.machine.applied.Load() >= t.read.index
 }
-
-// Applying fires when entries have been applied.
-func (r *Replica) Applying() *notify.Signal { return &r.machine.progress }
 
 // RunAsFollower runs commands that only read, if this node has caught up. Their replies may leave at once.
 func (r *Replica) RunAsFollower(t *Ticket, run func()) bool {

@@ -19,7 +19,7 @@ type Write struct {
 
 	Snapshot *Label
 	Position uint64 // where the replay after Snapshot starts
-	Bytes    int    // its records are no larger
+	Bytes    int    // an upper bound of its records' size
 	Entries  int
 }
 
@@ -48,7 +48,7 @@ func (r *Replica) NextWrite() *Write {
 		}
 	}
 	if first := w.messages[0]; first.GetSnapshot() != nil {
-		summary, _ := ParseSummary(first.GetSnapshot()) // as Step has
+		summary, _ := ParseSummary(first.GetSnapshot()) // Step has checked it
 		w.Snapshot = &Label{Summary: summary, State: stateAfter(r.written, first)}
 		w.Snapshot.State.Commit = summary.Last.Index
 		r.Log.mu.Lock()
@@ -75,7 +75,7 @@ func (w *Write) DropIfReplaced() bool {
 	if at < 0 {
 		return r.stopped
 	}
-	// The snapshot's label stores the term and the vote. What these had to tell others is lost, as a message may be.
+	// The snapshot's label will store the term and the vote. The responses of these writes are dropped, as any message may be.
 	for _, m := range slices.Concat(w.messages, r.writes[:at]) {
 		r.written = stateAfter(r.written, m)
 	}
@@ -123,10 +123,10 @@ func (w *Write) Done() {
 	})
 }
 
-// Durable returns a term and an entry that this node will never again be without. See [Replica.CheckSeen].
+// Durable returns a term and an index that this node has stored, and so can never fall behind. Peers remember them: see [Replica.CheckSeen].
 func (r *Replica) Durable() Point { return Point{r.durable.Load(), r.Applied().Index} }
 
-// CheckSeen returns ErrOldCopy if this node is behind what Durable once told another.
+// CheckSeen returns ErrOldCopy if this node is behind a result of Durable that a peer remembers.
 func (r *Replica) CheckSeen(seen Point) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -28,7 +28,6 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 	"github.com/bloomd-io/bloomd/internal/wire"
-	"github.com/bloomd-io/bloomd/persist"
 )
 
 // Dir is the part of a data directory that held the log.
@@ -167,7 +166,7 @@ func convertCommand(data []byte, term uint64) ([]byte, error) {
 	r := wire.NewReader(data)
 	kind, made, first := r.Uint(), r.Uint(), r.Uint()
 	switch {
-	case made != term || !r.More(): // it was void, or it opened a term
+	case made != term || !r.More(): // format 1 ignored a command from another term, and opened a term with an empty one
 		return nil, r.Err()
 	case kind == kindPiece:
 		size := r.Uint()
@@ -193,5 +192,3 @@ func (m *Member) convertConfiguration(data []byte, e *pb.Entry) (err error) {
 	e.Data, err = proto.Marshal(c.members().Change())
 	return err
 }
-
-func damage(path string, cause error) error { return &persist.DamageError{Path: path, Cause: cause} }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+
+	"github.com/bloomd-io/bloomd/persist"
 )
 
 var (
@@ -26,7 +28,7 @@ func read(path string, use func(*bbolt.Bucket) error) (err error) {
 			err = errPage
 		}
 		if err != nil {
-			err = damage(path, err)
+			err = &persist.DamageError{Path: path, Cause: err}
 		}
 	}()
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
@@ -34,16 +36,16 @@ func read(path string, use func(*bbolt.Bucket) error) (err error) {
 		return err
 	}
 	defer db.Close()
-	if err := checkHeads(path, db.Info().PageSize); err != nil {
+	if err := checkMetaPages(path, db.Info().PageSize); err != nil {
 		return err
 	}
 	return db.View(func(tx *bbolt.Tx) error { return use(tx.Bucket([]byte("raft"))) })
 }
 
-// checkHeads checks the two pages that name the last two transactions. bbolt takes a damaged
+// checkMetaPages checks the two pages that name the last two transactions. bbolt takes a damaged
 // one for an unfinished write and silently goes back by a transaction, which may be a vote.
 // What matters in them lies within a sector, so no crash can tear it.
-func checkHeads(path string, pageSize int) error {
+func checkMetaPages(path string, pageSize int) error {
 	const pageHeader, fields = 16, 56 // an FNV-1a sum of the fields follows them
 	file, err := os.Open(path)
 	if err != nil {

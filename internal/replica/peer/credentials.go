@@ -20,32 +20,32 @@ import (
 const MinSecret = 16
 
 // Credentials prove a node to its peers and check theirs, over TLS 1.3.
-type Credentials struct{ current atomic.Pointer[proof] }
+type Credentials struct{ current atomic.Pointer[identity] }
 
-// A proof is the credentials until they are replaced.
-type proof struct {
+// An identity is what Credentials hold, and Replace swaps.
+type identity struct {
 	certificate tls.Certificate
 	// verify checks the chain of the peer that claims to be at host.
 	verify func(chain []*x509.Certificate, host string) error
 }
 
-func newCredentials(p proof) *Credentials {
+func newCredentials(id identity) *Credentials {
 	c := new(Credentials)
-	c.current.Store(&p)
+	c.current.Store(&id)
 	return c
 }
 
 // Replace makes later connections use other credentials. Those that are open stay.
 func (c *Credentials) Replace(other *Credentials) { c.current.Store(other.current.Load()) }
 
-// Check returns why peers with the same secret or authority would refuse this node at host.
+// Check returns an error if peers with the same secret or authority would refuse this node at host.
 func (c *Credentials) Check(host string) error {
-	p := c.current.Load()
-	chain, err := x509.ParseCertificates(slices.Concat(p.certificate.Certificate...))
+	id := c.current.Load()
+	chain, err := x509.ParseCertificates(slices.Concat(id.certificate.Certificate...))
 	if err != nil {
 		return err
 	}
-	return p.verify(chain, host)
+	return id.verify(chain, host)
 }
 
 // FromSecret derives a key pair from a shared secret. Each side accepts only
@@ -72,12 +72,12 @@ func FromSecret(secret string) (*Credentials, error) {
 		}
 		return nil
 	}
-	return newCredentials(proof{tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, verify}), nil
+	return newCredentials(identity{tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, verify}), nil
 }
 
 // FromFiles loads a certificate, its key and the authority of all peers'
-// certificates. Dialers too must show a server's certificate for their own
-// host, which a client's certificate from the same authority is not.
+// certificates. Both sides must show a server certificate for their own
+// host, so a client certificate from the same authority does not make a peer.
 func FromFiles(certFile, keyFile, authorityFile string) (*Credentials, error) {
 	certificate, err := pemfile.KeyPair(certFile, keyFile)
 	if err != nil {
@@ -95,7 +95,7 @@ func FromFiles(certFile, keyFile, authorityFile string) (*Credentials, error) {
 		_, err := chain[0].Verify(options)
 		return err
 	}
-	return newCredentials(proof{certificate, verify}), nil
+	return newCredentials(identity{certificate, verify}), nil
 }
 
 // mode is the word for these credentials in a greeting.
@@ -108,15 +108,15 @@ func (c *Credentials) mode() string {
 
 // config serves either side of a connection with the peer at host.
 func (c *Credentials) config(host string) *tls.Config {
-	p := c.current.Load()
+	id := c.current.Load()
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{p.certificate},
+		Certificates:           []tls.Certificate{id.certificate},
 		ClientAuth:             tls.RequireAnyClientCert,
 		SessionTicketsDisabled: true,
 		InsecureSkipVerify:     true, // VerifyConnection does it, alike in both directions
 		VerifyConnection: func(state tls.ConnectionState) error {
-			return p.verify(state.PeerCertificates, host)
+			return id.verify(state.PeerCertificates, host)
 		},
 	}
 }

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// Version is the latest version of all that the services say, and oldestVersion the first that this release still speaks.
+	// Version is the latest version of the services' protocols, and oldestVersion the first that this release still speaks.
 	// A release that keeps speaking its predecessor's version can replace it node by node.
 	Version       = 2
 	oldestVersion = 2
@@ -70,17 +70,17 @@ func readLine(r io.Reader) (string, error) {
 			break
 		}
 	}
-	return "", errStranger
+	return "", errNotPeer
 }
 
-var errStranger = errors.New("the other side is not a bloomd peer port")
+var errNotPeer = errors.New("the other side is not a bloomd peer port")
 
 func writeLine(w io.Writer, line string) error {
 	_, err := io.WriteString(w, line+"\n")
 	return err
 }
 
-// ask sends a line, and returns what follows the OK of the verdict.
+// ask sends a line, and returns what follows the OK of the answer, or the refusal as an error.
 func ask(conn io.ReadWriter, line string) (detail string, err error) {
 	if err := writeLine(conn, line); err != nil {
 		return "", err
@@ -90,7 +90,7 @@ func ask(conn io.ReadWriter, line string) (detail string, err error) {
 	switch {
 	case err != nil || word == accepted:
 		return detail, err
-	case verdict == ErrVersion.Error() || strings.HasSuffix(verdict, protocol+"1"): // as version 1 refuses all others
+	case verdict == ErrVersion.Error() || strings.HasSuffix(verdict, protocol+"1"): // the second is how version 1 words it
 		return "", ErrVersion
 	}
 	return "", fmt.Errorf("refused: %s", verdict)
@@ -105,7 +105,7 @@ func agree(offer string) (int, error) {
 	return min(version, Version), nil
 }
 
-// answer sends the verdict on a line, and returns the refusal if there is one.
+// answer sends OK, or sends and returns a refusal.
 func answer(conn io.Writer, refusal error) error {
 	if refusal == nil {
 		return writeLine(conn, accepted)

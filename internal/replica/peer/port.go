@@ -21,7 +21,7 @@ const (
 	// greetingTimeout bounds the opening of a connection, on both sides.
 	greetingTimeout = 3 * time.Second
 	// maxGreetings is how many connections may be opening at once. One more ends
-	// the oldest, so that idle strangers cannot keep a peer out.
+	// the oldest, so that idle connections cannot keep a peer out.
 	maxGreetings = 256
 	// maxServed is how many admitted connections are served at once. Each node of each other shard takes one.
 	maxServed = 2048
@@ -44,8 +44,8 @@ type Port struct {
 	listener net.Listener
 	open     context.Context // every connection ends with it
 	shut     context.CancelFunc
-	served   chan struct{}
-	accepted atomic.Int32 // connections that have not ended
+	served   chan struct{} // a semaphore of maxServed
+	accepted atomic.Int32  // connections that have not ended
 	running  sync.WaitGroup
 	warnings rate.Sometimes
 }
@@ -77,7 +77,7 @@ func (p *Port) Serve(admit func(Request) (Handler, error)) {
 				continue
 			}
 			conn := p.track(raw)
-			var decided sync.Once
+			var decided sync.Once // either the greeting ends or the connection is evicted, whichever is first
 			if evict := greetings[slot]; evict != nil {
 				evict()
 			}
@@ -180,7 +180,7 @@ func (p *Port) introduce(conn net.Conn, address string, request Request, deadlin
 		return nil, err
 	}
 	if p.config.Credentials != nil {
-		conn = abrupt{tls.Client(conn, p.config.Credentials.config(host))}
+		conn = clientConn{tls.Client(conn, p.config.Credentials.config(host))}
 	}
 	if _, err := ask(conn, request.line()); err != nil {
 		return nil, err
@@ -197,7 +197,7 @@ func (p *Port) Close() error {
 }
 
 func (p *Port) track(conn net.Conn) net.Conn {
-	// A ReadIndex is two small messages, so this gives a group of three a tenth more lookups on two cores.
+	// A ReadIndex is two small messages, so socket.Direct gives a group of three a tenth more lookups on two cores.
 	return tracked{socket.Direct(conn), context.AfterFunc(p.open, func() { conn.Close() })}
 }
 
@@ -212,7 +212,7 @@ func (c tracked) Close() error {
 	return c.Conn.Close()
 }
 
-// abrupt closes without TLS's farewell, which waits seconds for a peer that has stopped reading.
-type abrupt struct{ *tls.Conn }
+// A clientConn closes without TLS's close_notify, which waits seconds for a peer that has stopped reading.
+type clientConn struct{ *tls.Conn }
 
-func (c abrupt) Close() error { return c.NetConn().Close() }
+func (c clientConn) Close() error { return c.NetConn().Close() }
