@@ -5,10 +5,11 @@ import "unsafe"
 // A Batch is a run of requests, each a command's name and its arguments. It
 // refers to the bytes that it was parsed from. The zero value is empty.
 type Batch struct {
-	words    [][]byte // of all requests, so that parsing allocates nothing
+	words    [][]byte // of all requests in one slice, so that parsing allocates nothing
 	requests []span
 }
 
+// A span locates a request in Batch.words.
 type span struct {
 	from   int
 	words  uint32
@@ -118,7 +119,7 @@ func (b *Batch) keep(n int) {
 	b.end(from)
 }
 
-// keepRepeat is keep for a request that repeats the one before it.
+// keepRepeat is keep for a request that differs from the one before it only in its last word.
 func (b *Batch) keepRepeat(n int) {
 	from, i := len(b.words), len(b.requests)
 	b.words, b.requests = b.words[:from+n], b.requests[:i+1]

@@ -43,17 +43,17 @@ type Parser struct {
 
 // progress describes the request that has begun to arrive, so that no byte of it is checked twice.
 type progress struct {
-	checked int // bytes found in order
+	checked int // bytes at its start that are well-formed
 	header  int // of those, the line that announces the words
 	words   int // announced
 	missing int // of those, how many lie beyond the checked bytes
-	next    int // bytes in the first of those, if it has announced them
+	next    int // size of the first missing word, once its header has arrived
 }
 
 // Pending describes a request that has begun to arrive.
 type Pending struct {
 	Words         int // as announced
-	Least, Likely int // its size in bytes, for certain and going by its words so far
+	Least, Likely int // its size in bytes: a lower bound, and an estimate from its words so far
 }
 
 // Pending describes the request that the last call of Parse stopped in.
@@ -121,7 +121,7 @@ func (p *Parser) parseArray(batch *Batch, input []byte, limits *Limits) (size in
 		}
 	}
 
-	// The words of a request that is still arriving are only checked, since its bytes may yet move.
+	// The words of a request that is still arriving are checked but not kept, since the caller may move the input.
 	for p.missing > 0 {
 		size, scanned := scanShort(allowed[min(p.checked, len(allowed)):], p.missing, longest, nil)
 		if scanned == 0 {

@@ -3,9 +3,9 @@ package resp
 import "bytes"
 
 const (
-	// maxRepeatedWords is as many as a script's call for one item has, and a few more.
+	// maxRepeatedWords has room for EVALSHA with one key and a few arguments.
 	maxRepeatedWords = 8
-	// repeatBackoff is for how many requests the parser looks for no repeats after it has found none.
+	// repeatBackoff is how many requests the parser does not try for repeats, after a try that found none.
 	repeatBackoff = 7
 )
 
@@ -17,6 +17,7 @@ func parseRepeats(batch *Batch, input []byte, size int, limits *Limits, most int
 	if n < 3 || n > maxRepeatedWords || len(model[n-1]) > maxTiny || limits.Bulk < maxTiny || size+longestTinyBulk > limits.Request {
 		return 0
 	}
+	// head is the request without its last bulk string, whose length has a second digit from 10 bytes on.
 	last := len(model[n-1])
 	head, at := input[:size-shortestBulk-last-min(last/10, 1)], size
 	for ; most > 0 && batch.fits(n) && at+len(head)+tinyLookahead <= len(input) && bytes.Equal(input[at:at+len(head)], head); most-- {
@@ -25,7 +26,7 @@ func parseRepeats(batch *Batch, input []byte, size int, limits *Limits, most int
 			break
 		}
 		words := batch.spare(n)
-		for i, word := range model[:n-1] { // a call of copy takes longer than two words do
+		for i, word := range model[:n-1] { // for so few words a loop is faster than copy
 			words[i] = word
 		}
 		words[n-1], at = t.word(input, at+len(head)), end

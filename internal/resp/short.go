@@ -9,7 +9,7 @@ const (
 
 // scanShort passes over up to n bulk strings at the start of input, and stores
 // them in words unless that is nil. It stops before one that is incomplete,
-// longer than longest or in any way unusual, and judges nothing.
+// longer than longest or in any way unusual, and leaves errors to checkBulk.
 //
 // Nearly all words are short items. redcon reads each length with strconv, which
 // takes twice as long on those, and made it the largest cost of a batch.

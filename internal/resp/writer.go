@@ -50,6 +50,19 @@ func (w *Writer) Field(name, value string) {
 	w.String(value)
 }
 
+// IntField writes a pair of a map whose value is an integer.
+func (w *Writer) IntField(name string, value int64) {
+	w.String(name)
+	w.Int(value)
+}
+
+// StringSet writes a set of bulk strings.
+func (w *Writer) StringSet(texts []string) {
+	start := len(w.Buffer)
+	w.Strings(texts)
+	w.retype(start, '~')
+}
+
 // Strings writes an array of bulk strings.
 func (w *Writer) Strings(texts []string) {
 	size := 0
@@ -136,6 +149,7 @@ func (w *Writer) null(resp2 string) {
 // Bools writes one reply for each value, and returns how many were true. A
 // filter's answers cannot be predicted, so it does not branch on them.
 func (w *Writer) Bools(values []bool) (trues int) {
+	// A reply is four bytes: those for false, plus step if the value is true. The first loop stores two replies at a time.
 	no, step := uint32(':'|'0'<<8|crlf<<16), uint32('1'-'0')<<8
 	if w.RESP3 {
 		no, step = '#'|'f'<<8|crlf<<16, ('t'-'f')<<8
