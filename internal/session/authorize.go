@@ -2,7 +2,6 @@ package session
 
 import (
 	"fmt"
-	"sync"
 
 	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/resp"
@@ -54,7 +53,7 @@ func (c *Command) Check(user *acl.User, args [][]byte) *acl.Denial {
 	return nil
 }
 
-// permits is authorize without a trace.
+// permits is like authorize, but adds nothing to ACL LOG.
 func (s *Session) permits(c *Command, args [][]byte) bool {
 	return s.user.Unrestricted() || c.Check(s.user, args) == nil
 }
@@ -101,47 +100,4 @@ func (s *Session) noteDenial(c *Command, denial acl.Denial) {
 	state := s.State()
 	state.Last = c
 	s.Engine.Denials.Add(denial, s.Describe(state))
-}
-
-// maxForwardedRules bounds the rules that a leader keeps for the clients of other nodes.
-const maxForwardedRules = 1 << 20
-
-// forwardedUsers lets the forwarded sessions of one user share its rules.
-type forwardedUsers struct {
-	mu       sync.Mutex // guards the rest
-	accounts map[string]*acl.Account
-	bytes    int
-}
-
-func (f *forwardedUsers) find(catalog acl.Catalog, rights []byte) (*acl.Account, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if account := f.accounts[string(rights)]; account != nil {
-		return account, nil
-	}
-	user, err := catalog.ParseRights(string(rights))
-	if err != nil {
-		return nil, err
-	}
-	size := len(rights) + len(catalog)
-	if f.bytes += size; f.accounts == nil || f.bytes > maxForwardedRules {
-		f.accounts, f.bytes = map[string]*acl.Account{}, size
-	}
-	account := acl.NewAccount(user)
-	f.accounts[string(rights)] = account
-	return account, nil
-}
-
-// assume gives a forwarded session the rules that its client has on its own node.
-// This node's users play no part, so that a client's rights do not depend on who leads.
-func (s *Session) assume(rights []byte) error {
-	if string(rights) == s.user.Rights() {
-		return nil
-	}
-	account, err := s.Engine.forwardedUsers.find(s.Engine.Options.Users.Catalog(), rights)
-	if err == nil {
-		s.become(account)
-		s.user = account.User()
-	}
-	return err
 }

@@ -60,7 +60,8 @@ func (s *Session) await(moreRequests bool) {
 		return
 	}
 
-	// The rest of the pipeline may yet find a leader.
+	// CLUSTERDOWN promises that the whole pipeline changed nothing. That is not so if a write of it may
+	// have run, or if more of it is to come, which may yet find a leader.
 	unavailable, moving, more := errClusterDown, errUnsettled, s.Client.MoreInput
 	if s.wrote || s.forwarded || moreRequests || s.router != nil && more != nil && more() {
 		unavailable, moving = errSkipped, errUnsettledSkipped

@@ -20,24 +20,24 @@ const (
 	Fast
 	NoAuth
 	NoMulti
-	Immediate  // runs at once after MULTI
+	Immediate  // is not queued after MULTI, but runs at once
 	Opens      // starts a transaction
 	Commits    // runs a transaction
 	Watches    // leaves a watch on the node where it ran
 	Selects    // changes the database. If it can be queued, the leader runs it too, and its FollowUp makes the change
-	Caches     // speaks of the tracking of the next command
+	Caches     // decides whether the next command's reads are tracked
 	Waits      // may take long or wait for the group, so the requests before it are confirmed first
 	Itemized   // its words are mostly items of one filter
 	Measured   // its cost depends on the keyspace
 	Secret     // its arguments may hold a password, so neither the slow log nor a monitor shows them
 	Scripted   // runs a script, which may read or write as far as Access allows
-	Scriptable // a script may call it, as it may all that have Write or ReadOnly
+	Scriptable // a script may call it. Write and ReadOnly imply this
 )
 
 // A KeyRange says which words of a request are keys. A negative Last counts from the end.
 type KeyRange struct {
 	First, Last int
-	Count       int // in place of those, the word that says how many keys follow it
+	Count       int // if not 0, the index of the word that says how many keys follow it
 }
 
 // A Handler answers a request, unless it returns an error, which then is the answer.
@@ -61,7 +61,7 @@ type Command struct {
 	NeedsAll acl.Access
 
 	Run Handler
-	// RunMany answers and counts request i and those after it that it can take along, and returns how many.
+	// RunMany answers and counts request i and the following ones that can run with it, and returns their number.
 	RunMany     func(s *Session, c *Command, batch *resp.Batch, i int) int
 	Subcommands []*Command
 

@@ -56,7 +56,7 @@ type Options struct {
 	MaxClients     int
 	MaxTransaction int           // bytes queued after MULTI
 	MaxReply       int           // bytes in the reply to EXEC
-	ScriptTime     time.Duration // 0 for the constant of that name
+	ScriptTime     time.Duration // the longest that a script may run; 0 for [ScriptTime]
 
 	Group   route.Group   // nil on a single node
 	Cluster *cluster.Node // likewise
@@ -107,7 +107,7 @@ func NewEngine(options Options) *Engine {
 	options.Keyspace.ChargeMirrorsTo(options.Budget.NewAccount(mirrorStep, mirrorEighths))
 	e := &Engine{
 		Options: options, events: newEvents(options.Logger),
-		Scripts: script.NewCache(maxCachedScripts, options.Budget.NewAccount(scriptsStep, scriptEighths).Resize),
+		Scripts: script.NewCache(maxCachedScripts, options.Budget.NewAccount(scriptCacheStep, scriptCacheEighths).Resize),
 		RunID:   hex.EncodeToString(id[:]), Started: time.Now(), sessions: map[int64]*Session{},
 	}
 	options.Keyspace.ReportMirrorsTo(e.logLapsedMirror)
@@ -128,7 +128,7 @@ type Client struct {
 	// MoreInput, unless nil, reports whether bytes of requests have arrived beyond the batch that Execute
 	// was given. Only the connection's goroutine may call it, during Execute. It may take milliseconds.
 	MoreInput func() bool
-	// BufferedInput, unless nil, is MoreInput for only the bytes that have been read already, and takes no time.
+	// BufferedInput, unless nil, is like MoreInput but looks only at bytes that have been read already, so it never waits.
 	BufferedInput func() bool
 	// Extend, unless nil, asks during Execute for more memory than the plan has. It does not wait.
 	Extend func(bytes int64) bool
@@ -183,7 +183,7 @@ func (e *Engine) Close() {
 	for _, s := range e.sessions {
 		s.Kill()
 	}
-	_ = e.KillScript() // if there is one
+	_ = e.KillScript() // its error says that none is running
 }
 
 // Sessions returns the sessions that have not been killed, oldest first.

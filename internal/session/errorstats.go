@@ -15,7 +15,7 @@ var ErrorCodes = [...]string{
 	"NOSCRIPT", "NOTBUSY", "OOM", "TRYAGAIN", "UNCERTAIN", "UNKILLABLE", "WRONGPASS", "WRONGTYPE", "OTHER",
 }
 
-// errorCounts are not in the tally, which every batch has to add up and clear.
+// errorCounts are atomic and shared, since errors are rare. In the tally, every batch would have to add them up.
 type errorCounts struct {
 	byCode           [len(ErrorCodes)]atomic.Uint64
 	rejected, failed [MaxCommands]atomic.Uint64

@@ -73,7 +73,7 @@ func (f forwardedSession) Reserve(bytes int64, patience time.Duration) (granted 
 // Release implements [route.ForwardedSession].
 func (f forwardedSession) Release() { f.lease.Release() }
 
-// begin lets the session make room for its record and reply at once.
+// begin plans a segment, so that the session can allocate its record and its reply in one piece each.
 func (f forwardedSession) begin(requests resp.Batch) {
 	plan := f.session.Plan(requests, math.MaxInt64)
 	plan.Reply = min(plan.Reply, f.lease.Size()/3)

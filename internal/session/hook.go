@@ -33,7 +33,7 @@ type hook struct {
 // beginBatch reads the clock and the settings once for all requests.
 func (s *Session) beginBatch() {
 	s.work.tally.began = s.startClock()
-	s.Keys.TakeMisses() // those of the plan
+	s.Keys.TakeMisses() // planning looks keys up too, which must not count
 }
 
 // startClock returns the time from which the next quick requests count.
@@ -44,7 +44,7 @@ func (s *Session) startClock() time.Duration {
 	return h.since
 }
 
-// run runs request i and those that join it, and returns how many that made. Every request that runs on
+// run runs request i and those that join it, and returns their number. Every request that runs on
 // this node passes here once, whether it comes from a socket, a transaction, a script or another node.
 func (s *Session) run(c *Command, batch *resp.Batch, i int) int {
 	h, args := &s.work.hook, batch.At(i)
@@ -64,6 +64,7 @@ func (s *Session) run(c *Command, batch *resp.Batch, i int) int {
 	return n
 }
 
+// runObserved is run for a request that is timed by itself, and shown to any monitors.
 func (s *Session) runObserved(c *Command, batch *resp.Batch, i int) int {
 	h := &s.work.hook
 	if c.Name == "" { // a placeholder, which runs on the client's own node
@@ -74,7 +75,7 @@ func (s *Session) runObserved(c *Command, batch *resp.Batch, i int) int {
 	if shown && !shownAfter {
 		s.showToMonitors(c, batch.At(i))
 	}
-	began := h.since // which the request before has just read, unless something has run since
+	began := h.since // the end of the previous timed request, which saves reading the clock
 	if began == 0 || h.requests > 0 || h.every || s.isolated {
 		began = s.stopClock()
 	}
@@ -94,7 +95,7 @@ func (s *Session) runObserved(c *Command, batch *resp.Batch, i int) int {
 	return n
 }
 
-// stopClock ends the timing of the quick requests so far, and returns the time. It comes before every wait for the log or the group.
+// stopClock ends the timing of the quick requests so far, and returns the time. Call it before every wait for the log or the group.
 func (s *Session) stopClock() time.Duration {
 	h, now := &s.work.hook, s.Engine.Uptime()
 	if took := now - h.since; h.requests > 0 && took >= h.slow {

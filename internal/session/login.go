@@ -22,7 +22,7 @@ func (s *Session) logOut() {
 	s.authenticated = s.user.Open()
 }
 
-// LogIn makes the client a user, from its next request on, if the password is right. command is what gave it.
+// LogIn makes the client a user, from its next request on, if the password is right. command is AUTH or HELLO, for ACL LOG.
 func (s *Session) LogIn(command, name, password []byte) error {
 	users := s.Engine.Options.Users
 	if account := users.LogIn(name, password); account != nil {
@@ -32,7 +32,7 @@ func (s *Session) LogIn(command, name, password []byte) error {
 	}
 	s.noteDenial(s.table.Lookup(command), acl.Denial{Reason: acl.ReasonAuth, Object: "AUTH", User: string(resp.Clip(name))})
 	s.Engine.events.failedLogin.Log(func() []slog.Attr {
-		user := "(unknown)" // which may be a password in the wrong place
+		user := "(unknown)" // the name may be a password in the wrong place
 		if users.Find(string(name)) != nil {
 			user = string(name)
 		}
@@ -47,7 +47,7 @@ func (s *Session) become(account *acl.Account) {
 	}
 }
 
-// DisconnectDeleted closes the connections of users that have been deleted. That of by, unless nil, gets its replies first.
+// DisconnectDeleted closes the connections of users that have been deleted. If by is among them, it gets its replies first.
 func (e *Engine) DisconnectDeleted(by *Session) {
 	for _, s := range e.Sessions() {
 		switch {

@@ -10,8 +10,12 @@ import (
 // ErrNoRoom is the answer when [Session.AffordReply] says no.
 const ErrNoRoom = resp.Error("OOM the reply has become larger than maxmemory-clients has room for now: try again")
 
-// The accounts of watches and of invalidations. Those have an eighth more, so that watches cannot crowd them out.
+// The arguments of [budget.Budget.NewAccount] for each kind of account: the bytes that it takes at a time, and the
+// eighths of the budget that all accounts may fill before it stops growing. Invalidations have the highest
+// limit, so that the others cannot crowd them out.
 const (
+	scriptCacheStep, scriptCacheEighths   = 256 << 10, 1
+	monitorStep, monitorEighths           = 16 << 10, 1
 	watchStep, watchEighths               = 256 << 10, 2
 	invalidationStep, invalidationEighths = 4 << 10, 3
 )
@@ -39,7 +43,7 @@ func (s *Session) Refuse(reason error) {
 	s.plan, s.refusal = Plan{}, ErrorReply(reason)
 }
 
-// expectRecord comes before a write.
+// expectRecord is called before a write, and allocates a large record in one piece.
 func (s *Session) expectRecord() {
 	if s.plan.Record >= presizedRecord {
 		s.Keys.ExpectRecord(int(s.plan.Record))

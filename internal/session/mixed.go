@@ -8,8 +8,9 @@ import (
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
-// A MixedRun is consecutive adds and lookups of one item each, all of one key. It begins with an add,
-// so it is routed and awaited as a write, and it takes the filter's lock and makes a record once.
+// A MixedRun is up to 64 consecutive BF.ADD and BF.EXISTS of one key, which share one turn at the filter's
+// lock and one record. It begins with an add, so all of it is routed and awaited as a write: if the wait
+// fails, its lookups are answered with the error too.
 type MixedRun struct {
 	Key     []byte
 	Items   [][]byte
@@ -25,6 +26,7 @@ func (s *Session) GatherMixed(add *Command, batch *resp.Batch, i int) *MixedRun 
 	if i+1 == batch.Len() || !add.takesOneItem() || !s.mayMix() || batch.Repeats(i, shortRun) == shortRun {
 		return nil
 	}
+	// Only the add has been authorised. The first lookup is checked here, and the others have its command and key.
 	var lookup *Command
 	var lookups uint64
 	n := 1
@@ -50,9 +52,10 @@ func (s *Session) GatherMixed(add *Command, batch *resp.Batch, i int) *MixedRun 
 	return r
 }
 
-// mayMix is false where each lookup has to be tracked or timed by itself.
+// mayMix is false if the client tracks its reads, or if each request has to be timed or shown to monitors.
 func (s *Session) mayMix() bool { return s.tracker == nil && !s.work.hook.every }
 
+// takesOneItem is true of BF.ADD and BF.EXISTS.
 func (c *Command) takesOneItem() bool { return c.Is(Itemized) && c.Arity == 3 }
 
 // startsMixedRun reports whether request i is an add to key with a lookup of it next. Such a run prefetches for itself.
@@ -68,7 +71,7 @@ func (s *Session) startsMixedRun(batch *resp.Batch, i int, key []byte) bool {
 	return s.mayMix()
 }
 
-// AnswerMixed replies to the run's first n requests and, unless err is nil, to the add after them. It returns how many that made.
+// AnswerMixed replies to the run's first n requests and, unless err is nil, to the add after them. It returns how many requests it answered.
 func (s *Session) AnswerMixed(r *MixedRun, n int, err error) int {
 	t, lookups, hits := &s.work.tally, r.Lookups&layer.All(n), 0
 	count := bits.OnesCount64(lookups)

@@ -17,8 +17,7 @@ const (
 	// maxMonitorBytes bounds the lines that wait for a client, as does their account. Later ones are dropped.
 	maxMonitorBytes = 4 << 20
 	// monitorChunk is about how much goes to the connection at a time.
-	monitorChunk                = 32 << 10
-	monitorStep, monitorEighths = 16 << 10, 1
+	monitorChunk = 32 << 10
 )
 
 // monitors are the clients that have sent MONITOR.
@@ -37,17 +36,17 @@ func (ms *monitors) list() []*monitor {
 // A monitor collects lines for one client. Those who add a line never wait for it.
 type monitor struct {
 	session *Session
-	command *Command // that its user must still be allowed
+	command *Command // MONITOR, which its user must stay allowed to run
 
 	mu      sync.Mutex // guards the rest
 	chunks  [][]byte   // of whole lines
 	bytes   int
 	account *budget.Account
-	dropped int // lines since the last of chunks. While there are any, no line is taken
+	dropped int // lines lost since the last chunk. No line is taken until the client has been told
 	stopped bool
 }
 
-// StartMonitoring makes the client hear of every request that runs on this node. args is the request for that.
+// StartMonitoring makes the client hear of every request that runs on this node. args is the MONITOR request.
 func (s *Session) StartMonitoring(args [][]byte) {
 	if s.monitor != nil {
 		return
@@ -94,7 +93,7 @@ func (s *Session) showToMonitors(c *Command, args [][]byte) {
 	}
 }
 
-// skips reports whether the monitor is dropping lines, and then counts one. So a stalled one costs no formatting.
+// skips reports whether the monitor is dropping lines, and if so counts one more. It saves formatting a line for a stalled client.
 func (m *monitor) skips() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -35,10 +35,11 @@ func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 	}
 	s.work.releaseItems()
 	now, waits := s.stopClock(), len(s.work.spans) > 0
-	if s.await(done < batch.Len()); waits {
+	s.await(done < batch.Len())
+	if waits {
 		now = s.Engine.Uptime()
 	}
-	if s.wrote && done == batch.Len() {
+	if s.wrote && done == batch.Len() { // the pipeline goes on only if more of it has arrived
 		s.wrote = s.Client.BufferedInput != nil && s.Client.BufferedInput()
 	}
 	s.work.tally.OutputBytes += uint64(len(s.Reply.Buffer) - len(out))
@@ -49,8 +50,8 @@ func (s *Session) Execute(out []byte, batch resp.Batch) (_ []byte, done int) {
 	return out, done
 }
 
-// step answers request i, and any after it that run together with it. It returns
-// how many that made: none if the batch so far has to be awaited first.
+// step answers request i, and any after it that run together with it. It returns how many
+// it answered, or 0 if request i has to wait: for the batch so far, or for its slot to finish moving.
 func (s *Session) step(batch *resp.Batch, i int) int {
 	s.user = s.Account().User()
 	c, err := s.admit(batch, i)
@@ -86,7 +87,7 @@ func (s *Session) admit(batch *resp.Batch, i int) (*Command, error) {
 	}
 }
 
-// runHere is run for a client's own request, whose reply may have to be awaited.
+// runHere runs request i on this node, with those that join it, and notes which replies depend on the await step.
 func (s *Session) runHere(c *Command, batch *resp.Batch, i int) (n int) {
 	start, access := len(s.Reply.Buffer), s.access(c, batch.At(i))
 	if s.caching {
@@ -158,7 +159,7 @@ func (s *Session) Fail(err error) {
 		err = errSkipped // the leadership ended in the middle of a run of adds
 	}
 	reply := ErrorReply(err)
-	if s.Keys.Failure() == nil { // or this reply is taken back, and the transaction fails as a whole
+	if s.Keys.Failure() == nil { // otherwise the transaction fails as a whole, and this reply is taken back
 		s.countError(reply)
 		s.logRefusal(reply)
 	}

@@ -12,7 +12,7 @@ type Plan struct {
 	Cost
 }
 
-// Plan returns the cost of as many requests as come to at most limit bytes, and at least of the first. It changes nothing.
+// Plan returns the cost of as many of a batch's requests as fit limit bytes, but always of the first. It changes nothing.
 func (s *Session) Plan(batch resp.Batch, limit int64) (plan Plan) {
 	s.user = s.Account().User()
 	p := planner{Session: s, open: s.transaction, queueing: s.transaction != nil}
@@ -31,7 +31,7 @@ func (s *Session) Plan(batch resp.Batch, limit int64) (plan Plan) {
 		}
 		if n := max(run.requests, 1); next.Bytes() <= limit || plan.Requests+n == 1 {
 			plan = Plan{plan.Requests + n, next}
-		} else if most = n / 2; most == 0 {
+		} else if most = n / 2; most == 0 { // otherwise try half as many
 			break
 		}
 	}
@@ -45,13 +45,13 @@ func (s *Session) Plan(batch resp.Batch, limit int64) (plan Plan) {
 type planner struct {
 	*Session
 	open     *transaction // the one that was open before the batch, until it ends
-	queueing bool
-	queued   Cost // of running what the batch has queued
-	measured bool // that depends on the keyspace
-	stale    bool // a request may have changed what a later one would find
+	queueing bool         // the session will be between MULTI and EXEC
+	queued   Cost         // of running what the batch has queued
+	measured bool         // a queued request's cost depends on the keyspace
+	stale    bool         // an earlier request may change the keyspace, the database or the user, and so a later one's cost
 }
 
-// request returns what a request costs now, unless that shows only once those before it have run.
+// request returns a request's cost. known is false if that depends on an earlier request, so that the plan has to end before it.
 func (p *planner) request(c *Command, args [][]byte) (cost Cost, known bool) {
 	switch {
 	case c == nil:
@@ -96,7 +96,7 @@ func (p *planner) transactionCost() Cost {
 	return cost
 }
 
-// An itemRun sums up requests whose words are mostly items.
+// An itemRun sums up consecutive adds and lookups.
 type itemRun struct {
 	requests, words  int
 	adds, addedWords int   // of those, the ones that write
@@ -104,7 +104,7 @@ type itemRun struct {
 	bytes            int64 // only where they are copied: in a transaction or a group
 }
 
-// gatherItems is the fast way through nearly all requests.
+// gatherItems sums up the adds and lookups at the start of a batch. Nearly all requests are planned this way.
 func (p *planner) gatherItems(batch resp.Batch, run *itemRun) {
 	var n, words, adds, addedWords, keyBytes int
 	for n < batch.Len() {

@@ -5,8 +5,32 @@ import (
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
-// A script asks for one item at a time, and would wait for each one's bits. Nearly always
-// its items are its arguments, so those are prefetched. A wrong guess only wastes that.
+// prefetch starts to load the filters and bits that the next requests will read. It is for a pipeline
+// that keeps changing its command or its key, whose runs are too short to hide their own cache misses.
+func (s *Session) prefetch(batch *resp.Batch, from int) {
+	hints := s.work.hints[:0]
+	s.work.prefetched = 0
+	for i := from; i < batch.Len() && len(hints)+shortRun <= keyspace.MaxHints; i++ {
+		c := s.table.commandAt(batch, i)
+		if c == nil {
+			break
+		}
+		key, items := c.itemsOf(batch.At(i))
+		if key == nil || len(items) >= shortRun {
+			break
+		}
+		for _, item := range items {
+			hints = append(hints, keyspace.Hint{Key: key, Item: item})
+		}
+		s.work.prefetched++
+	}
+	if len(hints) > 0 { // recycle takes an empty list to mean that there are no old hints to clear
+		s.work.hints = hints
+	}
+	if len(hints) > 1 {
+		s.Keys.Prefetch(hints)
+	}
+}
 
 // itemsOf returns the filter and the items that a request will probably ask for, or no key.
 func (c *Command) itemsOf(request [][]byte) (key []byte, items [][]byte) {
@@ -18,7 +42,8 @@ func (c *Command) itemsOf(request [][]byte) (key []byte, items [][]byte) {
 	return nil, nil
 }
 
-// prefetchScripts comes before request i, which runs a script.
+// prefetchScripts is called before request i runs a script. A script asks for one item at a time, and would wait
+// for each one's bits. Its items are nearly always its arguments, so those are prefetched. A wrong guess does no harm.
 func (s *Session) prefetchScripts(batch *resp.Batch, i int) {
 	if s.work.prefetched <= 0 && i+1 < batch.Len() {
 		s.prefetch(batch, i)
@@ -26,13 +51,14 @@ func (s *Session) prefetchScripts(batch *resp.Batch, i int) {
 	s.work.prefetched--
 }
 
-// A lookahead follows a script's loop over its arguments.
+// A lookahead prefetches for a script that loops over many arguments.
 type lookahead struct {
 	argv   [][]byte // that the loop has yet to reach
 	hinted int      // how many of those have been prefetched
 }
 
-// follow comes before a script's command for one item.
+// follow is called before a script adds or looks up one item. If that is among the
+// next arguments, it moves past it, and keeps the arguments after it prefetched.
 func (a *lookahead) follow(s *Session, key, item []byte) {
 	const window = 32
 	for i, arg := range a.argv[:min(len(a.argv), shortRun)] {

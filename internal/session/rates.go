@@ -8,7 +8,7 @@ const (
 	ratePeriods = 6
 )
 
-// Rates are per second, of late.
+// Rates are recent averages per second.
 type Rates struct{ Commands, InputBytes, OutputBytes float64 }
 
 // recent counts by period as batches end, so that no timer has to wake an idle server.

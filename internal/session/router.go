@@ -12,7 +12,7 @@ import (
 type router struct {
 	session *Session
 	client  route.Client
-	// watchedAt is where WATCH ran. If that was on the leader, the session's own watch only stands in for it.
+	// watchedAt is where WATCH ran. If that was on the leader, the real watch is in the forwarded session there.
 	watchedAt   route.Place
 	unconfirmed bool      // a segment of the batch has run here
 	gaveUp      time.Time // when a request was last held for too long
@@ -30,7 +30,7 @@ func (r *router) route(c *Command, batch *resp.Batch, i int) int {
 	access := s.access(c, batch.At(i))
 	if access == route.Local {
 		if c.Is(Waits) && r.unconfirmed {
-			return 0 // it might wait for this very batch
+			return 0 // it might wait for the writes of this batch, so those are confirmed first
 		}
 		return s.runHere(c, batch, i)
 	}
@@ -86,7 +86,7 @@ func (r *router) Run() {
 	for start := len(s.Reply.Buffer); r.done < r.segment.Len() && len(s.Reply.Buffer)-start < enoughReplies; {
 		n := s.runHere(r.session.table.commandAt(&r.segment, r.done), &r.segment, r.done)
 		if r.done += n; n == 0 {
-			return // it is held
+			return // its slot is moving
 		}
 	}
 	if r.first.Is(Watches) {
@@ -115,7 +115,7 @@ func (r *router) refuse(mayHaveRun bool) {
 	r.endRefused()
 }
 
-// endRefused leaves the session as a segment that has been answered with errors does.
+// endRefused ends a segment whose requests have all been answered with errors.
 func (r *router) endRefused() {
 	s := r.session
 	r.done = r.segment.Len()
@@ -125,7 +125,7 @@ func (r *router) endRefused() {
 	}
 }
 
-// ranElsewhere leaves the session as the segment would have.
+// ranElsewhere updates the transaction and the watch for an EXEC or a WATCH that did not run in this session.
 func (r *router) ranElsewhere() {
 	s := r.session
 	if r.first.Is(Commits) {

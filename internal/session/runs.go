@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
@@ -31,7 +30,7 @@ func (s *Session) Gather(c *Command, batch *resp.Batch, i int) *Run {
 	first, r := batch.At(i), &s.work.run
 	r.From, r.To, r.Key, r.Items, r.Array = i, i+1, first[1], first[2:], c.Arity < 0
 	for r.To < batch.Len() && len(r.Items) < maxRunItems {
-		repeats := 0
+		repeats := 0 // requests that the parser has already found to have this command and key
 		if !r.Array {
 			repeats = batch.Repeats(r.To-1, maxRunItems-len(r.Items))
 		}
@@ -39,7 +38,7 @@ func (s *Session) Gather(c *Command, batch *resp.Batch, i int) *Run {
 		if repeats == 0 && (s.table.commandAt(batch, r.To) != c || !bytes.Equal(next[1], r.Key) || len(r.Items)+len(next) > maxRunItems) {
 			break
 		}
-		if r.To == i+1 {
+		if r.To == i+1 { // so far the items are a part of the batch, which must not be appended to
 			r.Items = append(s.work.items[:0], r.Items...)
 		}
 		if r.Array {
@@ -55,7 +54,7 @@ func (s *Session) Gather(c *Command, batch *resp.Batch, i int) *Run {
 	if len(r.Items) < shortRun && s.work.prefetched <= 0 && r.To < batch.Len() && (c.Is(Write) || !s.startsMixedRun(batch, r.To, r.Key)) {
 		s.prefetch(batch, i)
 	}
-	// This is the request's hint if those after it have one item each, as they mostly do.
+	// If each of the prefetched requests has one item, as most do, this is request i's hint. The keyspace ignores a wrong one.
 	if hint := len(s.work.hints) - s.work.prefetched; uint(hint) < uint(len(s.work.hints)) {
 		s.Keys.Expect(&s.work.hints[hint])
 	}
@@ -63,33 +62,6 @@ func (s *Session) Gather(c *Command, batch *resp.Batch, i int) *Run {
 	r.Answers = s.Answers(len(r.Items))
 	s.work.tally.count(c, r.To-r.From)
 	return r
-}
-
-// prefetch serves a pipeline that keeps changing its command or its key, whose
-// runs are too short to hide their own cache misses.
-func (s *Session) prefetch(batch *resp.Batch, from int) {
-	hints := s.work.hints[:0]
-	s.work.prefetched = 0
-	for i := from; i < batch.Len() && len(hints)+shortRun <= keyspace.MaxHints; i++ {
-		c := s.table.commandAt(batch, i)
-		if c == nil {
-			break
-		}
-		key, items := c.itemsOf(batch.At(i))
-		if key == nil || len(items) >= shortRun {
-			break
-		}
-		for _, item := range items {
-			hints = append(hints, keyspace.Hint{Key: key, Item: item})
-		}
-		s.work.prefetched++
-	}
-	if len(hints) > 0 { // recycle takes an empty list to mean that there are no old hints to clear
-		s.work.hints = hints
-	}
-	if len(hints) > 1 {
-		s.Keys.Prefetch(hints)
-	}
 }
 
 // Answers returns room for n answers, until the next call.

@@ -19,21 +19,20 @@ const (
 )
 
 const (
-	errNotInScript      = resp.Error("ERR This Redis command is not allowed from script")
-	errArityInScript    = resp.Error("ERR Wrong number of args calling Redis command from script")
-	errWriteInScript    = resp.Error("ERR Write commands are not allowed from read-only scripts.")
-	errScriptsClientEnd = resp.Error("ERR the script was ended, since its connection is being closed")
+	errNotInScript   = resp.Error("ERR This Redis command is not allowed from script")
+	errArityInScript = resp.Error("ERR Wrong number of args calling Redis command from script")
+	errWriteInScript = resp.Error("ERR Write commands are not allowed from read-only scripts.")
+	errScriptKilled  = resp.Error("ERR the script was ended, since its connection is being closed")
 
-	// The cache of scripts is one of the budget's accounts.
-	maxCachedScripts           = 32 << 20
-	scriptsStep, scriptEighths = 256 << 10, 1
+	// maxCachedScripts bounds the bytes in the cache of scripts.
+	maxCachedScripts = 32 << 20
 	// freeCallRoom is what a script's commands take without asking the budget. Only one script runs at a time.
 	freeCallRoom = 256 << 10
-	// fewItems is a number of words whose reply and record fit that, whatever they are.
+	// fewItems is the most words of an add or a lookup whose reply and record are sure to fit freeCallRoom.
 	fewItems = 256
 )
 
-// A scriptRun is the [script.Host] of the script that is running. The keyspace's locks guard an engine's.
+// A scriptRun is the [script.Host] of the script that is running. An engine has one, guarded by the keyspace's locks.
 type scriptRun struct {
 	session  *Session
 	runner   script.Runner
@@ -51,13 +50,13 @@ type scriptRun struct {
 func (s *Session) RunScript(code *script.Script, keys, argv [][]byte, readOnly bool) (err error) {
 	size := 0
 	if readOnly = readOnly || code.NoWrites; !readOnly {
-		size = int(SizeOf(keys)+SizeOf(argv)) + (1+len(keys)+len(argv))*wordOverhead
+		size = int(SizeOf(keys)+SizeOf(argv)) + (1+len(keys)+len(argv))*resp.WordSize
 	}
 	for nested := s.isolated; ; {
 		var merging <-chan struct{}
 		failure := s.Transact(size, func() {
 			if !nested && !readOnly {
-				merging = s.Keys.Merging(func(key string) bool { return names(keys, key) })
+				merging = s.Keys.Merging(func(key string) bool { return containsKey(keys, key) })
 			}
 			if merging == nil {
 				err = s.Engine.script.run(s, code, keys, argv, readOnly)
@@ -72,13 +71,13 @@ func (s *Session) RunScript(code *script.Script, keys, argv [][]byte, readOnly b
 	}
 }
 
-func names(keys [][]byte, key string) bool {
+func containsKey(keys [][]byte, key string) bool {
 	return slices.ContainsFunc(keys, func(named []byte) bool { return string(named) == key })
 }
 
 func (r *scriptRun) run(s *Session, code *script.Script, keys, argv [][]byte, readOnly bool) error {
 	if s.Killed() {
-		s.Keys.Abort(errScriptsClientEnd)
+		s.Keys.Abort(errScriptKilled)
 		return nil
 	}
 	limits := script.Limits{Time: s.Engine.Options.ScriptTime, Memory: ScriptMemory}
@@ -142,12 +141,12 @@ func (r *scriptRun) Call(args [][]byte, resp3 bool) ([]byte, error) {
 
 func (r *scriptRun) Interrupted() error {
 	if r.session.Killed() {
-		return errScriptsClientEnd
+		return errScriptKilled
 	}
 	return nil
 }
 
-// admit is [Session.admit] with the words and the further rules of a script.
+// admit is [Session.admit] with the further rules of a script, and Redis's error texts for them.
 func (r *scriptRun) admit(args [][]byte) (*Command, error) {
 	s := r.session
 	switch c := s.table.commandAt(&r.call, 0); {
@@ -168,7 +167,7 @@ func (r *scriptRun) admit(args [][]byte) (*Command, error) {
 	return c, err
 }
 
-// declares reports whether keys are among the request's, which are all that its client's node is tracking.
+// declares reports whether all keys are in the script's KEYS. A follower tracks only those for its client.
 func (r *scriptRun) declares(keys [][]byte) bool {
 	for _, key := range keys {
 		missed := 0

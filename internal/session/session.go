@@ -1,18 +1,12 @@
 package session
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/acl"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
-)
-
-const (
-	// maxPooledItems keeps the scratch space of a rare huge request out of the pool.
-	maxPooledItems = 1 << 18
 )
 
 // A Session is one client's state. Only the goroutine of its connection may use it.
@@ -29,18 +23,18 @@ type Session struct {
 	work  *scratch    // nil outside Execute
 
 	router     *router  // nil on a single node, and for a client of another node
-	wrote      bool     // a write of the pipeline, which may take several batches, has run in the group or may have
+	wrote      bool     // in a group, a write of this pipeline may have run, in this batch or an earlier one
 	addr       string   // the client's address, for or from a forwarded segment
 	forwarded  bool     // its client is another node's
 	marks      []uint64 // of a forwarded segment: see forward.go
-	strayed    bool     // a script in that has read a key that it did not declare
+	strayed    bool     // a script in a forwarded segment has read a key that it did not declare
 	heldNested bool     // a script has been rolled back, since it met a slot that is moving
 
-	// These hold for the requests that run next.
+	// Begin and Refuse set these for the requests that run next.
 	plan       Plan
 	replyRoom  int64 // how long the replies may grow
 	scriptRoom int64 // what scripts have taken beyond the plan
-	refusal    error
+	refusal    error // their answer, if there is no memory for them
 
 	account       atomic.Pointer[acl.Account]
 	user          *acl.User // the account's rules when the running request was admitted
@@ -62,56 +56,6 @@ type Session struct {
 	inputBytes uint64 // not yet in the stripe
 	stripe     *stripe
 	shown      State // guarded by stripe.mu
-}
-
-// scratch is what a session needs only while it runs a batch.
-type scratch struct {
-	batch   resp.Batch  // kept here, where taking its address allocates nothing
-	spans   []replySpan // the replies that await may replace
-	refused bool        // one of them is a refusal
-	tally   tally
-	hook    hook
-	*itemScratch
-}
-
-// itemScratch is the part that can be large. It is not held during the wait for the log, which thousands may be in.
-type itemScratch struct {
-	items   [][]byte // as long as the batch's longest run
-	answers []bool
-	run     Run
-	mixed   MixedRun
-
-	hints      []keyspace.Hint
-	prefetched int // requests ahead for which hints have been given
-}
-
-var (
-	scratches     = sync.Pool{New: func() any { return new(scratch) }}
-	itemScratches = sync.Pool{New: func() any { return new(itemScratch) }}
-)
-
-func (w *scratch) recycle() {
-	w.batch, w.spans, w.refused = resp.Batch{}, w.spans[:0], false
-	scratches.Put(w)
-}
-
-// releaseItems comes before a wait.
-func (w *scratch) releaseItems() {
-	if w.itemScratch != nil {
-		w.itemScratch.recycle()
-		w.itemScratch = nil
-	}
-}
-
-func (w *itemScratch) recycle() {
-	if cap(w.answers) <= maxPooledItems {
-		clear(w.items) // or they would keep a huge read buffer alive
-		if len(w.hints) > 0 {
-			clear(w.hints[:cap(w.hints)])
-		}
-		*w = itemScratch{items: w.items[:0], answers: w.answers, hints: w.hints[:0]}
-		itemScratches.Put(w)
-	}
 }
 
 // Table returns the commands that the session knows.

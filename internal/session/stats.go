@@ -25,7 +25,7 @@ type Counters struct {
 	InputBytes, OutputBytes uint64
 }
 
-// A sign makes a sum or a difference. Unsigned numbers wrap around, so times minus is the negative.
+// A sign lets one method add or subtract. Unsigned numbers wrap around, so multiplying by minus negates.
 type sign = uint64
 
 const plus, minus sign = 1, math.MaxUint64

@@ -63,11 +63,11 @@ func (t *tracker) Changed(key string, by *keyspace.Session) {
 		}
 		t.keys[key] = struct{}{}
 		// A key is in the map, then in a list, and then twice in the message.
-		if t.bytes += len(key) + wordOverhead; t.bytes > maxDueBytes && len(t.keys) > 1 || !t.account.Resize(3*int64(t.bytes)) {
+		if t.bytes += len(key) + resp.WordSize; t.bytes > maxDueBytes && len(t.keys) > 1 || !t.account.Resize(3*int64(t.bytes)) {
 			t.invalidateAll()
 		}
 	}
-	if !t.due.Swap(true) && !own { // its own connection is about to look
+	if !t.due.Swap(true) && !own { // after its own write, the connection looks anyway
 		t.session.Client.Wake()
 	}
 }
@@ -173,7 +173,8 @@ func (s *Session) StartTracking(mode TrackingMode, prefixes []string, noLoop boo
 // SetCaching makes the next command or transaction an exception to the mode OptIn or OptOut.
 func (s *Session) SetCaching() { s.caching = true }
 
-// endCaching ends that exception after a request, even a refused one, unless it is part of a transaction or has just asked for it. c may be nil.
+// endCaching is called after each request, even a refused one. The exception lasts
+// only through a transaction, and past CLIENT CACHING itself. c may be nil.
 func (s *Session) endCaching(c *Command) {
 	s.caching = s.transaction != nil || c != nil && c.Is(Caches)
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/acl"
-	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
 )
@@ -19,13 +18,10 @@ const (
 
 	queuedReply = "+QUEUED\r\n"
 
-	wordOverhead = resp.WordSize
 	// blockSize is how much room for queued words is allocated at a time.
 	blockSize = 32 << 10
 	// maxPooledTransaction keeps the storage of a rare huge transaction out of the pool.
 	maxPooledTransaction = 1 << 20
-	// The record of small requests is at most recordFactor times their size, and that of large ones about their size.
-	recordFactor, recordExtra = 8, 128 << 10
 )
 
 // A transaction is what has been queued since MULTI.
@@ -73,7 +69,7 @@ func (s *Session) enqueue(c *Command, args [][]byte) {
 	}
 	if !t.aborted {
 		size := int(SizeOf(args))
-		t.bytes += size + len(args)*wordOverhead
+		t.bytes += size + len(args)*resp.WordSize
 		if limit := s.Engine.Options.MaxTransaction; t.bytes > limit {
 			s.refuse(c, fmt.Errorf("too big transaction (the limit is %d bytes)", limit))
 			return
@@ -84,7 +80,7 @@ func (s *Session) enqueue(c *Command, args [][]byte) {
 	s.Reply.Buffer = append(s.Reply.Buffer, queuedReply...)
 }
 
-// refuse answers a request that cannot run or be queued, which dooms a transaction. c may be nil.
+// refuse answers a request that cannot run or be queued. An open transaction is then aborted. c may be nil.
 func (s *Session) refuse(c *Command, err error) {
 	if c != nil {
 		s.Engine.errors.rejected[c.index].Add(1)
@@ -102,7 +98,7 @@ func (s *Session) refuse(c *Command, err error) {
 func (s *Session) RunTransaction() error {
 	t := s.transaction
 	defer func() {
-		if !s.Keys.Displaced() { // or it runs again
+		if !s.Keys.Displaced() { // otherwise its slot has begun to move, and it runs again
 			s.EndTransaction()
 		}
 	}()
@@ -155,7 +151,7 @@ func (s *Session) tryExec(t *transaction) (merging <-chan struct{}) {
 // writesTo reports whether a queued write names a key.
 func (s *Session) writesTo(key string) bool {
 	for c, args := range s.table.requestsOf(&s.transaction.queue) {
-		if c.Is(Write|Scripted) && names(c.KeysOf(args), key) {
+		if c.Is(Write|Scripted) && containsKey(c.KeysOf(args), key) {
 			return true
 		}
 	}
@@ -168,7 +164,7 @@ func (s *Session) runQueue(queue *resp.Batch) {
 	for i := 0; i < queue.Len() && s.Keys.Failure() == nil; {
 		start := len(s.Reply.Buffer)
 		n := s.run(s.table.commandAt(queue, i), queue, i)
-		// A few small requests can ask for any amount of data, and none can be sent from in here.
+		// A few small requests can ask for any amount of data, and nothing can be sent while the transaction holds the locks.
 		if len(s.Reply.Buffer)-start > n*len(errReplyTooLarge) && (len(s.Reply.Buffer) > limit || !s.AffordReply(0)) {
 			s.Reply.Buffer = s.Reply.Buffer[:start]
 			for range n {
@@ -177,43 +173,6 @@ func (s *Session) runQueue(queue *resp.Batch) {
 		}
 		i += n
 	}
-}
-
-// Atomically runs do apart from all other sessions. If the request's slot has begun to
-// change hands it does nothing, and the pipeline runs the request again.
-func (s *Session) Atomically(do func()) {
-	if s.isolated {
-		do()
-		return
-	}
-	s.isolated = true
-	s.Keys.Atomically(func() {
-		if s.Keys.Stays() {
-			do()
-		}
-	})
-	s.isolated = false
-}
-
-// Transact is Atomically for requests of about size bytes, which is 0 if none writes. If they do not fit in memory
-// or on the disk, it takes their changes and replies back and returns the cause: see [keyspace.Session.Transact].
-// Inside another transaction it leaves that to the outer one.
-func (s *Session) Transact(size int, do func()) error {
-	if s.isolated {
-		do()
-		return s.Keys.Failure()
-	}
-	replies, marks := len(s.Reply.Buffer), len(s.marks)
-	s.isolated = true
-	err := s.Keys.Transact(keyspace.Claim{Bytes: int64(min(recordFactor*size, size+recordExtra))}, func() {
-		if s.Keys.Stays() {
-			do()
-		}
-	})
-	if s.isolated = false; err != nil {
-		s.Reply.Buffer, s.marks = s.Reply.Buffer[:replies], s.marks[:marks]
-	}
-	return err
 }
 
 // EndTransaction drops the queue, if there is one, and the watches.
