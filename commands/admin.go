@@ -60,7 +60,7 @@ func shutdown(s *session.Session, args [][]byte) error {
 			noSave = true
 		case resp.Is(option, "abort"):
 			return resp.Errorf("No shutdown in progress.")
-		case !resp.Is(option, "now") && !resp.Is(option, "force"): // it waits for no replica, and stops despite errors
+		case !resp.Is(option, "now") && !resp.Is(option, "force"): // a shutdown always does what these two ask for
 			return errSyntax
 		}
 	}
@@ -87,10 +87,15 @@ func moduleList(s *session.Session, _ [][]byte) error {
 	s.Reply.Array(1)
 	s.Reply.Map(4)
 	s.Reply.Field("name", "bf")
-	s.Reply.String("ver")
-	s.Reply.Int(moduleVersion)
+	s.Reply.IntField("ver", moduleVersion)
 	s.Reply.Field("path", "")
 	s.Reply.String("args")
 	s.Reply.Array(0)
 	return nil
+}
+
+// MONITOR
+func monitor(s *session.Session, args [][]byte) error {
+	s.StartMonitoring(args)
+	return okUnless(s, nil)
 }

@@ -32,6 +32,7 @@ func pairs(words [][]byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
+// okUnless replies OK, unless there is an error, which it returns for the session to reply with.
 func okUnless(s *session.Session, err error) error {
 	if err == nil {
 		s.Reply.OK()
@@ -39,6 +40,15 @@ func okUnless(s *session.Session, err error) error {
 	return err
 }
 
+// intUnless is okUnless for an integer.
+func intUnless(s *session.Session, n int64, err error) error {
+	if err == nil {
+		s.Reply.Int(n)
+	}
+	return err
+}
+
+// flagUnless is okUnless for 1 or 0.
 func flagUnless(s *session.Session, flag bool, err error) error {
 	if err == nil {
 		s.Reply.Flag(flag)
@@ -52,4 +62,12 @@ func checkOneOption(args [][]byte) error {
 		return resp.Errorf("unknown subcommand or wrong number of arguments for '%s'. Try %s HELP.", args[1], bytes.ToUpper(args[0]))
 	}
 	return nil
+}
+
+// optionalInt reads the argument of such a subcommand, or returns a default if there is none.
+func optionalInt(args [][]byte, missing int64) (n int64, ok bool) {
+	if len(args) > 2 {
+		return resp.ParseInt(args[2])
+	}
+	return missing, true
 }

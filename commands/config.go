@@ -3,99 +3,14 @@ package commands
 import (
 	"bytes"
 	"errors"
-	"fmt"
-	"log/slog"
 	"maps"
-	"math"
 	"slices"
-	"strconv"
 
-	"github.com/bloomd-io/bloomd/internal/budget"
-	"github.com/bloomd-io/bloomd/internal/filter/stack"
-	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/session"
 	"github.com/bloomd-io/bloomd/internal/storage"
 )
-
-// tunables are the values that CONFIG SET can change.
-type tunables struct {
-	defaults stack.Params
-	nodeTunables
-}
-
-type nodeTunables struct {
-	maxMemory, maxMemoryClients int64
-	fsync                       storage.Fsync
-	logLevel                    slog.Level
-	slowLog                     session.SlowLogSettings
-}
-
-type setting struct {
-	get func(tunables) string
-	set func(*tunables, []byte) error
-}
-
-var settings = map[string]setting{
-	"bf-error-rate": {
-		func(t tunables) string { return strconv.FormatFloat(t.defaults.ErrorRate, 'g', -1, 64) },
-		func(t *tunables, text []byte) error { return setErrorRate(&t.defaults, text) },
-	},
-	"bf-initial-size": {
-		func(t tunables) string { return strconv.FormatUint(t.defaults.Capacity, 10) },
-		func(t *tunables, text []byte) error { return setCapacity(&t.defaults, text) },
-	},
-	"bf-expansion-factor": {
-		func(t tunables) string { return strconv.Itoa(int(t.defaults.Expansion)) },
-		func(t *tunables, text []byte) error { return setExpansion(&t.defaults, text) },
-	},
-	"maxmemory": {
-		func(t tunables) string { return strconv.FormatInt(t.maxMemory, 10) },
-		func(t *tunables, text []byte) (err error) {
-			t.maxMemory, err = ParseSize(string(text))
-			return err
-		},
-	},
-	"maxmemory-clients": {
-		func(t tunables) string { return strconv.FormatInt(t.maxMemoryClients, 10) },
-		func(t *tunables, text []byte) (err error) {
-			if t.maxMemoryClients, err = ParseSize(string(text)); err == nil && t.maxMemoryClients != 0 && t.maxMemoryClients < budget.Minimum {
-				err = errors.New("expected at least 8mb, or 0 for no limit")
-			}
-			return err
-		},
-	},
-	"appendfsync": {
-		func(t tunables) string { return t.fsync.String() },
-		func(t *tunables, text []byte) error { return t.fsync.UnmarshalText(resp.Clip(text)) },
-	},
-	"loglevel": {
-		func(t tunables) string { return logLevelName(t.logLevel) },
-		func(t *tunables, text []byte) (err error) {
-			t.logLevel, err = ParseLogLevel(string(resp.Clip(text)))
-			return err
-		},
-	},
-	"slowlog-log-slower-than": integerSetting(-1, func(t *tunables) *int64 { return &t.slowLog.SlowerThan }),
-	"slowlog-max-len":         integerSetting(0, func(t *tunables) *int64 { return &t.slowLog.MaxLen }),
-}
-
-func integerSetting(least int64, field func(*tunables) *int64) setting {
-	return setting{
-		func(t tunables) string { return strconv.FormatInt(*field(&t), 10) },
-		func(t *tunables, text []byte) error {
-			n, ok := resp.ParseInt(text)
-			if !ok {
-				return errors.New("argument couldn't be parsed into an integer")
-			} else if n < least {
-				return fmt.Errorf("argument must be between %d and %d inclusive", least, int64(math.MaxInt64))
-			}
-			*field(t) = n
-			return nil
-		},
-	}
-}
 
 func isFilterSetting(name []byte) bool { return len(name) >= 3 && resp.Is(name[:3], "bf-") }
 
@@ -107,41 +22,6 @@ func settingsAccess(access route.Access) func(*session.Session, [][]byte) route.
 		}
 		return route.Local
 	}
-}
-
-func currentTunables(s *session.Session) tunables {
-	e := s.Engine
-	t := tunables{e.Options.Keyspace.Defaults(), nodeTunables{
-		maxMemory: s.Keys.Stats().MaxMemory, maxMemoryClients: e.Options.Budget.Stats().Limit, fsync: e.StorageStatus().Fsync, slowLog: e.SlowLog.Settings(),
-	}}
-	if e.Options.LogLevel != nil {
-		t.logLevel = e.Options.LogLevel.Level()
-	}
-	return t
-}
-
-// allSettings returns what CONFIG GET can show, which never includes the password.
-func allSettings(s *session.Session) map[string]string {
-	all := map[string]string{
-		"databases":        strconv.Itoa(keyspace.Databases),
-		"maxclients":       strconv.Itoa(s.Engine.Options.MaxClients),
-		"maxmemory-policy": "noeviction",
-		"timeout":          "0",
-		"save":             "", // snapshots follow the journal's size, not a schedule
-		"appendonly":       "no",
-	}
-	if s.Engine.Options.Storage != nil {
-		all["appendonly"] = "yes"
-	}
-	maps.Copy(all, s.Engine.Options.Settings)
-	current := currentTunables(s)
-	for name, setting := range settings {
-		all[name] = setting.get(current)
-	}
-	if s.Engine.Options.LogLevel == nil {
-		delete(all, "loglevel")
-	}
-	return all
 }
 
 // CONFIG GET pattern [pattern ...]
@@ -190,6 +70,7 @@ func configSet(s *session.Session, args [][]byte) error {
 	return okUnless(s, setSettings(s, args[2:], filterSettings|nodeSettings))
 }
 
+// setOwnSettings is a follower's part of a CONFIG SET that has succeeded on the leader.
 func setOwnSettings(s *session.Session, args [][]byte) {
 	_ = setSettings(s, args[2:], nodeSettings) // the leader has checked the values
 }
@@ -201,7 +82,7 @@ func setSettings(s *session.Session, words [][]byte, which scope) (err error) {
 		after, given := before, map[string]bool{}
 		for word, value := range pairs(words) {
 			name := string(bytes.ToLower(resp.Clip(word)))
-			if err = change(s, &after, name, value, given[name]); err != nil {
+			if err = changeSetting(s, &after, name, value, given[name]); err != nil {
 				return
 			}
 			given[name] = true
@@ -212,12 +93,13 @@ func setSettings(s *session.Session, words [][]byte, which scope) (err error) {
 		if which&nodeSettings == 0 {
 			after.nodeTunables = before.nodeTunables
 		}
-		err = apply(s, before, after)
+		err = applySettings(s, before, after)
 	})
 	return err
 }
 
-func change(s *session.Session, t *tunables, name string, value []byte, again bool) (err error) {
+// changeSetting checks one setting and puts it into t. again says that the request has named it before.
+func changeSetting(s *session.Session, t *tunables, name string, value []byte, again bool) (err error) {
 	setting, changeable := settings[name]
 	switch _, known := allSettings(s)[name]; {
 	case again:
@@ -243,8 +125,8 @@ func change(s *session.Session, t *tunables, name string, value []byte, again bo
 	return nil
 }
 
-// apply starts with the one change that can fail.
-func apply(s *session.Session, before, after tunables) error {
+// applySettings makes the one change that can fail first, so that an error leaves all as it was.
+func applySettings(s *session.Session, before, after tunables) error {
 	if after.defaults != before.defaults {
 		if err := s.Keys.SetDefaults(after.defaults); err != nil {
 			return err

@@ -77,14 +77,12 @@ func hello(s *session.Session, args [][]byte) error {
 	}
 	s.Reply.RESP3 = options.protocol == 3
 
-	mode, role := standing(s.Engine)
+	mode, role := modeAndRole(s.Engine)
 	s.Reply.Map(8)
 	s.Reply.Field("server", "redis") // redis-py caches for no other
 	s.Reply.Field("version", redisVersion)
-	s.Reply.String("proto")
-	s.Reply.Int(options.protocol)
-	s.Reply.String("id")
-	s.Reply.Int(s.ID)
+	s.Reply.IntField("proto", options.protocol)
+	s.Reply.IntField("id", s.ID)
 	s.Reply.Field("mode", mode)
 	s.Reply.Field("role", role)
 	s.Reply.String("modules")

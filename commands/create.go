@@ -19,7 +19,7 @@ const (
 	errUnknownArgument = resp.Error("Unknown argument received")
 )
 
-// A parameter is a number among a filter's parameters.
+// A parameter is an option of BF.RESERVE or BF.INSERT that takes a number.
 type parameter struct {
 	name    string
 	set     func(*stack.Params, []byte) error
@@ -144,11 +144,11 @@ func insert(s *session.Session, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	if create {
-		add(s, args[1], items, true, &params)
-	} else {
-		add(s, args[1], items, true, nil)
+	ifMissing := &params
+	if !create {
+		ifMissing = nil
 	}
+	add(s, args[1], items, true, ifMissing)
 	return nil
 }
 

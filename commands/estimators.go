@@ -1,8 +1,6 @@
 package commands
 
 import (
-	"math"
-
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
 	"github.com/bloomd-io/bloomd/internal/rdb"
 	"github.com/bloomd-io/bloomd/internal/session"
@@ -16,9 +14,6 @@ const (
 	layerReply        = 160
 	wordReply         = len("$123456789\r\n\r\n")
 )
-
-// keyPage is how many keys are measured at a time.
-const keyPage = 256
 
 func costEcho(_ *session.Session, args [][]byte, cost session.Cost) session.Cost {
 	cost.Reply, cost.Scratch = session.ItemsReply+session.SizeOf(args)+int64(len(args)*wordReply), 0
@@ -53,16 +48,6 @@ func costDump(s *session.Session, args [][]byte, cost session.Cost) session.Cost
 func costDebug(s *session.Session, args [][]byte, cost session.Cost) session.Cost {
 	description, _ := s.Keys.Describe(args[1])
 	return withText(cost, int64(len(description.Layers))*layerReply)
-}
-
-func costKeys(s *session.Session, args [][]byte, cost session.Cost) session.Cost {
-	cost.Add(keysCost(s, args[1], 0, math.MaxInt))
-	return cost
-}
-
-func costScan(s *session.Session, args [][]byte, cost session.Cost) session.Cost {
-	cost.Add(scanCost(s, args))
-	return cost
 }
 
 func costClientList(s *session.Session, _ [][]byte, cost session.Cost) session.Cost {
@@ -103,40 +88,6 @@ func withText(c session.Cost, bytes int64) session.Cost {
 func filterSize(s *session.Session, key []byte) int64 {
 	size, _ := s.Keys.MemoryUsage(key)
 	return size
-}
-
-// keysCost returns the cost of listing those among count keys that match a pattern.
-func keysCost(s *session.Session, pattern []byte, cursor uint64, count int) (cost session.Cost) {
-	cost.Scratch = int64(min(count, s.Keys.Len())) * session.StringSize
-	for ; count > 0; count -= keyPage {
-		keys, next, _ := matchKeys(s, pattern, cursor, min(count, keyPage))
-		if cost.Reply += keysReply(keys); next == 0 {
-			break
-		}
-		cursor = next
-	}
-	return cost
-}
-
-func keysReply(keys []string) (size int64) {
-	for _, key := range keys {
-		size += int64(len(key) + wordReply)
-	}
-	return size
-}
-
-// scanCost judges by the first keys, and by no more than half of what a client can have: a page may be shorter than asked for.
-func scanCost(s *session.Session, args [][]byte) session.Cost {
-	options, err := parseScan(args)
-	if err != nil {
-		return session.Cost{}
-	}
-	cost := keysCost(s, options.pattern, options.cursor, min(options.count, keyPage))
-	if pages := int64(min(options.count, s.Keys.Len())/keyPage + 1); options.count > keyPage {
-		pages = max(min(pages, s.Engine.Options.Budget.Largest()/2/max(cost.Bytes(), 1)), 1)
-		cost.Reply, cost.Scratch = cost.Reply*pages, cost.Scratch*pages
-	}
-	return cost
 }
 
 func clientsSize(s *session.Session, all bool) (size int64) {

@@ -24,7 +24,7 @@ func scriptingCommands() []*session.Command {
 			{Name: "script|exists", Syntax: "sha1 [sha1 ...]", Arity: -3, Access: route.LeaderRead, Run: scriptExists, Cost: costScriptExists, Summary: "Says of each script whether it is cached."},
 			{Name: "script|flush", Syntax: "[ASYNC|SYNC]", Arity: -2, Access: route.LeaderRead, Run: scriptFlush, Summary: "Empties the cache of scripts."},
 			{Name: "script|kill", Arity: 2, Access: route.LeaderRead, Run: scriptKill, Summary: "Ends the running script, and takes its writes back."},
-			{Name: "script|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
+			help("script"),
 		}},
 	}
 }
@@ -86,7 +86,7 @@ func scriptExists(s *session.Session, args [][]byte) error {
 
 // SCRIPT FLUSH [ASYNC|SYNC]
 func scriptFlush(s *session.Session, args [][]byte) error {
-	if len(args) > 3 || len(args) == 3 && !resp.Is(args[2], "sync") && !resp.Is(args[2], "async") {
+	if !isFlushMode(args[2:]) {
 		return resp.Errorf("SCRIPT FLUSH only support SYNC|ASYNC option")
 	}
 	s.Engine.Scripts.Flush()
@@ -96,14 +96,10 @@ func scriptFlush(s *session.Session, args [][]byte) error {
 
 // SCRIPT KILL
 func scriptKill(s *session.Session, _ [][]byte) error {
-	err := s.Engine.KillScript()
-	if err == nil {
-		s.Reply.OK()
-	}
-	return err
+	return okUnless(s, s.Engine.KillScript())
 }
 
-// costEval guesses at an answer for each argument. A script asks for whatever else it needs as it runs.
+// costEval allows for one boolean reply for each argument. A script asks for whatever else it needs as it runs.
 func costEval(s *session.Session, args [][]byte, usual session.Cost) session.Cost {
 	words := int64(len(args))
 	return session.Cost{Reply: usual.Reply + 4*words, Scratch: words*script.ArgumentCost + s.Engine.Scripts.CostOfAdding(args[1])}

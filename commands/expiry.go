@@ -17,7 +17,7 @@ func fromNow() int64   { return time.Now().UnixMilli() }
 func fromEpoch() int64 { return 0 }
 
 // EXPIRE key seconds [NX|XX|GT|LT], and PEXPIRE, EXPIREAT and PEXPIREAT alike
-func expire(unit time.Duration, from origin) func(*session.Session, [][]byte) error {
+func expire(unit time.Duration, from origin) session.Handler {
 	return func(s *session.Session, args [][]byte) error {
 		condition, err := parseCondition(args[3:])
 		if err != nil {
@@ -41,7 +41,7 @@ func parseExpiry(args [][]byte, unit time.Duration, from origin) (at int64, err 
 	if n > (math.MaxInt64-start)/scale || n < math.MinInt64/scale {
 		return 0, fmt.Errorf("invalid expire time in '%s' command", bytes.ToLower(args[0]))
 	}
-	return max(start+n*scale, 1), nil // as long past as any time before it, while 0 means never
+	return max(start+n*scale, 1), nil // 0 would mean never, and 1 is just as far in the past for this purpose
 }
 
 type expiryCondition struct{ nx, xx, gt, lt bool }
@@ -84,7 +84,7 @@ func persist(s *session.Session, args [][]byte) error {
 }
 
 // TTL key, and PTTL, EXPIRETIME and PEXPIRETIME alike
-func expiry(unit time.Duration, from origin) func(*session.Session, [][]byte) error {
+func expiry(unit time.Duration, from origin) session.Handler {
 	return func(s *session.Session, args [][]byte) error {
 		switch at, ok := s.Keys.Expiry(args[1]); {
 		case !ok:

@@ -11,10 +11,7 @@ import (
 // BF.CARD key
 func card(s *session.Session, args [][]byte) error {
 	count, err := s.Keys.Count(args[1])
-	if err == nil {
-		s.Reply.Int(int64(count))
-	}
-	return err
+	return intUnless(s, int64(count), err)
 }
 
 // infoFields are RedisBloom's, and must stay the only ones: clients parse them by name.

@@ -95,7 +95,7 @@ func (r *report) outcome(name string, err error) {
 }
 
 func (r *report) server() {
-	mode, _ := standing(r.engine)
+	mode, _ := modeAndRole(r.engine)
 	r.field("redis_version", redisVersion)
 	r.field("server_name", "bloomd")
 	r.field("bloomd_version", r.engine.Options.Version)

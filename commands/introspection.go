@@ -2,13 +2,13 @@ package commands
 
 import (
 	"bytes"
-	"slices"
 
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/route"
 	"github.com/bloomd-io/bloomd/internal/session"
 )
 
+// flagNames are in the order of the bits of [session.Flags].
 var flagNames = []string{"write", "readonly", "denyoom", "admin", "fast", "no_auth", "no_multi"}
 
 // named returns the commands with some names, nil for each unknown one, or all if there are no names.
@@ -114,8 +114,7 @@ func writeSearch(s *session.Session, step, kind string, names []string, values .
 	s.Reply.String("spec")
 	s.Reply.Map(len(names))
 	for i, name := range names {
-		s.Reply.String(name)
-		s.Reply.Int(int64(values[i]))
+		s.Reply.IntField(name, int64(values[i]))
 	}
 }
 
@@ -151,75 +150,6 @@ func commandGetKeys(s *session.Session, args [][]byte) error {
 		s.Reply.Bulk(key)
 	}
 	return nil
-}
-
-// COMMAND DOCS [command [command ...]]
-func commandDocs(s *session.Session, args [][]byte) error {
-	var commands []*session.Command
-	for _, c := range named(s.Table(), args[2:]) {
-		if c != nil && !slices.Contains(commands, c) {
-			commands = append(commands, c)
-		}
-	}
-	writeDocs(s, commands)
-	return nil
-}
-
-func writeDocs(s *session.Session, commands []*session.Command) {
-	s.Reply.Map(len(commands))
-	for _, c := range commands {
-		arguments := parseSyntax(c.Syntax)
-		s.Reply.String(c.Name)
-		s.Reply.Map(2 + countTrue(arguments != nil, c.Subcommands != nil))
-		s.Reply.Field("summary", c.Summary)
-		s.Reply.Field("group", c.Group)
-		writeArguments(s, arguments)
-		if c.Subcommands != nil {
-			s.Reply.String("subcommands")
-			writeDocs(s, c.Subcommands)
-		}
-	}
-}
-
-// writeArguments writes a pair of a map, unless there are no arguments.
-func writeArguments(s *session.Session, arguments []argument) {
-	if arguments == nil {
-		return
-	}
-	s.Reply.String("arguments")
-	s.Reply.Array(len(arguments))
-	for _, a := range arguments {
-		var flags []string
-		for i, set := range []bool{a.optional, a.multiple, a.repeatsToken} {
-			if set {
-				flags = append(flags, []string{"optional", "multiple", "multiple_token"}[i])
-			}
-		}
-		s.Reply.Map(2 + countTrue(a.kind == "key", a.token != "", flags != nil, a.parts != nil))
-		s.Reply.Field("name", a.name)
-		s.Reply.Field("type", a.kind)
-		if a.kind == "key" {
-			s.Reply.String("key_spec_index")
-			s.Reply.Int(0)
-		}
-		if a.token != "" {
-			s.Reply.Field("token", a.token)
-		}
-		if flags != nil {
-			s.Reply.String("flags")
-			statusSet(s, flags...)
-		}
-		writeArguments(s, a.parts)
-	}
-}
-
-func countTrue(conditions ...bool) (n int) {
-	for _, holds := range conditions {
-		if holds {
-			n++
-		}
-	}
-	return n
 }
 
 // CLIENT HELP, and that of every other command with subcommands

@@ -41,7 +41,7 @@ func addMany(s *session.Session, c *session.Command, batch *resp.Batch, i int) i
 		return r.To - i
 	}
 
-	// One request was cut short. Those after it may fare better: a full filter still knows what it holds.
+	// One request has failed. Those after it run one by one, since a full filter still answers 0 for an item that it holds.
 	replyAdded(s, r.Answers[:n-answered], r.Array, err)
 	for next := r.From + 1; next < r.To; next++ {
 		add(s, r.Key, batch.At(next)[2:], r.Array, keyspace.WithDefaults)

@@ -12,7 +12,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/session"
 )
 
-// Redis's texts. Tools compare the first one whole.
+// Redis's texts. Tools compare the whole text of BUSYKEY, not only its code.
 const (
 	errBusyKey  = resp.Error("BUSYKEY Target key name already exists.")
 	errChecksum = resp.Error("ERR DUMP payload version or checksum are wrong")

@@ -16,7 +16,7 @@ var sizeSyntax = regexp.MustCompile(`(?i)^([0-9.]+(?:e\+?[0-9]+)?) ?(?:([kmgtp])
 func ParseSize(text string) (int64, error) {
 	if parts := sizeSyntax.FindStringSubmatch(strings.TrimSpace(text)); parts != nil {
 		size, err := units.RAMInBytes(parts[1] + parts[2])
-		// A number too large for an int64 comes out as one of its ends, and 0.5 as 0, which would mean no limit.
+		// go-units turns an overflow into the least or the greatest int64, and 0.5 into 0, which would mean no limit.
 		if err == nil && size >= 0 && size < math.MaxInt64 && (size > 0 || !strings.ContainsAny(text, "123456789")) {
 			return size, nil
 		}

@@ -2,13 +2,9 @@ package commands
 
 import (
 	"errors"
-	"maps"
 	"math"
-	"slices"
-	"strings"
 
 	"github.com/bloomd-io/bloomd/internal/acl"
-	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/session"
 )
 
@@ -17,24 +13,13 @@ func slowlogCommand() *session.Command {
 		{Name: "slowlog|get", Syntax: "[count]", Arity: -2, Flags: admin, NeedsAll: acl.ReadAccess, Run: slowlogGet, Cost: costSlowlog, Summary: "Returns the latest slow commands: 10, or all for -1."},
 		{Name: "slowlog|len", Arity: 2, Flags: admin, Run: slowlogLen, Summary: "Counts the slow log's entries."},
 		{Name: "slowlog|reset", Arity: 2, Flags: admin, Run: slowlogReset, Summary: "Empties the slow log."},
-		{Name: "slowlog|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
-	}}
-}
-
-func latencyCommand() *session.Command {
-	return &session.Command{Name: "latency", Arity: -2, Summary: "Reports on latency.", Subcommands: []*session.Command{
-		{Name: "latency|histogram", Syntax: "[command [command ...]]", Arity: -2, Flags: admin, Run: latencyHistogram, Cost: costReport, Summary: "Counts commands by the microseconds until their replies were ready."},
-		{Name: "latency|latest", Arity: 2, Flags: admin, Run: latencyLatest, Summary: "Returns no events, as Redis does with its latency monitor off."},
-		{Name: "latency|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
+		help("slowlog"),
 	}}
 }
 
 // askedEntries returns those that SLOWLOG GET asks for, and their size.
 func askedEntries(s *session.Session, args [][]byte) (entries []*session.SlowEntry, size int64, err error) {
-	count, ok := int64(10), true
-	if len(args) > 2 {
-		count, ok = resp.ParseInt(args[2])
-	}
+	count, ok := optionalInt(args, 10)
 	switch err := checkOneOption(args); {
 	case err != nil:
 		return nil, 0, err
@@ -87,41 +72,4 @@ func slowlogLen(s *session.Session, _ [][]byte) error {
 func slowlogReset(s *session.Session, _ [][]byte) error {
 	s.Engine.SlowLog.Reset()
 	return okUnless(s, nil)
-}
-
-// MONITOR
-func monitor(s *session.Session, args [][]byte) error {
-	s.StartMonitoring(args)
-	return okUnless(s, nil)
-}
-
-// LATENCY LATEST
-func latencyLatest(s *session.Session, _ [][]byte) error {
-	s.Reply.Array(0)
-	return nil
-}
-
-// LATENCY HISTOGRAM [command [command ...]]
-func latencyHistogram(s *session.Session, args [][]byte) error {
-	commands := s.Stats().Commands
-	maps.DeleteFunc(commands, func(name string, stats session.CommandStats) bool {
-		parent, _, _ := strings.Cut(name, "|")
-		asked := slices.ContainsFunc(args[2:], func(arg []byte) bool { return resp.Is(arg, name) || resp.Is(arg, parent) })
-		return stats.Calls == 0 || len(args) > 2 && !asked
-	})
-	s.Reply.Map(len(commands))
-	for _, name := range slices.Sorted(maps.Keys(commands)) {
-		stats := commands[name]
-		s.Reply.String(name)
-		s.Reply.Map(2)
-		s.Reply.String("calls")
-		s.Reply.Int(int64(stats.Calls))
-		s.Reply.String("histogram_usec")
-		s.Reply.Map(len(session.LatencyBounds))
-		for bound, calls := range stats.Histogram {
-			s.Reply.Int(bound.Microseconds())
-			s.Reply.Int(int64(calls))
-		}
-	}
-	return nil
 }

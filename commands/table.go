@@ -26,12 +26,14 @@ const (
 // keysAt returns the positions of a command's keys.
 func keysAt(first, last int) session.KeyRange { return session.KeyRange{First: first, Last: last} }
 
+// help returns the HELP subcommand of a command.
+func help(parent string) *session.Command {
+	return &session.Command{Name: parent + "|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."}
+}
+
 func families() []session.Family {
 	oneKey, twoKeys, allKeys := keysAt(1, 1), keysAt(1, 2), keysAt(1, -1)
 	const condition = " [NX|XX|GT|LT]"
-	help := func(parent string) *session.Command {
-		return &session.Command{Name: parent + "|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."}
-	}
 
 	return []session.Family{{Group: "bf", Category: acl.Bloom, Commands: []*session.Command{
 		{Name: "bf.reserve", Syntax: "key error_rate capacity [EXPANSION expansion] [NONSCALING] [WINDOW seconds]", Arity: -4, Flags: write | denyOOM, Keys: oneKey, Run: reserve, Summary: "Creates an empty filter."},

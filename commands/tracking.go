@@ -134,12 +134,8 @@ func clientTrackingInfo(s *session.Session, _ [][]byte) error {
 	}
 	s.Reply.Map(3)
 	s.Reply.String("flags")
-	s.Reply.Set(len(flags))
-	for _, flag := range flags {
-		s.Reply.String(flag)
-	}
-	s.Reply.String("redirect")
-	s.Reply.Int(redirect)
+	s.Reply.StringSet(flags)
+	s.Reply.IntField("redirect", redirect)
 	s.Reply.String("prefixes")
 	s.Reply.Strings(prefixes)
 	return nil

@@ -33,7 +33,7 @@ func aclCommand() *session.Command {
 		{Name: "acl|load", Arity: 2, Flags: admin | noMulti, Run: aclLoad, Summary: "Replaces the users by those in the file."},
 		{Name: "acl|save", Arity: 2, Flags: admin | noMulti, Run: aclSave, Summary: "Writes the users to the file."},
 		{Name: "acl|log", Syntax: "[count-or-reset]", Arity: -2, Flags: admin, Run: aclLog, Cost: costDenials, Summary: "Returns or forgets the latest failed logins and denied requests."},
-		{Name: "acl|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
+		help("acl"),
 	}}
 }
 
@@ -76,10 +76,7 @@ func aclGetUser(s *session.Session, args [][]byte) error {
 	user := account.User().Describe()
 	s.Reply.Map(6)
 	s.Reply.String("flags")
-	s.Reply.Set(len(user.Flags))
-	for _, flag := range user.Flags {
-		s.Reply.String(flag)
-	}
+	s.Reply.StringSet(user.Flags)
 	s.Reply.String("passwords")
 	s.Reply.Strings(user.Hashes)
 	s.Reply.Field("commands", user.Commands)
@@ -172,10 +169,7 @@ func aclDryRun(s *session.Session, args [][]byte) error {
 
 // ACL GENPASS [bits]
 func aclGenPass(s *session.Session, args [][]byte) error {
-	bits, isNumber := int64(256), true
-	if len(args) > 2 {
-		bits, isNumber = resp.ParseInt(args[2])
-	}
+	bits, isNumber := optionalInt(args, 256)
 	switch err := checkOneOption(args); {
 	case err != nil:
 		return err
@@ -192,10 +186,7 @@ func aclGenPass(s *session.Session, args [][]byte) error {
 
 // ACL LOG [count|RESET]
 func aclLog(s *session.Session, args [][]byte) error {
-	count, isNumber := int64(10), true
-	if len(args) > 2 {
-		count, isNumber = resp.ParseInt(args[2])
-	}
+	count, isNumber := optionalInt(args, 10)
 	switch err := checkOneOption(args); {
 	case err != nil:
 		return err
@@ -206,14 +197,10 @@ func aclLog(s *session.Session, args [][]byte) error {
 		return errNotInteger
 	}
 	entries := s.Engine.Denials.Latest(int(min(max(count, 0), math.MaxInt32)))
-	number := func(name string, value int64) {
-		s.Reply.String(name)
-		s.Reply.Int(value)
-	}
 	s.Reply.Array(len(entries))
 	for _, entry := range entries {
 		s.Reply.Map(10)
-		number("count", entry.Count)
+		s.Reply.IntField("count", entry.Count)
 		s.Reply.Field("reason", string(entry.Reason))
 		s.Reply.Field("context", entry.Context)
 		s.Reply.Field("object", entry.Object)
@@ -221,9 +208,9 @@ func aclLog(s *session.Session, args [][]byte) error {
 		s.Reply.String("age-seconds")
 		s.Reply.Float(float64(time.Since(entry.Updated).Milliseconds()) / 1000)
 		s.Reply.Field("client-info", entry.Client)
-		number("entry-id", entry.ID)
-		number("timestamp-created", entry.Created.UnixMilli())
-		number("timestamp-last-updated", entry.Updated.UnixMilli())
+		s.Reply.IntField("entry-id", entry.ID)
+		s.Reply.IntField("timestamp-created", entry.Created.UnixMilli())
+		s.Reply.IntField("timestamp-last-updated", entry.Updated.UnixMilli())
 	}
 	return nil
 }
