@@ -15,7 +15,7 @@ import (
 	"github.com/bloomd-io/bloomd/scalable"
 )
 
-// check exits as grep does.
+// The exit statuses of check, which are grep's.
 const (
 	statusNoLine     = 1
 	statusCheckError = 2
@@ -36,7 +36,7 @@ func (*checkCommand) Help() string {
 	return "The exit status is 0 if a line was printed, 1 if none was, and 2 after an error."
 }
 
-// checkStatus keeps every failure of check, a mistyped flag included, apart from "no line was printed".
+// checkStatus makes every failure of check exit with 2, even a mistyped flag, since 1 means that no line was printed.
 func checkStatus(args []string, status int) int {
 	if status != 0 && len(args) > 1 && args[1] == "check" {
 		return statusCheckError

@@ -100,6 +100,7 @@ type addFlags struct {
 	inputFlags  `embed:""`
 }
 
+// params returns the parameters that the user gave, with zeros for the others. It checks them together with the defaults.
 func (f addFlags) params() (asked bulk.Params, err error) {
 	params := stack.Defaults
 	if f.ErrorRate != nil {

@@ -28,7 +28,7 @@ func (c *listCommand) Run() error {
 	return runTool(-1, func(ctx context.Context, display *display) error {
 		out, titled := bufio.NewWriter(os.Stdout), false
 		options.Note = func(text string) {
-			_ = out.Flush() // which fails again below
+			_ = out.Flush() // an error is reported by the last Flush
 			display.note(text)
 		}
 		report, err := transfer.List(ctx, c.source(), options, func(e transfer.Entry) {

@@ -58,13 +58,13 @@ func buildVersion() string {
 	return version
 }
 
-// dropAccidentalVariables unsets those that a template left empty, and the
-// BLOOMD_PORT with which Kubernetes describes a service named bloomd.
+// dropAccidentalVariables unsets each BLOOMD_* variable that is empty, as a deployment template may leave it.
+// It also unsets BLOOMD_PORT=tcp://..., which Kubernetes sets in every pod beside a service named bloomd.
 func dropAccidentalVariables() {
 	for _, variable := range os.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
 		if strings.HasPrefix(name, "BLOOMD_") && value == "" || strings.HasPrefix(variable, "BLOOMD_PORT=tcp://") {
-			_ = os.Unsetenv(name) // or the parser complains of it
+			_ = os.Unsetenv(name) // kong would refuse its value
 		}
 	}
 }

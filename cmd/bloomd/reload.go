@@ -9,9 +9,10 @@ import (
 	"github.com/bloomd-io/bloomd/server"
 )
 
-// catchHangups keeps SIGHUP from ending the process. One that comes during the load is kept for when it ends.
+// catchHangups keeps SIGHUP from ending the process. One that arrives while the data is loading is handled afterwards.
 func catchHangups() <-chan os.Signal {
-	// Closing a terminal sends it too. A pipe that took the log may have ended with the terminal, and a write to it would end the process.
+	// Closing a terminal also sends SIGHUP, and may end the program that the log is piped to.
+	// The next line of the log would then end this process with SIGPIPE.
 	signal.Ignore(syscall.SIGPIPE)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)

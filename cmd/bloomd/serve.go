@@ -105,7 +105,7 @@ func (c *serveCommand) Run() error {
 	config.LogLevel.Set(slog.Level(c.Loglevel))
 	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: config.LogLevel}))
 
-	// A signal during the load is kept for when it ends. A second one ends the process at once, which loses nothing.
+	// A signal that arrives while the data is loading is handled afterwards. A second one ends the process at once, which loses nothing.
 	signalled, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer restoreSignals()
 	context.AfterFunc(signalled, restoreSignals)
@@ -117,7 +117,7 @@ func (c *serveCommand) Run() error {
 		return err
 	}
 	go c.reloadOn(hangups, running, config.Logger)
-	collector.Pace() // only now, since nearly all that a load allocates stays
+	collector.Pace() // not earlier, since loading the data leaves little garbage
 	config.Logger.Info("ready to accept connections", "version", config.Version, "pid", os.Getpid())
 	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 		config.Logger.Warn("telling systemd that the server is ready", "error", err)
@@ -142,7 +142,7 @@ func (c *serveCommand) config() (server.Config, error) {
 	}
 	config.MemoryLimit, config.MaxMemory, config.MaxMemoryClients = int64(c.MemoryLimit), c.Maxmemory.limit(), c.MaxmemoryClients.limit()
 	config.SlowLogThreshold, config.SlowLogLen = cmp.Or(time.Duration(c.SlowlogLogSlowerThan)*time.Microsecond, time.Nanosecond), cmp.Or(int(c.SlowlogMaxLen), -1)
-	// The server would take each of these for a request for its default.
+	// server.Config reads each of these empty values as "use the default", which the user did not ask for.
 	switch {
 	case config.Addr == "" && config.TLSAddr == "" && config.UnixSocket == "":
 		return config, errors.New("nothing to listen on: give --bind with --port or --tls-port, or --unixsocket")

@@ -58,7 +58,7 @@ func (c clientTLS) credentials(password string) remote.Credentials {
 	return remote.Credentials{Password: password, CAFile: c.CACert, CertFile: c.ClientCert, KeyFile: c.ClientKey}
 }
 
-// checkUsed keeps a forgotten s from sending in the clear what the user meant to encrypt.
+// checkUsed refuses TLS flags without a rediss:// URL. A user who typed redis:// by mistake would otherwise get no encryption.
 func (c clientTLS) checkUsed(addresses ...string) error {
 	if c != (clientTLS{}) && !slices.ContainsFunc(addresses, remote.IsTLS) {
 		return errors.New("--cacert and --client-cert need a rediss:// URL: no other is encrypted")
@@ -106,7 +106,7 @@ func newDisplay(total int64) *display {
 	return d
 }
 
-// progress ignores the bar's errors: the work matters more than its picture.
+// progress shows how far the work is. A failure to draw the bar does not stop it.
 func (d *display) progress(bytes int64, done string) {
 	if d.bar != nil {
 		d.bar.Describe(done)
@@ -133,7 +133,7 @@ func (d *display) conclude(summary string) {
 	fmt.Printf("%s in %.1f s\n", printable(summary), time.Since(d.started).Seconds())
 }
 
-// printable keeps what a server or a file name says from steering the terminal.
+// printable replaces control characters, so that text from a server or a file name cannot send escape codes to the terminal.
 func printable(text string) string {
 	return strings.Map(func(char rune) rune {
 		if unicode.IsPrint(char) {

@@ -1,6 +1,6 @@
-// Command guard plays cache penetration, breakdown and avalanche against a
-// SQLite database, with plain cache-aside and with the guard, and prints the
-// queries that the database received. It needs nothing installed.
+// Command guard simulates cache penetration, breakdown and avalanche on a
+// SQLite database, with plain cache-aside and with the guard, and prints how
+// many queries the database received. It needs nothing installed.
 package main
 
 import (

@@ -70,7 +70,7 @@ func (in *input) refill(n int) bool {
 	kept := copy(in.buffer, in.buffer[in.next:])
 	read, err := io.ReadAtLeast(in.source, in.buffer[kept:cap(in.buffer)], n-kept)
 	in.buffer, in.next = in.buffer[:kept+read], 0
-	// These are ReadAtLeast's own. One that is wrapped is a decompressor's.
+	// A bare EOF is the end of the file, which take reports. A wrapped one is a decompressor's error.
 	if err != nil && (errors.Unwrap(err) != nil || !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF)) {
 		in.fail(err)
 	}
@@ -123,7 +123,7 @@ func (in *input) lengthFrom(first byte) (length uint64) {
 	return length
 }
 
-// repeat reads a count, and then as many of something. A count that lies ends with the input.
+// repeat reads a count, and calls read that many times. It stops at the end of the input, however large a damaged count is.
 func (in *input) repeat(read func()) {
 	for n := in.length(); n > 0 && in.err == nil; n-- {
 		read()

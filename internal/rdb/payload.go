@@ -47,7 +47,7 @@ func ParsePayload(data []byte) (*Payload, error) {
 		return nil, ErrChecksum
 	}
 	var err error
-	// Expanding the bits now is what lets Pieces not fail.
+	// The bits are decompressed once here, so that Pieces cannot fail.
 	if p.Description, err = p.read(func(dump.Piece) {}); err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func Describe(data []byte) (stack.Description, error) {
 // Pieces yields the filter's bits in order. A piece lies within one layer, and is valid until the next.
 func (p *Payload) Pieces(yield func(dump.Piece) bool) {
 	wanted := true
-	_, _ = p.read(func(piece dump.Piece) { wanted = wanted && yield(piece) }) // as it did in ParsePayload
+	_, _ = p.read(func(piece dump.Piece) { wanted = wanted && yield(piece) }) // ParsePayload has read the same bytes without an error
 }
 
 func (p *Payload) read(put func(dump.Piece)) (d stack.Description, err error) {

@@ -6,8 +6,8 @@ import (
 	lua "github.com/yuin/gopher-lua"
 )
 
-// arguments are KEYS or ARGV. No value outlives its run, so they neither copy
-// the request's words, nor allocate what the last run has left.
+// arguments is the table KEYS or ARGV. No Lua value outlives its run, so the strings
+// point into the request without a copy, and the slices of the last run are reused.
 type arguments struct {
 	table  lua.LTable
 	values []lua.LValue // the table's first array

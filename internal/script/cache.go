@@ -12,7 +12,7 @@ import (
 type Cache struct {
 	limit     int64
 	afford    func(bytes int64) bool
-	compiling sync.Mutex // makes compilations take turns, so that those of short scripts need no budget
+	compiling sync.Mutex // allows one compilation at a time, so that short scripts need not be charged to a client
 
 	mu      sync.Mutex // guards the rest
 	scripts map[Digest]*list.Element
@@ -30,8 +30,8 @@ const (
 	Loaded
 )
 
-// NewCache returns a cache of at most limit bytes, and no more than afford allows when it is
-// told each new size. It keeps the script that was added last even so.
+// NewCache returns a cache of at most limit bytes. It also asks afford whether it may have
+// each new size. The script that was added last is kept even if it does not fit.
 func NewCache(limit int64, afford func(bytes int64) bool) *Cache {
 	c := &Cache{limit: limit, afford: afford}
 	c.Flush()
@@ -81,7 +81,7 @@ func (c *Cache) Add(source []byte, origin Origin) (s *Script, err error) {
 
 func (c *Cache) fits(size int64) bool { return size <= c.limit && c.afford(size) }
 
-// CostOfAdding returns the memory that the caller of Add has to cover.
+// CostOfAdding returns the memory that the caller must reserve before it calls Add.
 func (c *Cache) CostOfAdding(source []byte) int64 {
 	const short = 1 << 10
 	if len(source) <= short || len(source) > MaxSource || c.Get(DigestOf(source)) != nil {

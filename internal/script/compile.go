@@ -41,8 +41,8 @@ type syntaxError struct {
 	problem string
 }
 
-// compile returns a function of KEYS and ARGV, and the memory that it holds.
-// It runs the source, or if deferred returns a function that does.
+// compile returns a Lua function that takes KEYS and ARGV, and the memory that it holds. That function
+// runs the source. With deferred, as for loadstring, it returns another function that runs the source.
 func compile(source, chunk string, deferred bool) (main *lua.LFunction, size int64, err error) {
 	defer func() {
 		switch failure := recover().(type) {
@@ -80,8 +80,8 @@ func describeParseError(err error, source string) syntaxError {
 	return syntaxError{line, fmt.Sprintf("%s near '%.128s'", failure.Message, token)}
 }
 
-// link turns each load of a global, of which the rewrite has left only those
-// in constants, into a load of its value. It returns the function's memory.
+// link replaces each load of a global with a load of its value from [constants].
+// The rewrite has left no other globals. It returns the function's memory.
 func link(proto *lua.FunctionProto) (size int64) {
 	const opcodeShift, constantMask = 26, 1<<18 - 1
 	if len(proto.DbgUpvalues) > maxUpvalues {

@@ -125,7 +125,7 @@ func stringFind(l *lua.LState) int {
 	return result(l, lua.LNil)
 }
 
-// index is strings.Index, which for a long pattern can be made to take quadratic time, in a way that can be ended.
+// index is strings.Index with checks of the time limit, since a long pattern can make the search quadratic.
 func (m *machine) index(text, pattern string) int {
 	const short = 32
 	head := pattern[:min(len(pattern), short)]

@@ -20,7 +20,7 @@ var (
 	globals *lua.LTable
 )
 
-// loadstring compiles, and compiling reads the libraries, so they cannot be a variable's initial value.
+// This is in init to avoid an initialization cycle: the libraries hold loadstring, which compiles, which reads the libraries.
 func init() {
 	for name, operator := range operators() {
 		constants[operatorPrefix+name] = goFunction(operator)
@@ -83,7 +83,7 @@ func result(l *lua.LState, values ...lua.LValue) int {
 
 // apply calls a function for one value.
 func apply(l *lua.LState, function lua.LValue, args ...lua.LValue) lua.LValue {
-	machineOf(l).charge(0) // a library's function runs no instruction
+	machineOf(l).charge(0) // a Go function runs no Lua instruction, so nothing else would check the limits
 	l.Push(function)
 	l.Call(result(l, args...), 1)
 	value := l.Get(-1)

@@ -14,7 +14,7 @@ const tickInterval = 5 * time.Millisecond
 
 // Sizes in bytes, with what Go's allocator and the growth of slices and maps add.
 const (
-	// ArgumentCost is what a run takes for each of KEYS and ARGV. The host has to cover that.
+	// ArgumentCost is the memory that a run takes for each element of KEYS and ARGV. The host reserves it.
 	ArgumentCost = valueSize + stringSize
 
 	valueSize    = 16
@@ -25,23 +25,23 @@ const (
 	entrySize    = 200
 	functionSize = 96 + visitSize
 	upvalueSize  = 64
-	stateSize    = 1 << 10 * maxProtectedCalls // with the stack of Go's that its calls can take
-	visitSize    = 48                          // while it is measured
+	stateSize    = 1 << 10 * maxProtectedCalls // including the Go stack that its calls can take
+	visitSize    = 48                          // an entry in census.seen
 	// instructionCost is about the most that the interpreter's own instructions allocate, on average.
 	instructionCost = 32
 
 	// freeMemory is what a run takes without asking the host. Only one runs at a time.
 	freeMemory = 512 << 10
-	// sharedString is the length from which a string counts once, however many hold it.
+	// sharedString is the length from which a string is counted once, however many values refer to it.
 	sharedString = 64
 )
 
-// A meter bounds a run's memory as a collector paces itself: allocations add up to a
-// debt, and when that passes the headroom, what the script can still reach is measured.
+// A meter bounds a run's memory, much as a garbage collector paces itself. Each allocation adds to debt.
+// When that passes headroom, all that the script can still reach is measured, and debt starts again from 0.
 type meter struct {
 	debt, headroom int64
 	live           int64 // as last measured
-	held           int64 // by functions of ours, where measure cannot see it
+	held           int64 // held by Go functions, where measure cannot see it
 	permanent      int64 // until the run ends
 	given          int64 // KEYS and ARGV, which do not count
 	afforded       int64
@@ -61,7 +61,7 @@ func (m *machine) charge(bytes int) {
 	}
 }
 
-// hold is charge for memory that the script cannot reach yet. Whoever calls it restores m.held once it can.
+// hold is charge for memory that the script cannot reach yet. Once it can, the caller passes the earlier m.held to release.
 func (m *machine) hold(bytes int) {
 	m.charge(bytes)
 	m.held += int64(bytes)

@@ -25,7 +25,8 @@ const (
 	maxMessage = 4 << 10
 )
 
-// A machine is what a run needs. It is its states' context, through which functions find it.
+// A machine is the interpreter's state for one run at a time. It is also the context of
+// its LStates, which is how library functions find it, and how Done gets called.
 type machine struct {
 	context.Context
 	runnerState *atomic.Int32
@@ -35,8 +36,8 @@ type machine struct {
 	timer *time.Timer
 	tick  atomic.Bool
 
-	// states has a stack for each level of pcall. On an error gopher-lua detaches all captured variables
-	// of the stack from their functions, also those of callers that go on. So a pcall gets a stack of its own.
+	// states has an LState for each level of pcall. On an error, gopher-lua closes all upvalues
+	// of the LState, even those of callers that go on running. So each pcall gets one of its own.
 	states []*lua.LState
 	args   [][]byte // of the command being sent
 	digits []byte   // of the numbers among those
@@ -111,13 +112,13 @@ func unwind(l *lua.LState) {
 	panic(thrown(l.Get(-1)))
 }
 
-// thrown has a trace already. gopher-lua would build one with a line for each tail call ever made.
+// thrown wraps a value as an error. It sets StackTrace, since gopher-lua would otherwise build one with a line for each tail call ever made.
 func thrown(value lua.LValue) *lua.ApiError {
 	return &lua.ApiError{Type: lua.ApiErrorRun, Object: value, StackTrace: "none"}
 }
 
-// throwPanic turns a panic of Go's into an error, when it is deferred. PCall would
-// build a trace for it, and end the process if the panic has left a call out of order.
+// throwPanic is deferred, and turns a Go panic into a Lua error. Otherwise PCall would build
+// a stack trace, which ends the process if the panic has left a call frame half made.
 func throwPanic(l *lua.LState) {
 	cause := recover()
 	if cause == nil {

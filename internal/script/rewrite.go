@@ -208,8 +208,8 @@ func (r *rewriter) loopBody(body []ast.Stmt, until *ast.Expr, names ...string) [
 	if r.functions == functions {
 		return body
 	}
-	// A break closes the variables that functions have captured only if the compiler has
-	// seen one of the loop's own captured by then. This shows it one, in code that never runs.
+	// The compiler makes a break close the loop's upvalues only if it has already seen a function
+	// capture one of the loop's variables. So each such loop begins with a capture that never runs.
 	capture := r.local([]string{"@"}, r.closure(nil, false, r.returning(r.name("@loop"))))
 	never := at(r, &ast.IfStmt{Condition: r.name("@false"), Then: []ast.Stmt{capture}})
 	return append([]ast.Stmt{r.local([]string{"@loop"}), never}, body...)

@@ -43,7 +43,7 @@ func ParseDigest(text []byte) (d Digest, ok bool) {
 	}
 	for i := 0; i < len(d); i += 8 {
 		word := binary.LittleEndian.Uint64(text[i:])
-		binary.LittleEndian.PutUint64(d[i:], word|word>>1&0x2020202020202020) // a letter has the bit 0x40
+		binary.LittleEndian.PutUint64(d[i:], word|word>>1&0x2020202020202020) // to lower case: a letter has the bit 0x40, and gets 0x20
 	}
 	return d, true
 }

@@ -145,7 +145,7 @@ func (m *machine) rawSet(l *lua.LState, t *lua.LTable, key, value lua.LValue) {
 	setEntry(t, detached(key), value)
 }
 
-// detached copies a number out of the block of 32 that the interpreter allocated it in, and that it would keep alive.
+// detached copies a number. The interpreter allocates numbers in blocks of 32, and one stored in a table would keep its whole block alive.
 func detached(value lua.LValue) lua.LValue {
 	if n, ok := value.(lua.LNumber); ok && n != 0 && n != 1 {
 		return n

@@ -11,11 +11,12 @@ import (
 )
 
 const (
-	// Larger bitmaps live outside the Go heap. There they appear at once, page by
-	// page as they are used, and do not let garbage grow to their own size.
+	// Larger bitmaps are mapped outside the Go heap. Allocating one then takes no time, only the
+	// pages in use take memory, and its size does not raise the garbage collector's target.
 	maxHeapBytes = 32 * ChunkSize
 
-	// The collector cannot see mapped memory, so it is prompted after this much, or half of all there is.
+	// The garbage collector cannot see mapped memory. So a collection is started each time that this
+	// much has been mapped since the last, or half of all mapped memory if that is more.
 	collectAfterBytes = 256 << 20
 )
 
@@ -86,7 +87,7 @@ func (l *Layer) size() uint64 { return l.geometry.shape.Bytes }
 // words returns the bitmap of a layer that is not listed.
 func (l *Layer) words() []uint64 { return unsafe.Slice(l.first, (l.size()+7)/8) }
 
-// bytes is [Layer.view] as it is stored: bloomd runs on little-endian machines only.
+// bytes is [Layer.view] as bytes. That is also the stored form, since bloomd runs only on little-endian machines.
 func (l *Layer) bytes() []byte { return asBytes(l.view())[:l.size()] }
 
 func asBytes(words []uint64) []byte {

@@ -53,8 +53,8 @@ const prefetchStep = 16
 
 // SumRun hashes each item into run, and prefetches from l as [Layer.Prefetch] does.
 func SumRun[T Item](l *Layer, items []T, run []Hash, everyProbe bool) {
-	// The kernel prefetches each first probe as it goes. Where Prefetch follows, asking
-	// twice for a line under way would be slower, so a span of 0 keeps the kernel to one line.
+	// The kernel prefetches each item's first probe as it hashes. If Prefetch is called below,
+	// that would ask for each line twice, which is slower. A span of 0 then turns it off in effect.
 	tuned := l.layout == Blocked && useAssembly
 	prefetched, step, span := tuned && (!everyProbe || l.probes == 1 || !l.Large()), prefetchStep, uint64(0)
 	if prefetched {

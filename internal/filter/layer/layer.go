@@ -28,8 +28,8 @@ const RunLength = 64
 // All is the subset that holds a whole run of n hashes.
 func All(n int) uint64 { return 1<<uint(n) - 1 }
 
-// A Layer is a bitmap whose bits only go from 0 to 1. It is small, and shares
-// its geometry with its like, because a server holds millions of them.
+// A Layer is a bitmap whose bits only go from 0 to 1. A server holds millions of
+// them, so the struct is small, and layers of one shape share their geometry.
 type Layer struct {
 	first    *uint64 // the bitmap's first word, unless the layer is still a list: see list.go
 	geometry *geometry
@@ -98,8 +98,8 @@ func (l *Layer) Contains(h Hash) (found bool) {
 	return found
 }
 
-// ContainsItem is Contains with the hashing, for a Tuned layer. It takes as few instructions as can be:
-// the fewer, the further the processor gets into the caller's next lookup while this one waits for memory.
+// ContainsItem hashes an item and looks it up, in a Tuned layer. It is one assembly routine with few
+// instructions, so that the processor can start on the caller's next lookup while this one waits for memory.
 func (l *Layer) ContainsItem(item string) bool { return containsItemTuned(l, item) }
 
 // ContainsRun returns those of the wanted hashes whose bits are all set.
@@ -164,7 +164,7 @@ func (l *Layer) Prefetch(run []Hash, wanted uint64, everyProbe bool) {
 	}
 }
 
-// PrefetchItem starts to fetch an item's cache lines, even in a small layer, since one of many may be out of the caches too.
+// PrefetchItem starts to fetch an item's cache lines. It does so in a small layer too, since among many filters a small one may not be cached.
 func (l *Layer) PrefetchItem(item []byte) {
 	switch {
 	case !useAssembly:

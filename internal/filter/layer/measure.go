@@ -7,10 +7,10 @@ import (
 	"sync/atomic"
 )
 
-// A Measure is what a bitmap's bits tell.
+// A Measure is a layer's statistics, as computed from its bits.
 type Measure struct {
 	Fill      float64 // the share of bits that are set
-	ErrorRate float64 // the chance that a stranger passes
+	ErrorRate float64 // the chance that an item which was never added is found
 	Items     float64 // an estimate of the distinct items added
 }
 

@@ -25,16 +25,17 @@ const (
 )
 
 const (
-	// On a system with larger pages, these are only the units of account.
+	// A small page, and an extent, which is the part of a bitmap that one huge page can hold.
+	// On a system with larger pages, these are only units for the bookkeeping.
 	pageSize   = 4 << 10
 	extentSize = 2 << 20
 
 	// A bitmap is dense when one page in denseShare is written. By then the
 	// faults of small pages have taken about as long as those of huge ones would.
 	denseShare = 8
-	// Or when it is given a page with more than crowdedBytes that are not zero, so that a
-	// full bitmap loads straight into huge pages. That takes nine probes in a page, which
-	// happens in one page of 10¹³ while the bitmap is sparse.
+	// It is also dense once a page is loaded into it that has more than crowdedBytes nonzero bytes, so that
+	// a full bitmap loads straight into huge pages. That takes nine probes in one page, which
+	// happens to one page in 10¹³ of a sparse bitmap.
 	crowdedBytes = 64
 
 	// A collapse fails if it meets a page that another thread has just faulted in.

@@ -10,7 +10,7 @@ import (
 const (
 	// The share of its error rate that a full layer is sized to deliver.
 	sizingMargin = 0.93
-	// How many standard deviations of bad luck a layer is sized to absorb. It only tells for small ones.
+	// A layer keeps its error rate even if its items fall this many standard deviations worse than average. This matters only for small layers.
 	sizingDeviations = 4
 	// A further probe costs a cache miss, so it must save this much memory.
 	probeSaving = 0.995
@@ -72,7 +72,7 @@ func worstRate(capacity, blocks uint64, probes int, errorRate float64) float64 {
 	return math.Pow(mean, float64(probes)) * math.Exp(sizingDeviations*deviation) / sizingMargin
 }
 
-// regionRate returns the chance that a stranger passes one probe: its mean and
+// regionRate returns the chance that an absent item passes one probe: its mean, and
 // its variance from one layer to the next. The textbook formula assumes an even
 // load and so undersizes; this sums over the binomial loads of the blocks, as
 // Putze, Sanders and Singler do in "Cache-, Hash- and Space-Efficient Bloom Filters".

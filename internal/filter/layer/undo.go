@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 )
 
-// This file has the one exception to bits' only going from 0 to 1: taking back writes that no lookup has seen.
+// Bits only go from 0 to 1, except here: a transaction's rollback clears bits that no lookup has seen.
 
 const hashBytes = 16
 

@@ -20,7 +20,7 @@ type Cluster struct {
 	net    *network
 }
 
-// StartCluster starts so many shards of so many nodes each, and gives them equal ranges of slots, in their order.
+// StartCluster starts a number of shards, of size nodes each, and gives them equal ranges of slots, in their order.
 func StartCluster(t testing.TB, shards, size int, flags ...string) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t, flags: flags, net: newNetwork(t)}
@@ -130,7 +130,7 @@ func (c *Cluster) ownerIn(reports []report.Shard, at int) *Group {
 	return nil
 }
 
-// Isolate parts some nodes from those of all shards, until Heal. Clients still reach all.
+// Isolate cuts some nodes off from all other nodes of the cluster, until Heal. Clients still reach every node.
 func (c *Cluster) Isolate(some ...*Node) {
 	(&Group{Nodes: c.Nodes(), net: c.net}).Isolate(some...)
 }

@@ -163,7 +163,7 @@ func (n *Node) logIn() (*Client, error) {
 // Block holds back all that one node sends to another, until Heal.
 func (g *Group) Block(from, to *Node) { g.net.block(route{from.RaftAddr, to.RaftAddr}) }
 
-// Isolate parts some nodes from the others, until Heal. Clients still reach all.
+// Isolate cuts some nodes off from the others, until Heal. Clients still reach every node.
 func (g *Group) Isolate(some ...*Node) {
 	for _, inside := range some {
 		for _, outside := range g.Without(some...) {

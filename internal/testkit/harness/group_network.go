@@ -101,7 +101,7 @@ func (n *network) relay(dialer net.Conn, front, back string) {
 	n.pump(dialer, node, route{front, fields[1]})
 }
 
-// pump holds back the end of a stream as it does the data.
+// pump relays one direction of a connection. A partition delays its close as it does its data.
 func (n *network) pump(to net.Conn, from io.Reader, r route) {
 	defer to.Close()
 	for buffer := make([]byte, packetSize); ; {

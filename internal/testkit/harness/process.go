@@ -109,7 +109,7 @@ func (p *Process) WaitReady() error {
 	}
 }
 
-// ping takes any answer but LOADING, so that a password is no obstacle.
+// ping accepts any answer but LOADING, so that NOAUTH counts as ready.
 func (p *Process) ping() error {
 	client, err := p.Dial()
 	if err != nil {

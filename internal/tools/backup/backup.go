@@ -89,7 +89,8 @@ func (r *Reader) damaged() error {
 	return fmt.Errorf("%w: the backup is damaged after %d filters", dump.ErrBadData, r.count)
 }
 
-// line stops at what cannot be a long key: damage, such as a run of zeros, may have no line end for gigabytes.
+// line reads a line. It goes past one buffer only for what can be the label of a long key,
+// since damage, such as a run of zeros, may have no line end for gigabytes.
 func (r *Reader) line() (line []byte, _ error) {
 	for {
 		part, err := r.in.ReadSlice('\n')
@@ -104,7 +105,7 @@ func (r *Reader) line() (line []byte, _ error) {
 	}
 }
 
-// parseLabel ignores errors on the way: only a line that it would write itself passes the last test.
+// parseLabel ignores the errors of its steps, since it ends by checking that Label.Line gives the same line.
 func parseLabel(line []byte) (label Label, ok bool) {
 	database, rest, _ := strings.Cut(strings.TrimPrefix(string(line), labelStart), " ")
 	quoted, _ := strconv.QuotedPrefix(rest)

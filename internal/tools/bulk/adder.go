@@ -22,7 +22,7 @@ type Params struct {
 	Capacity  uint64
 }
 
-// An adder hands out the input of a load or a dedupe, and sees to it that there is a filter to take it.
+// An adder reads the input of a load or a dedupe, and creates the filter if it is missing.
 type adder struct {
 	Params
 	filter      Filter
@@ -56,7 +56,8 @@ func (a *adder) start(ctx context.Context, surveyed func(bytes int64)) error {
 // next returns the next group, or errEnd.
 func (a *adder) next(ctx context.Context) (group, error) {
 	g, err := a.feed.take(ctx)
-	// The filter is made only now, so that a failed export leaves no tiny one for the next load to grow.
+	// The filter is created only once there is an item. Otherwise an empty file, as from a failed
+	// export, would create a tiny filter, which the next load would have to grow.
 	if a.missing && (err == nil || errors.Is(err, errEnd) && a.Capacity != 0) {
 		if err := a.create(ctx); err != nil {
 			return nil, err
@@ -73,7 +74,7 @@ func (a *adder) create(ctx context.Context) error {
 	}
 	rate := cmp.Or(a.ErrorRate, a.defaultRate)
 	if rate == 0 {
-		// A server that will not tell has RedisBloom's default.
+		// If CONFIG GET is refused, assume RedisBloom's default.
 		configured, _ := strconv.ParseFloat(a.filter.Client.ConfigGet(ctx, "bf-error-rate").Val()["bf-error-rate"], 64)
 		rate = cmp.Or(configured, stack.Defaults.ErrorRate)
 	}

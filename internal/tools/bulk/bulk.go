@@ -56,7 +56,7 @@ func (in Input) scan(ctx context.Context, progress func(int), emit func(*lines.B
 	return summary, nil
 }
 
-// survey reads a regular file through and rewinds it, so that a fault anywhere shows
+// survey reads a regular file to its end and rewinds it, so that bad input is found
 // before anything is added. It returns the number of items, or -1 for other input.
 func (in Input) survey(ctx context.Context, progress func(bytes int64)) (items int64, err error) {
 	if in.Size() < 0 {

@@ -35,8 +35,8 @@ func (s *sender) lookUp(ctx context.Context, g group) (found []bool, err error) 
 	return s.send(ctx, g, false, "BF.MEXISTS", s.Key)
 }
 
-// add returns, with an error, the answers before it. Without once, a cluster's client repeats
-// an add whose reply is lost, and the answers may then be that nothing is new.
+// add returns an answer for each item, or an error and the answers before it. Unless once is set, a
+// cluster's client repeats an add whose reply was lost, and the answers may then say that nothing is new.
 func (s *sender) add(ctx context.Context, g group, once bool) (added []bool, err error) {
 	// NOCREATE, or a filter deleted halfway would come back without the earlier lines.
 	return s.send(ctx, g, once, "BF.INSERT", s.Key, "NOCREATE", "ITEMS")
@@ -49,7 +49,7 @@ func (s *sender) send(ctx context.Context, g group, once bool, words ...any) ([]
 			s.args = append(s.args, &b.Items[i]) // A pointer needs no allocation to become an interface.
 		}
 	}
-	defer clear(s.args) // or they would keep the text of every long line
+	defer clear(s.args) // so that the items can be collected
 	command := command{redis.NewSliceCmd(ctx, s.args...), once}
 	if err := s.Client.Process(ctx, command); err != nil {
 		return nil, err

@@ -25,7 +25,7 @@ func Dedupe(ctx context.Context, filter Filter, input Input, params Params, out 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	d := &deduper{sender: sender{Filter: filter}, printer: newPrinter(out, &input), note: input.note}
-	// Later runs add to the filter, and in RedisBloom's layout a small first layer is far from so low a rate.
+	// Even a short input gets a large filter: later runs add to it, and in RedisBloom's layout a small first layer misses so low an error rate by far.
 	a := &adder{Params: params, filter: filter, input: input, defaultRate: DedupeErrorRate, minCapacity: streamCapacity}
 	if err := a.start(ctx, func(int64) {}); err != nil {
 		return err
@@ -76,11 +76,11 @@ func lookUpAhead(ctx context.Context, a *adder, steps chan<- step) {
 type deduper struct {
 	sender
 	printer  *printer
-	previous group // whose items the next lookup may have missed
+	previous group // the last group, whose add may have run after the next group's lookup
 	note     func(format string, values ...any)
 }
 
-// addAndPrint adds a group, of which before is a lookup.
+// addAndPrint adds a group and prints its new lines. before holds the answers to its earlier lookup.
 func (d *deduper) addAndPrint(ctx context.Context, g group, before []bool) error {
 	added, err := d.add(ctx, g, true)
 	isNew := func(r record) bool { return r.isNew(added) }
@@ -109,7 +109,7 @@ func (d *deduper) addAndPrint(ctx context.Context, g group, before []bool) error
 	return nil
 }
 
-// settle deals with an add that may have taken effect, or may yet. It prints what was absent, and then makes the add certain.
+// settle handles an add whose outcome is unknown. It prints the lines that were absent before it, and then repeats the add.
 func (d *deduper) settle(ctx context.Context, g group, before []bool, cause error) error {
 	if err := d.print(g, d.firstAbsent(before)); err != nil {
 		return err
@@ -138,7 +138,8 @@ func isRefusal(err error) bool {
 		slices.ContainsFunc([]string{"CLUSTERDOWN", "OOM", "READONLY", "LOADING", "NOAUTH"}, func(code string) bool { return redis.HasErrorPrefix(err, code) })
 }
 
-// firstAbsent returns a test, to be given every record in order, for those that an add would have called new.
+// firstAbsent returns a test for the records that an add would have called new: those that were not
+// found, and are not repeats. It must be called with every record, in order.
 func (d *deduper) firstAbsent(found []bool) func(record) bool {
 	seen := map[string]bool{}
 	for _, b := range d.previous {

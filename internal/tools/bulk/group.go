@@ -55,11 +55,11 @@ func (r record) items() []string {
 	return r.batch.Items[end-(r.to-r.from) : end]
 }
 
-// present reports, from the answers to a lookup, whether the filter may hold any reading of the record.
+// present reports, from the answers to a lookup, whether the filter may hold any of the record's items.
 func (r record) present(found []bool) bool { return slices.Contains(found[r.from:r.to], true) }
 
-// isNew reports, from the answers to an add, whether the filter held no reading of the record.
-// The add may have been cut short: a record that is partly in is new, since it will never seem so again.
+// isNew reports, from the answers to an add, whether the filter held none of the record's items.
+// If the add stopped within the record, it is judged by the items that were added, since no later run would find it new.
 func (r record) isNew(added []bool) bool {
 	return r.from < len(added) && !slices.Contains(added[r.from:min(r.to, len(added))], false)
 }

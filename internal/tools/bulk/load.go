@@ -9,7 +9,7 @@ import (
 
 // A Report counts what the server has acknowledged.
 type Report struct {
-	Items int64  // lines or rows, however many readings each has
+	Items int64  // lines or rows, even where one gives several items
 	New   int64  // those that the filter did not seem to hold
 	First string // the first item
 	Bytes int64  // of input, roughly

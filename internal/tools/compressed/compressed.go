@@ -43,7 +43,7 @@ var formats = []format{
 	{name: "RAR", magics: []string{"Rar!\x1a\x07"}},
 }
 
-// bzip2Magics go on to the mark of the first block, or of the end, since a text may start with "BZh".
+// bzip2Magics include the marker of the first block, or of the end, since plain text may start with "BZh" too.
 func bzip2Magics() (magics []string) {
 	for level := '1'; level <= '9'; level++ {
 		magics = append(magics, "BZh"+string(level)+"1AY&SY", "BZh"+string(level)+"\x17\x72\x45\x38\x50\x90")

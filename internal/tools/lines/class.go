@@ -18,7 +18,7 @@ const (
 	quote
 	control
 	nonASCII
-	// unstable is no byte's class. It is a line's that normalize may change.
+	// unstable belongs to no single byte. It marks a line that normalize may change.
 	unstable
 
 	separators = comma | semicolon | tab
@@ -46,8 +46,8 @@ func classify(line string) (classes class) {
 	return classes
 }
 
-// inspectChunk reports whether all of a chunk's lines are sound and have no class but nonASCII,
-// as in most lists. That is several times faster than to look at each line.
+// inspectChunk reports whether a chunk is valid text in which no line has any class but nonASCII,
+// as in most lists. That is several times faster than classifying each line.
 func (known *runeClasses) inspectChunk(chunk string) (ordinary bool) {
 	for _, mark := range []byte(`,;"`) {
 		if strings.IndexByte(chunk, mark) >= 0 {

@@ -20,7 +20,7 @@ const (
 // A layout says where a table has its items.
 type layout struct {
 	separator rune
-	certain   bool // the separator is the user's, or the rows that --column chooses from have it
+	certain   bool // the separator was given, or --column was and the separator splits the rows
 	checksums bool // the output of sha1sum or its like
 	noQuotes  bool
 
@@ -92,7 +92,7 @@ func (l *layout) rows(sample []string, separator rune) (rows []row) {
 	return rows
 }
 
-// body returns the rows that are not blank, less a title that a blank row sets off and that is no longer than the rest.
+// body returns the rows that are not blank, without the title. A title is the rows above an early blank row, if at least as many follow it.
 func body(rows []row) []row {
 	filledRows := func(rows []row) []row { return slices.DeleteFunc(slices.Clone(rows), row.blank) }
 	for i := min(len(rows), maxTitle+1) - 1; i > 0; i-- {
@@ -158,8 +158,8 @@ func columnsNamed(cells []string, name string) []int {
 	return folded
 }
 
-// findHeader returns the first row that has the name, or nil. It passes over a title that has it too:
-// a row with fewer cells than the header, which has just one or lies above a blank row.
+// findHeader returns the first row that has a cell with the name, or nil. A title may hold the name too. So a later
+// row wins if it has more filled cells, and the first has just one or is followed by a blank row.
 func findHeader(rows []row, name string) (header *row) {
 	if name == "" {
 		return nil
@@ -193,8 +193,8 @@ func (l *layout) findColumn(rows []row, name string) error {
 	return nil
 }
 
-// aboveRows returns the last line above a table's rows. That is the header's, unless
-// rows of its shape stand right above it, as they do once sort or tac has moved it.
+// aboveRows returns the last line to skip before a table's data. That is the header's last line,
+// unless data rows stand right above the header, as they do after sort or tac.
 func aboveRows(rows []row, header row) int64 {
 	above := rows[:slices.IndexFunc(rows, func(r row) bool { return r.first == header.first })]
 	for i := min(len(above), maxTitle+1) - 1; i >= 0; i-- {

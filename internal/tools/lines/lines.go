@@ -1,7 +1,8 @@
 // Package lines reads items from a list or a table, however it was saved.
 //
-// An item that is misread here is denied later. So where a line can be read in two ways that look
-// alike, it has both as items, and input that could be meant in quite different ways is refused.
+// An item that is misread here is denied later. So a line that has two plausible readings, as with and
+// without the spaces around it, gives both as items. Input that could be meant in quite different ways,
+// such as a table with no column chosen, is refused.
 package lines
 
 import (
@@ -32,10 +33,7 @@ type Summary struct {
 	Strays, Skipped string
 }
 
-// Scan reads input to its end, and passes its records to emit, always before it waits for more.
-// With a nil emit it only checks and counts them.
-//
-// It looks ahead before it emits anything. A fault that lies further on is returned after the records before it.
+// It looks at the start of the input before it emits anything. After that, it emits the records before a bad line and then returns the error.
 func Scan(input io.Reader, options Options, emit func(*Batch) error) (Summary, error) {
 	if err := options.Validate(); err != nil {
 		return Summary{}, err
@@ -69,7 +67,7 @@ type scanner struct {
 	emit   func(*Batch) error
 	header string
 
-	pending  []*Batch // wait until their chunk of text has proved sound
+	pending  []*Batch // not emitted until their whole chunk of text has been checked
 	readings []string // the items of the record being read
 
 	records, items int64

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// read notes the items under which a value may be looked up, and reports whether it has any.
-// classes are those of its line.
+// read adds the readings of a value to the record, and reports whether it has any. They are the value as it is,
+// trimmed, normalized, and without single quotes around it. classes are those of its line.
 func (s *scanner) read(value string, classes class) bool {
 	if s.Exact {
 		if value != "" {

@@ -45,7 +45,7 @@ func isJSON(start string) bool {
 	return true
 }
 
-// isUsual reports whether a count is enough of a total to speak for the input.
+// isUsual reports whether count is at least half of total, and not 0.
 func isUsual(count, total int64) bool { return count > 0 && 2*count >= total }
 
 // usually reports whether enough of the lines that are not blank pass a test.
@@ -80,7 +80,8 @@ func refuseOtherFormats(start string, sample []string, o Options) error {
 	case usually(sample, countLine.MatchString):
 		return errors.New("it has two columns, of hashes and counts: give --separator : --column 1, " + orExact)
 	}
-	// One bar is common inside an identifier, so it takes two, unless it has spaces around it, as from psql, or the input is known to be a table.
+	// A single | is common inside an identifier, so a row needs two. One is enough if it has
+	// spaces around it, as psql writes it, or if the input is known to be a table.
 	bars := 2
 	if o.isTable() {
 		bars = 1

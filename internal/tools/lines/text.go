@@ -110,7 +110,7 @@ func (t *text) convertReturns(data []byte) {
 	}
 }
 
-// cut makes a chunk of the whole lines that have been read. None ends before from.
+// cut makes a chunk of the whole lines that have been read. partial[:from] is known to hold no line end.
 func (t *text) cut(from int) {
 	if t.in == nil && len(t.partial) > 0 && t.partial[len(t.partial)-1] != t.end {
 		t.partial = append(t.partial, t.end)

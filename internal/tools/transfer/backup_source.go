@@ -19,7 +19,7 @@ type backupSource struct {
 	single *backup.Label // nil for a backup
 }
 
-// A damage is a fault in a backup. The filters before it have checksums of their own.
+// A damage is corruption in a backup. The filters before it are still copied, since each has its own checksums.
 type damage struct{ error }
 
 func (d damage) Unwrap() error { return d.error }
@@ -84,7 +84,7 @@ func (s *backupSource) visitFilter(ctx context.Context, c *copier, label backup.
 			return err
 		}
 	}
-	// Whatever was not taken lies before the next filter.
+	// Skip what take has not read, to reach the next filter.
 	for _, err := range s.pieces(reader) {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err

@@ -23,10 +23,10 @@ const valkeyBloomType = "bloomfltr"
 
 var errValkeyBloom = refusal{errors.New("it is a filter of valkey-bloom, whose hash and layout bloomd does not have: add its items again")}
 
-// A refusal is a failure of one filter alone.
+// A refusal is the failure of one filter. The copy goes on with the others.
 type refusal struct{ error }
 
-// A transient is a refusal that another reading of the filter may not meet.
+// A transient is a failure of one filter that may not recur if it is read again.
 type transient struct{ error }
 
 func isTransient(err error) bool {
@@ -47,7 +47,7 @@ type Report struct {
 	OtherTypes map[string]int // by the name that TYPE gives
 }
 
-// A copier stands between a source and a destination.
+// A copier takes filters from a source, sends them to the destination in batches, and counts the outcomes.
 type copier struct {
 	Options
 	destination destination
@@ -164,7 +164,7 @@ func (c *copier) count(key string, outcome error) bool {
 	default:
 		return false
 	}
-	// What a merge leaves out has to be dealt with key by key.
+	// A merge names every key that it leaves out, since the user has to deal with each.
 	if *tally++; *tally <= maxNamed || c.Merge {
 		c.note("%.200q is not %s: %v", key, c.verb(), outcome)
 	}

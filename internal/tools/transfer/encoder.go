@@ -39,7 +39,7 @@ func newEncoder(path string, out *bufio.Writer, options *Options) *encoder {
 	return e
 }
 
-// cut writes all out, so that the file could end here. Both formats allow one stream to follow another.
+// cut ends the compressed stream and flushes, so that the file could be truncated here. Both formats allow one stream to follow another.
 func (e *encoder) cut() (err error) {
 	if e.compressor != nil {
 		err = e.compressor.Close()

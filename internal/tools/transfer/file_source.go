@@ -54,7 +54,7 @@ func openFileSource(ctx context.Context, path string, options *Options) (_ sourc
 			f.start = offset
 		}
 	}
-	context.AfterFunc(ctx, f.close) // which stops a long reading that passes nothing on
+	context.AfterFunc(ctx, f.close) // interrupts a long read that finds no filter, and so never looks at ctx
 	src, err := f.identify(path, options)
 	if err != nil {
 		f.close()

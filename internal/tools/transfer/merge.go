@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// A union is what came of a merge.
+// A union is the error rates of a merged filter.
 type union struct{ askedRate, estimatedRate float64 }
 
 func (d *serverDestination) canMerge(ctx context.Context) bool {
@@ -74,7 +74,7 @@ func extendExpiry(ctx context.Context, pipeline redis.Pipeliner, u *upload) {
 	case u.ExpireAt == 0:
 		u.replies = append(u.replies, pipeline.Persist(ctx, u.Key))
 	default:
-		// It has none if it expired just before the merge, which then made it anew.
+		// NX is for a filter that expired just before the merge, which then created it without an expiry time.
 		u.replies = append(u.replies,
 			pipeline.Do(ctx, "PEXPIREAT", u.Key, max(u.ExpireAt, theirs), "NX"), pipeline.Do(ctx, "PEXPIREAT", u.Key, u.ExpireAt, "GT"))
 	}

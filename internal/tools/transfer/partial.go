@@ -28,10 +28,10 @@ var suffixes = sync.OnceValue(func() *[slot.Count]string {
 	return &table
 })
 
-// inSlotOf lengthens a name so that it has a key's slot. The name has no braces, or none after the key that it starts with.
+// inSlotOf appends a suffix to name that puts it in key's slot. name must have no braces, other than those of key at its start.
 //
-// A hash tag would not do for a name that starts with a key such as a{}b, which makes all of it count.
-// But the slot is a CRC, in which a suffix changes the slot of a name and four zeros by its own, as XOR.
+// A hash tag would not work for a key such as a{}b, whose empty braces make the whole name count. But the slot is
+// a CRC, which is linear: slot(name + suffix) is slot(name + four zero bytes) XOR slot(suffix).
 func inSlotOf(key, name string) string {
 	name += ":"
 	return name + suffixes()[slot.Of(key)^slot.Of(name+"\x00\x00\x00\x00")]

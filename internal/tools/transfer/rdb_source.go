@@ -31,7 +31,7 @@ func (s *rdbSource) read(ctx context.Context, c *copier) error {
 		first, second = io.TeeReader(s.in, spool), spool.content()
 	}
 
-	// These know filters by their place among the selected.
+	// Both maps are keyed by a filter's position among the selected filters.
 	large, refused, place := map[int]stack.Description{}, map[int]bool{}, 0
 	if err := s.survey(c, first, func(_ backup.Label, description stack.Description, ok bool) {
 		if !ok {
@@ -78,7 +78,7 @@ func (s *rdbSource) list(_ context.Context, c *copier, show func(Entry)) error {
 	})
 }
 
-// survey checks the file, and counts the keys that cannot be copied. It tells found of each selected filter, and whether that can.
+// survey checks the file, and counts the keys that cannot be copied. It calls found with each selected filter, and whether that can be copied.
 func (s *rdbSource) survey(c *copier, content io.Reader, found func(backup.Label, stack.Description, bool)) error {
 	r, err := s.visit(c, content, func(r *rdb.Reader, key rdb.Key, label backup.Label) error {
 		if key.Type != rdb.FilterType {

@@ -66,8 +66,8 @@ func (s *serverSource) findFilters(ctx context.Context, c *copier, database int,
 			}
 			size, err := s.sizeToList(ctx, node, database)
 			fewest = min(fewest, size)
-			// Keys that came and went can leave a scan short, and the next one makes up for them.
-			// None does for those that have expired, which a replica counts and does not list.
+			// A scan lists too few keys if some were created and deleted meanwhile, and the next scan makes up for that.
+			// No scan makes up for expired keys on a replica, which DBSIZE counts and SCAN does not list.
 			switch short := fewest - listed; {
 			case err != nil:
 				return err
@@ -85,7 +85,7 @@ func (s *serverSource) findFilters(ctx context.Context, c *copier, database int,
 func (s server) scan(ctx context.Context, database int, match string, found func(keys []string) error) (info *redis.InfoCmd, _ error) {
 	for cursor := uint64(0); ; {
 		var page *redis.ScanCmd
-		if err := patiently(ctx, func() error {
+		if err := retryLeaderless(ctx, func() error {
 			pipeline := s.Client(database).Pipeline()
 			page, info = pipeline.Scan(ctx, cursor, match, scanPage), redis.NewInfoCmd(ctx, "INFO")
 			_ = pipeline.Process(ctx, info) // which only queues it
@@ -104,7 +104,7 @@ func (s server) scan(ctx context.Context, database int, match string, found func
 // filtersAmong returns the keys that hold filters and how many are missing, and counts the others.
 func (s *serverSource) filtersAmong(ctx context.Context, c *copier, database int, keys []string) (filters []string, missing int, _ error) {
 	types := make([]*redis.StatusCmd, len(keys))
-	if err := patiently(ctx, func() error {
+	if err := retryLeaderless(ctx, func() error {
 		pipeline := s.keys(database).Pipeline()
 		for i, key := range keys {
 			types[i] = pipeline.Type(ctx, key)
@@ -130,7 +130,7 @@ func (s *serverSource) filtersAmong(ctx context.Context, c *copier, database int
 }
 
 func (s server) size(ctx context.Context, database int) (size int64, err error) {
-	err = patiently(ctx, func() error {
+	err = retryLeaderless(ctx, func() error {
 		size, err = s.Client(database).DBSize(ctx).Result()
 		return err
 	})
@@ -209,8 +209,8 @@ func (s server) checkLink(info *redis.InfoCmd) error {
 
 func isLeaderless(err error) bool { return redis.HasErrorPrefix(err, "CLUSTERDOWN") }
 
-// patiently repeats a read while a group has no leader.
-func patiently(ctx context.Context, read func() error) error {
+// retryLeaderless repeats a read while a group has no leader.
+func retryLeaderless(ctx context.Context, read func() error) error {
 	for retry := new(remote.Backoff); ; {
 		if err := read(); !isLeaderless(err) || remote.IsUnavailable(err) || !retry.Pause(ctx) {
 			return err

@@ -142,7 +142,7 @@ func (r *reading) takePiece() error {
 	}
 	r.position, r.pieces = piece.End(), append(r.pieces, piece)
 	if r.rest = r.rest[size:]; r.rest == "" {
-		r.rest = "" // which, unlike an empty end of the chunk, lets that be collected
+		r.rest = "" // an empty substring would keep the whole chunk from being collected
 	}
 	return nil
 }

@@ -83,7 +83,7 @@ func (s server) send(ctx context.Context, pipeline redis.Pipeliner) error {
 			return fmt.Errorf("talking to %s: %w", s, err)
 		}
 	}
-	// A refusal of the connection itself, as of its database, may be on no command.
+	// An error in setting up the connection, as from SELECT, may be recorded on none of the commands.
 	for _, command := range commands {
 		if command.Err() != nil {
 			return nil

@@ -35,9 +35,9 @@ type serverDestination struct {
 	replace bool
 	merge   bool
 	prefix  string // of this copy's partial keys
-	// confined says that the user may not write such keys. Each then follows its filter's name, which a pattern like app:* covers.
+	// confined says that the user's ACL does not allow such keys. Each partial key then starts with its filter's key, so that a pattern like app:* covers it.
 	confined bool
-	// unchecked is a source that has yet to be told apart from this server.
+	// unchecked is the source, until it is known to be a different server from this one.
 	unchecked *serverSource
 	uploads   int
 	// losesExpansion is nil until it has been tried.
@@ -49,7 +49,7 @@ type upload struct {
 	*filter
 	partial string
 	replies []redis.Cmder // not yet checked
-	// In a merge, these tell of the filter that was under its key when it was to take that.
+	// In a merge, the expiry time and the size of the filter that the destination has under the key.
 	theirExpiry, theirSize *redis.Cmd
 }
 
@@ -74,8 +74,8 @@ func openServerDestination(ctx context.Context, endpoint Endpoint, src source, o
 	return d, nil
 }
 
-// checkApart refuses to put filters in their own place, which would lose the items added meanwhile.
-// Addresses cannot tell: a server has many, and so has a group. A key written here and seen there can.
+// checkApart refuses to copy filters onto themselves, which would lose the items added meanwhile. A server or a
+// group has many addresses, so it does not compare those. It writes a marker key here, and looks for it in the source.
 func (d *serverDestination) checkApart(ctx context.Context, origin *serverSource, options *Options) error {
 	if len(origin.databases) == 0 || options.As != nil && *options.As != *options.Key ||
 		d.NamesDatabase && !slices.Contains(origin.databases, d.Database) {
@@ -89,7 +89,7 @@ func (d *serverDestination) checkApart(ctx context.Context, origin *serverSource
 	return d.compareBy(ctx, database, d.prefix+"marker")
 }
 
-// compareBy leaves the source unchecked if the marker is outside the keys of either side's user.
+// compareBy makes that test with one marker key. If an ACL on either side forbids the key, the source stays unchecked.
 func (d *serverDestination) compareBy(ctx context.Context, database int, marker string) error {
 	client := d.keys(database)
 	defer d.remove(ctx, client, []string{marker})

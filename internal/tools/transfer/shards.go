@@ -14,12 +14,12 @@ import (
 	"github.com/bloomd-io/bloomd/internal/tools/remote"
 )
 
-// A slot that moves from a shard that is yet to be scanned to one that has been is in neither scan.
-// So a scan counts only for the slots that its shard owned, with the same epoch, before and after it,
-// and shards are scanned until every slot has been counted.
+// A slot may move from a shard that has not been scanned yet to one that has, and so be in neither scan.
+// A scan therefore counts only for the slots that its shard owned, with the same epoch, before and after it.
+// Shards are scanned until every slot has been counted.
 
-// A tenure is the epoch of each slot that a shard owns.
-type tenure map[int]uint64
+// slotEpochs holds the epoch of each slot that a shard owns.
+type slotEpochs map[int]uint64
 
 // A nodeError is a failure to get an answer from one node, which another of its shard may give.
 type nodeError struct{ error }
@@ -81,7 +81,7 @@ func (s *serverSource) cover(ctx context.Context, connection *remote.Server, wan
 		}
 		s.nodes[connection] = node
 	}
-	before, err := node.tenure(ctx)
+	before, err := node.slotEpochs(ctx)
 	owned := before.keptIn(before, wanted)
 	if err != nil || owned.Empty() {
 		return owned, err
@@ -90,15 +90,15 @@ func (s *serverSource) cover(ctx context.Context, connection *remote.Server, wan
 	if err := visit(node); err != nil {
 		return nil, err
 	}
-	after, err := node.tenure(ctx)
+	after, err := node.slotEpochs(ctx)
 	if err == nil {
 		_, err = node.currentInfo(ctx)
 	}
 	return before.keptIn(after, wanted), err
 }
 
-// keptIn returns those of some slots that have the same epoch in a later tenure.
-func (t tenure) keptIn(later tenure, among *slot.Set) *slot.Set {
+// keptIn returns the slots of among that the shard still owns, with the same epoch, in later.
+func (t slotEpochs) keptIn(later slotEpochs, among *slot.Set) *slot.Set {
 	kept := new(slot.Set)
 	for at, epoch := range t {
 		if now, owned := later[at]; owned && now == epoch && among.Has(at) {
@@ -108,17 +108,17 @@ func (t tenure) keptIn(later tenure, among *slot.Set) *slot.Set {
 	return kept
 }
 
-func (t tenure) add(first, last int, epoch uint64) {
+func (t slotEpochs) add(first, last int, epoch uint64) {
 	for at := max(first, 0); at <= min(last, slot.Count-1); at++ {
 		t[at] = epoch
 	}
 }
 
-func (s server) tenure(ctx context.Context) (t tenure, err error) {
+func (s server) slotEpochs(ctx context.Context) (t slotEpochs, err error) {
 	if client := s.Client(s.Database); s.isBloomd() {
-		t, err = bloomdTenure(client.Do(ctx, "CLUSTER", "MYSLOTS"))
+		t, err = bloomdSlotEpochs(client.Do(ctx, "CLUSTER", "MYSLOTS"))
 	} else {
-		t, err = redisTenure(client.ClusterNodes(ctx))
+		t, err = redisSlotEpochs(client.ClusterNodes(ctx))
 	}
 	if err != nil {
 		return nil, fromNode(fmt.Errorf("asking %s for its slots: %w", s, err))
@@ -126,8 +126,8 @@ func (s server) tenure(ctx context.Context) (t tenure, err error) {
 	return t, nil
 }
 
-func bloomdTenure(reply *redis.Cmd) (tenure, error) {
-	t := tenure{}
+func bloomdSlotEpochs(reply *redis.Cmd) (slotEpochs, error) {
+	t := slotEpochs{}
 	ranges, err := reply.Slice()
 	if redis.HasErrorPrefix(err, "unknown subcommand") { // a group of the first release
 		t.add(0, slot.Count-1, 1)
@@ -143,10 +143,10 @@ func bloomdTenure(reply *redis.Cmd) (tenure, error) {
 	return t, err
 }
 
-// redisTenure reads a node's own line of CLUSTER NODES. Its epoch grows when it takes a slot back.
+// redisSlotEpochs reads a node's own line of CLUSTER NODES. Its epoch grows when it takes a slot back.
 // A slot that it is handing over key by key is left out, since some of its keys have gone.
-func redisTenure(reply *redis.StringCmd) (tenure, error) {
-	t := tenure{}
+func redisSlotEpochs(reply *redis.StringCmd) (slotEpochs, error) {
+	t := slotEpochs{}
 	for line := range strings.Lines(reply.Val()) {
 		// id, address, flags, master, ping, pong, epoch, link, and then the slots
 		fields := strings.Fields(line)

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/term"
 )
 
-// A spool is a temporary file, which stands in for a pipe where a copy has to go back.
+// A spool is a temporary file for data that goes through a pipe and has to be read twice, or taken back.
 type spool struct{ *os.File }
 
 func newSpool() (spool, error) {
@@ -35,7 +35,7 @@ func (s spool) remove() {
 	os.Remove(s.Name())
 }
 
-// A standardOutput cannot be taken back, so what is undecided waits in a spool.
+// A standardOutput cannot be truncated, so what is written after mark waits in a spool until keep.
 type standardOutput struct {
 	io.Writer
 	spool spool // made when it is first needed

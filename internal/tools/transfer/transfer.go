@@ -61,13 +61,13 @@ func (o *Options) note(format string, values ...any) {
 	}
 }
 
-// A filter is a dump on its way.
+// A filter is one filter that is being copied.
 type filter struct {
 	backup.Label
 	plan *dump.Plan
 	// pieces can be ranged over once. Those of a large filter are read as they are asked for.
 	pieces iter.Seq2[dump.Piece, error]
-	// unsteady says that its source may fail halfway through the pieces, and the copy go on.
+	// unsteady says that the source may fail halfway through the pieces without ending the copy, so a destination must be able to undo them.
 	unsteady bool
 
 	err   error  // why it was not copied
