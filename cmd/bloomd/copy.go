@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 
 	"github.com/bloomd-io/bloomd/internal/tools/transfer"
 )
@@ -107,8 +106,4 @@ func summarize(verb string, r transfer.Report) string {
 		parts = append(parts, fmt.Sprintf("skipped %s of type %s", count(int64(r.OtherTypes[name]), "key"), name))
 	}
 	return strings.Join(parts, ", ")
-}
-
-func count(n int64, noun string) string {
-	return humanize.Comma(n) + " " + english.PluralWord(int(n), noun, "")
 }

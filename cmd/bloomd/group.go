@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -29,15 +28,9 @@ type groupFlags struct {
 func (f *groupFlags) apply(config *server.Config) (err error) {
 	config.Group = server.Group{
 		RaftAddr: f.RaftAddr, RaftBind: f.RaftBind, Peers: f.Peers, AdvertiseAddr: f.AdvertiseAddr, ElectionTimeout: f.ElectionTimeout, Shard: f.Shard,
-		Secret: f.PeerSecret, CertFile: f.PeerCertFile, KeyFile: f.PeerKeyFile, CAFile: f.PeerCACertFile,
+		CertFile: f.PeerCertFile, KeyFile: f.PeerKeyFile, CAFile: f.PeerCACertFile,
 	}
-	if f.PeerSecretFile == "" {
-		return nil
-	}
-	if f.PeerSecret != "" {
-		return errors.New("give either --peer-secret or --peer-secret-file")
-	}
-	config.Group.Secret, err = readSecret(f.PeerSecretFile)
+	config.Group.Secret, err = secretOf("--peer-secret", f.PeerSecret, f.PeerSecretFile)
 	return err
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -33,21 +32,22 @@ type securityFlags struct {
 
 func (f *securityFlags) apply(config *server.Config) (err error) {
 	config.Unprotected, config.ACLFile = f.ProtectedMode == "no", f.ACLFile
-	if config.Password, err = f.password(); err != nil {
+	if config.Password, err = secretOf("--requirepass", f.Requirepass, f.RequirepassFile); err != nil {
 		return err
 	}
 	config.TLS, err = f.tlsConfig()
 	return err
 }
 
-func (f *securityFlags) password() (string, error) {
-	if f.RequirepassFile == "" {
-		return f.Requirepass, nil
+// secretOf returns the secret that was given with a flag, or in the file that its twin, flag-file, names.
+func secretOf(flag, value, path string) (string, error) {
+	if path == "" {
+		return value, nil
 	}
-	if f.Requirepass != "" {
-		return "", errors.New("give either --requirepass or --requirepass-file")
+	if value != "" {
+		return "", fmt.Errorf("give either %s or %[1]s-file", flag)
 	}
-	return readSecret(f.RequirepassFile)
+	return readSecret(path)
 }
 
 // readSecret returns a file's one line of text, without what an editor or a shell adds around it.
@@ -97,20 +97,4 @@ func (f *securityFlags) tlsConfig() (*tls.Config, error) {
 		config.ClientAuth = tls.VerifyClientCertIfGiven
 	}
 	return config, nil
-}
-
-var secretFlags = []string{"--requirepass", "--peer-secret", "--password", "--source-password", "--destination-password"}
-
-// hidePassword replaces an error of the command line that may quote a secret, or a part of an unquoted one.
-func hidePassword(err error, args []string) error {
-	for _, arg := range args {
-		flag, _, _ := strings.Cut(arg, "=")
-		if err == nil || !slices.Contains(secretFlags, flag) {
-			continue
-		}
-		if text := err.Error(); strings.HasPrefix(text, "unexpected argument") || strings.HasPrefix(text, flag+":") {
-			return fmt.Errorf("there is a stray argument, or a secret needs quotes: write %s='SECRET'", flag)
-		}
-	}
-	return err
 }

@@ -2,17 +2,14 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"net"
 	"os"
-	"os/signal"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -106,9 +103,8 @@ func (c *serveCommand) Run() error {
 	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: config.LogLevel}))
 
 	// A signal that arrives while the data is loading is handled afterwards. A second one ends the process at once, which loses nothing.
-	signalled, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	signalled, restoreSignals := untilInterrupt()
 	defer restoreSignals()
-	context.AfterFunc(signalled, restoreSignals)
 	hangups := catchHangups()
 
 	collector.Limit(cmp.Or(config.MemoryLimit, budget.ProcessLimit()))

@@ -97,16 +97,6 @@ func concatenate(l *lua.LState) int {
 	return 1
 }
 
-// writeValue writes a string or a number.
-func (b *builder) writeValue(value lua.LValue) {
-	if n, ok := value.(lua.LNumber); ok {
-		b.grow(longestNumber)
-		b.bytes = appendNumber(b.bytes, float64(n))
-	} else {
-		b.write(value.String())
-	}
-}
-
 func lengthOperator(l *lua.LState) int {
 	switch v := l.Get(1).(type) {
 	case lua.LString:

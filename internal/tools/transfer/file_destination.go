@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -19,18 +18,6 @@ import (
 
 // singleExtension marks a destination that holds one filter and nothing else.
 const singleExtension = ".bloom"
-
-// An output is where the bytes of a fileDestination go.
-type output interface {
-	io.Writer
-	// What is written after mark is undecided until keep or withdraw.
-	mark() error
-	keep() error
-	withdraw() error
-	// publish is called when all has been written, and discard in any case.
-	publish() error
-	discard()
-}
 
 // A fileDestination writes a backup, or one filter. A file appears whole or not at all.
 type fileDestination struct {

@@ -91,3 +91,47 @@ func (s server) send(ctx context.Context, pipeline redis.Pipeliner) error {
 	}
 	return fmt.Errorf("talking to %s: %w", s, err)
 }
+
+// currentInfo asks for INFO again, and checks it.
+func (s server) currentInfo(ctx context.Context) (*redis.InfoCmd, error) {
+	info := s.Client(s.Database).InfoMap(ctx)
+	return info, s.checkSame(info)
+}
+
+// checkSame fails unless a later INFO is from the server, or the group, that the copy began with.
+func (s server) checkSame(info *redis.InfoCmd) error {
+	section, field := "Server", "run_id"
+	if s.isGroup() {
+		section, field = "Replication", "master_replid"
+	}
+	before := s.info.Item(section, field)
+	switch err := info.Err(); {
+	case err != nil && (before != "" || !remote.IsReply(err)):
+		return fromNode(fmt.Errorf("asking %s for INFO: %w", s, err))
+	case info.Item(section, field) != before:
+		return fmt.Errorf("%s restarted, or another server took its place, so keys may have been missed: run the command again", s)
+	case before == "" && s.Reconnected():
+		return fmt.Errorf("the connection to %s was lost, and without INFO that may have been a restart: run the command again", s)
+	}
+	return s.checkLink(info)
+}
+
+// checkLink refuses a Redis replica that is cut off, or has not finished its first sync. It answers from whatever it has.
+// In a cluster only masters are read.
+func (s server) checkLink(info *redis.InfoCmd) error {
+	if !s.clustered && info.Item("Replication", "master_link_status") == "down" {
+		return fmt.Errorf("%s is a replica without a link to its master, and may lack filters: copy from the master, or promote the replica", s)
+	}
+	return nil
+}
+
+func isLeaderless(err error) bool { return redis.HasErrorPrefix(err, "CLUSTERDOWN") }
+
+// retryLeaderless repeats a read while a group has no leader.
+func retryLeaderless(ctx context.Context, read func() error) error {
+	for retry := new(remote.Backoff); ; {
+		if err := read(); !isLeaderless(err) || remote.IsUnavailable(err) || !retry.Pause(ctx) {
+			return err
+		}
+	}
+}

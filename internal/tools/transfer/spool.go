@@ -7,8 +7,6 @@ import (
 	"io/fs"
 	"math"
 	"os"
-
-	"golang.org/x/term"
 )
 
 // A spool is a temporary file for data that goes through a pipe and has to be read twice, or taken back.
@@ -33,43 +31,4 @@ func (s spool) content() io.Reader { return io.NewSectionReader(s, 0, math.MaxIn
 func (s spool) remove() {
 	s.Close()
 	os.Remove(s.Name())
-}
-
-// A standardOutput cannot be truncated, so what is written after mark waits in a spool until keep.
-type standardOutput struct {
-	io.Writer
-	spool spool // made when it is first needed
-}
-
-func openStandardOutput() (*standardOutput, error) {
-	if term.IsTerminal(int(os.Stdout.Fd())) {
-		return nil, errors.New("standard output is a terminal: send the backup to a file or a pipe")
-	}
-	return &standardOutput{Writer: os.Stdout}, nil
-}
-
-func (o *standardOutput) mark() (err error) {
-	if o.spool.File == nil {
-		o.spool, err = newSpool()
-	}
-	o.Writer = o.spool
-	return err
-}
-
-func (o *standardOutput) keep() error {
-	_, err := io.CopyBuffer(struct{ io.Writer }{os.Stdout}, o.spool.content(), make([]byte, fileBuffer))
-	return errors.Join(err, o.withdraw())
-}
-
-func (o *standardOutput) withdraw() error {
-	o.Writer = os.Stdout
-	return truncate(o.spool.File, 0)
-}
-
-func (o *standardOutput) publish() error { return nil }
-
-func (o *standardOutput) discard() {
-	if o.spool.File != nil {
-		o.spool.remove()
-	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -8,6 +9,13 @@ import (
 
 	"github.com/bloomd-io/bloomd/server"
 )
+
+// untilInterrupt returns a context that the first SIGINT or SIGTERM ends. A second signal ends the process.
+func untilInterrupt() (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
 
 // catchHangups keeps SIGHUP from ending the process. One that arrives while the data is loading is handled afterwards.
 func catchHangups() <-chan os.Signal {
