@@ -213,7 +213,12 @@ func TestCopySaysWhenANameDoesNotCompress(t *testing.T) {
 	t.Parallel()
 	url, c := toolServer(t)
 	c.Must("BF.ADD", "f", "ada")
-	tool(t, "copy", url, filepath.Join(t.TempDir(), "monday.backup.xz")).succeeds("will not be compressed")
+	for name, want := range map[string]int{"a.xz": 1, "a.zip": 1, "a.bz2": 1, "a.lz4": 1, "a.gzip": 1, "a.zstd": 0, "a.zip.zst": 0} {
+		said := tool(t, "copy", url, filepath.Join(t.TempDir(), name)).succeeds()
+		if strings.Count(said, "will not be compressed") != want {
+			t.Errorf("%s: want the note %d times, got %q", name, want, said)
+		}
+	}
 }
 
 func TestToolsReachAServerOverTLSAndAUnixSocket(t *testing.T) {

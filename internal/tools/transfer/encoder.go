@@ -30,7 +30,7 @@ func newEncoder(path string, out *bufio.Writer, options *Options) *encoder {
 		e.compressor = gzip.NewWriter(out)
 	case ".zst", ".zstd":
 		e.compressor, _ = zstd.NewWriter(out) // only an option can be wrong
-	case ".bz2", ".xz", ".zip":
+	case ".bz2", ".xz", ".lz4", ".zip", ".gzip":
 		options.note("%s will not be compressed: for that, end its name in .zst or .gz", path)
 	}
 	if e.compressor != nil {

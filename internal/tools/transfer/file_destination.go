@@ -49,8 +49,6 @@ func openFileDestination(path string, src source, options *Options) (_ *fileDest
 		return d, nil
 	case ".rdb":
 		options.note("%s will be a bloomd backup, which Redis cannot load: bloomd copy takes it to a server", path)
-	case ".bz2", ".xz", ".lz4", ".zip", ".zstd", ".gzip":
-		options.note("%s will not be compressed: end its name in .zst or .gz for that", path)
 	}
 	_ = d.put([]byte(backup.Start))
 	return d, nil
