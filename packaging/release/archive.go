@@ -42,7 +42,7 @@ func contents(target platform, version string) (map[string][]byte, error) {
 	if target.system == "linux" {
 		sources["bloomd.service"] = "packaging/bloomd.service"
 	}
-	for _, pattern := range []string{"README.md", "CHANGELOG.md", "LICENSE*", "docs/*.md"} {
+	for _, pattern := range []string{"README.md", "CHANGELOG.md", "LICENSE*", "docs/*.*", "packaging/prometheus/alerts.yml"} {
 		matches, _ := filepath.Glob(pattern) // It fails only on a malformed pattern.
 		for _, match := range matches {
 			sources[filepath.ToSlash(match)] = match
