@@ -234,6 +234,20 @@ func TestGroupFollowsAMemberToANewAddress(t *testing.T) {
 	groupAwaitInfo(t, leader, "raft_members", "3")
 }
 
+func TestGroupFormsAgainWhenAllMembersHaveMoved(t *testing.T) {
+	t.Parallel()
+	old := harness.StartGroup(t, 3, groupCalm...)
+	old.Leader().Connect().Must("BF.ADD", "f", "a")
+	g := harness.NewGroup(t, 3)
+	for i, node := range old.Nodes {
+		node.Kill()
+		g.Nodes[i].Dir = node.Dir
+	}
+	g.Start()
+	groupHolds(t, g.Nodes, "f", []string{"a"})
+	groupAwaitInfo(t, g.Leader(), "raft_members", "3")
+}
+
 func TestGroupNodeWithDamagedFilesDoesNotStart(t *testing.T) {
 	t.Parallel()
 	_, follower, other := groupRoles(harness.StartGroup(t, 3, groupCalm...))

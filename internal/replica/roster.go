@@ -120,6 +120,11 @@ func (r *roster) poll(host string) (sighting, error) {
 	} else if err == nil && self.CheckSeen(fresh.Seen) != nil {
 		n.fail(consensus.ErrOldCopy)
 	}
+	// If most members have moved, no leader can record that before they have found each other.
+	if member, known := n.members().Find(fresh.ID.Raft()); err == nil && known && member.Address != host && fresh.Address == host {
+		member.Address = host
+		n.transport.announce(member)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if (c.err == nil) != (err == nil) && !c.at.IsZero() {

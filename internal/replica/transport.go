@@ -56,7 +56,7 @@ type transport struct {
 
 	mu    sync.Mutex // guards the rest
 	peers map[uint64]*remote
-	// announced says where nodes have written from. A new node knows no members yet, and a member may have moved.
+	// announced says where nodes have written or reported from. A new node knows no members yet, and a member may have moved.
 	announced map[uint64]consensus.Member
 }
 
@@ -147,6 +147,12 @@ func (h host) Send(m *pb.Message) {
 	case queue <- m:
 	default:
 	}
+}
+
+func (t *transport) announce(member consensus.Member) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.announced[member.ID.Raft()] = member
 }
 
 func (t *transport) locate(id uint64) (consensus.Member, bool) {
@@ -334,9 +340,7 @@ func (n *Node) greet(conn io.Reader) (*frameReader, error) {
 		n.fail(err)
 		return nil, err
 	}
-	n.transport.mu.Lock()
-	defer n.transport.mu.Unlock()
-	n.transport.announced[r.from] = h.From
+	n.transport.announce(h.From)
 	return r, nil
 }
 
