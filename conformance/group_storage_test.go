@@ -49,6 +49,24 @@ func TestGroupOnSmallDisksCompactsItsLog(t *testing.T) {
 	groupHolds(t, g.Nodes, "f", items)
 }
 
+func TestGroupAtRestKeepsNoEntriesThatAllMembersHave(t *testing.T) {
+	t.Parallel()
+	g := harness.StartGroup(t, 3, groupCalm...)
+	c := g.Leader().Connect()
+	c.Must("BF.RESERVE", "f", "0.01", "200000")
+	c.Add("f", harness.Items("i", 200_000)) // 3 MB in a few entries
+	for _, node := range g.Nodes {
+		harness.Eventually(t, func() error {
+			_, err := node.Call("SAVE")
+			info, _ := node.Info()
+			if size, _ := strconv.Atoi(info["aof_current_size"]); size == 0 || size > 1<<20 {
+				return fmt.Errorf("the journal has %d bytes after a snapshot (%w)", size, err)
+			}
+			return nil
+		})
+	}
+}
+
 func TestGroupDeletesAFilterThatOutgrewItsDisks(t *testing.T) {
 	groupPatient(t)
 	g := groupOnSmallDisks(t, 16)

@@ -167,7 +167,15 @@ func (c *cut) Label() (data []byte, position uint64) {
 	return meta{Node: c.node.id(), Group: c.node.groupID(), Label: c.label}.encode(), position
 }
 
-func (c *cut) Stored(spare uint64) uint64 { return c.node.raft().Compact(c.label, spare) }
+func (c *cut) Stored(spare uint64) uint64 {
+	n, shared := c.node, c.label.Last.Index
+	for _, member := range n.members() {
+		if member.ID != n.id() {
+			shared = min(shared, n.roster.seen(member.ID).Index)
+		}
+	}
+	return n.raft().Compact(c.label, shared, spare)
+}
 
 // recordLog is the keyspace's log in a group. Writes claim room on this node's disk as on a single node.
 type recordLog struct {

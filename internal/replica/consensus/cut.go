@@ -61,11 +61,12 @@ const spareEntries = 256
 
 // Compact follows the storing of a snapshot, and returns the position from which on the journal
 // is still needed. Up to spare bytes of the entries that it covers stay, for members that lack them.
-func (r *Replica) Compact(stored Label, spare uint64) (position uint64) {
+// All members are known to have the entries up to shared.
+func (r *Replica) Compact(stored Label, shared, spare uint64) (position uint64) {
 	// Whoever applies entries or loads the keyspace may still need some that the snapshot covers.
 	r.machine.mu.Lock()
 	defer r.machine.mu.Unlock()
-	keep := stored.Last.Index - min(stored.Last.Index, spareEntries)
+	keep := max(stored.Last.Index-min(stored.Last.Index, spareEntries), shared)
 	if progress := r.Progress(); len(progress) > 0 {
 		keep = stored.Last.Index
 		for _, member := range progress {

@@ -235,7 +235,7 @@ func TestCompactionKeepsTheEntriesThatALoadIsAboutToReplay(t *testing.T) {
 	compacted := make(chan struct{})
 	leader.machine.load = func(keys *keyspace.Keyspace) (Label, error) {
 		go func() {
-			leader.Compact(stored, 0)
+			leader.Compact(stored, 0, 0)
 			close(compacted)
 		}()
 		select {

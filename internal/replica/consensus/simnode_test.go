@@ -187,7 +187,7 @@ func (n *simNode) save() {
 	n.disk.sync()
 	n.disk.snapshot = save.snapshot
 	save.cut.Finish(true)
-	n.disk.release(n.Compact(n.disk.label, n.sim.random.Uint64N(2)*1000))
+	n.disk.release(n.Compact(n.disk.label, 0, n.sim.random.Uint64N(2)*1000))
 }
 
 type simLogger struct{ raft.Logger }
