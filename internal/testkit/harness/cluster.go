@@ -36,6 +36,16 @@ func StartCluster(t testing.TB, shards, size int, flags ...string) *Cluster {
 	return c
 }
 
+// NewCluster returns groups of these sizes, which have been neither started nor joined.
+func NewCluster(t testing.TB, sizes []int, flags ...string) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t, flags: flags, net: newNetwork(t)}
+	for _, size := range sizes {
+		c.Shards = append(c.Shards, newGroup(t, c.net, size, flags))
+	}
+	return c
+}
+
 // NewShard launches a group with further flags, which is not in the cluster yet. Its Start waits for it.
 func (c *Cluster) NewShard(size int, flags ...string) *Group {
 	c.t.Helper()

@@ -57,6 +57,14 @@ func (g *Group) NewNode() *Node {
 	return node
 }
 
+// Remove takes a node out of Nodes, and gives the others the peers that remain, from their next start.
+func (g *Group) Remove(node *Node) {
+	g.Nodes = g.Without(node)
+	for _, other := range g.Nodes {
+		other.Flags[slices.Index(other.Flags, "--peers")+1] = g.peers()
+	}
+}
+
 func (g *Group) grow() *Node {
 	g.t.Helper()
 	node := &Node{RaftAddr: Loopback(Port(g.t)), RaftBind: Loopback(Port(g.t))}
@@ -97,6 +105,9 @@ func (g *Group) Settle(nodes ...*Node) (leader *Node) {
 	})
 	return leader
 }
+
+// Settled is Leader without the wait.
+func (g *Group) Settled() (leader *Node, err error) { return settled(g.Nodes) }
 
 // Leader is Settle for all nodes.
 func (g *Group) Leader() *Node { g.t.Helper(); return g.Settle(g.Nodes...) }

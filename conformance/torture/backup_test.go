@@ -1,0 +1,95 @@
+package torture
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+)
+
+// backupInterval keeps backups, each of which is two processes, from taking all of the processor.
+const backupInterval = 6 * time.Second
+
+// tool runs a subcommand of bloomd.
+func (r *run) tool(h *history, args ...string) error {
+	program, err := harness.Binary()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(r.failure, 2*harness.Patience)
+	defer cancel()
+	h.add("running bloomd %s", strings.Join(args, " "))
+	output, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
+	h.add("it ended with %v: %s", err, output)
+	if strings.Contains(string(output), "goroutine ") || ctx.Err() != nil {
+		r.fail(h, "bloomd %s crashed or hung:\n%s", args[0], output)
+	}
+	if err != nil {
+		return fmt.Errorf("bloomd %s: %w: %s", args[0], err, output)
+	}
+	return nil
+}
+
+func url(addr string) string { return "redis://" + addr + "?read_timeout=5s" }
+
+func (r *run) backupFile() string { return filepath.Join(r.dir, "all.backup") }
+
+// emptySpare returns a client of the server that takes restored backups. It needs spareMu held.
+func (a actor) emptySpare() *client {
+	c := a.newClient().at(a.run.spare)
+	c.timeout = harness.Patience
+	if _, err := c.call("FLUSHALL"); err != nil {
+		a.failf("on the spare server, %v", err)
+	}
+	return c
+}
+
+// backUp copies everything while the others write, and restores it elsewhere. A fault may make it fail, but not succeed with less.
+func (o *owner) backUp() {
+	r := o.run
+	if len(o.model.uncertain) > 0 || !r.spareMu.TryLock() {
+		return
+	}
+	defer r.spareMu.Unlock()
+	if time.Since(r.lastBackup) < backupInterval {
+		return
+	}
+	defer func() { r.lastBackup = time.Now() }()
+	began, samples := now(), map[*ledger][]string{}
+	for _, l := range r.ledgers {
+		samples[l] = l.sample(o.random, 300)
+	}
+	if r.tool(o.history, "copy", url(pick(o.random, r.addresses())), r.backupFile(), "--replace") != nil {
+		return
+	}
+	spare := o.emptySpare()
+	defer spare.close()
+	err := r.tool(o.history, "copy", r.backupFile(), "redis://"+r.spare)
+	for l, items := range samples {
+		if err == nil {
+			err = o.holds(inServer("a restored backup", spare), l, items)
+		}
+	}
+	if err == nil {
+		err = o.compareWith(spare, began)
+	}
+	if err != nil {
+		o.failf("in a restored backup, %v", err)
+	}
+	r.tally.add(backupsRestored)
+}
+
+// compareWith audits a copy of the owner's keys that was begun at some time.
+func (o *owner) compareWith(c *client, began int64) error {
+	q := transaction(append([]op{selectDB(o.db)}, o.names.audit(o.db)...)...)
+	result, answers, err := q.judge(c.send(q.commands...))
+	if err != nil || result != ran {
+		return fmt.Errorf("an audit is among the %s: %w", result, err)
+	}
+	_, err = o.model.after(q.ops, answers, moment{span{began, now()}, true})
+	return err
+}

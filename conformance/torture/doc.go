@@ -1,0 +1,12 @@
+// Package torture tests every feature with every other, on real processes that are killed, paused, cut off and starved.
+//
+// A run has a node, a group or a cluster, which starts from the files of format 1, and these actors:
+//
+//   - Owners send all kinds of requests to keys of their own, and compare each reply with a model. They also read those keys
+//     through client-side caches, mirrors, dumps and restored backups.
+//   - Writers add to ledgers, which all share and nothing is ever removed from.
+//   - An operator looks at the nodes, and in a cluster a mover moves slots.
+//   - The test's own goroutine causes faults and changes in rounds, and after each waits for the servers to recover.
+//
+// The seed fixes each actor's random choices, but not how the actors interleave. So a failure reports all that led to it.
+package torture
