@@ -37,7 +37,7 @@ func clusterCommands() []*session.Command {
 			{Name: "cluster|removeshard", Syntax: "id", Arity: 3, Flags: admin | noMulti, Run: grouped(clusterRemoveShard), Summary: "Takes a shard that has no slots out of the cluster."},
 			{Name: "cluster|reclaimslots", Syntax: "DATALOSS [id ...]", Arity: -3, Flags: admin | noMulti, Run: grouped(clusterReclaimSlots), Summary: "Gives up lost shards, and gives each slot that has no owner one, without its filters."},
 			{Name: "cluster|migrateslots", Syntax: "SLOTSRANGE first last [first last ...] NODE id", Arity: -7, Flags: admin | noMulti, Run: grouped(clusterMigrateSlots), Summary: "Begins to move slots of one shard to the shard of an id or a node."},
-			{Name: "cluster|cancelslotmigrations", Arity: 2, Flags: admin | noMulti, Run: grouped(clusterCancel), Summary: "Abandons the move from this shard, unless it is decided."},
+			{Name: "cluster|cancelslotmigrations", Arity: 2, Flags: admin | noMulti, Run: grouped(clusterCancel), Summary: "Abandons the move from this shard or to it, unless it is decided."},
 			{Name: "cluster|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
 		}},
 		{Name: "readonly", Arity: 1, Flags: fast, Categories: acl.Connection, Run: grouped(servesAll), Summary: "Accepted in a group, where every node serves lookups."},
@@ -146,7 +146,7 @@ func clusterReport(s *session.Session, _ route.Group, args [][]byte) error {
 	if len(args) > 2 && !bySlot {
 		return errSyntax
 	}
-	text, err := json.Marshal(s.Engine.Options.Cluster.Report(bySlot))
+	text, err := json.Marshal(s.Engine.Options.Cluster.Report(bySlot, s.Client.Secure))
 	if err == nil {
 		s.Reply.Bulk(text)
 	}

@@ -114,7 +114,7 @@ func clusterSlots(s *session.Session, node route.Group, _ [][]byte) error {
 		s.Reply.Int(int64(r.first))
 		s.Reply.Int(int64(r.last))
 		for _, m := range r.by {
-			host, port := endpoint(m.ClientAddr)
+			host, port := endpoint(m.AddrFor(s.Client.Secure))
 			s.Reply.Array(4)
 			s.Reply.String(host)
 			s.Reply.Int(port)
@@ -153,7 +153,7 @@ func clusterShards(s *session.Session, node route.Group, _ [][]byte) error {
 }
 
 func describeMember(s *session.Session, m route.Member) {
-	host, port := endpoint(m.ClientAddr)
+	host, port := endpoint(m.AddrFor(s.Client.Secure))
 	role, health := "replica", "online"
 	if m.Leader {
 		role = "master"
@@ -197,7 +197,7 @@ func clusterNodes(s *session.Session, node route.Group, _ [][]byte) error {
 			if !m.Self && !m.Heard.IsZero() {
 				heard = m.Heard.UnixMilli()
 			}
-			host, port := endpoint(m.ClientAddr)
+			host, port := endpoint(m.AddrFor(s.Client.Secure))
 			_, peerPort := endpoint(m.PeerAddr)
 			fmt.Fprintf(&text, "%s %s:%d@%d %s %s 0 %d %d %s%s\n", m.ID, host, port, peerPort, nodeFlags(m), master, heard, shard.Epoch, link, owned)
 		}

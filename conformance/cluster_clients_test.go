@@ -140,6 +140,17 @@ func TestClusterCarriesStockClientsThroughMovesAndFailovers(t *testing.T) {
 			}
 			c.Shards[1].Leader().Kill()
 			harness.Eventually(t, func() error { return errors.Join(next(), next()) })
+
+			// A client that is new when a shard has stopped still reaches the others.
+			for _, node := range c.Shards[1].Nodes {
+				if node.Running() {
+					node.Kill()
+				}
+			}
+			awaitReply(t, c.Shards[0].Leader().Connect(), errShardDown, "EXISTS", highKey)
+			if err := connect(t, c.Shards[0].Leader())(lowKey, "last"); err != nil {
+				t.Errorf("while the other shard is down: %v", err)
+			}
 		})
 	}
 }

@@ -80,9 +80,17 @@ func TestClusterFlushOfTheSourceReachesTheTarget(t *testing.T) {
 
 func TestClusterMoveCanBeCancelled(t *testing.T) {
 	t.Parallel()
+	for _, side := range []string{"source", "target"} {
+		t.Run(side, func(t *testing.T) { cancelMove(t, side) })
+	}
+}
+
+func cancelMove(t *testing.T, side string) {
+	t.Parallel()
 	c, from, to := stallMove(t)
 	wantPrinted(t, operate(t, true, "status", shardURL(c.Shards[0])), "is moving 5,001 slots", "is taking")
-	from.Must("CLUSTER", "CANCELSLOTMIGRATIONS")
+	wantPrinted(t, operate(t, false, "rebalance", "--dry-run", shardURL(c.Shards[0])), "a move is under way")
+	map[string]*harness.Session{"source": from, "target": to}[side].Must("CLUSTER", "CANCELSLOTMIGRATIONS")
 	hasten(c)
 	for _, r := range c.Rest() {
 		if r.SlotSet().Len() != slot.Count/2 || r.ID == c.ID(c.Shards[1]) && r.Memory > 1e6 {

@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -14,24 +13,10 @@ import (
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
-const errNoOwner = "-ERR the slot has no owner: its shard is lost, or has lost its data\r\n"
-
-// keepCopy copies the directory of a shard of one node. putBack stops the node, and launches it on the copy.
-func keepCopy(t *testing.T, shard *harness.Group) (putBack func()) {
-	node, kept := shard.Nodes[0], filepath.Join(t.TempDir(), "kept")
-	node.Stop()
-	if err := os.CopyFS(kept, os.DirFS(node.Dir)); err != nil {
-		t.Fatal(err)
-	}
-	shard.Start()
-	return func() {
-		node.Kill()
-		if err := errors.Join(os.RemoveAll(node.Dir), os.Rename(kept, node.Dir)); err != nil {
-			t.Fatal(err)
-		}
-		node.Start()
-	}
-}
+const (
+	errNoOwner   = "-ERR the slot has no owner: its shard is lost, or has lost its data\r\n"
+	errShardDown = "-ERR the slot's shard is not running\r\n"
+)
 
 func wipe(t *testing.T, shard *harness.Group) {
 	for _, node := range shard.Nodes {
@@ -66,18 +51,20 @@ func TestClusterShardThatLostItsDirectoriesDeniesNothingAndCanBeReplaced(t *test
 			first.Leader().Connect().Must("BF.ADD", lowKey, "a")
 			lost.Leader().Connect().Must("BF.ADD", highKey, "a")
 			wantPrinted(t, operate(t, false, "reclaim", shardURL(first), "--lost", id, "--accept-data-loss"), "is not lost")
+			wantPrinted(t, operate(t, false, "reclaim", shardURL(first), "--lost", "nonesuch"), "has no shard")
+			wantPrinted(t, operate(t, true, "reclaim", shardURL(first)), "every slot has an owner")
 			wipe(t, lost)
 			for _, node := range lost.Nodes {
 				node.Start()
 			}
 			for _, node := range lost.Nodes {
 				neverDenies(t, node, lowKey, "-MOVED ")
-				neverDenies(t, node, highKey, errNoOwner)
+				neverDenies(t, node, highKey, errShardDown)
 			}
 
 			wantPrinted(t, operate(t, false, "reclaim", shardURL(first)), "name it with --lost")
-			wantPrinted(t, operate(t, false, "reclaim", shardURL(first), "--lost", id), "8,192 slots would lose their filters", "nothing was changed")
-			awaitReply(t, first.Leader().Connect(), errNoOwner, "BF.EXISTS", highKey, "a")
+			wantPrinted(t, operate(t, false, "reclaim", shardURL(first), "--lost", id), "8,192 slots without filters", "nothing was changed")
+			awaitReply(t, first.Leader().Connect(), errShardDown, "BF.EXISTS", highKey, "a")
 			for range 2 {
 				wantPrinted(t, operate(t, true, "reclaim", shardURL(first), "--lost", id, "--accept-data-loss"), "every slot has an owner")
 			}
@@ -102,11 +89,46 @@ func TestClusterLeavesAnotherGroupAtAShardsAddressItsFilters(t *testing.T) {
 	s := node.Connect()
 	s.Must("BF.ADD", "own", "a")
 	first.Start()
-	neverDenies(t, node, "own", "-ERR a cluster has a shard at this node's address")
-	s.Refused("a cluster has a shard", "CLUSTER", "SLOTS")
+	neverDenies(t, node, "own", "-ERR a cluster has had a shard at this node's address")
+	s.Refused("a cluster has had a shard", "CLUSTER", "SLOTS")
+	// It may be that shard, emptied, and so goes on refusing when nobody calls.
 	first.Stop()
 	node.Restart()
+	node.Connect().Refused("a cluster has had a shard", "BF.EXISTS", highKey, "a")
+	node.Stop()
+	if err := os.Remove(filepath.Join(node.Dir, "STAMP")); err != nil {
+		t.Fatal(err)
+	}
+	node.Start()
 	neverDenies(t, node, "own", ":1")
+}
+
+// The other shard is still waiting for this one's answer when the hold of a new group ends.
+func TestClusterThatRestartsWithOneShardEmptiedDeniesNothing(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 2, 1, groupCalm...)
+	first, emptied := c.Nodes()[0], c.Nodes()[1]
+	emptied.Connect().Must("BF.ADD", highKey, "a")
+	first.Stop()
+	wipe(t, c.Shards[1])
+	first.Start()
+	emptied.Start()
+	neverDenies(t, emptied, highKey, errShardDown)
+}
+
+func TestClusterSendsNoClientToASingleNodeInAShardsPlace(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 2, 1)
+	s, gone := c.Nodes()[0].Connect(), c.Nodes()[1]
+	gone.Kill()
+	awaitReply(t, s, errShardDown, "BF.EXISTS", highKey, "a")
+	if slots := s.Must("CLUSTER", "SLOTS"); strings.Contains(string(slots), fmt.Sprintf(":%d\r\n", gone.Port)) {
+		t.Errorf("CLUSTER SLOTS names it: %q", slots)
+	}
+	wantPrinted(t, operate(t, false, "status", shardURL(c.Shards[0])), gone.Addr()+" (down)")
+	wantPrinted(t, operate(t, false, "rebalance", "--dry-run", shardURL(c.Shards[0])), "reclaim --lost")
+	gone.Start()
+	awaitReply(t, s, movedTo(highKey, gone), "BF.EXISTS", highKey, "a")
 }
 
 func TestClusterGroupThatIsMeantAsAShardServesNothingAlone(t *testing.T) {
@@ -120,58 +142,22 @@ func TestClusterGroupThatIsMeantAsAShardServesNothingAlone(t *testing.T) {
 	for _, line := range []string{"BF.EXISTS k a", "BF.ADD k a", "SCAN 0", "CLUSTER SLOTS"} {
 		s.Refused("started with --shard", strings.Fields(line)...)
 	}
-	other := c.NewShard(1)
+	wantPrinted(t, operate(t, false, "status", shardURL(c.Shards[1])), "serves nothing")
+	full, other := harness.StartGroup(t, 1), c.NewShard(1)
+	full.Nodes[0].Connect().Must("BF.ADD", "k", "a")
+	wantPrinted(t, operate(t, false, "add-shard", shardURL(c.Shards[1]), shardURL(full)), "name the one that has the filters first")
+	s.Refused("started with --shard", "BF.EXISTS", "k", "a")
 	other.Start()
 	operate(t, true, "add-shard", shardURL(c.Shards[1]), shardURL(other))
 	s.Want(":1\r\n", "BF.ADD", "k", "a")
 }
 
-func TestClusterShardFromBeforeAMoveAwayDeniesNothingAndMovesAgain(t *testing.T) {
-	t.Parallel()
-	c := harness.StartCluster(t, 2, 1, groupCalm...)
-	from, to := c.Nodes()[0], c.Nodes()[1]
-	putBack := keepCopy(t, c.Shards[0])
-	for at := range 6 { // more serials than its attempts would catch up with
-		c.Move(at, at, c.Shards[1])
-	}
-	c.Move(6, 5000, c.Shards[1])
-	to.Connect().Must("BF.ADD", lowKey, "a")
-	putBack()
-	from.Connect().Want(movedTo(lowKey, to), "BF.EXISTS", lowKey, "a")
-	c.Move(5001, 6000, c.Shards[1])
-}
-
-func TestClusterShardFromBeforeAMoveToItRegainsTheSlotsWhenTold(t *testing.T) {
-	t.Parallel()
-	c, metrics := harness.StartCluster(t, 2, 1), harness.Loopback(harness.Port(t))
-	node := c.Nodes()[1]
-	node.Flags = append(node.Flags, "--metrics-addr", metrics)
-	node.Connect().Must("BF.ADD", highKey, "a")
-	putBack := keepCopy(t, c.Shards[1])
-	c.Move(0, 4999, c.Shards[1])
-	node.Connect().Must("BF.ADD", lowKey, "a")
-	putBack()
-	unserved := func(want float64) {
-		t.Helper()
-		if got, found := scrapeMetrics(t, metrics)["bloomd_cluster_slots_unserved"]; !found || got != want {
-			t.Errorf("%v slots are unserved, want %v", got, want)
-		}
-	}
-	neverDenies(t, node, lowKey, errNoOwner)
-	unserved(5000)
-	wantPrinted(t, operate(t, false, "status", shardURL(c.Shards[0])), "no owner: 0-4999")
-	wantPrinted(t, operate(t, true, "reclaim", shardURL(c.Shards[0]), "--accept-data-loss"), "5,000 slots")
-	node.Connect().Want(":1\r\n", "BF.ADD", lowKey, "a")
-	node.Connect().Want(":1\r\n", "BF.EXISTS", highKey, "a")
-	unserved(0)
-	operate(t, true, "status", shardURL(c.Shards[0]))
-}
-
-func TestClusterShardThatWasGivenUpStaysOut(t *testing.T) {
+func TestClusterShardThatWasGivenUpStaysOutAndKeepsItsFilters(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, 3, 1)
 	lost, id := c.Shards[2], c.ID(c.Shards[2])
 	key := harness.KeyIn("k", 12000, slot.Count-1)
+	lost.Nodes[0].Connect().Must("BF.ADD", key, "before")
 	lost.Nodes[0].Kill()
 	operate(t, true, "reclaim", shardURL(c.Shards[1]), "--lost", id, "--accept-data-loss")
 	heir := c.Owner(key).Nodes[0]
@@ -180,7 +166,15 @@ func TestClusterShardThatWasGivenUpStaysOut(t *testing.T) {
 	neverDenies(t, lost.Nodes[0], key, string(movedTo(key, heir)))
 	wantPrinted(t, operate(t, false, "add-shard", shardURL(c.Shards[0]), shardURL(lost)), "given up as lost")
 	operate(t, true, "rebalance", shardURL(c.Shards[0]))
-	c.Owner(key).Nodes[0].Connect().Want(":1\r\n", "BF.EXISTS", key, "a")
+
+	lost.Nodes[0].Stop()
+	detach(t, "--leave-cluster", lost.Nodes[0].Dir)
+	single := harness.New(t)
+	single.Dir = lost.Nodes[0].Dir
+	single.Start()
+	binary, _ := harness.Binary()
+	runProgram(t, "", binary, "copy", "--merge", "redis://"+single.Addr(), shardURL(c.Shards[0]))
+	c.Owner(key).Nodes[0].Connect().Holds(key, []string{"a", "before"})
 }
 
 func TestClusterOfGroupsThatAddEachOtherAtOnceHasAllSlots(t *testing.T) {

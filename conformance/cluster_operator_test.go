@@ -1,11 +1,8 @@
 package conformance
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -110,6 +107,7 @@ func TestClusterGrowsFromOneNodeAndShrinksBack(t *testing.T) {
 		wantPrinted(t, operate(t, true, "remove-shard", shardURL(shard), shardURL(shard)), "out of the cluster")
 	}
 	second.Nodes[0].Crash()
+	second.Nodes[0].Connect().Refused("has been removed", "FLUSHALL")
 	allHeld() // the shard that was removed still says where they are
 	s.Want(":2\r\n", "EXISTS", keys[0], keys[1])
 	if nodes := s.Must("CLUSTER", "NODES").Text(); strings.Count(nodes, "\n") != 1 {
@@ -142,6 +140,19 @@ func TestClusterAbandonsAMoveThatDoesNotFit(t *testing.T) {
 	small.Nodes[0].Connect().Want(":1\r\n", "DBSIZE")
 }
 
+func TestClusterGivesANewShardItsParametersForNewFilters(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 1, 1)
+	first, second := c.Shards[0], c.NewShard(1)
+	second.Start()
+	first.Nodes[0].Connect().Must("CONFIG", "SET", "bf-error-rate", "0.0001")
+	wantPrinted(t, operate(t, true, "add-shard", shardURL(first), shardURL(second)), "bf-error-rate 0.0001")
+	s := second.Nodes[0].Connect()
+	wantPrinted(t, string(s.Must("CONFIG", "GET", "bf-error-rate")), "0.0001")
+	s.Must("CONFIG", "SET", "bf-error-rate", "0.25")
+	wantPrinted(t, operate(t, true, "status", shardURL(first)), "different parameters", "error rate 0.25")
+}
+
 func TestClusterShardsProveThemselves(t *testing.T) {
 	t.Parallel()
 	const secret = "a secret of sixteen letters"
@@ -172,17 +183,11 @@ func TestClusterShardThatIsDownCostsOnlyItsSlots(t *testing.T) {
 
 	// The way out when a majority is lost for good keeps the shard's slots, even at a new address.
 	survivor.Stop()
-	binary, _ := harness.Binary()
-	runProgram(t, "", binary, "detach", survivor.Dir)
+	wantPrinted(t, detach(t, survivor.Dir), "holds a shard")
 	single := harness.New(t)
 	single.Dir = survivor.Dir
 	wantPrinted(t, single.StartFails(), "one shard of a cluster")
-	rebuilt := c.NewShard(1)
-	rebuilt.Nodes[0].Kill()
-	if err := errors.Join(os.RemoveAll(rebuilt.Nodes[0].Dir), os.CopyFS(filepath.Clean(rebuilt.Nodes[0].Dir), os.DirFS(survivor.Dir))); err != nil {
-		t.Fatal(err)
-	}
-	rebuilt.Start()
-	rebuilt.Nodes[0].Connect().Want(":1\r\n", "BF.EXISTS", lowKey, "a")
+	rebuilt := foundFrom(t, c, survivor.Dir)
+	neverDenies(t, rebuilt.Nodes[0], lowKey, ":1")
 	awaitReply(t, healthy.Connect(), movedTo(lowKey, rebuilt.Nodes[0]), "BF.EXISTS", lowKey, "a")
 }

@@ -282,7 +282,7 @@ func TestClusterSendsNoClientToAnotherGroupAtAShardsAddress(t *testing.T) {
 		t.Fatal(err)
 	}
 	c.Shards[1].Start()
-	awaitReply(t, s, errNoOwner, "BF.EXISTS", highKey, "a")
+	awaitReply(t, s, errShardDown, "BF.EXISTS", highKey, "a")
 	if slots := s.Must("CLUSTER", "SLOTS"); strings.Contains(string(slots), fmt.Sprintf(":%d\r\n", lost.Port)) {
 		t.Errorf("CLUSTER SLOTS names it: %q", slots)
 	}

@@ -94,13 +94,12 @@ func TestClusterToolsRestoreAndBackUpEveryDatabaseAndKindOfKey(t *testing.T) {
 func TestClusterToolsWriteNoBackupThatLacksASlot(t *testing.T) {
 	t.Parallel()
 	c, nodes, dir := harness.StartCluster(t, 2, 1), startRedisCluster(t), t.TempDir()
-	down := c.Shards[1].Nodes[0]
-	down.Kill()
+	c.Shards[1].Nodes[0].Kill()
 	nodes[0].Connect().Must("CLUSTER", "SETSLOT", "77", "MIGRATING", nodes[1].Connect().Must("CLUSTER", "MYID").Text())
 	lacking := tool(t, "copy", urlOf(c.Nodes()[0]), filepath.Join(dir, "a")).start()
 	stuck := tool(t, "copy", "redis://"+nodes[2].Addr(), filepath.Join(dir, "b")).start()
-	tool(t, "load", "--url", urlOf(c.Nodes()[0]), highKey).given("a\n").fails(down.Addr())
-	lacking.fails("slots 8192-16383 cannot be read", down.Addr())
+	tool(t, "load", "--url", urlOf(c.Nodes()[0]), highKey).given("a\n").fails("shard is not running")
+	lacking.fails("slots 8192-16383 cannot be read", "shard is not running")
 	stuck.fails("slots 77 cannot be read", "move does not end")
 	if files, err := os.ReadDir(dir); err != nil || len(files) > 0 {
 		t.Fatalf("the copies left %v, %v", files, err)

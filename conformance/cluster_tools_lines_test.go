@@ -2,13 +2,19 @@ package conformance
 
 import (
 	"bytes"
+	"crypto/tls"
+	"fmt"
 	"io"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
+
+	"github.com/bloomd-io/bloomd/internal/pemfile"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
@@ -96,32 +102,41 @@ func TestClusterToolsTakeTheirUserAndTLSToEveryNode(t *testing.T) {
 	t.Parallel()
 	c, authority := harness.StartCluster(t, 2, 1, "--peer-secret", groupSecret), testenv.NewAuthority(t)
 	// secure restarts a node with a TLS port and a certificate for a host, and returns that port's address.
-	secure := func(node *harness.Node, host string, announced bool) string {
+	secure := func(node *harness.Node, host string) string {
 		port := harness.Port(t)
 		certFile, keyFile := authority.Issue(host)
-		node.Flags = append(node.Flags, "--tls-port", strconv.Itoa(port), "--tls-cert-file", certFile, "--tls-key-file", keyFile, "--advertise-addr", node.Addr())
-		if announced {
-			node.Flags[len(node.Flags)-1] = harness.Loopback(port)
-		}
+		node.Flags = append(node.Flags, "--tls-port", strconv.Itoa(port), "--tls-cert-file", certFile, "--tls-key-file", keyFile)
 		node.Restart()
 		node.Connect().Must("ACL", "SETUSER", "app", "on", ">secret", "~*", "+@bloom", "+@read", "+select", "+cluster|slots")
 		return harness.Loopback(port)
 	}
 	first, second := c.Shards[0].Nodes[0], c.Shards[1].Nodes[0]
-	url := "rediss://app@" + secure(first, "127.0.0.1", true)
+	url := "rediss://app@" + secure(first, "127.0.0.1")
 	run := func(args ...string) *toolRun {
 		return tool(t, append(args, "--cacert", authority.File)...).withEnv("BLOOMD_URL="+url, "BLOOMD_PASSWORD=secret", "BLOOMD_SOURCE_PASSWORD=secret")
 	}
+	authorities, err := pemfile.Authorities(authority.File)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// announces waits until TLS clients are sent to an address. Others are still sent to the plain port.
 	announces := func(addr string) {
-		awaitReply(t, first.Connect(), harness.Reply("-MOVED "+strconv.Itoa(slot.Of(highKey))+" "+addr+"\r\n"), "EXISTS", highKey)
+		harness.Eventually(t, func() error {
+			client := redis.NewClient(&redis.Options{Addr: strings.TrimPrefix(url, "rediss://app@"), TLSConfig: &tls.Config{RootCAs: authorities}})
+			defer client.Close()
+			if err := client.Exists(t.Context(), highKey).Err(); !strings.HasSuffix(fmt.Sprint(err), " "+addr) {
+				return fmt.Errorf("got %w, want MOVED to %s", err, addr)
+			}
+			return nil
+		})
+		first.Connect().Want(movedTo(highKey, second), "EXISTS", highKey)
 	}
 
-	secure(second, "127.0.0.1", false)
 	announces(second.Addr())
-	run("load", highKey).given("a\n").fails(second.Addr(), "--advertise-addr")
-	announces(secure(second, "192.0.2.1", true))
+	run("load", highKey).given("a\n").fails(second.Addr(), "has no TLS")
+	announces(secure(second, "192.0.2.1"))
 	run("load", highKey).given("a\n").fails("certificate")
-	announces(secure(second, "127.0.0.1", true))
+	announces(secure(second, "127.0.0.1"))
 
 	ask, input := run("dedupe", lowKey).converse()
 	ask("a\n", "a\n")

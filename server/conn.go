@@ -76,8 +76,9 @@ func (c *conn) run() {
 	// Set before the session exists, so that it cannot undo a wake.
 	c.setDeadline(handshakeTimeout)
 	var err error
+	_, encrypted := c.stream.(*tls.Conn)
 	c.session, err = s.engine.Connect(session.Client{
-		Addr: socket.RemoteAddr(), LocalAddr: socket.LocalAddr(), Wake: c.wake, Shutdown: c.shutdown,
+		Addr: socket.RemoteAddr(), LocalAddr: socket.LocalAddr(), Secure: encrypted, Wake: c.wake, Shutdown: c.shutdown,
 		MoreInput: c.moreInput, BufferedInput: c.bufferedInput, Extend: c.extend,
 	})
 	if err != nil {

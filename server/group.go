@@ -92,7 +92,7 @@ func (s *Server) groupConfig() (replica.Config, error) {
 		return replica.Config{}, errors.New("a node of a group needs --port, --tls-port or --advertise-addr, for cluster clients")
 	}
 	config, err := replica.Config{
-		Dir: c.Dir, Address: g.RaftAddr, Bind: g.RaftBind, Peers: g.Peers, ClientAddr: clientAddr,
+		Dir: c.Dir, Address: g.RaftAddr, Bind: g.RaftBind, Peers: g.Peers, ClientAddr: clientAddr, TLSAddr: s.secureAddr(clientAddr),
 		ElectionTimeout: g.ElectionTimeout, Logger: c.Logger, Shard: g.Shard,
 	}.Normalize()
 	if err != nil {
@@ -144,6 +144,21 @@ func (s *Server) reachableAddr(kind transport) string {
 		}
 	}
 	return s.listeners.address(kind)
+}
+
+// secureAddr returns the TLS port beside an address that has the plain one, or else "".
+func (s *Server) secureAddr(clientAddr string) string {
+	secure := s.reachableAddr(secureTCP)
+	if s.config.Group.AdvertiseAddr == "" {
+		return secure
+	}
+	host, advertised, _ := net.SplitHostPort(clientAddr)
+	_, plainPort, _ := net.SplitHostPort(s.listeners.address(plainTCP))
+	_, securePort, err := net.SplitHostPort(secure)
+	if err != nil || advertised != plainPort {
+		return ""
+	}
+	return net.JoinHostPort(host, securePort)
 }
 
 // groupStorage is a node's snapshots and log, as the commands see them.

@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/bloomd-io/bloomd/internal/cluster/report"
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 	"github.com/bloomd-io/bloomd/internal/tools/shards"
 )
 
@@ -21,7 +22,7 @@ type clusterCommand struct {
 	AddShard    addShardCommand      `cmd:"" help:"Join an empty group to a group or a cluster that is serving."`
 	Rebalance   rebalanceCommand     `cmd:"" help:"Even out the shards' memory in proportion to maxmemory, moving as little as it can."`
 	RemoveShard removeShardCommand   `cmd:"" help:"Move all of a shard's slots to the others, and take it out."`
-	Reclaim     reclaimCommand       `cmd:"" help:"Give up lost shards, and serve the slots that have no owner again, without their filters."`
+	Reclaim     reclaimCommand       `cmd:"" help:"Give up lost shards, and serve again the slots that have no owner, and shards that are old copies."`
 }
 
 // clusterFlags reach a cluster.
@@ -67,7 +68,7 @@ func (c *clusterStatusCommand) Run() error {
 		for _, shard := range all {
 			keys, memory, limit := humanize.Comma(int64(shard.Keys)), humanize.Bytes(uint64(shard.Memory)), humanize.Bytes(uint64(shard.MaxMemory))
 			if shard.Error != "" {
-				keys, memory, limit, err = "?", "?", "?", errors.New("not all shards answer")
+				keys, memory, limit, err = "?", "?", "?", errors.New(`not all shards answer. If one runs at addresses that the others do not know, "bloomd cluster add-shard" tells them`)
 			} else if shard.MaxMemory == 0 {
 				limit = "none"
 			}
@@ -78,19 +79,37 @@ func (c *clusterStatusCommand) Run() error {
 			if news := describeNews(shard); news != "" {
 				fmt.Println(printable(fmt.Sprintf("%.8s %s", shard.ID, news)))
 			}
+			if shard.Refusal != "" {
+				err = cmp.Or(err, errors.New("not all shards serve"))
+			}
 		}
-		if unowned := shards.Unowned(all); err == nil && !unowned.Empty() && !slices.ContainsFunc(all, func(shard report.Shard) bool { return shard.Move != nil }) {
-			fmt.Println("no owner: " + unowned.String())
-			return shards.ErrUnowned
+		printDefaults(all)
+		if unowned := shards.Assess(all).Unowned(); err == nil && !unowned.Empty() {
+			// The shards answer at different moments, so one report can miss a slot that moves.
+			if all, err = cluster[0].Report(ctx, false); err == nil && shards.Assess(all).Unowned().Overlaps(unowned) {
+				fmt.Println("no owner: " + unowned.String())
+				return shards.ErrUnowned
+			}
 		}
 		return err
 	})
 }
 
+// printDefaults prints each shard's parameters for new filters, if they differ.
+func printDefaults(all []report.Shard) {
+	answering := slices.DeleteFunc(slices.Clone(all), func(shard report.Shard) bool { return shard.Error != "" })
+	if slices.ContainsFunc(answering, func(shard report.Shard) bool { return shard.Defaults != answering[0].Defaults }) {
+		fmt.Println("the shards give new filters different parameters:")
+		for _, shard := range answering {
+			fmt.Println(printable(fmt.Sprintf("%.8s %s", shard.ID, shard.Defaults)))
+		}
+	}
+}
+
 func describeNodes(nodes []report.Node) string {
 	var words []string
 	for _, node := range nodes {
-		switch word := cmp.Or(node.Address, "?"); {
+		switch word := cmp.Or(node.Address, "the node of "+node.Peer); {
 		case node.Leader:
 			words = append(words, word+" (leader)")
 		case !node.Reachable:
@@ -102,15 +121,19 @@ func describeNodes(nodes []report.Node) string {
 	return strings.Join(words, ", ")
 }
 
+func countSlots(slots *slot.Set) string { return count(int64(slots.Len()), "slot") }
+
 func describeNews(shard report.Shard) string {
 	switch move := shard.Move; {
 	case shard.Error != "":
 		return "does not answer: " + shard.Error
+	case shard.Refusal != "":
+		return "serves nothing: " + shard.Refusal
 	case move != nil && move.Source == shard.ID:
-		return fmt.Sprintf("is moving %s to %.8s: %s, attempt %d, %s of about %s sent, %s waiting", count(int64(move.Slots), "slot"), move.Target,
+		return fmt.Sprintf("is moving %s to %.8s: %s, attempt %d, %s of about %s sent, %s waiting", countSlots(move.SlotSet()), move.Target,
 			move.Phase, move.Attempt, humanize.Bytes(uint64(move.Sent)), humanize.Bytes(uint64(move.Total)), humanize.Bytes(uint64(move.Backlog)))
 	case move != nil:
-		return fmt.Sprintf("is taking %s from %.8s: %s", count(int64(move.Slots), "slot"), move.Source, move.Phase)
+		return fmt.Sprintf("is taking %s from %.8s: %s", countSlots(move.SlotSet()), move.Source, move.Phase)
 	case shard.Strays > 0:
 		return "is dropping " + count(int64(shard.Strays), "key") + " of slots that it does not own"
 	case shard.Failure != "":
@@ -127,11 +150,18 @@ type addShardCommand struct {
 func (c *addShardCommand) Run() error {
 	return c.run(func(ctx context.Context, d *display, groups ...*shards.Cluster) error {
 		id, err := groups[0].Add(ctx, groups[1])
-		if err == nil {
-			d.clear()
-			fmt.Printf("shard %.8s is in the cluster. \"bloomd cluster rebalance\" gives it its slots\n", printable(id))
+		if err != nil {
+			return err
 		}
-		return err
+		changed, err := groups[0].ShareDefaults(ctx, id, groups[1])
+		if err != nil {
+			return fmt.Errorf("shard %.8s is in the cluster, but may lack its parameters for new filters: %w", id, err)
+		}
+		if d.clear(); len(changed) > 0 {
+			fmt.Println(printable("it now has the cluster's " + strings.Join(changed, ", ")))
+		}
+		fmt.Printf("shard %.8s is in the cluster. \"bloomd cluster rebalance\" gives it its slots\n", printable(id))
+		return nil
 	}, c.NewURL)
 }
 
@@ -141,8 +171,11 @@ type planFlags struct {
 	DryRun       bool `help:"Print the moves, and make none."`
 }
 
-func survey(ctx context.Context, d *display, cluster *shards.Cluster) ([]report.Shard, error) {
-	return cluster.Survey(ctx, func() { d.note("waiting for a move that is under way") })
+func (f *planFlags) survey(ctx context.Context, d *display, cluster *shards.Cluster) ([]report.Shard, error) {
+	if f.DryRun {
+		return cluster.Survey(ctx, nil)
+	}
+	return cluster.Survey(ctx, func(what string) { d.note("waiting for " + what) })
 }
 
 // carryOut plans and makes the moves that empty a shard, or with -1 those that even all out.
@@ -150,12 +183,10 @@ func (f *planFlags) carryOut(ctx context.Context, d *display, cluster *shards.Cl
 	moves := shards.Plan(all, leaving)
 	var total shards.Move
 	describe := func(move *shards.Move) string {
-		return fmt.Sprintf("%s with %s, %s", count(int64(move.Slots.Len()), "slot"), count(int64(move.Keys), "key"), humanize.Bytes(uint64(move.Memory)))
+		return fmt.Sprintf("%s with %s, %s", countSlots(&move.Slots), count(int64(move.Keys), "key"), humanize.Bytes(uint64(move.Memory)))
 	}
 	for _, move := range moves {
-		for first, last := range move.Slots.Ranges() {
-			total.Slots.Add(first, last)
-		}
+		total.Slots = *total.Slots.With(&move.Slots)
 		if total.Keys, total.Memory = total.Keys+move.Keys, total.Memory+move.Memory; f.DryRun {
 			d.clear()
 			fmt.Println(printable(fmt.Sprintf("%.8s to %.8s: %s", all[move.From].ID, all[move.To].ID, describe(&move))))
@@ -169,11 +200,13 @@ func (f *planFlags) carryOut(ctx context.Context, d *display, cluster *shards.Cl
 	if d.verb = "moved"; d.bar != nil && total.Memory > 0 {
 		d.bar.ChangeMax64(total.Memory)
 	}
-	err := cluster.Run(ctx, all, moves, func(memory int64, keys int) {
-		d.progress(memory, fmt.Sprintf("%s of %s", humanize.Comma(int64(keys)), count(int64(total.Keys), "key")))
+	err := cluster.Run(ctx, all, moves, func(moved shards.Progress) {
+		d.progress(moved.Memory, fmt.Sprintf("%s of %s", humanize.Comma(int64(moved.Keys)), count(int64(total.Keys), "key")))
 	})
 	if err == nil {
 		d.conclude("moved " + describe(&total) + ",")
+	} else {
+		d.note(`the servers finish or abandon any move that is under way: "bloomd cluster status" shows it`)
 	}
 	return err
 }
@@ -184,7 +217,7 @@ type rebalanceCommand struct {
 
 func (c *rebalanceCommand) Run() error {
 	return c.run(func(ctx context.Context, d *display, cluster ...*shards.Cluster) error {
-		all, err := survey(ctx, d, cluster[0])
+		all, err := c.survey(ctx, d, cluster[0])
 		if err != nil {
 			return err
 		}
@@ -203,7 +236,7 @@ func (c *removeShardCommand) Run() error {
 		if err != nil {
 			return err
 		}
-		all, err := survey(ctx, d, groups[0])
+		all, err := c.survey(ctx, d, groups[0])
 		if err != nil {
 			return err
 		}
@@ -218,7 +251,7 @@ func (c *removeShardCommand) Run() error {
 		}
 		if err = groups[0].Remove(ctx, id); err == nil {
 			d.clear()
-			fmt.Printf("shard %.8s is out of the cluster, and its nodes can be stopped\n", printable(id))
+			fmt.Printf("shard %.8s is out of the cluster. Leave its nodes running for a minute, so that they redirect the last clients\n", printable(id))
 		}
 		return err
 	}, c.ShardURL)
@@ -227,7 +260,7 @@ func (c *removeShardCommand) Run() error {
 type reclaimCommand struct {
 	clusterFlags   `embed:""`
 	Lost           []string `placeholder:"SHARD" help:"A shard that is lost for good, by the id that status shows."`
-	AcceptDataLoss bool     `help:"Do it. Without this it only prints which slots would lose their filters."`
+	AcceptDataLoss bool     `help:"Do it. Without this it only prints what would be lost, unless that is nothing."`
 }
 
 func (c *reclaimCommand) Run() error {
@@ -236,22 +269,36 @@ func (c *reclaimCommand) Run() error {
 		if err != nil {
 			return err
 		}
-		for _, shard := range all {
-			if shard.Error != "" && !slices.ContainsFunc(c.Lost, func(id string) bool { return strings.HasPrefix(shard.ID, id) }) {
-				return fmt.Errorf("shard %.8s does not answer: bring it back, or name it with --lost", printable(shard.ID))
-			}
+		unknown, err := shards.CheckLost(all, c.Lost)
+		if err != nil {
+			return err
 		}
-		d.clear()
-		if unowned := shards.Unowned(all); !unowned.Empty() {
-			fmt.Printf("%s would lose their filters, and deny the items that were added to them: %s\n", count(int64(unowned.Len()), "slot"), unowned)
-		}
-		if !c.AcceptDataLoss {
+		loss := shards.Assess(all)
+		if d.clear(); len(unknown) > 0 && !c.AcceptDataLoss { // with that flag the server tells one that has been given up from a wrong id
+			return fmt.Errorf("the cluster has no shard %.40q: it may have been given up already", unknown[0])
+		} else if printLoss(loss); !loss.None() && !c.AcceptDataLoss {
 			return errors.New("nothing was changed: to go on, add --accept-data-loss")
 		}
-		if err = cluster[0].Reclaim(ctx, c.Lost); err == nil {
-			d.clear()
-			fmt.Println("every slot has an owner. Restore the lost filters from a backup, and run \"bloomd cluster rebalance\"")
+		if len(c.Lost) > 0 || c.AcceptDataLoss {
+			if err := cluster[0].Reclaim(ctx, c.Lost); err != nil {
+				return err
+			}
 		}
-		return err
+		if fmt.Println("every slot has an owner"); !loss.None() {
+			fmt.Println(`restore what is missing with "bloomd copy --merge", and run "bloomd cluster rebalance"`)
+		}
+		return nil
 	})
+}
+
+func printLoss(loss shards.Loss) {
+	if !loss.Empty.Empty() {
+		fmt.Printf("%s without filters, whose items a reclaim denies: %s\n", countSlots(loss.Empty), loss.Empty)
+	}
+	if !loss.Copied.Empty() {
+		fmt.Printf("%s with a copy from a move, which may lack the last writes: %s\n", countSlots(loss.Copied), loss.Copied)
+	}
+	for _, id := range loss.Outdated {
+		fmt.Printf("shard %.8s is an old copy, and after a reclaim denies the items that came later\n", printable(id))
+	}
 }

@@ -36,13 +36,19 @@ func (f *groupFlags) apply(config *server.Config) (err error) {
 
 // detachCommand is the way back from a group to a single node.
 type detachCommand struct {
-	Dir string `arg:"" help:"The data directory of a node that has been stopped."`
+	Dir          string `arg:"" help:"The data directory of a node that has been stopped."`
+	LeaveCluster bool   `help:"Make a shard's directory one that runs alone, so that its filters can be copied out. It is never that shard again."`
 }
 
 func (c *detachCommand) Run() error {
-	if err := replica.Detach(c.Dir, slog.Default()); err != nil {
+	shard, err := replica.Detach(c.Dir, c.LeaveCluster, slog.Default())
+	if err != nil {
 		return err
 	}
-	fmt.Printf("%s is now a single node's directory. It lacks any write that had not reached this node.\n", c.Dir)
+	what := "is now a single node's directory"
+	if shard {
+		what = "holds a shard of a cluster, and can now found that shard's new group"
+	}
+	fmt.Printf("%s %s. It lacks any write that had not reached this node.\n", c.Dir, what)
 	return nil
 }

@@ -6,27 +6,46 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
+	"github.com/bloomd-io/bloomd/internal/route"
 )
 
-// A directory that was emptied or put back from a copy does not show that, so only the other shards can tell a node
-// that its log is not the shard's latest. The node holds requests until they have had their chance, and heeds what they say.
+// An admission decides whether a node may answer from its keyspace. Its directory may have been emptied, or put back from
+// a copy, and only the other shards can tell it which slots it then lacks or has lost. So after a start it holds requests:
+//
+//	the directory        in no cluster                 of a shard
+//	is the original      not at all                    until all shards have answered, or for three election timeouts
+//	is new, or a copy    until a shard could call      until all shards have answered, and it refuses them after that time
+//
+// A follower also stops waiting once its leader has. See stampFile for how the original is known, and [State] for what the answers may show.
 type admission struct {
 	doubtful atomic.Bool // Admit has to look at the rest
 
-	mu       sync.Mutex // guards the rest. It is taken before directory.mu
-	newUntil time.Time  // a node that began without a group may be called until then
-	askUntil time.Time  // a shard waits for the others' maps until then. Zero before it has begun to
-	vetted   bool       // that wait is over
-	call     *Request   // the last poll that was meant for a shard at this address
-	calledAt time.Time
+	mu        sync.Mutex // guards the rest. It is taken before directory.mu
+	original  bool
+	callsBy   time.Time // a cluster that has a shard at this address has called by then
+	answersBy time.Time // zero until the node knows that it is of a shard
+	vetted    bool      // the wait after the start is over
+	displaced bool      // a shard has been expected at this address
+	call      *Request  // the last poll that was meant for that shard; nil if it was before the start
+	unheeded  bool      // heedCall has yet to look at that
+	heededBy  time.Time // the leader has had the time to heed the first call by then
+	// reached is the furthest that another shard has seen this group's log get. It counts until the node is vetted or known to be outdated.
+	reached  uint64
+	outdated bool
 }
 
 // ErrHeld says that a request has to wait.
 var ErrHeld = errors.New("this node has yet to hear from the other shards")
 
+const seeLostShard = `: see "When a shard is lost" in docs/cluster.md`
+
 var (
-	errDisplaced = errors.New("a cluster has a shard at this node's address, and this group is not that shard: see \"When a shard is lost\" in docs/cluster.md")
-	errUnjoined  = errors.New("this group was started with --shard, and owns no slots until \"bloomd cluster add-shard\" puts it in a cluster")
+	errDisplaced = errors.New("a cluster has had a shard at this node's address, and this group is not that shard" + seeLostShard)
+	errUnvetted  = errors.New("this node's directory is new or a copy, and it serves nothing until every other shard has answered" + seeLostShard)
+	errOutdated  = errors.New(`this shard's directory is an old copy, and may lack acknowledged items: "bloomd cluster reclaim" accepts that` + seeLostShard)
+	errUnjoined  = errors.New(`this group was started with --shard, and owns no slots until "bloomd cluster add-shard" puts it in a cluster`)
 )
 
 // Admit returns ErrHeld, or why this node must not answer from its keyspace, or nil.
@@ -47,40 +66,97 @@ func (n *Node) Refusal() error {
 
 // beginAdmission comes before the node serves.
 func (n *Node) beginAdmission() {
+	a, group := &n.admission, n.Host.Status().Group
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	// A directory that has been detached has another group's stamp, and its log may lack what that group had committed.
+	if found, original := readStamp(n.Dir); found.group == group && group != "" {
+		a.original, a.displaced = original && !found.displaced, found.displaced
+	}
+	a.callsBy = time.Now().Add(n.pollInterval() + 2*n.retryInterval())
+	a.doubtful.Store(true)
+}
+
+// review is Admit's slow path, and must follow whatever may raise a doubt. caughtUp says that the keyspace had all of the log before the call.
+func (n *Node) review(caughtUp bool) error {
 	a := &n.admission
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.doubtful.Store(true); n.Host.Status().Group == "" {
-		a.newUntil = time.Now().Add(n.pollInterval() + 2*n.retryInterval())
+	s, _ := n.store.State()
+	err := n.doubt(s)
+	a.vetted = a.vetted || err == nil && caughtUp
+	if err == nil && s != nil && n.directory.supersedes(s) {
+		err = ErrHeld // until the leader has logged it
+	}
+	a.doubtful.Store(err != nil || !a.vetted)
+	return err
+}
+
+// doubt takes nil for a group that is in no cluster. It needs admission.mu held.
+func (n *Node) doubt(s *State) error {
+	a, now, status := &n.admission, time.Now(), n.Host.Status()
+	clustered := s != nil && n.Keys.Clustered()
+	if clustered || s != nil && a.call != nil && a.call.isFor(s) { // this node was only behind its group
+		a.displaced, a.call = false, nil
+	}
+	switch {
+	case a.displaced && now.Before(a.heededBy):
+		return ErrHeld
+	case a.displaced:
+		return errDisplaced
+	case n.Shard && (s == nil || len(s.Shards) == 1): // an add-shard that failed leaves a state without another shard
+		return errUnjoined
+	case !a.vetted && !clustered && !a.original && now.Before(a.callsBy):
+		return ErrHeld
+	case s == nil:
+		return nil
+	}
+	standing := s.standing(ID(status.Group))
+	switch {
+	case errors.Is(standing, errBarred):
+		return standing
+	case standing == nil && s.Outdated && !s.self().Removed:
+		a.outdated = true
+		return errOutdated
+	case standing == nil && (a.vetted || !clustered || s.self().Removed):
+		return nil
+	}
+	if a.answersBy.IsZero() {
+		a.answersBy = now.Add(3 * n.ElectionTimeout)
+	}
+	switch n.watchAll(s); {
+	case a.lags(status):
+		return ErrHeld // until this node has caught up, or its leader has logged that it cannot
+	case standing == nil && n.directory.heardFromAll(s):
+		return nil
+	case now.Before(a.answersBy):
+		return ErrHeld
+	case standing == nil && !a.original:
+		return errUnvetted
+	}
+	return standing // a shard that is down costs only its own slots
+}
+
+// lags reports whether another shard has seen more of this group's log than the node has applied. It needs mu held.
+func (a *admission) lags(status route.Status) bool {
+	return !a.vetted && !a.outdated && a.reached > status.Self.Index
+}
+
+// noteProgress takes what another shard last saw of this one.
+func (n *Node) noteProgress(seen Progress) {
+	n.admission.mu.Lock()
+	defer n.admission.mu.Unlock()
+	if seen.Group == ID(n.Host.Status().Group) {
+		n.admission.reached = max(n.admission.reached, seen.Index)
 	}
 }
 
-// review is Admit's slow way, and must follow whatever may raise a doubt. caughtUp says that the keyspace had all of the log before the call.
-func (n *Node) review(caughtUp bool) (err error) {
-	a, now := &n.admission, time.Now()
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	defer func() { a.doubtful.Store(err != nil || !a.vetted) }()
-	s, _ := n.store.State()
-	switch clustered := s != nil && n.Keys.Clustered(); {
-	case !clustered && n.lastCall() != nil:
-		return errDisplaced
-	case s == nil && n.Shard:
-		return errUnjoined
-	case !clustered && now.Before(a.newUntil):
-		return ErrHeld
-	case clustered && !a.vetted:
-		if a.askUntil.IsZero() {
-			a.askUntil = now.Add(3 * n.ElectionTimeout) // after that, a shard that is down costs only its own slots
-		}
-		if n.watchAll(s); now.Before(a.askUntil) && !n.heardFromAll(s) {
-			return ErrHeld
-		}
-	}
-	if a.vetted = a.vetted || caughtUp; s != nil && s.supersededBy(n.directory.best(s)) {
-		return ErrHeld // until the leader has logged it
-	}
-	return nil
+// leadsWithOldLog reports whether this node leads, and so has applied all that its group has, and that is less than it once had.
+func (n *Node) leadsWithOldLog() bool {
+	n.admission.mu.Lock()
+	defer n.admission.mu.Unlock()
+	status := n.Host.Status()
+	return status.Self.Leader && n.admission.lags(status)
 }
 
 func (n *Node) vetted() bool {
@@ -89,64 +165,91 @@ func (n *Node) vetted() bool {
 	return n.admission.vetted
 }
 
-func (n *Node) heardFromAll(s *State) bool {
-	members := n.directory.best(s).Members()
-	n.directory.mu.Lock()
-	defer n.directory.mu.Unlock()
-	return !slices.ContainsFunc(members, func(shard Shard) bool {
-		w := n.directory.watches[shard.ID]
-		return shard.ID != s.Self && (w == nil || w.revision == 0)
-	})
-}
-
-// supersededBy reports whether a newer map has taken from this shard what it still serves.
-func (s *State) supersededBy(known Map) bool {
-	return known.lost(s.Self) && !s.lost(s.Self) || !s.served().Without(known.SlotsOf(s.Self)).Empty()
-}
-
-// noteCall takes a poll that was meant for another shard.
-func (n *Node) noteCall(request *Request) {
+func (n *Node) settled() bool {
 	a := &n.admission
 	a.mu.Lock()
-	a.call, a.calledAt = request, time.Now()
+	defer a.mu.Unlock()
+	return a.vetted || !a.answersBy.IsZero() && time.Now().After(a.answersBy)
+}
+
+func (n *Node) setVetted() {
+	n.admission.mu.Lock()
+	defer n.admission.mu.Unlock()
+	n.admission.vetted = true
+}
+
+// noteCall takes a poll that was meant for a shard which this node is not of.
+func (n *Node) noteCall(call *Request) {
+	a := &n.admission
+	a.mu.Lock()
+	// A caller that has just started may have an old map, so it stops no node that is serving.
+	if call.From != "" && (call.Settled || !a.vetted) {
+		if !a.displaced {
+			a.heededBy = time.Now().Add(2 * n.ElectionTimeout)
+		}
+		a.displaced, a.call, a.unheeded = true, call, true
+		n.admissionDue.wake()
+	}
 	a.mu.Unlock()
 	_ = n.review(false) // Admit gives the error
 }
 
-// lastCall returns nil once the calls have stopped, as they do when their shard has been found elsewhere or given up. It needs admission.mu held.
-func (n *Node) lastCall() *Request {
-	if a := &n.admission; time.Since(a.calledAt) < 4*n.Patience() {
-		return a.call
+// keepAdmission does the part of an admission that waits for other nodes or the disk.
+func (n *Node) keepAdmission() {
+	type standing struct {
+		stamp
+		served slot.Set
 	}
-	return nil
+	var stamped standing
+	n.every(n.retryInterval(), n.admissionDue, func() {
+		status := n.Host.Status()
+		if !status.Serving {
+			_ = n.Admit() // which begins to poll the other shards
+			return
+		}
+		n.heedCall(status)
+		n.claim(status)
+		if leader, _ := status.Leader(); !leader.Self && !n.vetted() && n.Keys.Clustered() {
+			if reply, _ := n.Host.Call(leader.PeerAddr, 2*n.ElectionTimeout, &Request{Op: opVouch}); reply.Led && reply.Error == "" {
+				n.setVetted()
+			}
+		}
+		err := n.review(true)
+		if err != nil && !errors.Is(err, ErrHeld) && !errors.Is(err, errUnjoined) {
+			n.refusals.Do(func() { n.Logger.Error("refusing to serve", "reason", err) })
+		}
+		next := standing{stamp{status.Group, errors.Is(err, errDisplaced)}, *n.ownSlots()}
+		if next != stamped && (err == nil || next.displaced) {
+			if err := next.write(n.Dir); err != nil {
+				n.stampErrors.Do(func() { n.Logger.Warn("cannot write "+stampFile, "error", err) })
+				return
+			}
+			stamped = next
+		}
+	})
 }
 
-// standAside lets the leader of an empty group at a shard's address log that it owns no slots, as if it had been
-// removed from the caller's cluster. That outlasts the calls. A group that holds filters keeps them, and only refuses.
-func (n *Node) standAside() {
-	n.admission.mu.Lock()
-	call := n.lastCall()
-	n.admission.mu.Unlock()
-	if call == nil {
-		return
-	}
-	n.warning.Do(func() {
-		n.Logger.Error("refusing to serve, since a cluster has another shard at this address", "shard", call.To, "caller", call.Address)
-	})
-	status := n.Host.Status()
-	if !status.Self.Leader {
+// heedCall asks the shard that has called for its map. If that has no shard here after all, the node goes on serving.
+func (n *Node) heedCall(status route.Status) {
+	a := &n.admission
+	a.mu.Lock()
+	call, due := a.call, a.unheeded
+	a.unheeded = false // if this fails, the caller calls again
+	a.mu.Unlock()
+	if call == nil || !due {
 		return
 	}
 	reply, err := n.seekLeader([]string{call.Address}, 2*n.ElectionTimeout, &Request{Op: opPoll, Cluster: call.Cluster, To: call.From}, nil)
 	if err != nil || reply.Map == nil {
 		return
 	}
-	if missing, known := reply.Map.Shard(call.To); known && !missing.Removed {
-		_ = n.change(func(m *Machine) error { // tried again at the next tick
-			if n.Keys.Clustered() {
-				return nil
-			}
-			return m.Join(Shard{ID: ID(status.Group), Removed: true, Nodes: addresses(status, nil)}, *reply.Map)
-		})
+	expected, _ := reply.Map.Shard(call.To)
+	left := expected.Removed && !expected.Lost || !slices.Contains(expected.peers(), status.Self.PeerAddr)
+	if left && call.To != ID(status.Group) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.displaced, a.call = false, nil
+		return
 	}
+	_ = n.change(func(m *Machine) error { return m.Heed(shardOf(status), call.To, *reply.Map) }) // a group that holds filters only refuses
 }

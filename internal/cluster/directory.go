@@ -1,24 +1,21 @@
 package cluster
 
 import (
-	"cmp"
 	"errors"
+	"io"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/route"
 )
 
-// The directory is what a node has heard from the other shards. It is fresher than the map in
-// the log, and has what is not worth logging: who leads, and who answers. No move rests on it.
+// The directory is what a node knows of the other shards, with what is not worth logging: who leads, and who answers.
 type directory struct {
 	mu      sync.Mutex // guards the rest, and the watches' fields
-	heard   Map        // merged from the committed maps of others
+	heard   Heard
 	watches map[ID]*watch
-
-	merged    Map // heard, with the state's
-	mergedFor *State
 }
 
 // A watch polls one other shard.
@@ -27,49 +24,56 @@ type watch struct {
 	members  []route.Member // as of the last answer. The first leads, or passes requests to whoever will
 	up       bool           // the last poll was answered
 	replaced bool           // since the last answer, another group has been serving at one of its addresses
-	contact  string         // a peer address from which the shard has called
+	stopped  time.Time      // since when nothing has listened at any of them; zero if something has, or may have
+	progress Progress
+	contact  string // a peer address from which the shard has called
 
-	due    chan struct{}
+	due    wakeup
 	polled chan struct{} // closed at the end of the next poll to begin
 	ended  bool
 }
 
-func sortAddresses(nodes []Address) {
-	slices.SortFunc(nodes, func(a, b Address) int { return cmp.Compare(a.Node, b.Node) })
-}
-
-func (d *directory) heardMap() Map {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.heard
-}
-
-// hear takes another shard's committed map.
-func (n *Node) hear(s *State, other Map) {
-	n.directory.hear(s, other)
+// hear lets add record what another shard has said.
+func (n *Node) hear(add func(*Heard)) {
+	n.directory.mu.Lock()
+	add(&n.directory.heard)
+	n.directory.mu.Unlock()
 	_ = n.review(false) // Admit gives the error
 }
 
-func (d *directory) hear(s *State, other Map) {
+// These four are those of [Heard], under the lock.
+
+func (d *directory) hints() Map {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if other.Cluster != s.Cluster || !other.valid() {
-		return
-	}
-	if d.heard.Cluster != s.Cluster {
-		d.heard = other
-	}
-	d.heard, d.mergedFor = d.heard.merge(other, nil), nil
+	return d.heard.Hints()
 }
 
-// best returns the most that this node knows of the cluster.
 func (d *directory) best(s *State) Map {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.mergedFor != s {
-		d.merged, d.mergedFor = s.merge(d.heard, nil), s
+	return d.heard.Best(s)
+}
+
+func (d *directory) heardFromAll(s *State) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.heard.FromAll(s)
+}
+
+func (d *directory) supersedes(s *State) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.heard.Supersedes(s)
+}
+
+func (d *directory) progressOf(id ID) Progress {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if w := d.watches[id]; w != nil {
+		return w.progress
 	}
-	return d.merged
+	return Progress{}
 }
 
 // watchAll sees to it that each other member of the cluster is watched, and none that has been removed.
@@ -97,7 +101,7 @@ func (n *Node) watch(id ID, contact string) {
 	defer d.mu.Unlock()
 	w := d.watches[id]
 	if w == nil && n.life.Err() == nil && len(d.watches) < 2*MaxShards {
-		w = &watch{up: true, due: make(chan struct{}, 1), polled: make(chan struct{})}
+		w = &watch{up: true, due: newWakeup(), polled: make(chan struct{})}
 		d.watches[id] = w
 		n.running.Go(func() { n.keepWatch(id, w) })
 	}
@@ -138,36 +142,50 @@ func (n *Node) poll(id ID, w *watch) (led bool) {
 	if err != nil {
 		return false
 	}
+	request := s.Poll(d.best(s), id)
 	d.mu.Lock()
-	request := &Request{Op: opPoll, Cluster: s.Cluster, To: id, Revision: w.revision, Seen: s.Seen[id]}
+	request.Revision = w.revision
 	d.mu.Unlock()
-	if !s.self().Removed {
-		request.From, request.Address, request.Vetted = s.Self, n.Host.Status().Self.PeerAddr, n.vetted()
+	if !s.self().Removed && n.runsShard() {
+		request.From, request.Address, request.Settled = s.Self, n.Host.Status().Self.PeerAddr, n.settled()
 	}
 	var follower []route.Member
-	var replaced bool
-	reply, err := n.seekLeader(n.peersOf(s, id), 2*n.ElectionTimeout, request, func(other Reply) {
-		if other.Stranger {
+	replaced, stopped := false, true
+	reply, err := n.seekLeader(n.peersOf(s, id), 2*n.ElectionTimeout, request, func(other Reply, err error) {
+		if stopped = stopped && nothingListens(err); other.Stranger {
 			replaced = replaced || other.Status.Serving
 		} else if follower == nil && other.Status.IsMember {
 			follower = selfFirst(other.Status)
 		}
 	})
-	if err == nil && reply.Map != nil {
-		n.hear(s, *reply.Map)
+	if err == nil {
+		n.noteProgress(reply.Caller)
+		n.hear(func(h *Heard) { h.AddAnswer(s, reply) })
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch w.up = err == nil || follower != nil; {
 	case err == nil:
-		w.members, w.revision = selfFirst(reply.Status), reply.Revision
+		if w.members, w.revision = selfFirst(reply.Status), reply.Revision; reply.Vetted {
+			w.progress = Progress{ID(reply.Status.Group), reply.Status.Self.Index}
+		}
 	case follower != nil:
 		w.members = follower
 	default:
 		w.contact = ""
 	}
 	w.replaced = !w.up && (w.replaced || replaced)
+	if w.up || !stopped {
+		w.stopped = time.Time{}
+	} else if w.stopped.IsZero() {
+		w.stopped = time.Now()
+	}
 	return err == nil
+}
+
+// nothingListens tells a call to a process that has gone from one that is not answered. A proxy in front of that takes the connection, and closes it.
+func nothingListens(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, io.EOF)
 }
 
 // selfFirst returns a group's members, with the one that describes it in the leader's place.
@@ -198,10 +216,7 @@ func (n *Node) peersOf(s *State, id ID) (peers []string) {
 		}
 		peers = append(peers, w.contact)
 	}
-	for _, node := range shard.Nodes {
-		peers = append(peers, node.Peer)
-	}
-	return peers
+	return append(peers, shard.peers()...)
 }
 
 func (n *Node) ownPeers() []string {
@@ -213,8 +228,8 @@ func (n *Node) ownPeers() []string {
 var errNoLeader = errors.New("it has no leader")
 
 // seekLeader sends a request to each of some nodes, and to any that they name as their leader, until one leads.
-// It passes the replies of the others to observe, unless that is nil.
-func (n *Node) seekLeader(peers []string, timeout time.Duration, request *Request, observe func(Reply)) (Reply, error) {
+// It passes what the others reply, or their errors, to observe, unless that is nil.
+func (n *Node) seekLeader(peers []string, timeout time.Duration, request *Request, observe func(Reply, error)) (Reply, error) {
 	failure := errNoLeader
 	for tried := []string{""}; len(peers) > 0 && n.life.Err() == nil; {
 		address := peers[0]
@@ -223,8 +238,8 @@ func (n *Node) seekLeader(peers []string, timeout time.Duration, request *Reques
 		}
 		tried = append(tried, address)
 		reply, err := n.Host.Call(address, timeout, request)
-		if err == nil && !reply.Led && observe != nil {
-			observe(reply)
+		if !reply.Led && observe != nil {
+			observe(reply, err)
 		}
 		switch {
 		case err != nil:
@@ -247,8 +262,7 @@ func (n *Node) askOnce(id ID, timeout time.Duration, request *Request) (Reply, e
 	if err != nil {
 		return Reply{}, err
 	}
-	request.Cluster, request.To = s.Cluster, id
-	return n.seekLeader(n.peersOf(s, id), timeout, request, nil)
+	return n.seekLeader(n.peersOf(s, id), timeout, request.to(n.directory.best(s), id), nil)
 }
 
 // refresh polls the shards that answered last time, and waits a little for them.
@@ -257,11 +271,7 @@ func (n *Node) refresh(s *State) {
 	var polls []chan struct{}
 	n.directory.mu.Lock()
 	for _, w := range n.directory.watches {
-		select {
-		case w.due <- struct{}{}:
-		default:
-		}
-		if w.up {
+		if w.due.wake(); w.up {
 			polls = append(polls, w.polled)
 		}
 	}

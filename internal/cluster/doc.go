@@ -17,7 +17,8 @@
 // The stream lives in the two leaders' memory. If either changes before step 5, the source begins
 // a new attempt. Every message names its attempt, so a late one does nothing.
 //
-// What cannot follow from a log is in admission.go, for a directory that was emptied or put back, and in reclaim.go, for a shard that is lost.
+// A log cannot tell what has happened to its directory. admission.go is for one that was emptied or put back
+// from a copy, succession.go for one that was detached, and reclaim.go for one that is lost.
 //
 // A Machine has no goroutine, socket, file or clock, so a test can run many shards in one goroutine.
 // A [Node] gives it those, and keeps track of the other shards.

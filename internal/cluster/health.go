@@ -20,20 +20,20 @@ type Health struct {
 // Health never waits for another node, or for the keyspace.
 func (n *Node) Health() Health {
 	s, _ := n.store.State()
-	views := n.viewsOf(s)
-	switch err := n.Refusal(); {
-	case errors.Is(err, errDisplaced):
+	views, refusal := n.viewsOf(s), n.Refusal()
+	switch {
+	case views == nil && errors.Is(refusal, errDisplaced):
 		return Health{Shards: 1, Unserved: slot.Count}
-	case err != nil:
+	case views == nil && refusal != nil:
 		return Health{Shards: 1}
 	case views == nil:
 		return Health{Shards: 1, Owned: slot.Count}
 	}
 	h := Health{Shards: len(n.directory.best(s).Members()), Owned: s.served().Len(), Unserved: slot.Count, Backlog: n.Keys.Backlog()}
 	for _, view := range views {
-		if view.ID == s.Self {
+		if view.ID == s.Self && refusal == nil {
 			h.Unserved -= view.Slots.Len() - view.Slots.Without(s.served()).Len()
-		} else if view.Up {
+		} else if view.ID != s.Self && view.Up {
 			h.Unserved -= view.Slots.Len()
 		}
 	}

@@ -106,7 +106,8 @@ func (m *Machine) logMove(s *State, move *Move, check func() error) error {
 func (m *Machine) Flush() error { return m.keys.Commit() }
 
 // Next does the next piece of work, and returns any message to send. Without one, more says whether to call again at once.
-func (m *Machine) Next() (message *Message, more bool, err error) {
+// Unless vetted says that the state is known to be the shard's latest, it offers no slots to a target.
+func (m *Machine) Next(vetted bool) (message *Message, more bool, err error) {
 	s, err := m.store.State()
 	switch {
 	case err != nil:
@@ -114,6 +115,8 @@ func (m *Machine) Next() (message *Message, more bool, err error) {
 	case m.abort != nil:
 		message, m.abort = m.abort, nil
 		return message, false, nil
+	case s.lost(s.Self): // it keeps its keys, which may be all that is left of them
+		return nil, false, nil
 	case (s.Move == nil || s.Move.Phase == Copying) && m.store.Keys.Strays() > 0:
 		err = m.keys.DropStrays()
 		return nil, err == nil, err
@@ -123,7 +126,7 @@ func (m *Machine) Next() (message *Message, more bool, err error) {
 		more, err = m.nextStranded(s)
 		return nil, more, err
 	case s.Move.Source == s.Self:
-		return m.nextAsSource(s)
+		return m.nextAsSource(s, vetted)
 	}
 	return m.nextAsTarget(s)
 }

@@ -19,12 +19,31 @@ func (m *Machine) Found(self Shard) error {
 	s, err := m.store.State()
 	switch {
 	case errors.Is(err, errNoCluster):
-		self.Version = 1
-		return m.log(State{Self: self.ID, Map: Map{self.ID, []Shard{self}, []Range{{0, slot.Count - 1, self.ID, 1}}}}, nil)
+		return m.log(founded(self), nil)
 	case err == nil && s.self().Removed:
 		return errRemoved
 	}
 	return err
+}
+
+func founded(self Shard) State {
+	self.Version = 1
+	return State{Self: self.ID, Map: Map{self.ID, []Shard{self}, []Range{{0, slot.Count - 1, self.ID, 1}}}}
+}
+
+// Heed is for a group that has no other shard, and at whose address a cluster expects one. A copy from before this very group
+// founded that cluster becomes its shard again. An empty group logs that it owns nothing, as if it had been removed.
+func (m *Machine) Heed(self Shard, expected ID, cluster Map) error {
+	switch _, err := m.store.State(); {
+	case m.store.Keys.Clustered():
+		return nil
+	case errors.Is(err, errNoCluster) && self.ID == expected && self.ID == cluster.Cluster && cluster.valid():
+		s := founded(self)
+		s.Map, s.Outdated = s.learn(cluster), true
+		return m.log(s, nil)
+	}
+	self.Removed = true
+	return m.Join(self, cluster)
 }
 
 // Join makes an empty group a shard of a cluster, with no slots. If self is Removed, it only redirects to the cluster.
@@ -52,14 +71,14 @@ func (m *Machine) Join(self Shard, cluster Map) error {
 		return errors.New("the group is a copy of a shard of the cluster")
 	}
 	next := *s
-	if s.Cluster == cluster.Cluster {
+	if next.Outdated = false; s.Cluster == cluster.Cluster {
 		cluster = s.learn(cluster)
 	}
 	known, _ := cluster.Shard(s.Self)
-	next.Map = cluster.with(Shard{ID: s.Self, Version: max(old.Version, known.Version) + 1, Removed: self.Removed, Nodes: self.Nodes})
+	next.Map = cluster.with(Shard{ID: s.Self, Group: self.Group, Version: max(old.Version, known.Version) + 1, Removed: self.Removed, Nodes: self.Nodes})
 	return m.log(next, func() error {
 		if m.keys.Stats().Keys != [keyspace.Databases]int{} {
-			return errors.New("the group holds filters: only an empty one can be added")
+			return errors.New("it holds filters, and only an empty group can be added: name the one that has the filters first")
 		}
 		return nil
 	})
@@ -103,12 +122,14 @@ func (m *Machine) Learn(other Map) error {
 		return err
 	}
 	next := *s
-	if next.Map = s.learn(other); next.equal(s.Map) {
+	next.Map, next.Outdated = s.learn(other), s.Outdated || s.olderThan(s.merge(other, nil))
+	if next.equal(s.Map) && next.Outdated == s.Outdated {
 		return nil
+	} else if group := s.self().Group; next.self().Group != group {
+		next.Barred = group
 	}
-	// A shard that loses slots in this way must hand over none by what it believed before.
-	undecided := s.Move != nil && (s.Move.Phase == Copying || s.Move.Phase == Frozen)
-	if next.lost(s.Self) || undecided && s.supersededBy(next.Map) {
+	// An old copy must not go on with a move of slots that have changed hands since.
+	if next.lost(s.Self) || s.Move.undecided() && (next.outdates(s.Move) || !s.Move.Slots.Without(next.served()).Empty()) {
 		m.endAttempt()
 		m.endImport()
 		next.Move, next.Failure = nil, "the shard's directory was out of date"
@@ -116,8 +137,32 @@ func (m *Machine) Learn(other Map) error {
 	return m.log(next, nil)
 }
 
-// SkipTo raises the revision of a shard that was put back from a copy, so that no attempt gets a serial that a target has seen.
-func (m *Machine) SkipTo(revision uint64) error {
+// olderThan reports whether a slot has left this shard or come to it, by a later map, in a move that the state does not have.
+func (s *State) olderThan(later Map) bool {
+	if later.lost(s.Self) || s.self().Removed {
+		return false // it serves nothing
+	}
+	expected := s.Map
+	if s.Move != nil && s.Move.Phase == Received {
+		expected = s.after(s.Move)
+	}
+	return s.anyNewer(later, func(old, _ Range) bool { return old.Owner == s.Self }) ||
+		expected.anyNewer(later, func(_, next Range) bool { return next.Owner == s.Self })
+}
+
+// markOutdated is for a shard whose log ends before a point that another shard has seen it pass.
+func (m *Machine) markOutdated() error {
+	s, err := m.store.State()
+	if err != nil || s.Outdated {
+		return err
+	}
+	next := *s
+	next.Outdated = true
+	return m.log(next, nil)
+}
+
+// skipTo raises the revision of a shard that was put back from a copy, so that no attempt gets a serial that a target has seen.
+func (m *Machine) skipTo(revision uint64) error {
 	s, err := m.store.State()
 	if err != nil || s.Revision >= revision {
 		return err
@@ -127,15 +172,18 @@ func (m *Machine) SkipTo(revision uint64) error {
 	return m.log(next, nil)
 }
 
-// learn never gains a slot, which only a move or an operator does. It loses one only in a shard that was given up, or
-// rebuilt from a node that had fallen behind, which must then stop answering for what it had already handed over.
+// learn returns the map with another's hints. They give the shard no slot: only a move or a reclaim does. They take one from it
+// only if it was given up, or is an old copy that still has what it has since handed over.
 func (s *State) learn(other Map) Map {
 	merged := s.merge(other, func(old, next Range) bool { return next.Owner == s.Self && old.Owner != s.Self })
-	if merged.lost(s.Self) {
-		return merged
-	}
 	self := s.self()
-	if heard, known := other.Shard(s.Self); known && other.Cluster == s.Cluster && heard.Version >= self.Version && !heard.equal(self) {
+	switch heard, known := other.Shard(s.Self); {
+	case merged.lost(s.Self):
+		return merged
+	case !known || other.Cluster != s.Cluster || heard.Version < self.Version || heard.equal(self):
+	case heard.Group != self.Group: // that has claimed the shard
+		self = heard
+	default: // an old copy takes up its versions where it had got to
 		self.Version = heard.Version + 1
 	}
 	return merged.with(self)

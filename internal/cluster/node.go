@@ -1,9 +1,11 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +31,7 @@ type Host interface {
 type Config struct {
 	Host            Host
 	Keys            *keyspace.Keyspace
+	Dir             string // the data directory
 	ElectionTimeout time.Duration
 	Logger          *slog.Logger
 	Shard           bool // the group serves nothing while it is in no cluster
@@ -37,9 +40,10 @@ type Config struct {
 // A Node is one process's part in a cluster. While its group is in none, it only listens for one that expects a shard here.
 type Node struct {
 	Config
-	store Store
-	tick  time.Duration
-	due   chan struct{} // the machine may have work
+	store        Store
+	tick         time.Duration
+	due          wakeup // the machine may have work
+	admissionDue wakeup
 
 	mu      sync.Mutex // guards the next three, and is held to use the machine
 	machine *Machine
@@ -47,10 +51,11 @@ type Node struct {
 	// inviting has the addresses of the groups that this one is adding, and until when at most.
 	inviting map[string]time.Time
 
-	silence   atomic.Int64 // the machine's, at the last tick
-	directory directory
-	admission admission
-	warning   rate.Sometimes
+	silence               atomic.Int64 // the machine's, at the last tick
+	claimOrdered          atomic.Bool  // add-shard has named this group, which was founded from a shard's directory
+	directory             directory
+	admission             admission
+	refusals, stampErrors rate.Sometimes // of the log
 
 	life    context.Context
 	stop    context.CancelFunc
@@ -59,9 +64,10 @@ type Node struct {
 
 // NewNode returns a node, which must be started and closed.
 func NewNode(config Config) *Node {
-	n := &Node{Config: config, store: Store{Keys: config.Keys}, tick: config.ElectionTimeout / 5, due: make(chan struct{}, 1)}
+	n := &Node{Config: config, store: Store{Keys: config.Keys}, tick: config.ElectionTimeout / 5, due: newWakeup(), admissionDue: newWakeup()}
 	n.life, n.stop = context.WithCancel(context.Background())
-	n.directory.watches, n.inviting, n.warning.Interval = map[ID]*watch{}, map[string]time.Time{}, time.Minute
+	n.directory.watches, n.inviting = map[ID]*watch{}, map[string]time.Time{}
+	n.refusals.Interval, n.stampErrors.Interval = time.Minute, time.Hour
 	return n
 }
 
@@ -69,18 +75,23 @@ func NewNode(config Config) *Node {
 func (n *Node) Start() {
 	n.beginAdmission()
 	n.running.Go(n.drive)
-	n.running.Go(func() {
-		ticker := time.NewTicker(n.tick)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-n.life.Done():
-				return
-			case <-ticker.C:
-				n.onTick()
-			}
+	n.running.Go(n.keepAdmission)
+	n.running.Go(func() { n.every(n.tick, nil, n.onTick) })
+}
+
+// every calls do at intervals, and when woken, for as long as the node lives.
+func (n *Node) every(interval time.Duration, woken wakeup, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-n.life.Done():
+			return
+		case <-ticker.C:
+		case <-woken:
 		}
-	})
+		do()
+	}
 }
 
 // Close stops the node. The host's calls must end too, or it waits for them.
@@ -108,7 +119,8 @@ func (n *Node) use(do func(*Machine) (confirm bool)) bool {
 		confirm := do(n.machine)
 		if after, _ := n.store.State(); after != before {
 			n.narrate(before, after)
-			n.wake()
+			n.due.wake()
+			n.admissionDue.wake()
 		}
 		_ = n.machine.Flush() // in a group only a confirmation can fail
 		return confirm
@@ -123,9 +135,14 @@ func (n *Node) change(do func(*Machine) error) (err error) {
 	return err
 }
 
-func (n *Node) wake() {
+// A wakeup tells one goroutine that it has work.
+type wakeup chan struct{}
+
+func newWakeup() wakeup { return make(wakeup, 1) }
+
+func (w wakeup) wake() {
 	select {
-	case n.due <- struct{}{}:
+	case w <- struct{}{}:
 	default:
 	}
 }
@@ -135,7 +152,13 @@ func (n *Node) narrate(before, after *State) {
 	if before == nil || after == nil {
 		return
 	}
-	switch was, is := before.Move, after.Move; {
+	was, is := before.Move, after.Move
+	lost, released := before.served().Without(after.served()), was.undecided() && is != nil && is.Phase == Released
+	switch {
+	case after.lost(after.Self) && !before.lost(after.Self):
+		n.Logger.Warn("this shard has been given up as lost: it redirects all clients, and keeps its filters" + seeLostShard)
+	case !released && !lost.Empty():
+		n.Logger.Warn("dropping an old copy's filters of slots that have moved to other shards", "slots", lost.Len())
 	case is != nil && !was.is(is):
 		n.Logger.Info("moving slots", "from", is.Source, "to", is.Target, "slots", is.Slots.Len(), "attempt", is.Retries+1)
 	case was == nil || is != nil:
@@ -147,23 +170,23 @@ func (n *Node) narrate(before, after *State) {
 }
 
 func (n *Node) onTick() {
-	if errors.Is(n.review(n.Host.Status().Serving), errDisplaced) {
-		n.standAside()
-	}
 	s, err := n.store.State()
 	if err != nil {
 		return
 	}
 	n.watchAll(s)
-	if status := n.Host.Status(); status.Self.Leader {
-		heard := n.directory.heardMap()
+	if status := n.Host.Status(); status.Self.Leader && s.standing(ID(status.Group)) == nil {
+		heard, old := n.directory.hints(), n.leadsWithOldLog()
 		n.use(func(m *Machine) bool {
 			// What cannot be logged now is tried again at the next tick.
+			if old {
+				_ = m.markOutdated()
+			}
 			_, _, _ = m.Tick(), m.Learn(heard), m.SetNodes(addresses(status, s.self().Nodes))
 			n.silence.Store(int64(m.silence))
 			return false
 		})
-		n.wake()
+		n.due.wake()
 	} else if n.mu.TryLock() {
 		n.machine = nil // with what it knew of a stream
 		n.silence.Store(0)
@@ -171,19 +194,30 @@ func (n *Node) onTick() {
 	}
 }
 
+// shardOf describes a group that is about to become a shard.
+func shardOf(status route.Status) Shard {
+	return Shard{ID: ID(status.Group), Group: ID(status.Group), Nodes: addresses(status, nil)}
+}
+
 // addresses returns those of a group's members, in a lasting order. One that has not been heard from keeps what it had.
 func addresses(status route.Status, known []Address) (nodes []Address) {
 	for _, member := range status.Members {
-		address := Address{member.ID, member.PeerAddr, member.ClientAddr}
+		address := Address{member.ID, member.PeerAddr, member.ClientAddr, member.TLSAddr}
 		for _, old := range known {
 			if old.Node == member.ID && member.ClientAddr == "" {
-				address.Client = old.Client
+				address.Client, address.TLS = old.Client, old.TLS
 			}
 		}
 		nodes = append(nodes, address)
 	}
-	sortAddresses(nodes)
+	slices.SortFunc(nodes, func(a, b Address) int { return cmp.Compare(a.Node, b.Node) })
 	return nodes
+}
+
+// runsShard reports whether this group is the one that the other shards take for the shard.
+func (n *Node) runsShard() bool {
+	s, err := n.store.State()
+	return err == nil && s.standing(ID(n.Host.Status().Group)) == nil
 }
 
 // drive runs the machine, one message at a time.
@@ -193,8 +227,10 @@ func (n *Node) drive() {
 		var from *Machine
 		var more bool
 		led := n.use(func(m *Machine) bool {
-			from = m
-			message, more, _ = m.Next() // what cannot be logged now is tried again at the next tick
+			if from = m; !n.runsShard() {
+				return false
+			}
+			message, more, _ = m.Next(n.Admit() == nil) // what cannot be logged now is tried again at the next tick
 			return message != nil && message.NeedsCommit()
 		})
 		if led && message != nil {

@@ -38,7 +38,7 @@ func moving(t *testing.T, steps int) (shards []*Machine) {
 	slots.Add(slot.Of("f"), slot.Of("f"))
 	must(t, source.Start(slots, "b"))
 	for range steps {
-		message, _, err := source.Next()
+		message, _, err := source.Next(true)
 		if must(t, err); message != nil {
 			must(t, source.Answered(message, shards[1].Handle(message)))
 		}
@@ -60,17 +60,17 @@ func TestReclaimingGivesEachSlotOneOwnerWhicheverSideIsLostAtWhateverStep(t *tes
 			for run := range 2 {
 				known, states := stateOf(remaining[0]).Map, []State{}
 				for _, m := range remaining {
-					must(t, m.GiveUp(known, []ID{id}))
+					must(t, m.Learn(known.givenUp([]ID{id})))
 					states, known = append(states, *stateOf(m)), known.merge(stateOf(m).Map, nil)
 				}
 				var owned slot.Set
 				count, filters := 0, 0
 				for _, m := range remaining {
 					for range 3 {
-						_, _, err := m.Next()
+						_, _, err := m.Next(true)
 						must(t, err)
 					}
-					taken, err := m.Reclaim(known, heirs(known, states)[stateOf(m).Self])
+					taken, err := m.reclaim(known, heirs(known, states)[stateOf(m).Self])
 					if must(t, err); stateOf(m).Move != nil || run > 0 && taken > 0 {
 						t.Fatalf("%s lost after %d steps: run %d takes %d slots, and leaves the move %v", id, steps, run, taken, stateOf(m).Move)
 					}
@@ -85,7 +85,7 @@ func TestReclaimingGivesEachSlotOneOwnerWhicheverSideIsLostAtWhateverStep(t *tes
 				}
 			}
 			// The lost shard comes back.
-			if message, _, _ := shards[lost].Next(); message != nil && remaining[0].Handle(message).Verdict != NoAnswer {
+			if message, _, _ := shards[lost].Next(true); message != nil && remaining[0].Handle(message).Verdict != NoAnswer {
 				t.Errorf("%s lost after %d steps: its message is heeded", id, steps)
 			}
 			if must(t, shards[lost].Learn(stateOf(shards[2]).Map)); !stateOf(shards[lost]).served().Empty() {
@@ -132,5 +132,27 @@ func TestSlotsThawBeforeWritersGiveUpEvenIfTheTargetAnswers(t *testing.T) {
 	}
 	if phase := stateOf(source).Move.Phase; phase != Copying {
 		t.Errorf("the move is %s", phase)
+	}
+}
+
+// A run that knows of a new shard may choose that as the heir.
+func TestAShardTakesNoSlotsFromARunThatHasMissedAChangeOfShards(t *testing.T) {
+	b := moving(t, 0)[1]
+	must(t, b.Learn(stateOf(b).givenUp([]ID{"a"})))
+	known := stateOf(b).Map
+	must(t, b.Learn(known.with(Shard{ID: "0", Version: 1})))
+	if taken, err := b.reclaim(known, slot.Every()); !errors.Is(err, ErrBusy) {
+		t.Errorf("it takes %d slots: %v", taken, err)
+	}
+}
+
+// A source that was put back from a copy may give a new attempt the serial of one that the target is still importing.
+func TestATargetDoesNotJoinTwoStreamsOfOneSerial(t *testing.T) {
+	var target *Machine
+	for steps := 0; target == nil || target.in == nil || target.in.portions == 0; steps++ {
+		target = moving(t, steps)[1]
+	}
+	if answer := target.Handle(stateOf(target).message(Begin)); answer.Verdict != Lost {
+		t.Errorf("it answers %+v", answer)
 	}
 }

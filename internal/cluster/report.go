@@ -1,22 +1,31 @@
 package cluster
 
 import (
+	"fmt"
 	"sync"
 
 	"github.com/bloomd-io/bloomd/internal/cluster/report"
+	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 )
 
 func (n *Node) describe(m *Machine) *report.Shard {
 	stats := n.Keys.Stats()
-	r := &report.Shard{Slots: report.Bounds(Map{Ranges: n.OwnRanges()}.SlotsOf(n.ShardID())), Strays: n.Keys.Strays(), Memory: stats.Memory, MaxMemory: stats.MaxMemory}
+	r := &report.Shard{Slots: report.Bounds(n.ownSlots()), Strays: n.Keys.Strays(), Memory: stats.Memory, MaxMemory: stats.MaxMemory}
+	d := n.Keys.Defaults()
+	r.Defaults = fmt.Sprintf("error rate %g, capacity %d, expansion %d", d.ErrorRate, d.Capacity, d.Expansion)
+	if err := n.Refusal(); err != nil {
+		if r.Refusal = err.Error(); !n.Keys.Clustered() {
+			r.Slots = report.Bounds(new(slot.Set))
+		}
+	}
 	for _, keys := range stats.Keys {
 		r.Keys += keys
 	}
 	if s, err := n.store.State(); err == nil {
-		if r.Failure = s.Failure; s.Move != nil {
-			r.Move = &report.Move{Source: string(s.Move.Source), Target: string(s.Move.Target), Slots: s.Move.Slots.Len(), Phase: s.Move.Phase.String(), Attempt: s.Move.Retries + 1}
+		if r.Failure, r.Outdated = s.Failure, s.Outdated; s.Move != nil {
+			r.Move = &report.Move{Source: string(s.Move.Source), Target: string(s.Move.Target), Slots: report.Bounds(&s.Move.Slots), Phase: s.Move.Phase.String(), Attempt: s.Move.Retries + 1}
 			r.Move.Sent, r.Move.Total = m.Sent()
-			r.Move.Backlog = n.Keys.Backlog()
+			r.Move.Backlog, r.Move.Complete = n.Keys.Backlog(), s.Move.complete()
 		}
 	}
 	return r
@@ -34,8 +43,8 @@ func (n *Node) measure(r *report.Shard) {
 	}
 }
 
-// Report asks every shard's leader to describe its shard. One that has been removed is left out.
-func (n *Node) Report(bySlot bool) []report.Shard {
+// Report asks every shard's leader to describe its shard. One that has been removed is left out. secure asks for the addresses of TLS ports.
+func (n *Node) Report(bySlot, secure bool) []report.Shard {
 	s, _ := n.freshState()
 	views := n.viewsOf(s)
 	if views == nil {
@@ -44,7 +53,7 @@ func (n *Node) Report(bySlot bool) []report.Shard {
 	var reports []report.Shard
 	for _, view := range views {
 		if s == nil || view.ID != s.Self || !s.self().Removed {
-			reports = append(reports, report.Shard{ID: string(view.ID), Slots: report.Bounds(view.Slots), Nodes: nodesOf(view)})
+			reports = append(reports, report.Shard{ID: string(view.ID), Slots: report.Bounds(view.Slots), Nodes: nodesOf(view, secure)})
 		}
 	}
 	var all sync.WaitGroup
@@ -55,8 +64,8 @@ func (n *Node) Report(bySlot bool) []report.Shard {
 			if bySlot {
 				timeout *= 40
 			}
-			if s != nil {
-				request.Cluster, request.To, peers = s.Cluster, ID(r.ID), n.peersOf(s, ID(r.ID))
+			if s != nil && ID(r.ID) != s.Self {
+				request, peers = request.to(n.directory.best(s), ID(r.ID)), n.peersOf(s, ID(r.ID))
 			}
 			if reply, err := n.seekLeader(peers, timeout, request, nil); err != nil {
 				r.Error = err.Error()
@@ -70,9 +79,9 @@ func (n *Node) Report(bySlot bool) []report.Shard {
 	return reports
 }
 
-func nodesOf(view ShardView) (nodes []report.Node) {
+func nodesOf(view ShardView, secure bool) (nodes []report.Node) {
 	for _, m := range view.Members {
-		nodes = append(nodes, report.Node{ID: m.ID, Address: m.ClientAddr, Leader: m.Leader && view.Up, Reachable: m.Reachable})
+		nodes = append(nodes, report.Node{ID: m.ID, Address: m.AddrFor(secure), Peer: m.PeerAddr, Leader: m.Leader && view.Up, Reachable: m.Reachable})
 	}
 	return nodes
 }

@@ -14,11 +14,12 @@ const MaxShards = 128
 type ID string
 
 // An Address is where a node is reached.
-type Address struct{ Node, Peer, Client string }
+type Address struct{ Node, Peer, Client, TLS string }
 
-// A Shard is what a shard says of itself. Only it changes that, and with each change its Version, until it is lost.
+// A Shard is what a shard says of itself. Only that shard changes it, and raises Version each time. The exception is Lost.
 type Shard struct {
 	ID      ID
+	Group   ID // that runs it: see succession.go
 	Version uint64
 	Removed bool
 	Lost    bool // an operator has given it up, and so removed it
@@ -26,7 +27,14 @@ type Shard struct {
 }
 
 func (s Shard) equal(other Shard) bool {
-	return s.ID == other.ID && s.Version == other.Version && s.Removed == other.Removed && s.Lost == other.Lost && slices.Equal(s.Nodes, other.Nodes)
+	return s.ID == other.ID && s.Group == other.Group && s.Version == other.Version && s.Removed == other.Removed && s.Lost == other.Lost && slices.Equal(s.Nodes, other.Nodes)
+}
+
+func (s Shard) peers() (peers []string) {
+	for _, node := range s.Nodes {
+		peers = append(peers, node.Peer)
+	}
+	return peers
 }
 
 // A Range is consecutive slots with their owner. A slot's epoch grows each time that it changes hands.
@@ -45,8 +53,10 @@ type Map struct {
 }
 
 func (m Map) equal(other Map) bool {
-	return m.Cluster == other.Cluster && slices.EqualFunc(m.Shards, other.Shards, Shard.equal) && slices.Equal(m.Ranges, other.Ranges)
+	return m.Cluster == other.Cluster && m.sameShards(other) && slices.Equal(m.Ranges, other.Ranges)
 }
+
+func (m Map) sameShards(other Map) bool { return slices.EqualFunc(m.Shards, other.Shards, Shard.equal) }
 
 // valid checks what the methods rely on.
 func (m Map) valid() bool {
@@ -75,6 +85,21 @@ func (m Map) Shard(id ID) (Shard, bool) {
 		return m.Shards[i], true
 	}
 	return Shard{}, false
+}
+
+func (m Map) groupOf(id ID) ID {
+	shard, _ := m.Shard(id)
+	return shard.Group
+}
+
+func (m Map) removed(id ID) bool {
+	shard, _ := m.Shard(id)
+	return shard.Removed
+}
+
+func (m Map) lost(id ID) bool {
+	shard, _ := m.Shard(id)
+	return shard.Lost
 }
 
 // Members returns the shards that have not been removed.
@@ -159,13 +184,32 @@ func (m Map) overlay(ranges []Range, take func(old, next Range) bool) Map {
 	return m
 }
 
-// after returns the map with a move's slots in the hands of its target.
+// after returns the map with a move's slots in the hands of its target, but for any that it knows to have moved on.
 func (m Map) after(move *Move) Map {
 	var ranges []Range
 	for first, last := range move.Slots.Ranges() {
 		ranges = append(ranges, Range{first, last, move.Target, move.Epoch})
 	}
-	return m.overlay(ranges, func(Range, Range) bool { return true })
+	return m.overlay(ranges, func(old, next Range) bool { return next.Epoch > old.Epoch })
+}
+
+// anyOf reports whether test is true of a range that has any of some slots.
+func (m Map) anyOf(slots *slot.Set, test func(Range) bool) bool {
+	return slices.ContainsFunc(m.Ranges, func(r Range) bool { return slots.Next(r.First) <= r.Last && test(r) })
+}
+
+// anyNewer reports whether test is true of any slots that have a higher epoch in another map.
+func (m Map) anyNewer(other Map, test func(old, next Range) bool) (found bool) {
+	m.overlay(other.Ranges, func(old, next Range) bool {
+		found = found || next.Epoch > old.Epoch && test(old, next)
+		return false
+	})
+	return found
+}
+
+// outdates reports whether a slot of a move has changed hands as often as the move would make it.
+func (m Map) outdates(move *Move) bool {
+	return m.anyOf(&move.Slots, func(r Range) bool { return r.Epoch >= move.Epoch })
 }
 
 // merge returns the newer of each shard and slot, but leaves a slot alone where keep, unless that is nil, says so.

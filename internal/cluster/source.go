@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/bloomd-io/bloomd/internal/cluster/report"
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 )
@@ -30,7 +31,7 @@ func (out *outgoing) countWait(phase Phase, openings uint64) int {
 }
 
 // ErrBusy refuses a change of a shard that takes part in a move, or is still dropping the keys of one.
-var ErrBusy = errors.New("the shard is busy with a move")
+var ErrBusy = errors.New(report.Busy)
 
 // Start begins a move of slots that this shard owns.
 func (m *Machine) Start(slots *slot.Set, to ID) error {
@@ -43,6 +44,8 @@ func (m *Machine) Start(slots *slot.Set, to ID) error {
 		return nil
 	case s.Move != nil:
 		return ErrBusy
+	case s.Outdated:
+		return errOutdated
 	case !known || target.Removed || to == s.Self:
 		return errors.New("the target is not another shard of this cluster")
 	case slots.Empty() || !slots.Without(s.served()).Empty():
@@ -51,10 +54,10 @@ func (m *Machine) Start(slots *slot.Set, to ID) error {
 	return m.attempt(s, Move{Source: s.Self, Target: to, Epoch: s.Epoch() + 1, Slots: *slots})
 }
 
-// Cancel abandons the move from this shard, unless that has been decided.
-func (m *Machine) Cancel() error {
+// Cancel abandons the move from this shard, unless that has been decided. A target that is not empty has to be the move's.
+func (m *Machine) Cancel(target ID) error {
 	s, err := m.store.State()
-	if err != nil || s.Move == nil || s.Move.Source != s.Self || s.Move.Phase == Released {
+	if err != nil || !s.Move.undecided() || target != "" && target != s.Move.Target {
 		return nil
 	}
 	return m.abandon(s, "it was cancelled")
@@ -99,7 +102,7 @@ func (m *Machine) abandon(s *State, reason string) error {
 	return err
 }
 
-func (m *Machine) nextAsSource(s *State) (message *Message, more bool, err error) {
+func (m *Machine) nextAsSource(s *State, vetted bool) (message *Message, more bool, err error) {
 	switch out := m.out; {
 	case out == nil && s.Move.Phase != Released:
 		err = m.retry(s, "the source's leader changed")
@@ -108,6 +111,11 @@ func (m *Machine) nextAsSource(s *State) (message *Message, more bool, err error
 		return nil, false, nil
 	case s.Move.Phase == Released:
 		return s.message(Commit), false, nil
+	case out.export == nil && !vetted && m.silence > patienceTicks:
+		err = m.abandon(s, "the source has not heard from all other shards since its start")
+		return nil, err == nil, err
+	case out.export == nil && !vetted:
+		return nil, false, nil
 	case out.export == nil:
 		message = s.message(Begin)
 		message.From, message.Load = s.self(), m.measure(&s.Move.Slots)
@@ -184,8 +192,9 @@ func (m *Machine) answeredAsSource(s *State, message *Message, answer Answer) er
 // still asks about an attempt that the source no longer has will never get them. The exception
 // is one that was rebuilt from a node that had missed step 6, so the map decides.
 func (s *State) outcome(move *Move) Answer {
+	moved := !s.anyOf(&move.Slots, func(r Range) bool { return r.Owner != move.Target || r.Epoch != move.Epoch })
 	switch {
-	case s.Move.is(move) && s.Move.Phase == Released, s.after(move).equal(s.Map):
+	case s.Move.is(move) && s.Move.Phase == Released, moved:
 		return Answer{Verdict: Done}
 	case s.Move.is(move):
 		return Answer{Verdict: Later}

@@ -40,9 +40,16 @@ type Move struct {
 	Retries uint64
 }
 
+// is compares more than the name, since a source that was put back from a copy may use a serial twice.
 func (m *Move) is(other *Move) bool {
-	return m != nil && m.Source == other.Source && m.Serial == other.Serial
+	return m != nil && m.Source == other.Source && m.Serial == other.Serial && m.Target == other.Target && m.Epoch == other.Epoch && m.Slots == other.Slots
 }
+
+// complete reports whether this side has all filters of the slots, and does not serve them.
+func (m *Move) complete() bool { return m.Phase == Released || m.Phase == Received }
+
+// undecided reports whether there is a move from this shard that can still be abandoned.
+func (m *Move) undecided() bool { return m != nil && (m.Phase == Copying || m.Phase == Frozen) }
 
 func (m Move) in(phase Phase) *Move {
 	m.Phase = phase
@@ -60,11 +67,19 @@ type State struct {
 	Seen map[ID]uint64
 	// Failure is why the last move from this shard was abandoned, or empty if it was not.
 	Failure string
+	// Outdated says that the other shards have shown this state to be an old copy, whose filters may lack acknowledged items.
+	// The shard serves none of them until an operator has accepted that, by a reclaim.
+	Outdated bool
+	Barred   ID // a group that must not run the shard, since another does
 }
 
 func (s *State) self() Shard {
 	self, _ := s.Shard(s.Self)
 	return self
+}
+
+func (s *State) hasOthers() bool {
+	return slices.ContainsFunc(s.Shards, func(shard Shard) bool { return shard.ID != s.Self && !shard.Removed })
 }
 
 func (s *State) served() *slot.Set {
@@ -78,7 +93,7 @@ func (s *State) served() *slot.Set {
 func (s *State) slots() *keyspace.Slots {
 	slots := &keyspace.Slots{Served: *s.served()}
 	switch {
-	case s.Move == nil && len(s.Members()) == 1 && slots.Served.Len() == slot.Count:
+	case s.Move == nil && !s.hasOthers() && slots.Served.Len() == slot.Count:
 		return nil
 	case s.Move != nil && s.Move.Phase == Frozen:
 		slots.Frozen = s.Move.Slots
@@ -90,25 +105,19 @@ func (s *State) slots() *keyspace.Slots {
 
 // encode returns the state as it is stored, with numbers as varints, and texts and lists after their lengths:
 //
-//	self, revision, cluster, failure
-//	shards: id, version, 1 if removed or 2 if lost, nodes: id, peer address, client address
+//	self, revision, cluster, failure, barred group, 1 if outdated
+//	shards: id, group, version, 1 if removed or 2 if lost, nodes: id, peer address, client address, TLS address
 //	ranges: number of slots, the owner's place among the shards, epoch
 //	seen:   id, serial
 //	0, or the move's phase, source, target, serial, epoch, retries and slots (see [slot.Set.Append])
 func (s *State) encode() []byte {
-	b := wire.AppendUints(wire.AppendText(nil, string(s.Self)), s.Revision)
-	b = wire.AppendText(wire.AppendText(b, string(s.Cluster)), s.Failure)
-	b = wire.AppendUints(b, uint64(len(s.Shards)))
+	b := wire.AppendUints(appendTexts(nil, s.Self), s.Revision)
+	b = appendTexts(b, string(s.Cluster), s.Failure, string(s.Barred))
+	b = wire.AppendUints(b, countTrue(s.Outdated), uint64(len(s.Shards)))
 	for _, shard := range s.Shards {
-		var removed uint64
-		if shard.Lost {
-			removed = 2
-		} else if shard.Removed {
-			removed = 1
-		}
-		b = wire.AppendUints(wire.AppendText(b, string(shard.ID)), shard.Version, removed, uint64(len(shard.Nodes)))
+		b = wire.AppendUints(appendTexts(b, shard.ID, shard.Group), shard.Version, countTrue(shard.Removed, shard.Lost), uint64(len(shard.Nodes)))
 		for _, node := range shard.Nodes {
-			b = wire.AppendText(wire.AppendText(wire.AppendText(b, node.Node), node.Peer), node.Client)
+			b = appendTexts(b, node.Node, node.Peer, node.Client, node.TLS)
 		}
 	}
 	b = wire.AppendUints(b, uint64(len(s.Ranges)))
@@ -118,14 +127,30 @@ func (s *State) encode() []byte {
 	}
 	b = wire.AppendUints(b, uint64(len(s.Seen)))
 	for _, id := range slices.Sorted(maps.Keys(s.Seen)) {
-		b = wire.AppendUints(wire.AppendText(b, string(id)), s.Seen[id])
+		b = wire.AppendUints(appendTexts(b, id), s.Seen[id])
 	}
 	m := s.Move
 	if m == nil {
 		return append(b, 0)
 	}
-	b = wire.AppendText(wire.AppendText(append(b, byte(m.Phase)), string(m.Source)), string(m.Target))
+	b = appendTexts(append(b, byte(m.Phase)), m.Source, m.Target)
 	return m.Slots.Append(wire.AppendUints(b, m.Serial, m.Epoch, m.Retries))
+}
+
+func appendTexts[T ~string](b []byte, texts ...T) []byte {
+	for _, text := range texts {
+		b = wire.AppendText(b, string(text))
+	}
+	return b
+}
+
+func countTrue(flags ...bool) (n uint64) {
+	for _, flag := range flags {
+		if flag {
+			n++
+		}
+	}
+	return n
 }
 
 func decodeState(data []byte) (*State, error) {
@@ -135,12 +160,13 @@ func decodeState(data []byte) (*State, error) {
 			item()
 		}
 	}
-	s := &State{Self: ID(r.Text()), Revision: r.Uint(), Map: Map{Cluster: ID(r.Text())}, Failure: r.Text(), Seen: map[ID]uint64{}}
+	s := &State{Self: ID(r.Text()), Revision: r.Uint(), Map: Map{Cluster: ID(r.Text())}, Failure: r.Text(), Barred: ID(r.Text())}
+	s.Outdated, s.Seen = r.UintTo(1) == 1, map[ID]uint64{}
 	list(func() {
-		shard := Shard{ID: ID(r.Text()), Version: r.Uint()}
+		shard := Shard{ID: ID(r.Text()), Group: ID(r.Text()), Version: r.Uint()}
 		removed := r.UintTo(2)
 		shard.Removed, shard.Lost = removed > 0, removed == 2
-		list(func() { shard.Nodes = append(shard.Nodes, Address{r.Text(), r.Text(), r.Text()}) })
+		list(func() { shard.Nodes = append(shard.Nodes, Address{r.Text(), r.Text(), r.Text(), r.Text()}) })
 		s.Shards = append(s.Shards, shard)
 	})
 	if len(s.Shards) == 0 {

@@ -10,7 +10,7 @@ import (
 )
 
 func threeShards() Map {
-	return Map{"a", []Shard{{ID: "a", Version: 1, Nodes: []Address{{"n", "h:1", "h:2"}}}, {ID: "b", Version: 2}, {ID: "c", Removed: true}}, []Range{{0, slot.Count - 1, "a", 1}}}
+	return Map{"a", []Shard{{ID: "a", Version: 1, Nodes: []Address{{"n", "h:1", "h:2", "h:3"}}}, {ID: "b", Group: "g", Version: 2}, {ID: "c", Removed: true}}, []Range{{0, slot.Count - 1, "a", 1}}}
 }
 
 func TestMapsAgreeInWhateverOrderTheyAreMerged(t *testing.T) {
@@ -54,7 +54,7 @@ func TestAHintTakesSlotsFromAShardThatHadFallenBehindAndGivesNone(t *testing.T) 
 }
 
 func FuzzState(f *testing.F) {
-	s := &State{Self: "b", Revision: 7, Map: threeShards(), Seen: map[ID]uint64{"a": 5}, Failure: "why", Move: &Move{Source: "a", Target: "b", Serial: 5, Epoch: 2, Phase: Received, Retries: 1}}
+	s := &State{Self: "b", Revision: 7, Map: threeShards(), Seen: map[ID]uint64{"a": 5}, Failure: "why", Outdated: true, Barred: "h", Move: &Move{Source: "a", Target: "b", Serial: 5, Epoch: 2, Phase: Received, Retries: 1}}
 	s.Move.Slots.Add(3, 700)
 	if read, err := decodeState(s.encode()); err != nil || !reflect.DeepEqual(read, s) {
 		f.Fatalf("%+v was read as %+v, %v", s, read, err)

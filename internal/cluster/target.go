@@ -41,14 +41,20 @@ func (m *Machine) handleAsTarget(s *State, message *Message) Answer {
 func (m *Machine) begin(s *State, message *Message) Answer {
 	move := &message.Move
 	switch {
-	case s.Move.is(move) && m.in != nil:
+	case s.Move.is(move) && m.in != nil && m.in.portions == 0: // the answer was lost
 		return Answer{Verdict: Done}
 	case move.Serial <= s.Seen[move.Source]:
 		return Answer{Lost, "its leader changed"}
 	case s.self().Removed:
 		return Answer{Refused, "it has been removed from the cluster"}
-	case *move.Slots.Without(s.SlotsOf(s.Self)) != move.Slots:
+	case s.Outdated:
+		return Answer{Refused, "its directory is an old copy"}
+	case s.withNewer(message.From).groupOf(move.Source) != message.From.Group:
+		return Answer{Refused, "another group runs the source's shard"}
+	case move.Slots.Overlaps(s.served()):
 		return Answer{Refused, "it owns some of the slots"}
+	case s.outdates(move):
+		return Answer{Refused, "the source has lost some of the slots"}
 	case s.Move != nil && s.Move.Source == move.Source:
 		// A source makes a new attempt only once the last is over.
 		if err := m.forget(s); err != nil {
@@ -120,7 +126,7 @@ func (m *Machine) own(s *State) error {
 func (m *Machine) nextAsTarget(s *State) (message *Message, more bool, err error) {
 	// Until it has answered that it has everything, a target may give up by itself. After that only the source
 	// can tell, but one that has left the cluster had no move to finish.
-	if source, _ := s.Shard(s.Move.Source); source.Removed || s.Move.Phase == Importing && (m.in == nil || m.silence > patienceTicks) {
+	if s.removed(s.Move.Source) || s.Move.Phase == Importing && (m.in == nil || m.silence > patienceTicks) {
 		err = m.forget(s)
 		return nil, err == nil, err
 	}

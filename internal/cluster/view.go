@@ -1,9 +1,12 @@
 package cluster
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/cluster/report"
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 	"github.com/bloomd-io/bloomd/internal/route"
 )
@@ -16,13 +19,15 @@ type ShardView struct {
 	// Members has the leader first. During an election another node stands in for it, and keeps requests waiting.
 	Members []route.Member
 	Up      bool
+	// Vacant says that its nodes have gone from their addresses. Whatever takes clients there would deny its items.
+	Vacant bool
 }
 
 // Alone returns the view of a group that has no other shard.
 func (n *Node) Alone(status route.Status) ShardView {
 	view := ShardView{ID: n.ShardID(), Slots: new(slot.Set), Epoch: status.Term, Members: status.Members, Up: status.Serving}
 	if n.Refusal() == nil {
-		view.Slots.Add(0, slot.Count-1)
+		view.Slots = slot.Every()
 	}
 	return view
 }
@@ -37,13 +42,21 @@ func (n *Node) ShardID() ID {
 
 // OwnRanges returns the slots that this shard owns, by this node's copy of the log.
 func (n *Node) OwnRanges() []Range {
-	if s, err := n.store.State(); err == nil {
-		if s.lost(s.Self) {
-			return nil
-		}
-		return s.RangesOf(s.Self)
+	s, err := n.store.State()
+	switch {
+	case err != nil:
+		return founded(Shard{ID: n.ShardID()}).Ranges
+	case s.lost(s.Self):
+		return nil
 	}
-	return []Range{{0, slot.Count - 1, n.ShardID(), 1}}
+	return s.RangesOf(s.Self)
+}
+
+func (n *Node) ownSlots() *slot.Set {
+	if s, err := n.store.State(); err == nil {
+		return s.served()
+	}
+	return slot.Every()
 }
 
 // Size returns how many shards and ranges of slots there are, together.
@@ -55,13 +68,19 @@ func (n *Node) Size() int {
 }
 
 // View returns the shards, and nil if there is no other. With fresh it first asks them.
-// A shard that has been removed still lists itself.
+// A shard that has been removed still lists itself, and one that is vacant has no addresses for clients.
 func (n *Node) View(fresh bool) []ShardView {
 	s, _ := n.store.State()
 	if fresh {
 		s, _ = n.freshState()
 	}
-	return n.viewsOf(s)
+	views := n.viewsOf(s)
+	for _, view := range views {
+		for i := 0; i < len(view.Members) && view.Vacant; i++ {
+			view.Members[i].ClientAddr, view.Members[i].TLSAddr = "", ""
+		}
+	}
+	return views
 }
 
 // viewsOf takes nil for a group that is in no cluster.
@@ -74,8 +93,8 @@ func (n *Node) viewsOf(s *State) (views []ShardView) {
 		if shard.Removed && shard.ID != s.Self {
 			continue
 		}
-		view := ShardView{ID: shard.ID, Slots: known.SlotsOf(shard.ID), Epoch: Map{Ranges: known.RangesOf(shard.ID)}.Epoch()}
-		view.Members, view.Up = n.membersOf(s, shard)
+		view := n.locate(s, shard)
+		view.Slots, view.Epoch = known.SlotsOf(shard.ID), Map{Ranges: known.RangesOf(shard.ID)}.Epoch()
 		views = append(views, view)
 	}
 	return views
@@ -107,54 +126,74 @@ func (n *Node) freshState() (*State, error) {
 	return s, err
 }
 
-// membersOf returns at least one member.
-func (n *Node) membersOf(s *State, shard Shard) (members []route.Member, up bool) {
+// locate returns a shard's view without its slots. It has at least one member.
+func (n *Node) locate(s *State, shard Shard) ShardView {
+	view := ShardView{ID: shard.ID}
 	if shard.ID == s.Self {
 		status := n.Host.Status()
 		if leader, known := status.Leader(); known && leader.Reachable && leader.ClientAddr != "" {
-			return status.Members, status.Serving
+			view.Members, view.Up = status.Members, status.Serving
+		} else {
+			view.Members = selfFirst(status)
+			view.Members[0].Self = true
 		}
-		members = selfFirst(status)
-		members[0].Self = true
-		return members, false
+		return view
 	}
 	n.directory.mu.Lock()
 	defer n.directory.mu.Unlock()
-	w := n.directory.watches[shard.ID]
-	if w != nil && w.members != nil {
-		members, up = slices.Clone(w.members), w.up
-	} else {
-		for _, node := range shard.Nodes {
-			members = append(members, route.Member{ID: node.Node, PeerAddr: node.Peer, ClientAddr: node.Client, Voter: true})
-		}
-		if i := slices.IndexFunc(members, func(m route.Member) bool { return m.ClientAddr != "" }); i > 0 {
-			members[0], members[i] = members[i], members[0]
-		}
-		members = append(members, make([]route.Member, max(1-len(members), 0))...)
-		members[0].Leader = true
+	w := cmp.Or(n.directory.watches[shard.ID], new(watch))
+	view.Members, view.Up = slices.Clone(w.members), w.up && w.members != nil
+	view.Vacant = w.replaced || !w.stopped.IsZero() && time.Since(w.stopped) > n.ElectionTimeout
+	if view.Members == nil {
+		view.Members = storedMembers(shard)
 	}
-	for i := range members {
-		members[i].Reachable = members[i].Reachable && up
-		if w != nil && w.replaced { // such as a shard that has lost its directories, which would deny every item
-			members[i].ClientAddr = ""
-		}
+	for i := range view.Members {
+		view.Members[i].Reachable = view.Members[i].Reachable && view.Up
 	}
-	return members, up
+	return view
 }
 
-// Redirect returns the address to which a client is sent for a slot that this shard does not serve, or "" if there is none.
-func (n *Node) Redirect(at int) string {
+// storedMembers is for a shard that has not answered this node. One with an address for clients stands in for its leader.
+func storedMembers(shard Shard) (members []route.Member) {
+	for _, node := range shard.Nodes {
+		members = append(members, route.Member{ID: node.Node, PeerAddr: node.Peer, ClientAddr: node.Client, TLSAddr: node.TLS, Voter: true})
+	}
+	if i := slices.IndexFunc(members, func(m route.Member) bool { return m.ClientAddr != "" }); i > 0 {
+		members[0], members[i] = members[i], members[0]
+	} else if members == nil {
+		members = make([]route.Member, 1)
+	}
+	members[0].Leader = true
+	return members
+}
+
+var (
+	errNoOwner = errors.New("the slot has no owner: its shard is lost, or has lost its data")
+	errVacant  = errors.New(report.ShardDown)
+)
+
+// Redirect returns the node to which a client is sent for a slot that this shard does not serve.
+func (n *Node) Redirect(at int) (route.Member, error) {
 	s, err := n.store.State()
 	if err != nil { // the keyspace is being loaded anew
-		return n.Host.Status().Self.ClientAddr
+		return n.Host.Status().Self, nil
 	}
 	known := n.directory.best(s)
 	owner, _ := known.Shard(known.At(at).Owner)
-	if owner.Lost || owner.ID == s.Self && n.lacks(s, at) {
-		return ""
+	if owner.Removed || owner.ID == s.Self && n.lacks(s, at) {
+		return route.Member{}, errNoOwner
 	}
-	members, _ := n.membersOf(s, owner)
-	return members[0].ClientAddr
+	view := n.locate(s, owner)
+	if view.Vacant || view.Members[0].ClientAddr == "" {
+		return route.Member{}, errVacant
+	}
+	return view.Members[0], nil
+}
+
+// Removed reports whether this shard has been taken out of its cluster.
+func (n *Node) Removed() bool {
+	s, err := n.store.State()
+	return err == nil && s.self().Removed
 }
 
 // lacks reports whether a slot that the others send here is certain not to arrive. A follower may just be behind.

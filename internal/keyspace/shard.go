@@ -2,6 +2,7 @@ package keyspace
 
 import (
 	"bytes"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -143,14 +144,28 @@ func (k *Keyspace) setShard(next *Shard) {
 	s.wake()
 }
 
+// LeaveCluster makes the keyspace of a stopped shard a plain one, and logs nothing.
+// Its strays go, unless it serves no slot: a shard that was given up has kept all its keys as strays.
+func (k *Keyspace) LeaveCluster() {
+	k.lockAll()
+	defer k.unlockAll()
+	if slots := k.shard.slots.Load(); slots != nil && !slots.Served.Empty() {
+		for at := range slot.Every().Without(&slots.Served).All() {
+			for _, e := range k.appendSlot(nil, at, math.MaxInt) {
+				k.remove(e)
+			}
+		}
+	}
+	k.setShard(nil)
+}
+
 // announceLoss tells the watchers of keys, present or missing, whose changes will now happen elsewhere.
 func (k *Keyspace) announceLoss(before, after *Slots) {
 	if after == nil {
 		return
 	}
-	var all slot.Set
-	had := &all
-	if all.Add(0, slot.Count-1); before != nil {
+	had := slot.Every()
+	if before != nil {
 		had = &before.Served
 	}
 	lost := had.Without(&after.Served)

@@ -31,6 +31,7 @@ type Config struct {
 	Bind            string   // where it listens; Address if empty
 	Peers           []string // the Address of every node, this one's included
 	ClientAddr      string   // where cluster clients reach this node
+	TLSAddr         string   // where those that use TLS do, if that differs
 	Credentials     *peer.Credentials
 	ElectionTimeout time.Duration // how long a silent leader is waited for, at least
 	Logger          *slog.Logger

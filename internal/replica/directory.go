@@ -121,23 +121,27 @@ func openMember(options persist.Options, keys *keyspace.Keyspace) (d directory, 
 
 // Detach turns the directory of a stopped member into a single node's, with all
 // that its log holds. It is the way out when a majority is lost for good.
-func Detach(dir string, logger *slog.Logger) error {
+// It reports whether the directory is still one shard of a cluster, which leaveCluster ends.
+func Detach(dir string, leaveCluster bool, logger *slog.Logger) (shard bool, _ error) {
 	errNoMember := fmt.Errorf("%s is not the directory of a member of a group", dir)
 	if !persist.IsDirectory(dir) {
-		return errNoMember
+		return false, errNoMember
 	}
 	keys := keyspace.New(keyspace.Options{Stored: true, LogDefaults: true})
 	keys.Follow(true)
 	defer keys.Reset()
 	d, err := openMember(persist.Options{Dir: dir, Logger: logger}, keys)
 	if errors.Is(err, persist.ErrSingleNode) {
-		return errNoMember
+		return false, errNoMember
 	} else if err != nil {
-		return err
+		return false, err
 	}
 	// The last entries may have been acknowledged, whatever this node knew.
 	if err = consensus.Fold(keys, loader(d.store), d.log, d.store); err == nil {
+		if leaveCluster {
+			keys.LeaveCluster()
+		}
 		err = d.store.ConvertToSingle()
 	}
-	return errors.Join(err, d.store.CloseWithoutSave())
+	return keys.Clustered(), errors.Join(err, d.store.CloseWithoutSave())
 }

@@ -128,6 +128,6 @@ func (n *Node) adopt(group string) error {
 func (n *Node) checkCaller(c caller) {
 	if own := n.groupID(); c.IsMember && own != "" && own != c.Group && len(n.members()) == 1 && len(n.config.Peers) == 1 {
 		n.fail(fmt.Errorf("this node has founded a group by itself, but %s is in another that has a member at this address: "+
-			"to rejoin that, empty %s and put its members in --peers", c.Address, n.config.Dir))
+			"to rejoin that, move %s aside and put its members in --peers", c.Address, n.config.Dir))
 	}
 }

@@ -23,6 +23,7 @@ type report = struct {
 	Seed       bool   // it has a single node's data, and no group
 	Leader     string // the peer address of its leader
 	ClientAddr string
+	TLSAddr    string
 	Durable    consensus.Point // its index has been applied
 	Seen       consensus.Point // the most that the caller has reported as durable
 	Memory     int64           // of its filters
@@ -58,7 +59,8 @@ func (n *Node) report() report {
 	group := n.groupID()
 	return report{
 		ID: n.id(), Address: n.config.Address, Group: group, Peers: n.config.Peers, Seed: n.seeded && group == "",
-		Leader: n.leaderAddress(), ClientAddr: n.config.ClientAddr, Durable: n.raft().Durable(), Memory: n.store.Memory(), Room: n.store.Room(),
+		Leader: n.leaderAddress(), ClientAddr: n.config.ClientAddr, TLSAddr: n.config.TLSAddr,
+		Durable: n.raft().Durable(), Memory: n.store.Memory(), Room: n.store.Room(),
 		Loading: n.loading(), DiskFull: n.store.WriteError() != nil, Exhausted: n.storage.exhausted.Load(), Stopping: n.stopping.Load(),
 	}
 }
@@ -113,7 +115,8 @@ func (r *roster) poll(host string) (sighting, error) {
 	n, c := r.node, r.contact(host)
 	var fresh report
 	self := n.raft()
-	isMember := slices.ContainsFunc(n.members(), func(m consensus.Member) bool { return m.Address == host })
+	// This node's own former address does not count: another group may have taken it.
+	isMember := slices.ContainsFunc(n.members(), func(m consensus.Member) bool { return m.Address == host && m.ID != self.ID })
 	err := c.link.call(n.patience, "Control.Report", caller{self.ID, n.config.Address, n.groupID(), isMember}, &fresh)
 	if errors.Is(err, peer.ErrVersion) {
 		n.complaints.Do(func() { n.config.Logger.Error("a peer runs another version", "peer", host, "error", err) })

@@ -34,7 +34,7 @@ type shardLink struct {
 
 func (n *Node) newCluster() *cluster.Node {
 	host := &shardHost{Node: n, links: map[lane]*shardLink{}}
-	return cluster.NewNode(cluster.Config{Host: host, Keys: n.keys, ElectionTimeout: n.config.ElectionTimeout, Logger: n.config.Logger, Shard: n.config.Shard})
+	return cluster.NewNode(cluster.Config{Host: host, Keys: n.keys, Dir: n.config.Dir, ElectionTimeout: n.config.ElectionTimeout, Logger: n.config.Logger, Shard: n.config.Shard})
 }
 
 // Cluster returns the node's part in a cluster, which its group may or may not be a shard of.

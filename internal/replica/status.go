@@ -13,13 +13,13 @@ func (n *Node) Status() route.Status {
 	r, leader := n.raft(), n.leader.Load()
 	known := r.Status()
 	status := route.Status{Group: n.groupID(), Term: known.Term, Self: route.Member{
-		ID: string(n.id()), PeerAddr: n.config.Address, ClientAddr: n.config.ClientAddr, Self: true, Reachable: true,
+		ID: string(n.id()), PeerAddr: n.config.Address, ClientAddr: n.config.ClientAddr, TLSAddr: n.config.TLSAddr, Self: true, Reachable: true,
 		Leader: r.Leadership().Active(), Loading: n.loading(), Index: r.Applied().Index, Heard: time.Now(),
 	}}
 	for _, m := range known.Members {
 		s, recent := n.roster.report(m)
 		member := route.Member{
-			ID: string(m.ID), PeerAddr: m.Address, ClientAddr: s.ClientAddr, Voter: m.Voter, Reachable: recent,
+			ID: string(m.ID), PeerAddr: m.Address, ClientAddr: s.ClientAddr, TLSAddr: s.TLSAddr, Voter: m.Voter, Reachable: recent,
 			Leader: !status.Self.Leader && leader != nil && leader.ID == m.ID, Loading: s.Loading, Index: s.Durable.Index, Heard: s.at,
 		}
 		if m.ID == n.id() {

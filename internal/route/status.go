@@ -7,6 +7,7 @@ type Member struct {
 	ID         string
 	PeerAddr   string
 	ClientAddr string // empty if it has not been heard from
+	TLSAddr    string // for clients that use TLS; empty if that is ClientAddr
 	Self       bool
 	Leader     bool
 	Voter      bool
@@ -14,6 +15,14 @@ type Member struct {
 	Loading    bool
 	Index      uint64 // the last entry that it has applied
 	Heard      time.Time
+}
+
+// AddrFor returns the address for a client that uses TLS, or one that does not.
+func (m Member) AddrFor(secure bool) string {
+	if secure && m.TLSAddr != "" {
+		return m.TLSAddr
+	}
+	return m.ClientAddr
 }
 
 // Status is the group as this node knows it.

@@ -121,6 +121,7 @@ func (e *Engine) Uptime() time.Duration { return time.Since(e.Started) }
 // A Client is the connection behind a session.
 type Client struct {
 	Addr, LocalAddr net.Addr
+	Secure          bool // it uses TLS, and so is redirected to TLS ports
 	// Wake is called from any goroutine, under locks, when the session has been killed or has pushes to send.
 	Wake func()
 	// Shutdown is called when the client tells the server to stop. It must not wait for that.

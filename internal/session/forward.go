@@ -12,7 +12,7 @@ import (
 
 // A segment travels to the leader with all of the session's state that it needs, as varints:
 //
-//	database, protocol, the watch's state, 1 for EXEC, the length and bytes of the user's rights,
+//	database, protocol, the watch's state, the sum of 1 for EXEC and 2 for a client that uses TLS, the length and bytes of the user's rights,
 //	of the client's address and of its name,
 //	then of each request the number of words and each word's length and bytes
 //
@@ -26,6 +26,8 @@ const (
 	watching
 	watchBroken
 )
+
+const execFlag, secureFlag = 1, 2
 
 const errUnreadable = resp.Error("ERR the leader cannot read this request: the nodes may run different versions")
 
@@ -49,14 +51,17 @@ func (s *Session) travels(c *Command, args [][]byte) bool {
 func (r *router) Encode(place route.Place) []byte {
 	s, requests := r.session, r.forwardedRequests()
 	r.moveTo(place)
-	var watch, exec uint64 = unwatched, 0
+	var watch, flags uint64 = unwatched, 0
 	if s.watch.broken() {
 		watch = watchBroken
 	} else if s.watch != nil {
 		watch = watching
 	}
 	if r.first.Is(Commits) {
-		exec = 1
+		flags = execFlag
+	}
+	if s.Client.Secure {
+		flags |= secureFlag
 	}
 	if s.tracker != nil {
 		s.trackAhead(requests)
@@ -70,7 +75,7 @@ func (r *router) Encode(place route.Place) []byte {
 	for _, args := range s.table.requestsOf(requests) {
 		size += encodedSize(SizeOf(args), len(args))
 	}
-	encoded := wire.AppendUints(make([]byte, 0, size), uint64(s.DB()), uint64(s.Protocol()), watch, exec, uint64(len(rights)))
+	encoded := wire.AppendUints(make([]byte, 0, size), uint64(s.DB()), uint64(s.Protocol()), watch, flags, uint64(len(rights)))
 	encoded = wire.AppendText(wire.AppendText(append(encoded, rights...), s.addr), name)
 	for c, args := range s.table.requestsOf(requests) {
 		if !s.travels(c, args) {
@@ -184,7 +189,8 @@ func (f forwardedSession) Close() { f.session.Close() }
 func (f forwardedSession) Run(request []byte) []byte {
 	s, r := f.session, wire.NewReader(request)
 	s.dropPolls(0) // of a segment that was not confirmed
-	db, protocol, watchState, exec := r.UintTo(keyspace.Databases-1), r.Uint(), r.Uint(), r.Uint() == 1
+	db, protocol, watchState, flags := r.UintTo(keyspace.Databases-1), r.Uint(), r.Uint(), r.Uint()
+	exec := flags&execFlag != 0
 	rights, addr, name := r.Bytes(r.Uint()), r.Bytes(r.Uint()), r.Bytes(r.Uint())
 	requests, ok := s.readRequests(r, len(request), exec)
 	if !ok || s.assume(rights) != nil {
@@ -195,7 +201,7 @@ func (f forwardedSession) Run(request []byte) []byte {
 		s.SetLabel(ClientName, string(name))
 	}
 	s.Keys.Select(int(db))
-	s.Reply.RESP3 = protocol == 3
+	s.Reply.RESP3, s.Client.Secure = protocol == 3, flags&secureFlag != 0
 	f.setWatch(watchState)
 	if exec {
 		s.transaction = &transaction{queue: requests, bytes: len(request) + requests.Footprint()}

@@ -2,6 +2,7 @@ package session
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -20,8 +21,8 @@ import (
 const (
 	errCrossSlot  = resp.Error("CROSSSLOT Keys in request don't hash to the same slot")
 	errNestedHeld = resp.Error("ERR the script was rolled back, since it reached beyond its KEYS into a slot that is moving")
-	errNoOwner    = resp.Error("ERR the slot has no owner: its shard is lost, or has lost its data")
-	// These two are errClusterDown and errSkipped for a request that was held for too long.
+	errRemoved    = resp.Error("ERR this shard has been removed from its cluster, and has no keys")
+	// A request that was held for too long gets these, in place of errClusterDown and errSkipped.
 	errUnsettled        = resp.Error("CLUSTERDOWN the slot is moving, and the other shard does not answer")
 	errUnsettledSkipped = resp.Error("UNCERTAIN this command did not run since its slot is moving, but a write in the same pipeline may have")
 
@@ -70,14 +71,18 @@ func (s *Session) runInSlot(c *Command, batch *resp.Batch, i int, access route.A
 	if err := s.Engine.Options.Cluster.Admit(); errors.Is(err, cluster.ErrHeld) {
 		return 0
 	} else if err != nil {
-		return s.failWhole(c, err)
+		return s.failWhole(c, cmp.Or(s.misplaced(c, batch.At(i)), err))
 	}
+	// A request whose slots changed while it ran has changed nothing, and runs again.
 	for replies, marks := len(s.Reply.Buffer), len(s.marks); ; {
 		if s.Keys.Enter() {
 			need, oneSlot := s.needOf(c, batch.At(i), access)
 			if admission := s.Keys.Admit(need); !oneSlot || admission != keyspace.Admitted {
 				s.Keys.Leave()
 				return s.turnAway(c, need, oneSlot, admission)
+			} else if need.Whole && s.Engine.Options.Cluster.Removed() { // a client that flushes here means to flush the cluster
+				s.Keys.Leave()
+				return s.failWhole(c, errRemoved)
 			}
 			s.slot = need.Slot
 		}
@@ -114,10 +119,11 @@ func (s *Session) failWhole(c *Command, err error) int {
 }
 
 func (s *Session) moved(at int) error {
-	host, port, err := net.SplitHostPort(s.Engine.Options.Cluster.Redirect(at))
+	node, err := s.Engine.Options.Cluster.Redirect(at)
 	if err != nil {
-		return errNoOwner
+		return err
 	}
+	host, port, _ := net.SplitHostPort(node.AddrFor(s.Client.Secure))
 	return resp.Error(fmt.Sprintf("MOVED %d %s:%s", at, host, port)) // clients expect no brackets around an IPv6 address
 }
 
@@ -125,7 +131,7 @@ func (s *Session) moved(at int) error {
 // request that cannot ask the group: one that is being queued, or whose group is down.
 func (s *Session) misplaced(c *Command, args [][]byte) error {
 	keys := s.Engine.Options.Keyspace
-	if s.router == nil || c.Is(Commits) || !keys.Clustered() {
+	if s.router == nil && !s.forwarded || c.Is(Commits) || !keys.Clustered() {
 		return nil
 	}
 	need, oneSlot := s.needOf(c, args, route.Read)

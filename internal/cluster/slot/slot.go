@@ -47,6 +47,13 @@ func Of(key string) int {
 // A Set is some of the slots. Its zero value is empty.
 type Set [Count / 64]uint64
 
+// Every returns the set of all slots.
+func Every() *Set {
+	s := new(Set)
+	s.Add(0, Count-1)
+	return s
+}
+
 // Has reports whether a slot is in the set.
 func (s *Set) Has(slot int) bool { return s[slot>>6]>>(slot&63)&1 != 0 }
 
@@ -69,6 +76,18 @@ func (s *Set) Len() (n int) {
 
 // Empty reports whether the set has no slot.
 func (s *Set) Empty() bool { return *s == Set{} }
+
+// Overlaps reports whether two sets have a slot in common.
+func (s *Set) Overlaps(other *Set) bool { return *s.Without(other) != *s }
+
+// With returns the slots that either of two sets has.
+func (s *Set) With(other *Set) *Set {
+	both := new(Set)
+	for i := range s {
+		both[i] = s[i] | other[i]
+	}
+	return both
+}
 
 // Without returns the slots that another set lacks.
 func (s *Set) Without(other *Set) *Set {

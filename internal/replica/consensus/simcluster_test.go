@@ -25,10 +25,15 @@ const (
 
 // A simCluster is simulated groups that move slots among them. In each round every busy group takes a step.
 type simCluster struct {
+	t      *testing.T
+	seed   uint64
 	random *rand.Rand
 	fault  plantedFault
 	faulty bool
 	now    int64
+	// With losses, shards lose their directories: see simloss_test.go. No move begins while one is being repaired.
+	losses, repairing bool
+	tasks             []*simTask
 
 	shards        []*simShard
 	network, late []*simLetter
@@ -52,43 +57,64 @@ func (c *simCluster) owner(at int) *simShard {
 	return c.shard(latest.committed.At(at).Owner)
 }
 
-func simulateCluster(t *testing.T, seed uint64, fault plantedFault) (*simCluster, error) {
-	return simulateClusterWith(t, seed, fault, nil)
+func simulateCluster(t *testing.T, seed uint64, fault plantedFault, losses bool) (*simCluster, error) {
+	c := &simCluster{t: t, seed: seed, fault: fault, losses: losses}
+	return c, c.simulate()
 }
 
-func simulateClusterWith(t *testing.T, seed uint64, fault plantedFault, mirrors *simMirrors) (c *simCluster, err error) {
-	c = &simCluster{random: rand.New(rand.NewPCG(seed, 1)), fault: fault, mirrors: mirrors, counts: map[string]int{}}
-	if mirrors != nil {
-		mirrors.groupOf = func(key byte) *simulation { return c.owner(slotOf(key)).simulation }
-	}
+func simulateClusterWith(t *testing.T, seed uint64, fault plantedFault, mirrors *simMirrors) (*simCluster, error) {
+	c := &simCluster{t: t, seed: seed, fault: fault, mirrors: mirrors}
+	mirrors.groupOf = func(key byte) *simulation { return c.owner(slotOf(key)).simulation }
+	return c, c.simulate()
+}
+
+func (c *simCluster) simulate() (err error) {
+	seed, losses := c.seed, c.losses
+	c.random, c.counts = rand.New(rand.NewPCG(seed, 1)), map[string]int{}
 	defer func() {
 		if failure := recover(); failure != nil {
 			err = fmt.Errorf("%v, in round %d\n%s", failure, c.now, debug.Stack())
 		}
 	}()
-	for i := range clusterShards {
-		group := newSimulation(t, seed*clusterShards+uint64(i), []int{3, 1, 3, 3, 5}[i%5], mirrors)
-		group.shard, group.fault = true, fault
-		s := &simShard{simulation: group, id: cluster.ID(fmt.Sprintf("%02d", i)), cluster: c, machines: make([]*simMachine, len(group.nodes))}
-		if c.shards = append(c.shards, s); i == 0 {
+	size := clusterShards
+	if losses && seed%10 != 0 { // among a few, more moves meet a loss
+		size = 3 + int(seed%3)
+	}
+	for i := range size {
+		if s := c.addGroup(); i == 0 {
 			s.change(func(m *cluster.Machine) error { return m.Found(cluster.Shard{ID: s.id}) })
 		} else {
 			s.change(func(m *cluster.Machine) error { return m.Join(cluster.Shard{ID: s.id}, c.shards[i-1].committed.Map) })
 		}
 	}
 	for _, s := range c.shards {
-		s.change(func(m *cluster.Machine) error { return m.Learn(c.shards[clusterShards-1].committed.Map) })
+		s.change(func(m *cluster.Machine) error { return m.Learn(c.shards[size-1].committed.Map) })
 	}
-	for c.faulty = true; c.now < clusterRounds; {
-		c.round()
+	for c.faulty = true; c.now < clusterRounds || losses && c.now < 2*clusterRounds; c.round() {
+		if losses && len(c.tasks) == 0 {
+			c.spawn((*simTask).strike)
+		}
 	}
-	return c, c.finish()
+	return c.finish()
+}
+
+func (c *simCluster) addGroup() *simShard {
+	i := len(c.shards)
+	group := newSimulation(c.t, c.seed*clusterShards+uint64(i), []int{3, 1, 3, 3, 5}[i%5], c.mirrors)
+	group.shard, group.fault = true, c.fault
+	s := &simShard{simulation: group, id: cluster.ID(fmt.Sprintf("%02d", i)), cluster: c, machines: make([]*simMachine, len(group.nodes))}
+	c.shards = append(c.shards, s)
+	return s
 }
 
 func (c *simCluster) round() {
 	c.now++
 	c.mirrors.step()
+	c.runTasks()
 	for _, s := range c.shards {
+		if s.stopped() {
+			continue
+		}
 		if s.faulty && c.now > s.stormEnd {
 			s.faulty = false
 			s.heal()
@@ -116,7 +142,7 @@ func (c *simCluster) round() {
 	case !c.faulty:
 	case c.chance(3):
 		c.call(byte(c.random.IntN(clusterKeys)))
-	case c.chance(15):
+	case c.chance(15) && !c.repairing:
 		c.operate(from, to)
 	case c.chance(10) && len(c.late) > 0:
 		c.network = append(c.network, c.late[c.random.IntN(len(c.late))])
@@ -141,7 +167,7 @@ func (c *simCluster) call(key byte) {
 			request.kind, request.items = simDelete, 0
 		}
 	}
-	if len(s.calls) < 4 {
+	if len(s.calls) < 4 && s.serves() {
 		s.calls = append(s.calls, &simCall{node: n, request: request, began: c.now})
 	}
 }
@@ -155,11 +181,17 @@ func (c *simCluster) operate(from, to *simShard) {
 	from.lead(from.leader(), func(m *simMachine) func(bool) {
 		switch slots := new(slot.Set); {
 		case c.chance(20):
-			_ = m.Cancel()
-		case from.committed.Ranges[0].Owner != from.id && c.chance(8):
+			_ = m.Cancel("")
+		case from.committed.Ranges[0].Owner != from.id && from != c.witness() && c.chance(8):
 			_ = m.Leave()
 		case len(from.committed.RangesOf(from.id)) == 0:
 			_ = m.Join(cluster.Shard{ID: from.id}, to.committed.Map)
+		case c.losses && !c.knownToAll(to):
+			for _, s := range c.shards {
+				if s != from {
+					s.lead(s.leader(), func(m *simMachine) func(bool) { _ = m.Learn(to.committed.Map); return nil })
+				}
+			}
 		default:
 			slots.Add(max(at-c.random.IntN(2), 0), min(at+c.random.IntN(2), slot.Count-1))
 			_ = m.Start(slots, to.id)
@@ -168,17 +200,40 @@ func (c *simCluster) operate(from, to *simShard) {
 	})
 }
 
+// knownToAll reports whether add-shard has told every member of a shard. If only one knows of it, the loss of that one hides it.
+func (c *simCluster) knownToAll(shard *simShard) bool {
+	return !shard.self().Removed && !slices.ContainsFunc(c.shards, func(s *simShard) bool {
+		known, _ := s.committed.Shard(shard.id)
+		return !s.stopped() && !s.self().Removed && known.Version < shard.self().Version
+	})
+}
+
+func (c *simCluster) checkOnlyOwner(s *simShard, slots *slot.Set) {
+	for _, other := range c.shards {
+		if other != s && other.serves() && slots.Overlaps(other.served()) {
+			panic(fmt.Sprintf("two owners: %s takes slots that %s has not released", s.id, other.id))
+		}
+	}
+}
+
 // changed checks a leader's step, and may strike just then.
 func (c *simCluster) changed(s *simShard, n *simNode, before, after *cluster.State) {
 	gained := after.SlotsOf(s.id).Without(before.SlotsOf(s.id))
-	for _, other := range c.shards {
-		if other != s && !gained.Empty() && *gained.Without(other.served()) != *gained {
-			panic(fmt.Sprintf("two owners: %s takes slots that %s has not released", s.id, other.id))
-		}
+	switch self, _ := after.Shard(s.id); {
+	case after.Outdated && !s.restored:
+		panic(fmt.Sprint(s.id, " takes itself for an old copy"))
+	case s.fate != nil || after.Outdated || self.Lost: // it serves nothing
+		return
+	case before.Outdated:
+		c.checkOnlyOwner(s, after.SlotsOf(s.id))
+	case !gained.Empty():
+		c.checkOnlyOwner(s, gained)
 	}
 	var step string
 	move := cmp.Or(after.Move, before.Move)
 	switch {
+	case move == nil:
+		return
 	case !gained.Empty():
 		step = "owned"
 	case after.Move != nil && (before.Move == nil || *before.Move != *after.Move):
@@ -193,7 +248,9 @@ func (c *simCluster) changed(s *simShard, n *simNode, before, after *cluster.Sta
 	}
 	c.counts["a fault when "+step]++
 	victim := c.shard([]cluster.ID{move.Source, move.Target, s.id}[c.random.IntN(3)])
-	if victim != s {
+	if victim.stopped() {
+		return
+	} else if victim != s {
 		n = victim.leader()
 	}
 	if c.storm(victim); n != nil && c.chance(2) {
@@ -201,6 +258,34 @@ func (c *simCluster) changed(s *simShard, n *simNode, before, after *cluster.Sta
 	} else if n != nil {
 		victim.cutOff[slices.Index(victim.nodes, n)] = true
 	}
+}
+
+// atRest reports whether no shard that runs has a move, keys to drop, or a change that is not committed.
+func (c *simCluster) atRest() bool {
+	return !slices.ContainsFunc(c.shards, func(s *simShard) bool {
+		if s.stopped() || s.self().Lost {
+			return false
+		}
+		leader := s.leader()
+		if s.committed.Move != nil || leader == nil || leader.Keys.Strays() > 0 {
+			return true
+		}
+		state, _ := (&cluster.Store{Keys: leader.Keys}).State()
+		return state.Revision != s.committed.Revision
+	})
+}
+
+func (c *simCluster) checkOwners() error {
+	owned, count := new(slot.Set), 0
+	for _, s := range c.shards {
+		if s.serves() {
+			owned, count = owned.With(s.served()), count+s.served().Len()
+		}
+	}
+	if owned.Len() != slot.Count || count != slot.Count {
+		return fmt.Errorf("not one owner each: %d slots have an owner, and the shards own %d", owned.Len(), count)
+	}
+	return nil
 }
 
 // finish ends the faults. Every move must then end, and leave each slot with one owner that has all its items.
@@ -215,25 +300,10 @@ func (c *simCluster) finish() error {
 		}
 	}
 	await("the moves to end", func() bool {
-		return len(c.network) == 0 && !slices.ContainsFunc(c.shards, func(s *simShard) bool {
-			leader := s.leader()
-			if s.busy() || leader == nil || leader.Keys.Strays() > 0 {
-				return true
-			}
-			state, _ := (&cluster.Store{Keys: leader.Keys}).State()
-			return state.Revision != s.committed.Revision
-		})
+		return len(c.network)+len(c.tasks) == 0 && c.atRest() && !slices.ContainsFunc(c.shards, func(s *simShard) bool { return !s.stopped() && s.busy() })
 	})
-	var owned slot.Set
-	count := 0
-	for _, s := range c.shards {
-		for first, last := range s.served().Ranges() {
-			owned.Add(first, last)
-			count += last - first + 1
-		}
-	}
-	if owned.Len() != slot.Count || count != slot.Count {
-		return fmt.Errorf("not one owner each: %d slots have an owner, and the shards own %d", owned.Len(), count)
+	if err := c.checkOwners(); err != nil {
+		return err
 	}
 	for key := range byte(clusterKeys) {
 		s := c.owner(slotOf(key))
@@ -252,17 +322,18 @@ func (c *simCluster) finish() error {
 		c.counts["lookups on followers"] += s.counts.followerReads
 		c.counts["snapshots installed"] += s.counts.installs
 	}
-	if !porcupine.CheckOperations(simModel, history) {
+	if !porcupine.CheckOperations(lossModel, history) {
 		return errors.New("the history is not linearizable")
 	}
 	return nil
 }
 
-func TestSimulatedClustersLoseNothingAndEndTheirMoves(t *testing.T) {
-	first, seeds := seedRange(3, 30)
-	all := map[string]int{}
+// simulateClusters runs so many seeds, unless the environment names others, and returns the sums of their counts.
+func simulateClusters(t *testing.T, usual uint64, losses bool) map[string]int {
+	first, seeds := seedRange(3, usual)
+	all := map[string]int{"seeds": int(seeds)}
 	for seed := first; seed < first+seeds; seed++ {
-		c, err := simulateCluster(t, seed, noFault)
+		c, err := simulateCluster(t, seed, noFault, losses)
 		if err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
@@ -270,17 +341,22 @@ func TestSimulatedClustersLoseNothingAndEndTheirMoves(t *testing.T) {
 			all[name] += count
 		}
 	}
-	t.Logf("%d seeds: %v", seeds, all)
+	t.Log(all)
+	return all
+}
+
+func TestSimulatedClustersLoseNothingAndEndTheirMoves(t *testing.T) {
+	all := simulateClusters(t, 30, false)
 	for _, step := range []string{"copying", "importing", "frozen", "received", "released", "owned", "abandoned"} {
-		if seeds >= 30 && all["a fault when "+step] == 0 {
+		if all["seeds"] >= 30 && all["a fault when "+step] == 0 {
 			t.Errorf("no fault struck a move that was %s", step)
 		}
 	}
 }
 
 func TestASeedAlwaysGivesTheSameCluster(t *testing.T) {
-	first, _ := simulateCluster(t, 1, noFault)
-	if second, _ := simulateCluster(t, 1, noFault); first.now != second.now || !maps.Equal(first.counts, second.counts) {
+	first, _ := simulateCluster(t, 1, noFault, true)
+	if second, _ := simulateCluster(t, 1, noFault, true); first.now != second.now || !maps.Equal(first.counts, second.counts) {
 		t.Errorf("two runs differ: %v and %v", first.counts, second.counts)
 	}
 }
@@ -301,7 +377,7 @@ func TestTheSimulatedClusterFindsPlantedFaults(t *testing.T) {
 		var err error
 		seed := uint64(0)
 		for ; (err == nil || !strings.Contains(err.Error(), planted.symptom)) && seed < 200; seed++ {
-			_, err = simulateCluster(t, seed, planted.fault)
+			_, err = simulateCluster(t, seed, planted.fault, false)
 		}
 		if err == nil || !strings.Contains(err.Error(), planted.symptom) {
 			t.Errorf("%s goes unnoticed: %v", name, err)

@@ -19,6 +19,8 @@ type simShard struct {
 	machines  []*simMachine // by node
 	waits     []*simWait
 	committed *cluster.State // the latest that is known to be
+	fate      *simFate       // nil while it is well
+	restored  bool           // it has been put back from a copy
 	stormEnd  int64          // while faults are being injected
 }
 
@@ -106,7 +108,7 @@ func (s *simShard) drive(n *simNode) {
 		if m.sending != nil {
 			return nil
 		}
-		message, _, _ := m.Next()
+		message, _, _ := m.Next(s.serves())
 		if message == nil {
 			return nil
 		}
@@ -147,6 +149,9 @@ func (c *simCluster) deliver(letter *simLetter) {
 		return
 	}
 	to, reply := c.shard(letter.message.To), *letter
+	if to.stopped() && to.fate.successor != nil {
+		to = to.fate.successor
+	}
 	reply.answer = new(cluster.Answer)
 	send := func(confirmed bool) {
 		if !confirmed {
@@ -182,8 +187,13 @@ func (s *simShard) change(do func(*cluster.Machine) error) {
 	})
 }
 
-func (s *simShard) served() *slot.Set { return s.committed.SlotsOf(s.id) }
+func (s *simShard) served() *slot.Set {
+	if s.self().Lost {
+		return new(slot.Set)
+	}
+	return s.committed.SlotsOf(s.id)
+}
 
 func (s *simShard) busy() bool {
-	return s.faulty || s.committed.Move != nil || len(s.calls)+len(s.waits) > 0
+	return s.faulty || s.fate != nil || s.committed.Move != nil || len(s.calls)+len(s.waits) > 0
 }

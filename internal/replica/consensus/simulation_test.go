@@ -37,6 +37,7 @@ const (
 	uncommittedReceipt
 	frozenTakesWrites
 	uncheckedLookup
+	unvettedCopy
 	// These are those of mirrors.
 	unawaitedMirrors
 	noMargin

@@ -13,6 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/bloomd-io/bloomd/internal/cluster/report"
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 )
 
@@ -161,7 +162,7 @@ func (r router) attempt(ctx context.Context, requests []*request) (again []*requ
 				q.fail(unavailable{node.Explain(err)})
 				continue
 			case r.redirect(q, node, err):
-			case hasCode(err, "TRYAGAIN"):
+			case hasCode(err, "TRYAGAIN"), redis.HasErrorPrefix(err, report.ShardDown): // the node itself is well
 				failed = true
 			default:
 				if broken = err; !r.mayRepeat(q, err) {
@@ -267,7 +268,8 @@ func (q *request) obstacle() error {
 // DidNotReach reports whether err says that a command did not get to a node that could run it.
 func DidNotReach(err error) bool {
 	failure, ok := errors.AsType[*net.OpError](err)
-	return ok && failure.Op == "dial" || isRejection(err) || hasCode(err, "MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "LOADING")
+	return ok && failure.Op == "dial" || isRejection(err) || redis.HasErrorPrefix(err, report.ShardDown) ||
+		hasCode(err, "MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "LOADING")
 }
 
 func mayHaveRun(err error) bool {
@@ -284,7 +286,7 @@ func isRejection(err error) bool {
 // Explain adds the node, and any remedy, to the error of a node that a cluster has announced.
 func (s *Server) Explain(err error) error {
 	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
-		return fmt.Errorf("the cluster announces %s, which has no TLS: give each node's TLS port in its --advertise-addr: %w", s, err)
+		return fmt.Errorf("the cluster announces %s, which has no TLS: give that node a --tls-port, or name that in its --advertise-addr: %w", s, err)
 	}
 	return fmt.Errorf("connecting to the cluster's node %s: %w", s, err)
 }

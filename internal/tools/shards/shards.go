@@ -17,7 +17,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/internal/cluster/report"
-	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 	"github.com/bloomd-io/bloomd/internal/tools/remote"
 )
 
@@ -46,6 +45,8 @@ func Connect(ctx context.Context, address string, credentials remote.Credentials
 		c.Close()
 		if strings.Contains(err.Error(), "cluster support disabled") {
 			return nil, fmt.Errorf("%s is a single node: start it with --raft-addr and --peers, which makes it a group of one", server)
+		} else if redis.HasErrorPrefix(err, "unknown subcommand") {
+			return nil, fmt.Errorf("%s runs a version that has no clusters: upgrade its group first", server)
 		}
 		return nil, fmt.Errorf("connecting to %s: %w", server, err)
 	}
@@ -55,8 +56,10 @@ func Connect(ctx context.Context, address string, credentials remote.Credentials
 // Close closes the connection.
 func (c *Cluster) Close() { c.server.Close() }
 
+// do runs a subcommand of CLUSTER, and returns its reply if that is text. After a failure it turns to another node.
 func (c *Cluster) do(ctx context.Context, args ...any) (string, error) {
-	text, err := c.server.Client(0).Do(ctx, append([]any{"CLUSTER"}, args...)...).Text()
+	reply, err := c.server.Client(0).Do(ctx, append([]any{"CLUSTER"}, args...)...).Result()
+	text, _ := reply.(string)
 	if u, _ := url.Parse(c.url); err != nil && !remote.IsReply(err) && len(c.others) > 0 && u.Host != "" {
 		u.Host, c.others = c.others[0], append(c.others[1:], c.others[0])
 		if next, err := remote.Open(u.String(), c.credentials); err == nil {
@@ -106,46 +109,36 @@ func (c *Cluster) Add(ctx context.Context, group *Cluster) (string, error) {
 	return c.do(ctx, "ADDSHARD", host, port)
 }
 
+// ShareDefaults gives a shard that has no slots the cluster's parameters for new filters, so that a key's error rate does
+// not depend on its slot. It returns the settings that it changed, each as its name and value.
+func (c *Cluster) ShareDefaults(ctx context.Context, id string, shard *Cluster) (changed []string, _ error) {
+	all, err := c.Report(ctx, false)
+	if i := slices.IndexFunc(all, func(r report.Shard) bool { return r.ID == id }); i < 0 || len(all[i].Slots) > 0 {
+		return nil, err
+	}
+	wanted, err := c.server.Client(0).ConfigGet(ctx, "bf-*").Result()
+	if err != nil {
+		return nil, err
+	}
+	has, err := shard.server.Client(0).ConfigGet(ctx, "bf-*").Result()
+	for _, name := range []string{"bf-error-rate", "bf-initial-size", "bf-expansion-factor"} {
+		if err == nil && has[name] != wanted[name] {
+			err, changed = shard.server.Client(0).ConfigSet(ctx, name, wanted[name]).Err(), append(changed, name+" "+wanted[name])
+		}
+	}
+	return changed, err
+}
+
 // Remove takes a shard that has no slots out of the cluster.
 func (c *Cluster) Remove(ctx context.Context, id string) error {
 	return poll(ctx, func() (bool, error) {
 		_, err := c.do(ctx, "REMOVESHARD", id)
-		if redis.HasErrorPrefix(err, "the cluster has no such shard") {
+		if redis.HasErrorPrefix(err, report.NoSuchShard) {
 			err = final{err}
 		}
 		return err == nil, err
 	})
 }
-
-// Reclaim gives up the shards of some ids, and gives an owner to each slot that has none. Their filters are lost.
-func (c *Cluster) Reclaim(ctx context.Context, lost []string) error {
-	args := []any{"CLUSTER", "RECLAIMSLOTS", "DATALOSS"}
-	for _, id := range lost {
-		args = append(args, id)
-	}
-	return poll(ctx, func() (bool, error) {
-		err := c.server.Client(0).Do(ctx, args...).Err()
-		if err != nil && !strings.Contains(err.Error(), "busy with a move") {
-			err = final{err}
-		}
-		return err == nil, err
-	})
-}
-
-// Unowned returns the slots that no shard that answers has. While a shard has a move, those may only be on their way.
-func Unowned(shards []report.Shard) *slot.Set {
-	slots := new(slot.Set)
-	slots.Add(0, slot.Count-1)
-	for i := range shards {
-		if shards[i].Error == "" {
-			slots = slots.Without(shards[i].SlotSet())
-		}
-	}
-	return slots
-}
-
-// ErrUnowned is the error for a cluster at rest that has such slots.
-var ErrUnowned = errors.New("some slots have no owner: see \"bloomd cluster reclaim\"")
 
 // A final error ends a poll at once.
 type final struct{ error }
@@ -175,13 +168,13 @@ func silent(shard *report.Shard) error {
 	if shard.Error == "" {
 		return nil
 	}
-	return fmt.Errorf("shard %.8s does not answer: %s", shard.ID, shard.Error)
+	return fmt.Errorf("shard %.8s does not answer: %s. If it is lost for good, see \"bloomd cluster reclaim --lost\"", shard.ID, shard.Error)
 }
 
 // Survey waits until all shards answer and no move is under way, and returns them with their loads.
-// waiting is called once if it has to wait for a move.
-func (c *Cluster) Survey(ctx context.Context, waiting func()) (shards []report.Shard, err error) {
-	resting, told := false, false
+// It tells waiting once of each thing that it waits for. If that is nil, it fails in place of a wait.
+func (c *Cluster) Survey(ctx context.Context, waiting func(what string)) (shards []report.Shard, err error) {
+	resting, told, unowned := false, map[string]bool{}, 0
 	err = poll(ctx, func() (bool, error) {
 		var err error
 		measured := resting // that looks at every key
@@ -190,78 +183,31 @@ func (c *Cluster) Survey(ctx context.Context, waiting func()) (shards []report.S
 		}
 		resting = true
 		for i := range shards {
-			if err, resting = cmp.Or(err, silent(&shards[i])), resting && idle(&shards[i]); shards[i].Move != nil && !told {
-				told = true
-				waiting()
+			shard, what := &shards[i], ""
+			if shard.Outdated {
+				return false, final{fmt.Errorf("shard %.8s: %s", shard.ID, shard.Refusal)}
+			} else if shard.Error != "" {
+				what = fmt.Sprintf("shard %.8s, which does not answer", shard.ID)
+			} else if shard.Move != nil {
+				what = "a move that is under way"
+			}
+			if err, resting = cmp.Or(err, silent(shard)), resting && idle(shard); what != "" && !told[what] {
+				if waiting == nil {
+					return false, final{cmp.Or(err, errors.New("a move is under way, so there is no plan yet"))}
+				}
+				told[what] = true
+				waiting(what)
 			}
 		}
-		if resting && !Unowned(shards).Empty() {
+		// The shards answer at different moments, so one report can miss a slot that moves.
+		if err == nil && !Assess(shards).Unowned().Empty() {
+			if unowned++; unowned > 2 {
+				return false, final{ErrUnowned}
+			}
 			return false, ErrUnowned
 		}
+		unowned = 0
 		return measured && resting, err
 	})
 	return shards, err
-}
-
-// Run carries out the plan for some shards, with as many moves at a time as have no shard in common.
-// It tells progress of the memory and the keys that have moved. At the first move that is abandoned it stops.
-func (c *Cluster) Run(ctx context.Context, planned []report.Shard, moves []Move, progress func(memory int64, keys int)) error {
-	var memory int64
-	var keys int
-	begun := map[*Move]bool{}
-	var pending []*Move
-	for i := range moves {
-		pending = append(pending, &moves[i])
-	}
-	return poll(ctx, func() (bool, error) {
-		shards, err := c.Report(ctx, false)
-		if err != nil {
-			return false, err
-		}
-		byID := map[string]*report.Shard{}
-		for i := range shards {
-			byID[shards[i].ID] = &shards[i]
-		}
-		var underWay int64
-		taken := map[*report.Shard]bool{}
-		// Those that have begun come first, since a source's next move clears the reason why its last was abandoned.
-		waiting := slices.DeleteFunc(slices.Clone(pending), func(move *Move) bool { return begun[move] })
-		started := slices.DeleteFunc(slices.Clone(pending), func(move *Move) bool { return !begun[move] })
-		for _, move := range slices.Concat(started, waiting) {
-			from, to := byID[planned[move.From].ID], byID[planned[move.To].ID]
-			if from == nil || to == nil {
-				return false, errors.New("a shard has been removed meanwhile: run the command again")
-			}
-			switch err = cmp.Or(err, silent(from), silent(to)); {
-			case from.Error != "" || taken[from]:
-			case from.Move != nil && from.Move.Source == from.ID:
-				if taken[from] = begun[move]; begun[move] && from.Move.Total > 0 {
-					underWay += int64(float64(move.Memory) * min(float64(from.Move.Sent)/float64(from.Move.Total), 1))
-				}
-			case *move.Slots.Without(from.SlotSet()) == move.Slots:
-				memory, keys = memory+move.Memory, keys+move.Keys
-				pending = slices.DeleteFunc(pending, func(other *Move) bool { return other == move })
-			case begun[move]:
-				return false, final{fmt.Errorf("the move from shard %.8s to %.8s was abandoned: %s", from.ID, to.ID, from.Failure)}
-			case idle(from) && idle(to) && !taken[to]:
-				refusal := c.begin(ctx, move, to.ID)
-				begun[move], taken[from], taken[to], err = refusal == nil, true, true, cmp.Or(err, refusal)
-			}
-		}
-		progress(memory+underWay, keys)
-		if len(pending) > 0 {
-			return false, err
-		}
-		// The last source drops its copy before the command says that memory is even.
-		return !slices.ContainsFunc(shards, func(shard report.Shard) bool { return shard.Strays > 0 && shard.Move == nil }), nil
-	})
-}
-
-func (c *Cluster) begin(ctx context.Context, move *Move, to string) error {
-	args := []any{"MIGRATESLOTS", "SLOTSRANGE"}
-	for first, last := range move.Slots.Ranges() {
-		args = append(args, first, last)
-	}
-	_, err := c.do(ctx, append(args, "NODE", to)...)
-	return err
 }

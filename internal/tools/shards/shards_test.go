@@ -58,7 +58,7 @@ func TestRunStopsWithTheReasonBeforeItBeginsAnotherMove(t *testing.T) {
 		}
 		conn.WriteString("OK")
 	})
-	if err := c.Run(t.Context(), planned, moves, func(int64, int) {}); err == nil || !strings.HasSuffix(err.Error(), "to full was abandoned: no room") {
+	if err := c.Run(t.Context(), planned, moves, func(Progress) {}); err == nil || !strings.HasSuffix(err.Error(), "to full was abandoned: no room") {
 		t.Errorf("got %v", err)
 	}
 }

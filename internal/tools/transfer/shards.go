@@ -39,8 +39,7 @@ func (s *serverSource) eachShard(ctx context.Context, visit func(node server) er
 	if s.cluster == nil {
 		return visit(s.server)
 	}
-	missing := new(slot.Set)
-	missing.Add(0, slot.Count-1)
+	missing := slot.Every()
 	// The given node is in every round: behind a proxy or NAT, it may be the only way to a group.
 	nodes := []*remote.Server{s.Server}
 	for retry := new(remote.Backoff); ; {
@@ -69,7 +68,7 @@ func (s *serverSource) eachShard(ctx context.Context, visit func(node server) er
 	}
 }
 
-var errUnsettled = errors.New("they have no owner, or their move does not end")
+var errUnsettled = errors.New("their shard is not running, or they have no owner, or their move does not end")
 
 // cover visits a node if it owns any of the wanted slots, and returns those that it owned throughout.
 func (s *serverSource) cover(ctx context.Context, connection *remote.Server, wanted *slot.Set, visit func(server) error) (*slot.Set, error) {
