@@ -6,24 +6,23 @@ import (
 	"github.com/bloomd-io/bloomd/bench/internal/load"
 )
 
-// manyRows are about a million default filters of one item each, unless they say otherwise.
+// manyRows are about a million default filters, of one item each or of ten. Only with more than four has a filter its bitmap.
 func manyRows() []row {
-	job := func(name string, take trial) serverJob {
-		return serverJob{setup: setup{name: name}, filter: filter{keys: 1e6, items: 1}, trial: take}
+	job := func(name string, items uint32, take trial) serverJob {
+		return serverJob{setup: setup{name: name}, filter: filter{keys: 1e6, items: items}, trial: take}
 	}
 	// The restart leaves the peer without its append-only file, so expiry gets new servers.
-	expiry := job("expiry", expireAll)
+	expiry := job("expiry", 1, expireAll)
 	expiry.spoils = true
-	// With more than four items a filter has its bitmap.
-	filled := job("filled", residentMemory)
-	filled.filter.items = 10
 	return []row{
-		{name: "many/memory", unit: bytesUsed, target: 1, once: true, job: job("many", residentMemory)},
-		{name: "many/scan", unit: seconds, target: 1, job: job("many", scanAll)},
-		{name: "many/snapshot", unit: seconds, target: 1, job: job("many", changeAllAndSave)},
-		{name: "many/restart", unit: seconds, target: 1, job: job("many", restart)},
+		{name: "many/memory", unit: bytesUsed, target: 1, once: true, job: job("many", 1, residentMemory)},
+		{name: "many/scan", unit: seconds, target: 1, job: job("many", 1, scanAll)},
+		{name: "many/snapshot", unit: seconds, target: 1, job: job("many", 1, changeAllAndSave)},
+		{name: "many/restart", unit: seconds, target: 1, job: job("many", 1, restart)},
 		{name: "many/expiry", unit: seconds, target: 1, once: true, job: expiry},
-		{name: "many/memory-10-items", unit: bytesUsed, target: 1.5, once: true, job: filled},
+		{name: "many/10-items-memory", unit: bytesUsed, target: 1.5, once: true, job: job("ten", 10, residentMemory)},
+		{name: "many/10-items-snapshot", unit: seconds, target: 1, job: job("ten", 10, changeAllAndSave)},
+		{name: "many/10-items-restart", unit: seconds, target: 1, job: job("ten", 10, restart)},
 	}
 }
 

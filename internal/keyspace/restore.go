@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 
 	"github.com/bloomd-io/bloomd/internal/wire"
@@ -13,7 +14,7 @@ import (
 var ErrOrphan = errors.New("the chunk belongs to no filter")
 
 // bindBatch is how many filters are restored between chances for others to take the locks.
-const bindBatch = 4096
+const bindBatch = 256
 
 // A Restorer loads a snapshot: first all filters, and then their chunks.
 type Restorer struct {
@@ -73,16 +74,32 @@ func (r *Restorer) EndFilters() {
 	for _, e := range r.entries {
 		counts[e.db]++
 	}
+	r.k.lockAll()
+	for db, count := range counts {
+		if count > 0 {
+			r.k.databases[db].reserve(count)
+		}
+	}
+	r.k.unlockAll()
 	for batch := range slices.Chunk(r.entries, bindBatch) {
 		r.k.lockAll()
+		r.prefetchCells(batch)
 		for _, e := range batch {
-			if counts[e.db] > 0 {
-				r.k.databases[e.db].reserve(counts[e.db])
-				counts[e.db] = 0
-			}
 			r.k.bind(e)
 		}
 		r.k.unlockAll()
+	}
+}
+
+// prefetchCells reads the cell of each entry, so that the cache misses overlap.
+func (r *Restorer) prefetchCells(batch []*entry) {
+	var cells [bindBatch]*cell
+	for i, e := range batch {
+		db := &r.k.databases[e.db]
+		cells[i] = &db.cells[db.home(hashKey(e.key))]
+	}
+	for _, c := range cells[:len(batch)] {
+		runtime.KeepAlive(c.next)
 	}
 }
 
