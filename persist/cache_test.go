@@ -12,10 +12,11 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
 // A cachedFS keeps its cache and its disk apart. As in Linux, a sync that fails leaves

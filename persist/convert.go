@@ -26,24 +26,24 @@ func ConvertToMember(options Options, meta []byte) error {
 		return err
 	}
 	s.stopScheduling()
-	s.source = whole{s, meta}
+	s.source = frozenSource{s, meta}
 	return errors.Join(s.saveAndCompact(), s.release())
 }
 
 // ConvertToSingle makes the directory a single node's that holds what the keyspace does. It takes the place of Start.
 func (m *Member) ConvertToSingle() error {
-	m.source = whole{m.Store, nil}
+	m.source = frozenSource{m.Store, nil}
 	return m.Save()
 }
 
-// whole is the source of a snapshot that needs no record of the journal, since nothing changes.
-type whole struct {
+// A frozenSource is that of a snapshot that needs no record of the journal, since nothing changes.
+type frozenSource struct {
 	s    *Store
 	meta []byte
 }
 
-func (w whole) Cut() (Cut, error) {
-	return journalCut{w.s.keyspace.Snapshot(), uint64(w.s.journal.Tail()), w.meta}, nil
+func (f frozenSource) Cut() (Cut, error) {
+	return journalCut{f.s.keyspace.Snapshot(), uint64(f.s.journal.Tail()), f.meta}, nil
 }
 
 // AddJournal gives a member's directory of format 1 a journal. Given the snapshot's

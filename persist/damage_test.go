@@ -11,8 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
 func cloneDirectory(t testing.TB, fs vfs.FS) *vfs.MemFS {

@@ -9,10 +9,11 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/bloomd-io/bloomd/persist/internal/journal"
 	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
-	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 const (
@@ -28,13 +29,7 @@ const (
 
 // openSnapshots locks a data directory and opens its snapshot store. A new directory becomes an empty single node's.
 func openSnapshots(options Options) (io.Closer, *snapshot.Store, error) {
-	lock, err := openDirectory(options, func() error {
-		start, err := journal.Create(options.FS, options.path(journalDir))
-		if err != nil {
-			return err
-		}
-		return snapshot.Create(options.snapshots(), label(start, nil))
-	})
+	lock, err := openDirectory(options)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -46,8 +41,8 @@ func openSnapshots(options Options) (io.Closer, *snapshot.Store, error) {
 	return lock, store, nil
 }
 
-// openDirectory locks a data directory and checks its version. It fills a new one with initialize.
-func openDirectory(options Options, initialize func() error) (io.Closer, error) {
+// openDirectory locks a data directory and checks its version. It initializes a new one.
+func openDirectory(options Options) (io.Closer, error) {
 	fsys, dir := options.FS, options.Dir
 	if err := fsys.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("creating the data directory: %w", err)
@@ -64,21 +59,21 @@ func openDirectory(options Options, initialize func() error) (io.Closer, error) 
 	} else if err != nil {
 		return nil, fmt.Errorf("the data directory %s is locked: another bloomd is using it", dir)
 	}
-	if err := checkFormat(fsys, dir, initialize); err != nil {
+	if err := checkFormat(options); err != nil {
 		lock.Close()
 		return nil, err
 	}
 	return lock, nil
 }
 
-func checkFormat(fsys vfs.FS, dir string, initialize func() error) error {
-	path := fsys.PathJoin(dir, formatFile)
+func checkFormat(options Options) error {
+	fsys, dir, path := options.FS, options.Dir, options.path(formatFile)
 	if _, err := disk.RestoreNames(fsys, dir, func(name string) bool { return name == formatFile }); err != nil {
 		return fmt.Errorf("listing the data directory: %w", err)
 	}
 	content, err := disk.Read(fsys, path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return createFormat(fsys, dir, initialize)
+		return createDirectory(options)
 	} else if err != nil {
 		return fmt.Errorf("reading the data directory's format: %w", err)
 	}
@@ -125,11 +120,9 @@ func writeFormat(fsys vfs.FS, path string) error {
 	return errors.Join(err, file.Sync(), file.Close())
 }
 
-// createFormat fills a new directory. The format file is written first, under a
-// temporary name, and renamed last: that tells a start that was interrupted
-// from a directory that has lost the file.
-func createFormat(fsys vfs.FS, dir string, initialize func() error) error {
-	path := fsys.PathJoin(dir, formatFile)
+// createDirectory initializes a directory that has no format file, unless it has lost that.
+func createDirectory(options Options) error {
+	fsys, dir, path := options.FS, options.Dir, options.path(formatFile)
 	names, err := fsys.List(dir)
 	if err != nil {
 		return fmt.Errorf("listing the data directory: %w", err)
@@ -142,7 +135,7 @@ func createFormat(fsys vfs.FS, dir string, initialize func() error) error {
 	if fsys == disk.Private && !slices.ContainsFunc(names, isForeign) {
 		_ = os.Chmod(dir, 0o700) // fails on a mounted volume that belongs to someone else
 	}
-	if err := fill(fsys, path, initialize); err != nil {
+	if err := initialize(options); err != nil {
 		return fmt.Errorf("preparing the data directory: %w", err)
 	}
 	return nil
@@ -150,12 +143,19 @@ func createFormat(fsys vfs.FS, dir string, initialize func() error) error {
 
 func isForeign(name string) bool { return name != lockFile && name != "lost+found" }
 
-func fill(fsys vfs.FS, formatPath string, initialize func() error) error {
-	dir, temporary := fsys.PathDir(formatPath), formatPath+disk.TemporarySuffix
+// initialize writes the format file first, under a temporary name, and renames it last.
+// That tells a start that was interrupted from a directory that has lost the file.
+func initialize(options Options) error {
+	fsys, dir, formatPath := options.FS, options.Dir, options.path(formatFile)
+	temporary := formatPath + disk.TemporarySuffix
 	if err := errors.Join(writeFormat(fsys, temporary), disk.Sync(fsys, dir)); err != nil {
 		return err
 	}
-	if err := initialize(); err != nil {
+	start, err := journal.Create(fsys, options.path(journalDir))
+	if err != nil {
+		return err
+	}
+	if err := snapshot.Create(options.snapshots(), label(start, nil)); err != nil {
 		return err
 	}
 	if err := syncAncestry(fsys, dir); err != nil {

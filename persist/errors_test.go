@@ -10,9 +10,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
 )
 
 // forgetfulFS treats a failed sync as Linux does: the file's pages count as

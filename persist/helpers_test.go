@@ -8,9 +8,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
-	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 const testDir = "/data/bloomd"

@@ -62,12 +62,12 @@ func (l storeLog) claimToFree(c keyspace.Claim, claim func(keyspace.Claim, journ
 	return err
 }
 
-// Room asks for a place in the snapshot, and for the journal's share of the disk on the way there.
+// Room checks that the disk can hold the bytes in a snapshot, and some of them in the journal until then.
 func (l storeLog) Room(bytes int64) error {
 	if err := l.s.writeError(); err != nil {
 		return err
 	}
-	need, free := bytes+min(bytes, minLogBytes), l.s.spare()+l.DiskBytes()-l.s.unsaved()
+	need, free := bytes+min(bytes, minLogBytes), l.s.freeSpace()+l.DiskBytes()-l.s.unsaved()
 	if free < need {
 		return errNoRoom(need, free)
 	}
@@ -80,16 +80,16 @@ func errNoRoom(need, free int64) error {
 
 // isShortage reports whether a claim failed for a reason that a snapshot may cure.
 func isShortage(err error) bool {
-	return errors.Is(err, errBehind) || errors.Is(err, errCramped) || disk.IsFull(err)
+	return errors.Is(err, errJournalLimit) || errors.Is(err, errJournalShare) || disk.IsFull(err)
 }
 
 // awaitRoom grants a claim as soon as the journal may grow, which is how writers are slowed.
 // It refuses once a snapshot that began after the wait has made no room, or if none can.
 func (s *Store) awaitRoom(c keyspace.Claim, giveUp func() error) error {
-	s.line <- struct{}{}
+	s.roomLock <- struct{}{}
 	defer func() {
 		s.stalled.Store(false)
-		<-s.line
+		<-s.roomLock
 	}()
 	first := s.past()
 	for {
@@ -103,7 +103,7 @@ func (s *Store) awaitRoom(c keyspace.Claim, giveUp func() error) error {
 				return err
 			}
 		}
-		room := s.spare() + s.journal.DiskBytes()
+		room := s.freeSpace() + s.journal.DiskBytes()
 		if past.running {
 			room += s.snapshots.PeakBytes(0) - s.snapshots.Bytes()
 		}
@@ -112,7 +112,7 @@ func (s *Store) awaitRoom(c keyspace.Claim, giveUp func() error) error {
 			return giveUp()
 		case tried || s.journal.Writable() != nil || s.imports.Load() > 0:
 			return err
-		case reliefDue(past, s.stats()):
+		case deletionsMakeRoom(past, s.stats()): // worth a snapshot, even on a full disk
 		case s.space.full.Load() != nil || past.err != nil:
 			return err
 		case room < 2*c.Bytes:

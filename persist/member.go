@@ -73,7 +73,7 @@ func (m *Member) WriteError() error { return m.writeError() }
 func (m *Member) Memory() int64 { return m.space.memory.Load() }
 
 // Room returns how much of the disk would be free if the journal were empty.
-func (m *Member) Room() int64 { return max(m.spare()+m.journal.DiskBytes(), 0) }
+func (m *Member) Room() int64 { return max(m.freeSpace()+m.journal.DiskBytes(), 0) }
 
 // Append adds a record to the journal, and returns the position after it.
 func (m *Member) Append(record []byte) uint64 { return uint64(m.journal.Append(record)) }
@@ -114,10 +114,10 @@ func (m *Member) Export() (*Export, error) { return m.snapshots.Export() }
 func (m *Member) Import(stream io.Reader, accept func() (meta []byte, position uint64, _ error), installed func() error) error {
 	m.imports.Add(1)
 	defer m.imports.Add(-1)
-	if !m.seizeTurn() {
+	if !m.preemptSave() {
 		return errClosed
 	}
-	defer func() { <-m.turn }()
+	defer func() { <-m.saveLock }()
 	m.space.inUse.Lock()
 	defer m.space.inUse.Unlock()
 	if m.writeError() != nil {
@@ -142,7 +142,7 @@ func (m *Member) Import(stream io.Reader, accept func() (meta []byte, position u
 	}
 	m.journal.Release(start)
 	freed := m.stats().Freed
-	m.record(func(h *history) { h.err, h.freed, h.freedAtAttempt = nil, freed, freed })
+	m.updateHistory(func(h *history) { h.err, h.freed, h.freedAtAttempt = nil, freed, freed })
 	return nil
 }
 

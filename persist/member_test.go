@@ -12,9 +12,10 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
 )
 
 // A member is a group's directory, loaded into a keyspace that has no log.

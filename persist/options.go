@@ -15,11 +15,12 @@ import (
 	"cmp"
 	"log/slog"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/bloomd-io/bloomd/internal/storage"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/bloomd-io/bloomd/persist/internal/journal"
 	"github.com/bloomd-io/bloomd/persist/internal/snapshot"
-	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 // Options say where data is kept and how safely.

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// history is what has become of a store's snapshots.
+// history is the outcome of a store's snapshots so far.
 type history struct {
 	running         bool
 	saves, failures uint64
@@ -17,7 +17,7 @@ type history struct {
 	lastSave        time.Time
 	freed           uint64 // the keyspace's Freed at the last success
 	freedAtAttempt  uint64 // and at the last attempt
-	spare           int64  // of the disk, after the last attempt
+	freeSpace       int64  // after the last attempt
 
 	begun     uint64 // attempts so far
 	lastBegun uint64 // the number of the last one that has ended
@@ -28,8 +28,8 @@ func (s *Store) Save() error {
 	s.awaited.Add(1)
 	defer s.awaited.Add(-1)
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.saveLock <- struct{}{}:
+		defer func() { <-s.saveLock }()
 		return s.saveAndCompact()
 	case <-s.closing:
 		return errClosed
@@ -39,38 +39,39 @@ func (s *Store) Save() error {
 // BackgroundSave starts a snapshot. [Store.Status] tells how it ends.
 func (s *Store) BackgroundSave() error {
 	select {
-	case s.turn <- struct{}{}:
+	case s.saveLock <- struct{}{}:
 	default:
 		return ErrSaveInProgress
 	}
-	s.record(func(h *history) { h.running = true })
+	s.updateHistory(func(h *history) { h.running = true })
 	go func() {
 		_ = s.saveAndCompact() // logged, and kept for Status
-		<-s.turn
+		<-s.saveLock
 	}()
 	return nil
 }
 
-func (s *Store) record(change func(*history)) history {
+func (s *Store) updateHistory(change func(*history)) history {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change(&s.history)
 	return s.history
 }
 
-func (s *Store) past() history { return s.record(func(*history) {}) }
+// past returns a copy of the history.
+func (s *Store) past() history { return s.updateHistory(func(*history) {}) }
 
-// saveAndCompact needs the turn.
+// saveAndCompact needs saveLock.
 func (s *Store) saveAndCompact() error {
 	s.space.inUse.Lock()
 	defer s.space.inUse.Unlock()
-	before := s.record(func(h *history) { h.running, h.begun = true, h.begun+1 })
+	before := s.updateHistory(func(h *history) { h.running, h.begun = true, h.begun+1 })
 	began, freed, failing := time.Now(), s.stats().Freed, before.err != nil
 	ctx, stop := context.WithCancel(s.saving)
 	defer stop()
 	s.stopSave.Store(&stop)
 	s.makeRoom(ctx, freed > before.freed)
-	shouldRest := s.leisure()
+	shouldRest := s.restCondition()
 	err := s.save(ctx, shouldRest)
 	s.snapshots.Compact(s.compacting, shouldRest) // after a failure too, since it may make the room that was lacking
 	if err == nil {
@@ -79,10 +80,10 @@ func (s *Store) saveAndCompact() error {
 		s.options.Logger.Error("the snapshot failed; the journal keeps every acknowledged change", "error", err)
 	}
 	s.reviewSpace(err)
-	spare := s.spare()
-	s.record(func(h *history) {
+	freeSpace := s.freeSpace()
+	s.updateHistory(func(h *history) {
 		h.running, h.err, h.ended, h.took = false, err, time.Now(), time.Since(began)
-		h.freedAtAttempt, h.spare, h.lastBegun = freed, spare, h.begun
+		h.freedAtAttempt, h.freeSpace, h.lastBegun = freed, freeSpace, h.begun
 		if err != nil {
 			h.failures++
 			return
@@ -93,11 +94,11 @@ func (s *Store) saveAndCompact() error {
 	return err
 }
 
-// leisure tells a snapshot that begins now when to rest: while clients are
+// restCondition returns when a snapshot that begins now should rest: while clients are
 // active, nobody waits for it, and the journal neither grows much nor is short of room.
-func (s *Store) leisure() func() bool {
+func (s *Store) restCondition() func() bool {
 	limit := s.journal.Tail() + minLogBytes/4
-	roomy := !s.cramped()
+	roomy := !s.journalCrowdsDisk()
 	return func() bool {
 		return s.keyspace.TakeActivity() && roomy && s.awaited.Load() == 0 && s.journal.Tail() < limit && !s.stalled.Load() && s.writeError() == nil
 	}
@@ -112,29 +113,29 @@ func (s *Store) save(ctx context.Context, shouldRest func() bool) error {
 	if err := s.snapshots.Save(ctx, cut.Snapshot(), log, shouldRest); err != nil {
 		return fmt.Errorf("writing a snapshot: %w", err)
 	}
-	if position := cut.Stored(s.spareJournal()); position < log.start.Position {
+	if position := cut.Stored(s.retainableJournal()); position < log.start.Position {
 		log.start = s.journal.StartAt(position)
 	}
 	s.journal.Release(log.start)
 	return nil
 }
 
-// spareJournal returns how much of the journal may stay although a snapshot has replaced it.
-func (s *Store) spareJournal() uint64 {
+// retainableJournal returns how much of the journal may stay although a snapshot has replaced it.
+func (s *Store) retainableJournal() uint64 {
 	if s.stalled.Load() || s.writeError() != nil {
 		return 0
 	}
-	return uint64(max(min(s.journalLimit()-s.unsaved(), s.spare()/2)/2, 0))
+	return uint64(max(min(s.journalLimit()-s.unsaved(), s.freeSpace()/2)/2, 0))
 }
 
-// seizeTurn takes the turn from any snapshot that has it, unless the store is closed first.
-func (s *Store) seizeTurn() bool {
+// preemptSave ends any snapshot under way and takes saveLock. It reports false if the store is closed first.
+func (s *Store) preemptSave() bool {
 	for {
 		if stop := s.stopSave.Load(); stop != nil {
 			(*stop)()
 		}
 		select {
-		case s.turn <- struct{}{}:
+		case s.saveLock <- struct{}{}:
 			return true
 		case <-s.closing:
 			return false

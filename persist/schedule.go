@@ -22,7 +22,7 @@ const (
 	// A snapshot that is not forced by the log's size rests this many times as long as the last one took.
 	restFactor = 4
 	minRest    = time.Second
-	// After one that did not fit, the rest is at least this long unless there is more room.
+	// After a snapshot failed on a full disk, the next waits this long unless there is more room.
 	fullRest = time.Minute
 )
 
@@ -59,13 +59,13 @@ func (s *Store) stats() keyspace.Stats {
 	return stats
 }
 
-// cramped reports whether the journal will soon leave no room for the snapshot that replaces it.
-func (s *Store) cramped() bool {
+// journalCrowdsDisk reports whether the journal will soon leave no room for the snapshot that replaces it.
+func (s *Store) journalCrowdsDisk() bool {
 	return s.journal.DiskBytes() > s.available()/4
 }
 
-// reliefDue reports whether so much was deleted since the last attempt that the next may make room on a full disk.
-func reliefDue(past history, stats keyspace.Stats) bool {
+// deletionsMakeRoom reports whether so much was deleted since the last attempt that the next may make room on a full disk.
+func deletionsMakeRoom(past history, stats keyspace.Stats) bool {
 	return int64(stats.Freed-past.freedAtAttempt) > min(minReclaimBytes, stats.Memory/8)
 }
 
@@ -75,18 +75,18 @@ func (s *Store) due(stats keyspace.Stats) bool {
 		return false
 	}
 	unsaved, full := s.unsaved(), s.space.full.Load() != nil
-	if (full || disk.IsFull(past.err)) && reliefDue(past, stats) {
+	if (full || disk.IsFull(past.err)) && deletionsMakeRoom(past, stats) {
 		return true
 	}
 	rest := max(minRest, restFactor*past.took)
-	if spare := s.spare(); disk.IsFull(past.err) && spare <= past.spare+blockBytes && spare < stats.Memory && stats.Freed == past.freedAtAttempt {
+	if free := s.freeSpace(); disk.IsFull(past.err) && free <= past.freeSpace+blockBytes && free < stats.Memory && stats.Freed == past.freedAtAttempt {
 		rest = max(rest, fullRest)
 	}
 	rested := time.Since(past.ended) >= rest
 	if past.err != nil && !rested {
 		return false
 	}
-	if snapshotDue(unsaved, stats) || unsaved >= minReclaimBytes && s.cramped() {
+	if snapshotDue(unsaved, stats) || unsaved >= minReclaimBytes && s.journalCrowdsDisk() {
 		return true
 	}
 	// Replacing the journal frees its space, and is the only cure for a failed sync.

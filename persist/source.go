@@ -25,8 +25,8 @@ type Cut interface {
 	// Label is called once all is copied and settled. It returns the metadata, and the position where replay starts.
 	Label() (meta []byte, position uint64)
 	// Stored is called last. It returns the position from which on the journal
-	// is still needed, which may be up to spare bytes before that of the label.
-	Stored(spare uint64) (position uint64)
+	// is still needed, which may be up to retainable bytes before that of the label.
+	Stored(retainable uint64) (position uint64)
 }
 
 // single is the source of a single node, whose keyspace logs to the journal itself.

@@ -21,9 +21,9 @@ const (
 )
 
 var (
-	errCramped = errors.New("no space left on device, but for what a snapshot needs to shrink the journal")
-	errBehind  = errors.New("the journal has reached its limit, and only a snapshot can shorten it")
-	errFull    = fmt.Errorf("%w: no space left on device, but for a reserve that lets filters be deleted", ErrUnwritable)
+	errJournalShare = errors.New("no space left on device, but for what a snapshot needs to shrink the journal")
+	errJournalLimit = errors.New("the journal has reached its limit, and only a snapshot can shorten it")
+	errFull         = fmt.Errorf("%w: no space left on device, but for a reserve that lets filters be deleted", ErrUnwritable)
 )
 
 // space is how a store shares its disk between the journal, the snapshot and the reserves.
@@ -40,8 +40,8 @@ type space struct {
 
 func (s *Store) available() int64 { return disk.Available(s.options.FS, s.options.Dir) }
 
-// spare returns the free space that is not owed to a reserve.
-func (s *Store) spare() int64 {
+// freeSpace returns the free space that is not owed to a reserve.
+func (s *Store) freeSpace() int64 {
 	return s.available() - s.space.forSnapshots.lacks() - s.space.forDeletes.lacks()
 }
 
@@ -61,8 +61,8 @@ func (s *Store) journalLimit() int64 {
 
 // permitOnDisk lets the journal take half of the room that it has. The snapshot that replaces it may need the rest.
 func (s *Store) permitOnDisk(size int64) error {
-	if s.spare()-size < s.journal.DiskBytes()+size {
-		return errCramped
+	if s.freeSpace()-size < s.journal.DiskBytes()+size {
+		return errJournalShare
 	}
 	return nil
 }
@@ -70,14 +70,14 @@ func (s *Store) permitOnDisk(size int64) error {
 // permit is permitOnDisk within the bound, which only one record that is larger than all of it may pass.
 func (s *Store) permit(size int64) error {
 	if held := s.journal.DiskBytes(); held+size > s.journalLimit() && held > size/2 && s.unsaved() > 0 {
-		return errBehind
+		return errJournalLimit
 	}
 	return s.permitOnDisk(size)
 }
 
 func (s *Store) permitSpare(size int64) error {
 	if s.stalled.Load() {
-		return errBehind // the room goes to the writer that waits for it
+		return errJournalLimit // the room goes to the writer that waits for it
 	}
 	return s.permit(size)
 }
@@ -96,10 +96,10 @@ func (s *Store) reviewSpace(saveErr error) {
 	s.space.forSnapshots.keep(minRoom + min(roundUp(max(s.space.memory.Load(), s.snapshots.Bytes()), minRoom), 2*s.snapshots.TableSize))
 
 	var full error
-	if spare := s.spare(); spare < 0 || spare+s.journal.DiskBytes() < minRoom {
+	if free := s.freeSpace(); free < 0 || free+s.journal.DiskBytes() < minRoom {
 		full = errFull
 	}
-	// This also gives the journal its reserve back.
+	// Can the journal take a small write? Asking also makes a segment if its reserve has been used.
 	if least := (keyspace.Claim{Bytes: s.options.segmentSize / 8}); s.journal.TryClaim(least) {
 		s.journal.Unclaim(least.Bytes)
 	} else if err := s.journal.ClaimNow(least, s.permit); err == nil {

@@ -13,9 +13,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/bloomd-io/bloomd/internal/keyspace"
 )
 
 // A smallDisk is a file system of a fixed size, of which another program may take what is free.

@@ -38,15 +38,15 @@ type Store struct {
 	source    Source
 	opened    uint64 // the journal's position at the start
 
-	space   space
-	line    chan struct{} // held by the first of the writers that wait for room
-	stalled atomic.Bool   // it waits for a snapshot
+	space    space
+	roomLock chan struct{} // held by the first of the writers that wait for room
+	stalled  atomic.Bool   // that writer waits for a snapshot
 
-	turn                       chan struct{} // held for a snapshot and its compaction, and for good by Close
+	saveLock                   chan struct{} // held for a snapshot and its compaction, and for good by Close
 	closing                    chan struct{}
 	stopClaims                 func()                             // closes closing
 	stopSave                   atomic.Pointer[context.CancelFunc] // of the latest snapshot
-	imports                    atomic.Int32                       // that have the turn or wait for it
+	imports                    atomic.Int32                       // that hold saveLock or wait for it
 	saving, compacting         context.Context
 	stopSaving, stopCompacting context.CancelFunc
 	awaited                    atomic.Int32 // callers who wait for a snapshot
@@ -90,7 +90,7 @@ func openStore(options Options, ks *keyspace.Keyspace, begin func(*Store, snapsh
 	}
 	s := &Store{
 		options: options, lock: lock, keyspace: ks, snapshots: snapshots,
-		turn: make(chan struct{}, 1), line: make(chan struct{}, 1), closing: make(chan struct{}),
+		saveLock: make(chan struct{}, 1), roomLock: make(chan struct{}, 1), closing: make(chan struct{}),
 	}
 	s.space.forSnapshots, s.space.forDeletes = openReserve(options, snapshotReserveFile), openReserve(options, deleteReserveFile)
 	snapshots.Allowance = func() int64 { return s.bound() - s.journal.DiskBytes() }
@@ -112,7 +112,7 @@ func openStore(options Options, ks *keyspace.Keyspace, begin func(*Store, snapsh
 	return s, nil
 }
 
-// prepare follows the loading of the keyspace.
+// prepare readies the store for snapshots, once the keyspace is loaded.
 func (s *Store) prepare(source Source) {
 	s.source = source
 	s.snapshots.Tidy()
@@ -149,12 +149,12 @@ func (s *Store) CloseWithoutSave() error {
 	return s.closeErr
 }
 
-// stopScheduling waits for a snapshot that is under way, and keeps the turn.
+// stopScheduling waits for a snapshot that is under way, and keeps saveLock.
 func (s *Store) stopScheduling() {
 	s.awaited.Add(1)
 	s.stopClaims()
 	s.scheduler.Wait()
-	s.turn <- struct{}{}
+	s.saveLock <- struct{}{}
 }
 
 func (s *Store) release() error {

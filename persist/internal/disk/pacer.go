@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// Work gets a turn of at least 1/workShare of the time that it stood aside.
+	// After it has yielded, work runs for at least 1/workShare of the time that it waited.
 	workShare = 4
-	// Work that may rest does so for restTime after each shiftTime.
-	shiftTime = 250 * time.Microsecond
+	// Work that may rest does so for restTime after each burstTime of work.
+	burstTime = 250 * time.Microsecond
 	restTime  = 3 * time.Millisecond
 
 	uncacheStep = 512 << 10
@@ -23,8 +23,8 @@ const (
 //
 // [runtime.Gosched] does not do that, because Go polls the network only when
 // nothing can run, and a sleep takes a millisecond on an idle server. So a
-// Pacer waits for a pipe that is already readable, which puts the caller in
-// line with every connection that has a request: an idle server loses a few
+// Pacer waits for a pipe that is already readable, which queues the caller
+// behind every connection that has a request: an idle server loses a few
 // microseconds, and a request waits for one step of the work at most.
 //
 // Work also delays requests in ways that no step can bound: by collections, page
@@ -37,7 +37,7 @@ type Pacer struct {
 
 	mu                  sync.Mutex
 	reader, writer      *os.File // nil where there is no pipe to wait for
-	turnEnds, shiftEnds time.Time
+	nextYield, nextRest time.Time
 	rested              bool
 }
 
@@ -58,17 +58,17 @@ func (p *Pacer) Step() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	began := time.Now()
-	if p.shouldRest != nil && began.After(p.shiftEnds) && p.shouldRest() {
+	if p.shouldRest != nil && began.After(p.nextRest) && p.shouldRest() {
 		time.Sleep(restTime)
-		p.shiftEnds, p.rested = time.Now().Add(shiftTime), true
+		p.nextRest, p.rested = time.Now().Add(burstTime), true
 		return
 	}
-	if began.Before(p.turnEnds) {
+	if began.Before(p.nextYield) {
 		return
 	}
 	p.Yield()
 	now := time.Now()
-	p.turnEnds = now.Add(now.Sub(began) / workShare)
+	p.nextYield = now.Add(now.Sub(began) / workShare)
 }
 
 // Rested reports whether a step has rested since the last call.
@@ -84,12 +84,12 @@ func (p *Pacer) Rested() (rested bool) {
 
 // Yield lets every connection that has a request go first. It is for one goroutine at a time.
 func (p *Pacer) Yield() {
-	if !p.waitInLine() {
+	if !p.waitForPoller() {
 		runtime.Gosched()
 	}
 }
 
-func (p *Pacer) waitInLine() bool {
+func (p *Pacer) waitForPoller() bool {
 	raw, err := p.reader.SyscallConn()
 	if err != nil || runtime.GOOS == "windows" {
 		return false

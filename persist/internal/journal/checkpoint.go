@@ -7,7 +7,7 @@ import "github.com/bloomd-io/bloomd/persist/internal/disk"
 func (j *Journal) Checkpoint(position uint64) (Start, error) {
 	err := j.Sync()
 	if j.tail.Load() == position {
-		if start, ok := j.startAfresh(position, err != nil); ok {
+		if start, ok := j.switchToNewSegment(position, err != nil); ok {
 			return start, nil
 		}
 	}
@@ -27,14 +27,14 @@ func (j *Journal) StartAt(position uint64) Start {
 	return start
 }
 
-// startAfresh is for a snapshot that holds everything, and so needs no journal, not even one that
+// switchToNewSegment is for a snapshot that holds everything, and so needs no journal, not even one that
 // works. It leaves all segments for a small new one. A working journal keeps them if there
 // is no room for that, since they hold its reserve, or if they hold the room of a claim.
-func (j *Journal) startAfresh(position uint64, broken bool) (_ Start, ok bool) {
+func (j *Journal) switchToNewSegment(position uint64, broken bool) (_ Start, ok bool) {
 	j.growMu.Lock()
 	defer j.growMu.Unlock()
 	j.nextSize = j.FirstSegmentSize
-	made := j.endsAfresh() || j.grow(0, nil) == nil
+	made := j.lastIsUnused() || j.grow(0, nil) == nil
 	j.nextSize = j.FirstSegmentSize
 
 	j.writeMu.Lock()
@@ -52,15 +52,15 @@ func (j *Journal) startAfresh(position uint64, broken bool) (_ Start, ok bool) {
 	return Start{j.last, position}, true
 }
 
-// endsAfresh reports whether the last segment is a small one that nothing has touched.
-func (j *Journal) endsAfresh() bool {
+// lastIsUnused reports whether the last segment is a small one that nothing has touched.
+func (j *Journal) lastIsUnused() bool {
 	j.writeMu.Lock()
 	defer j.writeMu.Unlock()
 	if j.current == len(j.segments) {
 		return false
 	}
 	last := j.segments[len(j.segments)-1]
-	return last.end.offset == 0 && last.size <= j.FirstSegmentSize && j.last > j.suspect
+	return last.end.offset == 0 && last.size <= j.FirstSegmentSize && j.last > j.lastSuspect
 }
 
 // Release removes the segments before start, whose snapshot has been committed.
@@ -86,8 +86,8 @@ func (j *Journal) detach(start Start) (old []*segment) {
 		old, j.segments = append(old, j.segments[0]), j.segments[1:]
 		j.current--
 	}
-	if start.Segment > j.suspect {
-		j.doubt = nil
+	if start.Segment > j.lastSuspect {
+		j.syncFailure = nil
 	}
 	j.written.Store(max(j.written.Load(), start.Position))
 	j.synced.Store(max(j.synced.Load(), start.Position))

@@ -15,8 +15,8 @@ const (
 
 	// The room that only [keyspace.FreeAll] may take.
 	lastReserve = 256
-	// A claim pays for the frame of its record, but ends before that is written.
-	// At most two frames are unwritten at a time.
+	// A claim covers its record's framing, but ends before the frame is written.
+	// So room is kept for the header and padding of the two frames that can be unwritten at a time.
 	unwrittenFraming = 2 * 2 * headerSize
 )
 

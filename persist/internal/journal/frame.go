@@ -29,6 +29,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"hash/crc32"
+	"io"
 	"slices"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
@@ -93,6 +94,16 @@ func decodeHeader(from []byte, at place) (h header, ok bool) {
 // frameSize returns the bytes that a frame takes in its segment.
 func frameSize(length uint64) int64 {
 	return headerSize + int64(length+headerSize-1)&^(headerSize-1)
+}
+
+// readRecords reads the records and the padding that follow a header into buffer, and checks them.
+func (h header) readRecords(in io.Reader, buffer []byte) (records []byte, intact bool, err error) {
+	size := int(frameSize(h.length) - headerSize)
+	records = slices.Grow(buffer[:0], size)[:size]
+	if _, err := io.ReadFull(in, records); err != nil {
+		return nil, false, err
+	}
+	return records, crc32.Checksum(records[:h.length], disk.Castagnoli) == h.checksum, nil
 }
 
 var zeros [sectorSize]byte

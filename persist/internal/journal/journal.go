@@ -10,9 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/storage"
-	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 const (
@@ -174,8 +175,8 @@ func (j *Journal) Close() error {
 	for _, segment := range j.segments {
 		segment.close()
 	}
-	j.closed, j.doubt = true, fmt.Errorf("%w: %w", ErrUnwritable, errClosed)
-	closed := j.doubt
+	j.closed, j.syncFailure = true, fmt.Errorf("%w: %w", ErrUnwritable, errClosed)
+	closed := j.syncFailure
 	j.refusal.Store(&closed)
 	return err
 }

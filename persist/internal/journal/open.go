@@ -7,8 +7,9 @@ import (
 	"io"
 	"io/fs"
 
-	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
 // Create makes an empty journal, and returns where its replay starts.
@@ -58,13 +59,13 @@ func Open(options Options, start Start, apply Replay) (*Journal, error) {
 		return nil, fmt.Errorf("reopening the journal: %w", err)
 	}
 	if err := j.rewrite(replay.unsynced); err != nil {
-		_ = j.distrust(fmt.Errorf("reopening the journal: %w", err)) // lookups can go on
+		_ = j.abandonSegments(fmt.Errorf("reopening the journal: %w", err)) // lookups can go on
 	} else {
 		j.synced.Store(replay.position)
 		j.updateMark(replay.position)
 		j.publishLimit()
 	}
-	j.waiters.turnOver.L, j.waiters.pacer = &j.waiters.mu, disk.NewPacer(nil)
+	j.waiters.leaderDone.L, j.waiters.pacer = &j.waiters.mu, disk.NewPacer(nil)
 	j.background.Go(j.run)
 	j.background.Go(j.makeSpares)
 	return j, nil

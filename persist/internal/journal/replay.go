@@ -5,10 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"io/fs"
-	"slices"
 	"sort"
 
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
@@ -128,15 +126,13 @@ func (r *replay) applyFrames(s *segment) (reason, error) {
 		case h.length > uint64(left) || frameSize(h.length) > left:
 			return truncated, nil
 		}
-		size := frameSize(h.length)
-		r.records = slices.Grow(r.records[:0], int(size))[:size-headerSize]
-		if _, err := io.ReadFull(r.buffered, r.records); err != nil {
+		records, intact, err := h.readRecords(r.buffered, r.records)
+		switch r.records = records; {
+		case err != nil:
 			return 0, err
-		}
-		if crc32.Checksum(r.records[:h.length], disk.Castagnoli) != h.checksum {
-			if s.filled {
-				return r.explainFilled(r.records), nil
-			}
+		case !intact && s.filled:
+			return r.explainFilled(r.records), nil
+		case !intact:
 			return r.explain(s.end.offset + headerSize), nil
 		}
 		if err := visitRecords(h, r.records, &r.position, r.apply); err != nil {
@@ -144,7 +140,7 @@ func (r *replay) applyFrames(s *segment) (reason, error) {
 		}
 		s.noteFrame(h.position)
 		r.unsynced = append(r.unsynced, frameAt{s.end, h.position + h.length})
-		s.end.offset += size
+		s.end.offset += frameSize(h.length)
 	}
 }
 

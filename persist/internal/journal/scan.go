@@ -5,11 +5,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"slices"
-
-	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
 // seekBytes is about how far a scan reads before it comes to its first record.
@@ -89,18 +86,16 @@ func (j *Journal) scanExtent(e extent, position *uint64, visit Replay) error {
 		if !ok || h.position > *position || frameSize(h.length) > e.to-at.offset {
 			return fmt.Errorf("the frame at byte %d is damaged or out of place", at.offset)
 		}
-		size := frameSize(h.length)
-		records = slices.Grow(records[:0], int(size))[:size-headerSize]
-		if _, err := io.ReadFull(in, records); err != nil {
+		var intact bool
+		if records, intact, err = h.readRecords(in, records); err != nil {
 			return err
-		}
-		if crc32.Checksum(records[:h.length], disk.Castagnoli) != h.checksum {
+		} else if !intact {
 			return fmt.Errorf("a checksum does not match at byte %d", at.offset)
 		}
 		if err := visitRecords(h, records, position, visit); err != nil {
 			return err
 		}
-		at.offset += size
+		at.offset += frameSize(h.length)
 	}
 	return nil
 }

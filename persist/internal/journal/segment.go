@@ -3,9 +3,10 @@ package journal
 import (
 	"fmt"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
-	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 const (

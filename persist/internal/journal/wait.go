@@ -10,7 +10,7 @@ import (
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
-// A sync waits for company for less time than it takes, and less still if nobody comes.
+// These bound how long a sync is delayed for more writers to join it. That is less than a sync takes.
 const (
 	maxGatherTime   = 200 * time.Microsecond
 	maxGatherRounds = 32
@@ -20,12 +20,12 @@ const (
 type waiters struct {
 	waiting atomic.Int32 // whose records no write has taken yet, roughly
 
-	mu       sync.Mutex
-	leading  bool // guarded by mu
-	turnOver sync.Cond
+	mu         sync.Mutex
+	leading    bool // guarded by mu
+	leaderDone sync.Cond
 
 	// These belong to the leader.
-	expected int32 // the writers that the last sync met
+	expected int32 // the writers that were waiting at the last sync, or came during it
 	pacer    *disk.Pacer
 }
 
@@ -38,7 +38,7 @@ func (j *Journal) Wait(position keyspace.Position) error {
 	if reached.Load() >= uint64(position) || !j.waiters.lead(reached, uint64(position)) {
 		return nil
 	}
-	defer j.waiters.endTurn()
+	defer j.waiters.stopLeading()
 	runtime.Gosched() // connections that can run now add their records to this write
 
 	var err error
@@ -66,7 +66,7 @@ func (w *waiters) lead(reached *atomic.Uint64, position uint64) bool {
 			w.leading = true
 			return true
 		}
-		w.turnOver.Wait()
+		w.leaderDone.Wait()
 	}
 	return false
 }
@@ -81,9 +81,9 @@ func (w *waiters) gather() int32 {
 	return w.waiting.Swap(0)
 }
 
-func (w *waiters) endTurn() {
+func (w *waiters) stopLeading() {
 	w.mu.Lock()
 	w.leading = false
 	w.mu.Unlock()
-	w.turnOver.Broadcast()
+	w.leaderDone.Broadcast()
 }

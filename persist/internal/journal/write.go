@@ -25,8 +25,8 @@ type files struct {
 
 	// After a failed sync the operating system may drop the pages and report the
 	// next sync as a success. So nothing is written until a snapshot has replaced the suspect segments.
-	doubt   error
-	suspect uint64 // the last segment that there was when a write or sync failed
+	syncFailure error
+	lastSuspect uint64 // the last segment that there was when a write or sync failed
 
 	segments []*segment // oldest first; those that a sync still has to cover are open
 	current  int        // the first that may take frames; len(segments) if none may
@@ -53,8 +53,8 @@ func (j *Journal) write() error {
 }
 
 func (j *Journal) writeLocked() error {
-	if j.doubt != nil {
-		return j.doubt
+	if j.syncFailure != nil {
+		return j.syncFailure
 	}
 	if j.frame != nil {
 		if err := j.writeFrame(); err != nil {
@@ -102,7 +102,7 @@ func (j *Journal) placeFrame() error {
 	after := place{at.segment, at.offset + size}
 	header{position: j.frameEnd, synced: synced, filled: s.filled}.encode(data[size:], after)
 	if _, err := s.file.WriteAt(data, at.offset); err != nil {
-		j.suspect = j.last
+		j.lastSuspect = j.last
 		return j.refuse(fmt.Errorf("writing the journal: %w", err))
 	}
 	if size >= bulkFrameSize {
@@ -121,10 +121,10 @@ func (j *Journal) Sync() error {
 
 	writeErr := j.write() // what was written before a failure is still worth a sync
 	j.writeMu.Lock()
-	written, doubt, current := j.written.Load(), j.doubt, j.current
+	written, syncFailure, current := j.written.Load(), j.syncFailure, j.current
 	used := j.segments[:min(current+1, len(j.segments))]
 	j.writeMu.Unlock()
-	if doubt != nil || written == j.synced.Load() {
+	if syncFailure != nil || written == j.synced.Load() {
 		return writeErr
 	}
 
@@ -141,7 +141,7 @@ func (j *Journal) Sync() error {
 	j.writeMu.Lock()
 	defer j.writeMu.Unlock()
 	if err != nil {
-		return j.distrust(fmt.Errorf("syncing the journal: %w", err))
+		return j.abandonSegments(fmt.Errorf("syncing the journal: %w", err))
 	}
 	j.syncs.Add(1)
 	j.updateMark(written)
@@ -149,12 +149,12 @@ func (j *Journal) Sync() error {
 	return writeErr
 }
 
-// distrust gives up all segments, for a snapshot to replace. It needs writeMu.
-func (j *Journal) distrust(cause error) error {
-	j.doubt, j.suspect = j.refuse(cause), j.last
+// abandonSegments gives up all segments, for a snapshot to replace. It needs writeMu.
+func (j *Journal) abandonSegments(cause error) error {
+	j.syncFailure, j.lastSuspect = j.refuse(cause), j.last
 	j.skipTo(len(j.segments))
 	j.publishLimit()
-	return j.doubt
+	return j.syncFailure
 }
 
 // updateMark notes a sync in the file before any reply tells of it, so that

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
 const (
@@ -50,8 +51,8 @@ func (j job) report(err error) {
 	}
 }
 
-// cramped reports whether the store lacks the room for a second copy of itself.
-func (j job) cramped() bool { return j.room() < j.Bytes() }
+// lacksRoomForCopy reports whether the store lacks the room for a second copy of itself.
+func (j job) lacksRoomForCopy() bool { return j.room() < j.Bytes() }
 
 // purge merges the upper levels into the lowest. If asked it first lays a table
 // over all keys, so that the whole lowest level is rewritten.
@@ -81,7 +82,7 @@ func (j job) compactLevels() {
 	for {
 		m := j.current.Load()
 		limit := 4 + len(m.Tables)/16
-		if j.cramped() {
+		if j.lacksRoomForCopy() {
 			limit = 1
 		}
 		scheduler := &stepScheduler{done: make(chan struct{}, 1)}

@@ -4,8 +4,9 @@ import (
 	"bufio"
 	"context"
 
-	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
 // Tables are written in aligned pieces, which the kernel caches in few large

@@ -8,9 +8,10 @@ import (
 	"log/slog"
 	"slices"
 
-	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
 const (

@@ -3,8 +3,9 @@ package snapshot
 import (
 	"strings"
 
-	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
 const (

@@ -10,9 +10,10 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/cockroachdb/pebble/v2"
+
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
-	"github.com/cockroachdb/pebble/v2"
 )
 
 // A repack gives space back on a disk that has none for a compaction. It replaces

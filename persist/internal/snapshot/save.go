@@ -133,7 +133,7 @@ func (w *saver) commitChunks() error {
 		return nil // the last commit may be able to do without the log
 	}
 	err := w.change(w.pebbleOptions(), func(db *database, _ *manifest) error { return w.chunks.ingest(db) })
-	if err == nil && w.cramped() {
+	if err == nil && w.lacksRoomForCopy() {
 		w.compactLevels()
 	}
 	return err

@@ -28,9 +28,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
-	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 const (
@@ -59,9 +60,9 @@ type Store struct {
 	copied        atomic.Int64 // of chunks, since the last Save began; Compact resets it
 	purging       atomic.Bool
 
-	mu       sync.Mutex  // held throughout each load and change
-	orphans  []span      // chunks of no known layer, to be dropped before anything is added; guarded by mu
-	doubtful []*manifest // their commit failed, yet a crash may bring them back; guarded by mu
+	mu        sync.Mutex  // held throughout each load and change
+	orphans   []span      // chunks of no known layer, to be dropped before anything is added; guarded by mu
+	uncertain []*manifest // their commit failed, yet a crash may bring them back; guarded by mu
 
 	pinMu  sync.Mutex
 	pinned map[*manifest]int // being exported; guarded by pinMu
@@ -180,12 +181,12 @@ func (j job) commit(next *manifest) error {
 	}
 	if err := j.writeManifest(next); err != nil {
 		if errors.Is(err, disk.ErrUncertain) {
-			j.doubtful = append(j.doubtful, next)
+			j.uncertain = append(j.uncertain, next)
 		}
 		return err
 	}
 	j.current.Store(next)
-	j.doubtful = nil
+	j.uncertain = nil
 	j.sweep(tableSuffix)
 	return nil
 }
@@ -194,7 +195,7 @@ func (j job) commit(next *manifest) error {
 func (s *Store) needed() map[string]bool {
 	s.pinMu.Lock()
 	defer s.pinMu.Unlock()
-	manifests := append([]*manifest{s.current.Load()}, s.doubtful...)
+	manifests := append([]*manifest{s.current.Load()}, s.uncertain...)
 	for m := range s.pinned {
 		manifests = append(manifests, m)
 	}

@@ -11,8 +11,9 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/bloomd-io/bloomd/persist/internal/disk"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
 // An exported snapshot is its files, each of which has checksums of its own:
@@ -108,7 +109,7 @@ func (s *Store) Import(stream io.Reader, label func() (Label, error)) error {
 		return fmt.Errorf("it takes %d bytes, and %d are free: %w", next.bytes(), free, syscall.ENOSPC)
 	}
 	next.Generation = j.current.Load().Generation + 1
-	for _, m := range j.doubtful {
+	for _, m := range j.uncertain {
 		next.Generation = max(next.Generation, m.Generation+1)
 	}
 	for _, number := range slices.Sorted(maps.Keys(next.Tables)) {
