@@ -108,8 +108,8 @@ type connLimits struct {
 	unreadReplies int64
 }
 
-// strangerLimits hold until a client has given the password.
-var strangerLimits = connLimits{resp.Limits{Words: 10, Bulk: acl.MaxPassword, Inline: 16 << 10, Request: 32 << 10}, 64 << 10}
+// unauthenticatedLimits hold until a client has given the password.
+var unauthenticatedLimits = connLimits{resp.Limits{Words: 10, Bulk: acl.MaxPassword, Inline: 16 << 10, Request: 32 << 10}, 64 << 10}
 
 func (l Limits) ofConn() connLimits {
 	return connLimits{resp.Limits{Words: l.Arguments, Bulk: l.Bulk, Inline: min(maxInline, l.Request), Request: l.Request}, int64(l.UnreadReplies)}
@@ -149,8 +149,8 @@ func (c Config) validate() error {
 		return errors.New("a limit is too large")
 	case c.MaxMemoryClients != 0 && c.MaxMemoryClients < budget.Minimum:
 		return errors.New("maxmemory-clients must be at least 8mb, or 0 for no limit")
-	case len(c.Password) > strangerLimits.request.Bulk:
-		return fmt.Errorf("the password is longer than %d bytes", strangerLimits.request.Bulk)
+	case len(c.Password) > unauthenticatedLimits.request.Bulk:
+		return fmt.Errorf("the password is longer than %d bytes", unauthenticatedLimits.request.Bulk)
 	case c.TLSAddr != "" && c.TLS == nil:
 		return errors.New("the TLS address needs a certificate and its key")
 	case c.TLSAddr == "" && c.TLS != nil:

@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	// restAfter is how long after input a connection's read is interrupted, once,
-	// to give back its buffers and to look for an end of stream.
-	restAfter = 100 * time.Millisecond
-	// limitPatience is how long a client with the most unread replies may read none.
+	// idleAfter is how long after input a connection's read is interrupted, once, so that it
+	// can give back its buffers and look for an end of stream. It is also how often a wait polls.
+	idleAfter = 100 * time.Millisecond
+	// limitPatience is how long a client that has reached the limit of unread replies may read nothing.
 	limitPatience    = 2 * time.Second
 	handshakeTimeout = 10 * time.Second
-	// peekPatience is how long a read waits that only asks whether there is input.
+	// peekPatience is the timeout of a read that only asks whether there is input.
 	peekPatience = 5 * time.Millisecond
 )
 
@@ -42,23 +42,23 @@ type conn struct {
 	parser  resp.Parser
 
 	work         *workspace // nil while idle
-	parked       []byte     // the start of a request, while there is no workspace
+	parked       []byte     // the start of a request, kept here while there is no workspace
 	parsed       int        // how much of the workspace's input has been handed to Execute, or -1 in the middle of a batch
 	parseFailure error      // why there was no memory for a request's words
-	bulky        bool       // the last read would have filled a small workspace
-	active       bool       // input came since the last rest, and a read deadline will bring the next
+	largeReads   bool       // the last read would have filled a small workspace
+	active       bool       // input has come since the last call of onInterrupt, and a read deadline is set for the next
 
 	lease      budget.Lease
 	pace       pace
 	inputBytes int64
-	deafAt     int64 // what the client had read when it was found to be writing instead, or -1
+	blockedAt  int64 // outbox.sent() when the client seemed to be blocked in a write, or -1
 
 	stoppedServer bool
 }
 
 // newConn takes any connection, which speaks TLS unless security is nil.
 func (s *Server) newConn(socket net.Conn, security *tls.Config) *conn {
-	c := &conn{server: s, outbox: newOutbox(socket), deafAt: -1}
+	c := &conn{server: s, outbox: newOutbox(socket), blockedAt: -1}
 	wake := c.wake
 	c.lease, c.outbox.drained, c.parser.Afford = s.budget.NewLease(wake), wake, c.affordWords
 	c.stream = c.outbox
@@ -100,20 +100,20 @@ func (c *conn) run() {
 // serve returns why the connection ends.
 func (c *conn) serve() error {
 	for {
-		if err := c.rest(); err != nil {
+		if err := c.onInterrupt(); err != nil {
 			return err
 		}
-		if err := c.pump(); !errors.Is(err, os.ErrDeadlineExceeded) {
+		if err := c.readLoop(); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
 	}
 }
 
-// pumpPortable reads and handles input until an error, which a deadline is too.
-func (c *conn) pumpPortable() error {
+// readLoopPortable reads and handles input until an error, which a deadline is too.
+func (c *conn) readLoopPortable() error {
 	for {
 		if c.work == nil {
-			// It waits without a buffer.
+			// An idle connection holds no buffer, so it waits for one byte.
 			var first [1]byte
 			if _, err := io.ReadFull(c.stream, first[:]); err != nil {
 				return err
@@ -132,7 +132,7 @@ func (c *conn) pumpPortable() error {
 			return err
 		}
 		n, readErr := c.stream.Read(space)
-		c.bulky = n >= min(len(space), smallInput)
+		c.largeReads = n >= min(len(space), smallInput)
 		if err := cmp.Or(c.received(n), readErr); err != nil {
 			return err
 		}
@@ -153,9 +153,9 @@ func (c *conn) moreInput() bool {
 	} else if len(input) == cap(input) {
 		return true // there is no room to find out
 	}
-	// Only a read shows what TLS holds. The flush after Execute makes up for a wake that these deadlines undo.
+	// Only a read shows what TLS has buffered. These deadlines may undo a wake, but a flush follows Execute anyway.
 	c.setDeadline(peekPatience)
-	defer c.setDeadline(restAfter)
+	defer c.setDeadline(idleAfter)
 	n, _ := c.stream.Read(input[len(input) : len(input)+1]) // the next read meets a lasting error again
 	c.work.input = input[:len(input)+n]
 	c.session.CountInput(n)
@@ -167,7 +167,7 @@ func (c *conn) direct() bool { return c.outbox.raw != nil && !c.secure() }
 
 func (c *conn) secure() bool { return c.stream != net.Conn(c.outbox) }
 
-// wake makes the connection's goroutine look at its session. It never blocks.
+// wake makes the connection's goroutine look at its session, by a read deadline in the past. It never blocks.
 func (c *conn) wake() {
 	_ = c.outbox.SetReadDeadline(time.Unix(1, 0))
 	c.outbox.nudge()
@@ -178,10 +178,11 @@ func (c *conn) setDeadline(after time.Duration) {
 	_ = c.outbox.SetReadDeadline(time.Now().Add(after))
 }
 
-// rest runs whenever a read was interrupted.
-func (c *conn) rest() error {
+// onInterrupt runs whenever a read was interrupted by its deadline or by wake. It gives back
+// buffers, sends what other goroutines have left for the client, and sets the next deadline.
+func (c *conn) onInterrupt() error {
 	c.active = false
-	c.shed()
+	c.releaseWorkspace()
 	if err := c.flush(nil); err != nil {
 		return err
 	}
@@ -189,9 +190,9 @@ func (c *conn) rest() error {
 		return err
 	}
 	// A connection that holds memory looks again later, since others may come to want that.
-	switch c.settle(); {
+	switch c.shrinkLease(); {
 	case c.lease.HasTurn():
-		c.setDeadline(restAfter)
+		c.setDeadline(idleAfter)
 	case c.lease.Size() > budget.Allowance:
 		c.setDeadline(largePatience)
 	default:
@@ -209,7 +210,7 @@ func (c *conn) received(n int) error {
 	c.inputBytes += int64(n)
 	if !c.active {
 		c.active = true
-		c.setDeadline(restAfter)
+		c.setDeadline(idleAfter)
 		if err := c.flush(nil); err != nil {
 			return err
 		}
@@ -234,16 +235,17 @@ func (c *conn) received(n int) error {
 	}
 	if used > 0 {
 		work.input = work.input[:copy(work.input, work.input[used:])]
-		c.shed()
+		c.releaseWorkspace()
 	}
-	c.settle()
+	c.shrinkLease()
 	if len(c.unparsed()) > 0 {
 		return c.checkPending()
 	}
 	return nil
 }
 
-// execute answers a batch, which ends at parsed in the input, with one write unless that takes too much memory.
+// execute answers the workspace's batch, which ends at offset parsed in the input.
+// It makes one write, unless the batch has to be split for lack of memory.
 func (c *conn) execute(work *workspace, parsed int) error {
 	for next, end := 0, work.batch.Len(); next < end; {
 		n, err := c.prepare(work.batch.Slice(next, end))
@@ -260,12 +262,12 @@ func (c *conn) execute(work *workspace, parsed int) error {
 		if c.session.Quitting() {
 			return errQuit
 		}
-		work.ran()
+		work.afterExecute()
 		if next += n; next < end {
 			if c.lease.HasTurn() && c.lease.Contended() {
 				work.output = nil
 			}
-			c.settle()
+			c.shrinkLease()
 		}
 	}
 	return nil
@@ -287,8 +289,8 @@ func (c *conn) flush(replies []byte) error {
 	if err := c.send(replies); err != nil {
 		return err
 	}
-	if c.session.Killed() {
-		return errKilled
+	if err := c.checkKilled(); err != nil {
+		return err
 	}
 	if limit := c.limits().unreadReplies; c.outbox.unsent.Load() > limit {
 		return c.outbox.waitFor(limit, limitPatience, c.checkPace)
@@ -300,5 +302,12 @@ func (c *conn) limits() *connLimits {
 	if c.session.Authenticated() {
 		return &c.server.limits
 	}
-	return &strangerLimits
+	return &unauthenticatedLimits
+}
+
+func (c *conn) checkKilled() error {
+	if c.session.Killed() {
+		return errKilled
+	}
+	return nil
 }

@@ -21,7 +21,7 @@ func TestARequestMayArriveInPiecesWithRestsBetween(t *testing.T) {
 			request := encode("ECHO", message)
 			client.write("PING\r\n" + request[:len(request)-5])
 			client.expect("+PONG")
-			time.Sleep(2 * restAfter)
+			time.Sleep(2 * idleAfter)
 			other.ask("ECHO "+strings.Repeat("o", 100), "$100") // which may take the same buffer
 			client.write(request[len(request)-5:])
 			client.expect(fmt.Sprintf("$%d\r\n%s\r\n", size, message))
@@ -216,7 +216,7 @@ func TestAnIdleClientIsSentItsInvalidations(t *testing.T) {
 		cache, writer := connect(), connect()
 		cache.write("HELLO 3\r\nCLIENT TRACKING ON\r\n")
 		cache.expect("%", "+OK")
-		for i, pause := range []time.Duration{0, 2 * restAfter, 0} {
+		for i, pause := range []time.Duration{0, 2 * idleAfter, 0} {
 			cache.ask("BF.EXISTS f x", "#f")
 			time.Sleep(pause)
 			writer.ask("BF.ADD f "+strconv.Itoa(i), ":1")

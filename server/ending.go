@@ -34,12 +34,12 @@ func (c *conn) reject(reason error) {
 	_ = c.outbox.waitFor(0, linger, func() error { return nil })
 }
 
-// finish delivers what is owed to the client, with the reason for the end if that is its fault.
+// finish sends the remaining replies, and then the reason for the end if the client has caused it.
 func (c *conn) finish(reason error) {
 	c.work, c.parked, c.active = nil, nil, false
-	c.settle()
+	c.shrinkLease()
 	if c.session.Killed() || c.stoppedServer {
-		c.leave()
+		c.flushBriefly()
 		return
 	}
 	if fault, ok := c.faultOf(reason); ok {
@@ -48,7 +48,7 @@ func (c *conn) finish(reason error) {
 		})
 		if fault == errStalled && c.lease.Size() > budget.Allowance {
 			c.sendError(fault) // which arrives unless replies are ahead of it
-			c.leave()
+			c.flushBriefly()
 			return
 		}
 		if fault != resp.ErrHTTP { // a browser is told nothing
@@ -65,7 +65,7 @@ func (c *conn) finish(reason error) {
 		if errors.Is(reason, errUnread) {
 			patience = limitPatience
 		}
-		if c.outbox.waitFor(0, patience, func() error { c.settle(); return c.checkPace() }) == nil {
+		if c.outbox.waitFor(0, patience, func() error { c.shrinkLease(); return c.checkPace() }) == nil {
 			c.outbox.closeWrite()
 		}
 	})
@@ -73,10 +73,10 @@ func (c *conn) finish(reason error) {
 	delivery.Wait()
 }
 
-// leave gives the last replies only a moment.
-func (c *conn) leave() {
-	over := deadline(restAfter)
-	_ = c.outbox.waitFor(0, restAfter, func() error {
+// flushBriefly waits only a moment for the last replies to be sent.
+func (c *conn) flushBriefly() {
+	over := deadline(idleAfter)
+	_ = c.outbox.waitFor(0, idleAfter, func() error {
 		if over() {
 			return errKilled
 		}
@@ -89,7 +89,7 @@ func (c *conn) discardInput(reason error) {
 	_, tooLarge := errors.AsType[budget.TooLargeError](reason)
 	// A late invalidation interrupts the read as well.
 	for over, allOver := deadline(linger), deadline(closingPatience); !over() && !allOver() && !c.session.Killed(); {
-		c.setDeadline(restAfter)
+		c.setDeadline(idleAfter)
 		n, err := io.Copy(io.Discard, c.outbox)
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return
@@ -104,7 +104,8 @@ func (c *conn) shutdown(save bool) {
 	c.server.beginStop(save)
 }
 
-// close ends the connection that sent SHUTDOWN last, which tells its client that the directory is free.
+// close closes the socket. That of a client that sent SHUTDOWN stays open until
+// the server has stopped, so that its end tells the client that the directory is free.
 func (c *conn) close() {
 	if !c.stoppedServer {
 		_ = c.outbox.Close()

@@ -105,7 +105,7 @@ func (s *Server) groupConfig() (replica.Config, error) {
 	switch {
 	case !isLoopback(config.Bind) || !isLoopback(config.Address):
 		return config, errors.New("refusing to open the peer port beyond loopback, where anyone could connect" + peerAdvice)
-	case c.certifiesClients() || c.Addr == "" && c.TLSAddr == "": // checkUser sees to passwords and rules
+	case c.certifiesClients() || c.Addr == "" && c.TLSAddr == "": // checkUser refuses the same for passwords and rules
 		return config, errPeerPortOpen
 	}
 	return config, nil

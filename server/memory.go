@@ -10,13 +10,14 @@ import (
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
-// A connection's lease covers its footprint, and grows before that does. It waits
-// for memory only between calls of Execute, when it holds no lock and no place in a log.
+// A connection's lease is its part of maxmemory-clients. It grows before the connection allocates, so it
+// always covers the footprint. A connection waits for memory only between calls of Execute, when it holds
+// no lock and no place in a log. Package budget explains the turn, which one large lease has at a time.
 
 const (
-	// maxRunCost bounds the requests that run together.
+	// maxRunCost bounds the memory of the requests that one call of Execute runs.
 	maxRunCost = budget.Ordinary / 2
-	// smallRunCost is what parsing a pipeline leaves for running it.
+	// smallRunCost is the memory that parsing more of a pipeline must leave free for running it.
 	smallRunCost = budget.Allowance - smallWorkspace
 	// presizedReply is the least reply for which room is made at once.
 	presizedReply = 512 << 10
@@ -37,9 +38,10 @@ func (c *conn) afford(extra int64) bool {
 	return size <= c.lease.Size() || (!c.lease.HasTurn() || c.mayTakeTurn()) && c.lease.Try(size)
 }
 
-// mayTakeTurn is false for a client with unread replies, which makes room by reading them. Only one that cannot read yet needs more.
+// mayTakeTurn is false for a client with unread replies, since it can make room by reading them.
+// The exception is one that is blocked in a write, and will read nothing until its input has been taken.
 func (c *conn) mayTakeTurn() bool {
-	return c.outbox.unsent.Load() <= pieceSize || c.outbox.sent() == c.deafAt
+	return c.outbox.unsent.Load() <= pieceSize || c.outbox.sent() == c.blockedAt
 }
 
 // reserve makes the lease cover extra more bytes, which the caller is about to allocate.
@@ -49,7 +51,7 @@ func (c *conn) reserve(extra int64) error {
 			return err
 		}
 		if c.active {
-			c.setDeadline(restAfter) // or a rest would give back what it has just waited for
+			c.setDeadline(idleAfter) // or onInterrupt would give back what it has just waited for
 			if err := cmp.Or(c.send(nil), c.checkKilled()); err != nil {
 				return err
 			}
@@ -62,13 +64,13 @@ func (c *conn) reserve(extra int64) error {
 // await waits until other clients, or this one by reading its replies, have made room.
 func (c *conn) await(extra int64) error {
 	defer c.lease.Cancel()
-	tick := time.NewTicker(restAfter)
+	tick := time.NewTicker(idleAfter)
 	defer tick.Stop()
 	for sent, sentAt := c.outbox.sent(), time.Now(); !c.afford(extra); {
 		if now := c.outbox.sent(); now != sent {
 			sent, sentAt = now, time.Now()
 		} else if c.seemsBlocked(time.Since(sentAt)) {
-			c.deafAt = sent
+			c.blockedAt = sent
 		}
 		if !c.mayTakeTurn() {
 			c.lease.Cancel()
@@ -86,7 +88,7 @@ func (c *conn) await(extra int64) error {
 		if err := cmp.Or(c.outbox.err(), c.checkKilled()); err != nil {
 			return err
 		}
-		if c.footprint() <= c.lease.Size() { // else they stay with the session, which bounds them
+		if c.footprint() <= c.lease.Size() { // otherwise invalidations stay in the session, which bounds them
 			if err := c.send(nil); err != nil {
 				return err
 			}
@@ -99,7 +101,7 @@ func (c *conn) await(extra int64) error {
 func (c *conn) acquire(extra int64) (granted bool, err error) {
 	size, unread := c.footprint()+extra, c.outbox.footprint()
 	if largest := c.server.budget.Largest(); size > largest && unread > largest/2 {
-		// Unread replies are no reason for a loan.
+		// Do not borrow from maxmemory to hold unread replies: wait until the client has read most of them.
 		return false, c.outbox.waitFor(largest/4, limitPatience, c.checkPace)
 	}
 	granted, err = c.lease.Acquire(size)
@@ -168,18 +170,11 @@ func (c *conn) prepare(requests resp.Batch) (int, error) {
 	return plan.Requests, nil
 }
 
-// settle gives back what the lease covers beyond the footprint. While there is plenty,
+// shrinkLease gives back what the lease covers beyond the footprint. While there is plenty,
 // a busy connection keeps an ordinary lease, so that its next batch takes no lock.
-func (c *conn) settle() {
+func (c *conn) shrinkLease() {
 	keeps := c.active && c.lease.Size() <= budget.Ordinary && !c.lease.HasTurn() && c.server.budget.Ample()
 	if !keeps {
 		c.lease.Shrink(c.footprint())
 	}
-}
-
-func (c *conn) checkKilled() error {
-	if c.session.Killed() {
-		return errKilled
-	}
-	return nil
 }

@@ -56,7 +56,7 @@ func (p caller) exchange(running *sync.WaitGroup, pieces []string, beginnings ..
 	running.Go(func() {
 		for i, piece := range pieces {
 			if i > 0 {
-				time.Sleep(2 * restAfter)
+				time.Sleep(2 * idleAfter)
 			}
 			if _, err := p.Write([]byte(piece)); err != nil {
 				p.t.Error(err)
@@ -103,7 +103,7 @@ func TestAStalledClientIsCutOffOnlyOnceOthersWaitAndHoldsUpNoSmallRequest(t *tes
 				stalled.write(stall)
 				small.awaitFigure("mem_clients_normal", 1_900_000, budget.Minimum)
 				if name == "transaction" {
-					time.Sleep(stallPeriod + 2*restAfter)
+					time.Sleep(stallPeriod + 2*idleAfter)
 				}
 				small.awaitFigure("evicted_clients", 0, 0)
 

@@ -117,7 +117,7 @@ func (o *outbox) nudge() {
 // waitFor waits until at most limit bytes are unsent. It gives up when the
 // client reads nothing for as long as patience, or with the first error of check.
 func (o *outbox) waitFor(limit int64, patience time.Duration, check func() error) error {
-	tick := time.NewTicker(restAfter)
+	tick := time.NewTicker(idleAfter)
 	defer tick.Stop()
 	for before, since := o.unsent.Load(), time.Now(); before > limit; {
 		if err := cmp.Or(o.err(), check()); err != nil {

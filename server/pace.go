@@ -12,7 +12,8 @@ const (
 	// sharedStallFactor lengthens the period of a client that does not have the turn, since it stops nobody.
 	sharedStallFactor = 6
 
-	deafAfter    = 500 * time.Millisecond
+	// A client seems blocked in a write once it has read nothing for blockedAfter, while blockedInput bytes of its input wait.
+	blockedAfter = 500 * time.Millisecond
 	blockedInput = 32 << 10
 )
 
@@ -53,8 +54,9 @@ func (c *conn) checkPace() error {
 	return nil
 }
 
-// seemsBlocked reports whether a client that has read no reply for so long is one that writes its whole pipeline before it reads.
-// Mostly much of its input waits then, but the kernel's overhead can fill a socket's buffer with a few bytes in it.
-func (c *conn) seemsBlocked(deaf time.Duration) bool {
-	return deaf >= deafAfter && c.outbox.raw.mayHold(blockedInput) || deaf >= stallPeriod/2 && c.outbox.raw.mayHold(1)
+// seemsBlocked reports whether a client that has read no reply for some time is blocked in a write, as one is that sends
+// its whole pipeline before it reads. Usually much of its input is waiting then. But the kernel's overhead per packet
+// can fill a socket's buffer with few bytes, so after a longer time any waiting input counts.
+func (c *conn) seemsBlocked(notReading time.Duration) bool {
+	return notReading >= blockedAfter && c.outbox.raw.mayHold(blockedInput) || notReading >= stallPeriod/2 && c.outbox.raw.mayHold(1)
 }

@@ -67,26 +67,26 @@ func (r *rawSocket) mayHold(bytes int) bool {
 	return waiting >= bytes
 }
 
-// idle reports whether a read would find nothing, not even the end of the stream.
-func idle(fd uintptr) bool {
+// nothingToRead reports whether a read would find nothing, not even the end of the stream.
+func nothingToRead(fd uintptr) bool {
 	var next [1]byte
 	_, _, err := unix.Recvfrom(int(fd), next[:], unix.MSG_PEEK)
 	return errors.Is(err, unix.EAGAIN)
 }
 
-// pump reads and handles input until an error, which a deadline is too.
+// readLoop reads and handles input until an error, which a deadline is too.
 //
 // net.Conn.Read learns that a socket is drained from a read that fails. This
 // takes a short read as the sign, which saves a system call per request. An end
-// of stream that came with the data raises no second event: the next rest finds it.
-func (c *conn) pump() error {
+// of stream that came with the data raises no second event: the read after the next onInterrupt finds it.
+func (c *conn) readLoop() error {
 	if !c.direct() {
-		return c.pumpPortable()
+		return c.readLoopPortable()
 	}
 	var failure error
 	err := c.outbox.raw.Read(func(fd uintptr) (done bool) {
 		for failure == nil {
-			if !c.active && (c.parked != nil || c.lease.Size() > budget.Allowance) && idle(fd) {
+			if !c.active && (c.parked != nil || c.lease.Size() > budget.Allowance) && nothingToRead(fd) {
 				return false // rather than wait for memory that it has no use for
 			}
 			var space []byte
@@ -96,7 +96,7 @@ func (c *conn) pump() error {
 			n, errno := socket.Receive(fd, space)
 			switch {
 			case n > 0:
-				c.bulky = n >= min(len(space), smallInput)
+				c.largeReads = n >= min(len(space), smallInput)
 				failure = c.received(n)
 			case errno == 0:
 				failure = io.EOF
@@ -105,8 +105,8 @@ func (c *conn) pump() error {
 			}
 			if failure == nil && n < len(space) {
 				if n == 0 && (!c.active || len(c.work.input) == 0) {
-					c.shed()
-					c.settle()
+					c.releaseWorkspace()
+					c.shrinkLease()
 				}
 				return false
 			}

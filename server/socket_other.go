@@ -16,6 +16,6 @@ func (*rawSocket) tryWrite([]byte) (int, error) { return 0, nil }
 
 func (*rawSocket) mayHold(int) bool { return true }
 
-func (c *conn) pump() error { return c.pumpPortable() }
+func (c *conn) readLoop() error { return c.readLoopPortable() }
 
 func fileLimit() int { return math.MaxInt32 }

@@ -12,7 +12,7 @@ import (
 
 const (
 	inputSize = 64 << 10
-	// maxParked is the longest start of a request that a resting connection moves out of its workspace.
+	// maxParked is the longest start of a request that an idle connection moves out of its workspace.
 	maxParked = inputSize / 2
 	// maxPooled keeps the buffers of a rare large request or reply out of the pool.
 	maxPooled = 512 << 10
@@ -21,7 +21,7 @@ const (
 	smallInput     = 1 << 10
 	smallWorkspace = 3 << 10
 
-	// largePatience is how long the buffers of a large request wait for another, since making them takes longer than using them.
+	// largePatience is how long the buffers of a large request are kept for another, since making them takes longer than using them.
 	largePatience = time.Second
 )
 
@@ -46,8 +46,8 @@ func (w *workspace) footprint() int64 {
 // large reports whether the workspace has outgrown the pool.
 func (w *workspace) large() bool { return cap(w.input) >= inputSize && w.footprint() > maxPooled }
 
-// ran follows each run of requests.
-func (w *workspace) ran() {
+// afterExecute notes that a large workspace is still needed, and keeps a small one small.
+func (w *workspace) afterExecute() {
 	if max(len(w.input), len(w.output)) > inputSize {
 		w.neededAt = time.Now()
 	}
@@ -83,7 +83,7 @@ func (c *conn) space() ([]byte, error) {
 	input := c.work.input
 	end := cap(input)
 	if c.lease.HasTurn() && c.lease.Contended() {
-		// The start of the next request would keep the turn from the others.
+		// Read little beyond this request: with the start of the next, the lease could not give up the turn.
 		end = min(end, max(c.parser.Pending().Least, len(input)+smallInput))
 	}
 	return input[len(input):end], nil
@@ -92,7 +92,7 @@ func (c *conn) space() ([]byte, error) {
 // enlarge moves the unparsed input to a workspace with room for more.
 func (c *conn) enlarge() error {
 	have := len(c.unparsed())
-	if have < inputSize && (c.bulky || have >= smallInput || c.server.budget.Ample()) {
+	if have < inputSize && (c.largeReads || have >= smallInput || c.server.budget.Ample()) {
 		work := workspaces.Get().(*workspace)
 		if c.afford(work.footprint()) {
 			c.moveTo(work)
@@ -138,15 +138,16 @@ func nextInputSize(have, likely int) int {
 
 func (c *conn) moveTo(work *workspace) {
 	work.input = append(work.input[:0], c.unparsed()...)
-	// An ordinary one that has been outgrown stays out of the pool, or the next such request would get it and grow again.
+	// Only a small workspace goes back to its pool. An ordinary one that was too
+	// small is dropped, or the next large request would get it and grow again.
 	if c.work != nil && cap(c.work.input) == smallInput {
 		c.work.recycle()
 	}
 	c.work, c.parked = work, nil
 }
 
-// shed gives the workspace back unless it is about to be used again. It must not interrupt the arrival of a request.
-func (c *conn) shed() {
+// releaseWorkspace gives the workspace back unless it is about to be used again. It must not interrupt the arrival of a request.
+func (c *conn) releaseWorkspace() {
 	work := c.work
 	if work == nil {
 		return
