@@ -31,7 +31,7 @@ const (
 // categoryNames are in the order of the bits.
 var categoryNames = []string{"keyspace", "read", "write", "string", "admin", "fast", "slow", "blocking", "dangerous", "connection", "transaction", "scripting", "bloom", "mirror"}
 
-// emptyCategories are those of Redis and its modules in which bloomd has no command. A rule for one holds as it is.
+// emptyCategories are those of Redis and its modules in which bloomd has no command. A rule for one is accepted, and has no effect.
 var emptyCategories = []string{
 	"set", "sortedset", "list", "hash", "array", "bitmap", "hyperloglog", "geo", "stream", "pubsub",
 	"cuckoo", "cms", "topk", "tdigest", "json", "search", "timeseries",

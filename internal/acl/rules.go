@@ -27,13 +27,13 @@ type refusal string
 func (r refusal) Error() string { return string(r) }
 
 const (
-	errSyntax     refusal = "Syntax error"
-	errUnknown    refusal = "Unknown command or category name in ACL"
-	errHash       refusal = "The password hash must be exactly 64 characters and contain only lowercase hexadecimal characters"
-	errNoPassword refusal = "The password you are trying to remove from the user does not exist"
-	errAfterKeys  refusal = "Adding a pattern after the * pattern (or the 'allkeys' flag) is not valid and does not have any effect. Try 'resetkeys' to start with an empty list of patterns"
-	errAfterAll   refusal = "Adding a pattern after the * pattern (or the 'allchannels' flag) is not valid and does not have any effect. Try 'resetchannels' to start with an empty list of channels"
-	errName       refusal = "Usernames can't contain spaces or null characters"
+	errSyntax           refusal = "Syntax error"
+	errUnknown          refusal = "Unknown command or category name in ACL"
+	errHash             refusal = "The password hash must be exactly 64 characters and contain only lowercase hexadecimal characters"
+	errNoPassword       refusal = "The password you are trying to remove from the user does not exist"
+	errAfterAllKeys     refusal = "Adding a pattern after the * pattern (or the 'allkeys' flag) is not valid and does not have any effect. Try 'resetkeys' to start with an empty list of patterns"
+	errAfterAllChannels refusal = "Adding a pattern after the * pattern (or the 'allchannels' flag) is not valid and does not have any effect. Try 'resetchannels' to start with an empty list of channels"
+	errName             refusal = "Usernames can't contain spaces or null characters"
 
 	errSelector  refusal = "Selectors are not supported: make a user for each set of commands and keys"
 	errFirstArg  refusal = "A command cannot be allowed for one first argument: allow all of it, or none"
@@ -202,7 +202,7 @@ func (u *User) applyKeys(rule string) error {
 		u.allKeys, u.patterns = true, []pattern{newPattern("*", FullAccess)}
 		return nil
 	} else if u.allKeys {
-		return errAfterKeys
+		return errAfterAllKeys
 	}
 	letters, text, found := strings.Cut(rule, "~")
 	grants := FullAccess
@@ -242,7 +242,7 @@ func (u *User) applyChannel(rule string) error {
 	case rule == everyChannel:
 		u.channels = []string{rule}
 	case slices.Contains(u.channels, everyChannel):
-		return errAfterAll
+		return errAfterAllChannels
 	case err != nil:
 		return err
 	case !slices.Contains(u.channels, rule):

@@ -9,16 +9,16 @@ type Account struct {
 	held    int64
 }
 
-// NewAccount returns an account that takes step bytes at a time, the first of them for free,
-// until all accounts together hold so many eighths of the budget.
+// NewAccount returns an account that takes step bytes at a time. Less than one step is free.
+// It stops growing once all accounts together hold so many eighths of the budget.
 func (b *Budget) NewAccount(step, eighths int64) *Account {
 	return &Account{budget: b, step: step, eighths: eighths}
 }
 
-// Resize reports whether the account covers that many bytes. It always covers fewer than it did.
+// Resize makes the account cover that many bytes, and reports whether it could. Shrinking always succeeds.
 func (a *Account) Resize(bytes int64) bool {
 	held := bytes / a.step * a.step
-	if held == a.held || held == a.held-a.step && bytes > 0 { // which keeps it from swinging at a step
+	if held == a.held || held == a.held-a.step && bytes > 0 { // one spare step avoids taking the lock again and again at a boundary
 		return true
 	}
 	b, growth := a.budget, held-a.held

@@ -25,7 +25,8 @@ const (
 	// unlimited stands in for a limit of 0, and leaves room for sums.
 	unlimited = math.MaxInt64 / 16
 
-	// Ordinary and small leases may fill more of the shared part, so that large ones cannot crowd them out.
+	// Ordinary and small are sizes of leases. The smaller a lease is, the more of the
+	// shared part it may fill, so that large ones cannot crowd it out: see sharedRoom.
 	Ordinary = 1 << 20
 	small    = 32 << 10
 )
@@ -77,7 +78,7 @@ func (b *Budget) SetLimit(limit int64) {
 	b.changed()
 }
 
-// Ample reports whether there is room for memory that only saves time.
+// Ample reports whether there is so much room that clients may keep buffers only to use them again.
 func (b *Budget) Ample() bool { return b.ample.Load() }
 
 // Largest returns the size of the largest lease that needs no loan.
@@ -101,10 +102,11 @@ func (b *Budget) sharedRoom(charge int64) int64 {
 	}
 }
 
-// turnRoom leaves a little for connections that arrive meanwhile.
+// turnRoom returns the most that the lease with the turn may take. It leaves a little for connections that arrive meanwhile.
 func (b *Budget) turnRoom() int64 { return max(b.limit-b.sharedPart()-b.resident-b.limit/64, 0) }
 
-// takeResident leaves the turn at least an eighth of the budget, and does not take what the turn holds now.
+// takeResident adds to the resident part. It returns ErrFull if that would leave the turn less than an
+// eighth of the budget, and false with no error if it fits only once the present turn has ended.
 func (b *Budget) takeResident(bytes int64) (ok bool, err error) {
 	if b.resident+bytes > b.limit/4*3 {
 		return false, ErrFull
@@ -141,7 +143,7 @@ func (b *Budget) Disconnect(bytes int64) {
 	b.released.Broadcast()
 }
 
-// startWaiting tells the lease with the turn, which may be keeping buffers only to use them again.
+// startWaiting counts a wait, and notifies the lease with the turn, which may be keeping buffers only to use them again.
 func (b *Budget) startWaiting() {
 	b.counts.Waits++
 	if !b.wanted.Swap(true) && b.turn != nil {
@@ -149,7 +151,7 @@ func (b *Budget) startWaiting() {
 	}
 }
 
-// changed tells those who could now go on.
+// changed wakes the waiting connections, and the queued leases that could now be granted.
 func (b *Budget) changed() {
 	b.publish()
 	b.released.Broadcast()
@@ -164,7 +166,7 @@ func (b *Budget) changed() {
 	}
 }
 
-// publish stores only what differs, since every batch loads these.
+// publish updates wanted and ample. It stores them only if they change, since every core reads them for every batch.
 func (b *Budget) publish() {
 	wanted := len(b.queue) > 0 || b.connecting > 0
 	if b.wanted.Load() != wanted {

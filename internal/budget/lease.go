@@ -39,7 +39,7 @@ func (l *Lease) Size() int64 { return l.charge + Allowance }
 // HasTurn reports whether every other large lease has to wait for this one.
 func (l *Lease) HasTurn() bool { return l.turn }
 
-// Contended reports whether others are the worse for what the lease holds.
+// Contended reports whether the lease holds memory while others wait for some, or memory that it has borrowed.
 func (l *Lease) Contended() bool { return l.charge > 0 && (l.borrowed || l.budget.wanted.Load()) }
 
 // Try grows the lease to size if that takes neither a wait, nor a turn that it does not have, nor a loan.
@@ -155,7 +155,7 @@ func (l *Lease) Shrink(size int64) {
 		return
 	}
 	if l.borrowed && charge+Ordinary < l.charge {
-		collector.Release() // before a filter takes its place
+		collector.Release() // so that the memory is really free before a filter is allowed to take it
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -51,7 +51,7 @@ func Pace() {
 
 func adjustAfterEachCollection() {
 	adjust()
-	// The next collection frees this. A smaller object might share its memory and outlive that.
+	// The next collection frees this object and runs its cleanup. Go packs smaller ones together, which could keep one alive.
 	runtime.AddCleanup(new([32]byte), func(again func()) { again() }, adjustAfterEachCollection)
 }
 
@@ -100,15 +100,15 @@ func Mapped(bytes int64) {
 	}
 	unchecked.Store(0)
 	adjust()
-	// Go would return what is over only as it allocates, and a bitmap fills without that.
+	// Go returns memory beyond its limit only when it allocates, and filling a mapped bitmap allocates nothing.
 	if now, left := readHeap(), leftForGo(limit, mapped.Load()); bytes > 0 && left > 0 && now.used+now.free > left {
 		debug.FreeOSMemory()
 		adjust()
 	}
 }
 
-// MakeRoom comes before a large allocation, and collects if that would pass the soft limit.
-// Go would make the allocation first.
+// MakeRoom is called before a large allocation, and collects garbage if the allocation
+// would pass the soft limit. Go itself would allocate first, and collect afterwards.
 func MakeRoom(bytes int64) {
 	if bytes >= largeAllocation {
 		if now := readHeap(); now.used+bytes > now.limit {

@@ -32,7 +32,7 @@ type Source struct {
 	Cluster  *cluster.Node // likewise
 }
 
-// SourceOf returns an engine's. None of them waits long for a script or a transaction.
+// SourceOf returns an engine's Source. None of its functions waits long for a script or a transaction.
 func SourceOf(e *session.Engine, reloadOK func() bool) Source {
 	keys := recent(e.Options.Keyspace.Stats)
 	return Source{

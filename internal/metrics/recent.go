@@ -10,8 +10,8 @@ import (
 // readPatience is how long a scrape waits for the keyspace, which a script can hold for seconds.
 const readPatience = 500 * time.Millisecond
 
-// recent returns a function that gives what read does, or else its last result if it takes too long.
-// The read then goes on, for the next call. The first result is read at once.
+// recent wraps read so that it returns its previous result if it takes too long. The slow read then
+// goes on, for the next call. recent itself calls read once, so that there is always a previous result.
 func recent[T any](read func() T) func() T {
 	var (
 		reads singleflight.Group

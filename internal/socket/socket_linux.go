@@ -1,4 +1,4 @@
-// Package socket reads and writes sockets without telling the scheduler, which Go's never block anyway.
+// Package socket reads and writes sockets without telling the scheduler. That is safe because Go's sockets never block.
 // An ordinary system call wakes the runtime's monitor thread, and that takes longer than a small message does.
 package socket
 
@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Send is one attempt to write. It is a shorter way through the kernel than write is.
+// Send is one attempt to write. It uses sendto, which takes a shorter way through the kernel than write.
 func Send(fd uintptr, data []byte) (int, syscall.Errno) { return transfer(unix.SYS_SENDTO, fd, data) }
 
 // Receive is Send for a read.
