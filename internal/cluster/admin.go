@@ -24,7 +24,7 @@ func (n *Node) callLeader(peers func() []string, request *Request) (Reply, error
 	}
 }
 
-// ask is callLeader for a shard of the cluster. What it says of the cluster is kept.
+// ask is callLeader for a shard of the cluster, and keeps the map in its reply.
 func (n *Node) ask(s *State, id ID, request Request) (Reply, error) {
 	reply, err := n.callLeader(func() []string { return n.peersOf(s, id) }, request.to(n.directory.best(s), id))
 	if err != nil {

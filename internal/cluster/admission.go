@@ -23,14 +23,14 @@ type admission struct {
 	doubtful atomic.Bool // Admit has to look at the rest
 
 	mu        sync.Mutex // guards the rest. It is taken before directory.mu
-	original  bool
-	callsBy   time.Time // a cluster that has a shard at this address has called by then
-	answersBy time.Time // zero until the node knows that it is of a shard
-	vetted    bool      // the wait after the start is over
-	displaced bool      // a shard has been expected at this address
-	call      *Request  // the last poll that was meant for that shard; nil if it was before the start
-	unheeded  bool      // heedCall has yet to look at that
-	heededBy  time.Time // the leader has had the time to heed the first call by then
+	original  bool       // by its stamp
+	callsBy   time.Time  // a cluster that has a shard at this address has called by then
+	answersBy time.Time  // zero until the node knows that it is of a shard
+	vetted    bool       // the wait after the start is over
+	displaced bool       // a shard has been expected at this address
+	call      *Request   // the last poll that was meant for that shard; nil if it was before the start
+	unheeded  bool       // heedCall has yet to look at that
+	heededBy  time.Time  // the leader has had the time to heed the first call by then
 	// reached is the furthest that another shard has seen this group's log get. It counts until the node is vetted or known to be outdated.
 	reached  uint64
 	outdated bool
@@ -134,7 +134,7 @@ func (n *Node) doubt(s *State) error {
 	case standing == nil && !a.original:
 		return errUnvetted
 	}
-	return standing // a shard that is down costs only its own slots
+	return standing // nil for the original directory: a shard that is down costs only its own slots
 }
 
 // lags reports whether another shard has seen more of this group's log than the node has applied. It needs mu held.
@@ -151,7 +151,7 @@ func (n *Node) noteProgress(seen Progress) {
 	}
 }
 
-// leadsWithOldLog reports whether this node leads, and so has applied all that its group has, and that is less than it once had.
+// leadsWithOldLog reports whether the group has lost entries. Only a leader can tell, since it has applied all that there are.
 func (n *Node) leadsWithOldLog() bool {
 	n.admission.mu.Lock()
 	defer n.admission.mu.Unlock()
@@ -165,6 +165,7 @@ func (n *Node) vetted() bool {
 	return n.admission.vetted
 }
 
+// settled reports whether the node has had the time to hear from the other shards, whatever came of that.
 func (n *Node) settled() bool {
 	a := &n.admission
 	a.mu.Lock()
@@ -196,11 +197,11 @@ func (n *Node) noteCall(call *Request) {
 
 // keepAdmission does the part of an admission that waits for other nodes or the disk.
 func (n *Node) keepAdmission() {
-	type standing struct {
+	type content struct {
 		stamp
 		served slot.Set
 	}
-	var stamped standing
+	var stamped content
 	n.every(n.retryInterval(), n.admissionDue, func() {
 		status := n.Host.Status()
 		if !status.Serving {
@@ -218,7 +219,7 @@ func (n *Node) keepAdmission() {
 		if err != nil && !errors.Is(err, ErrHeld) && !errors.Is(err, errUnjoined) {
 			n.refusals.Do(func() { n.Logger.Error("refusing to serve", "reason", err) })
 		}
-		next := standing{stamp{status.Group, errors.Is(err, errDisplaced)}, *n.ownSlots()}
+		next := content{stamp{status.Group, errors.Is(err, errDisplaced)}, *n.ownSlots()}
 		if next != stamped && (err == nil || next.displaced) {
 			if err := next.write(n.Dir); err != nil {
 				n.stampErrors.Do(func() { n.Logger.Warn("cannot write "+stampFile, "error", err) })

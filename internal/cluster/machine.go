@@ -12,7 +12,7 @@ const (
 	Begin  Kind = iota + 1 // step 1
 	Data                   // step 2, and with the last portion step 4
 	Commit                 // step 6
-	Abort                  // a courtesy: a target that hears nothing asks
+	Abort                  // may be lost, since a target that hears nothing asks
 	Ask                    // what has become of the move
 )
 
@@ -94,6 +94,18 @@ func NewMachine(store *Store, step int) *Machine {
 func (m *Machine) log(next State, check func() error) error {
 	next.Revision++
 	return m.keys.SetShard(keyspace.Shard{Slots: next.slots(), State: next.encode()}, check)
+}
+
+// amend logs the state as change leaves it, unless that returns false.
+func (m *Machine) amend(change func(next *State) bool) error {
+	s, err := m.store.State()
+	if err != nil {
+		return err
+	}
+	if next := *s; change(&next) {
+		return m.log(next, nil)
+	}
+	return nil
 }
 
 func (m *Machine) logMove(s *State, move *Move, check func() error) error {

@@ -152,24 +152,18 @@ func (s *State) olderThan(later Map) bool {
 
 // markOutdated is for a shard whose log ends before a point that another shard has seen it pass.
 func (m *Machine) markOutdated() error {
-	s, err := m.store.State()
-	if err != nil || s.Outdated {
-		return err
-	}
-	next := *s
-	next.Outdated = true
-	return m.log(next, nil)
+	return m.amend(func(next *State) (changed bool) {
+		changed, next.Outdated = !next.Outdated, true
+		return changed
+	})
 }
 
 // skipTo raises the revision of a shard that was put back from a copy, so that no attempt gets a serial that a target has seen.
 func (m *Machine) skipTo(revision uint64) error {
-	s, err := m.store.State()
-	if err != nil || s.Revision >= revision {
-		return err
-	}
-	next := *s
-	next.Revision = revision
-	return m.log(next, nil)
+	return m.amend(func(next *State) (changed bool) {
+		changed, next.Revision = next.Revision < revision, revision
+		return changed
+	})
 }
 
 // learn returns the map with another's hints. They give the shard no slot: only a move or a reclaim does. They take one from it

@@ -206,7 +206,7 @@ func (n *Node) invite(m *Machine, self Shard, address string) error {
 	return err
 }
 
-// join refuses while this group is adding another. If two groups each joined the other's cluster, neither would have the slots.
+// join refuses while this group is adding another: if each joined the other's cluster, neither would have the slots.
 func (n *Node) join(m *Machine, self Shard, cluster Map) error {
 	maps.DeleteFunc(n.inviting, func(_ string, until time.Time) bool { return time.Now().After(until) })
 	s, _ := n.store.State()

@@ -188,9 +188,8 @@ func (m *Machine) answeredAsSource(s *State, message *Message, answer Answer) er
 	return nil
 }
 
-// outcome answers Ask. A source stays Released until its target owns the slots, so a target that
-// still asks about an attempt that the source no longer has will never get them. The exception
-// is one that was rebuilt from a node that had missed step 6, so the map decides.
+// outcome answers Ask. A source stays Released until its target owns the slots, so an attempt that it no longer has was
+// abandoned. The exception is a target that was rebuilt from a node that had missed step 6: the map shows that case.
 func (s *State) outcome(move *Move) Answer {
 	moved := !s.anyOf(&move.Slots, func(r Range) bool { return r.Owner != move.Target || r.Epoch != move.Epoch })
 	switch {

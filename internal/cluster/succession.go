@@ -50,13 +50,10 @@ func (m *Machine) Claim(self Shard, hints Map) error {
 }
 
 func (m *Machine) bar(group ID) error {
-	s, err := m.store.State()
-	if err != nil {
-		return err
-	}
-	next := *s
-	next.Barred = group
-	return m.log(next, nil)
+	return m.amend(func(next *State) bool {
+		next.Barred = group
+		return true
+	})
 }
 
 // claim takes steps 2 and 3, if this node leads a group that has yet to.

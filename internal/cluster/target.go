@@ -124,8 +124,8 @@ func (m *Machine) own(s *State) error {
 }
 
 func (m *Machine) nextAsTarget(s *State) (message *Message, more bool, err error) {
-	// Until it has answered that it has everything, a target may give up by itself. After that only the source
-	// can tell, but one that has left the cluster had no move to finish.
+	// A target may give up by itself until it has answered that it has everything. After that it has to
+	// ask the source, unless that has left the cluster, which a shard does only when it has no move.
 	if s.removed(s.Move.Source) || s.Move.Phase == Importing && (m.in == nil || m.silence > patienceTicks) {
 		err = m.forget(s)
 		return nil, err == nil, err

@@ -196,7 +196,7 @@ func (n *Node) Removed() bool {
 	return err == nil && s.self().Removed
 }
 
-// lacks reports whether a slot that the others send here is certain not to arrive. A follower may just be behind.
+// lacks reports whether this shard has lost a slot that the others take for its own. Only a leader can tell: a follower may just be behind.
 func (n *Node) lacks(s *State, at int) bool {
 	now, _ := n.store.State()
 	return now == s && s.At(at).Owner != s.Self && (s.Move == nil || !s.Move.Slots.Has(at)) && n.Host.Status().Self.Leader

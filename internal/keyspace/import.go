@@ -87,7 +87,7 @@ func (m *Import) applySome(r *wire.Reader) (err error) {
 	return err
 }
 
-// expectImport readies the bitmaps of a new entry, if that is on its way here.
+// expectImport prepares the large bitmaps of a filter that is arriving: the stream brings adds while they are still being filled.
 func (k *Keyspace) expectImport(e *entry) {
 	if k.isStray(e) && e.stack.Newest().Shape().Bytes > smallMerge {
 		for _, level := range e.stack.Levels() {

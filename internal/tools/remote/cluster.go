@@ -26,15 +26,15 @@ type Cluster struct {
 
 	mu       sync.Mutex
 	nodes    []*Server // the seed is first
-	home     *Server   // is asked about slots whose owner is unknown
+	home     *Server   // gets the commands of slots whose owner is unknown
 	latest   *Server   // answered last
 	owners   [slot.Count]*Server
 	clients  map[int]*redis.Client
 	surveyed time.Time
-	namers   map[*Server]*Server // the node that last gave each one's address
+	namers   map[*Server]*Server // for each node, the one that last announced its address
 	ids      map[string]bool     // of the nodes that surveys have found
-	fallback int                 // the place in nodes of the last one that was turned to
-	seedLost bool                // its last failure was not a reply
+	fallback int                 // the index in nodes of the last one that took over as home
+	seedLost bool                // the seed's last failure was a lost connection, and not an error reply
 }
 
 // InCluster reports whether the server is a node of a group or a cluster. Every user may ask that.
@@ -126,7 +126,7 @@ func (c *Cluster) Assign(slots *slot.Set, node *Server) {
 	}
 }
 
-// An unavailable is the last error of a command that a cluster was given time for, or that no node could be used for.
+// An unavailable wraps the last error of a command whose retries have run out, or whose node rejects this client.
 type unavailable struct{ error }
 
 func (u unavailable) Unwrap() error { return u.error }

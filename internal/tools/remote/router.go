@@ -19,7 +19,7 @@ import (
 
 const noSlot = -1
 
-// A router is the hook that takes all commands of a [Cluster.Client] away from its own connections.
+// A router is a go-redis hook that sends the commands of a [Cluster.Client] to the nodes, so that the client itself never connects.
 type router struct {
 	*Cluster
 	database int
@@ -158,7 +158,7 @@ func (r router) attempt(ctx context.Context, requests []*request) (again []*requ
 				continue
 			case ctx.Err() != nil:
 				continue
-			case isRejection(err) && (node == r.seed || node != r.home): // and not one that was only turned to
+			case isRejection(err) && (node == r.seed || node != r.home): // another node can take over from one that only stands in as home
 				q.fail(unavailable{node.Explain(err)})
 				continue
 			case r.redirect(q, node, err):

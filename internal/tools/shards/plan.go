@@ -29,7 +29,7 @@ type Move struct {
 type planner struct {
 	loads [slot.Count]report.Load
 	owner [slot.Count]int
-	// These two are by shard. Each is offset by what its shard's due falls short of the mean, so that equal figures are even.
+	// These two are by shard. A shard with less maxmemory starts higher by as much as it should hold less, so the plan evens out the figures.
 	memory  []int64
 	counts  []int   // of slots
 	room    []int64 // that maxmemory leaves
