@@ -47,9 +47,10 @@ func (c container) fill(smallFilters int) {
 	for keys := range slices.Chunk(harness.Items("small:", smallFilters), 1000) {
 		var requests [][]string
 		for _, key := range keys {
-			requests = append(requests, []string{"BF.ADD", key, "a"})
+			// With its fifth item a filter trades its list for the bitmap that it was charged for.
+			requests = append(requests, []string{"BF.ADD", key, "a"}, []string{"BF.MADD", key, "b", "c", "d", "e"})
 		}
-		if err := pipeline(c.admin.Client, requests, ":1"); err != nil {
+		if err := pipeline(c.admin.Client, requests, ":1", "*4"); err != nil {
 			c.Fatal(err)
 		}
 	}
