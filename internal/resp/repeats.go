@@ -26,7 +26,7 @@ func parseRepeats(batch *Batch, input []byte, size int, limits *Limits, most int
 			break
 		}
 		words := batch.spare(n)
-		for i, word := range model[:n-1] { // for so few words a loop is faster than copy
+		for i, word := range model[:n-1] { //nolint:staticcheck // For so few words a loop is faster than copy.
 			words[i] = word
 		}
 		words[n-1], at = t.word(input, at+len(head)), end
