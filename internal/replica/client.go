@@ -8,21 +8,23 @@ import (
 	"github.com/bloomd-io/bloomd/internal/route"
 )
 
+// errRetry says that nothing was done, and that the request may be tried again.
 var errRetry = consensus.ErrNotNow
 
 const (
 	retryPause = 10 * time.Millisecond
-	// lagPatience is how long a lookup waits for this node to catch up before it goes to the leader.
-	lagPatience = 100 * time.Millisecond
-	// A client that was refused this recently is not kept waiting again: it has a long pipeline.
-	refusalMemory = 100 * time.Millisecond
+	// lagTimeout is how long a lookup waits for this node to catch up before it goes to the leader.
+	lagTimeout = 100 * time.Millisecond
+	// A client that was refused less than refusalPeriod ago is refused again at once.
+	// Otherwise each batch of a long pipeline would wait out a timeout of its own.
+	refusalPeriod = 100 * time.Millisecond
 )
 
 // A Client implements [route.Client].
 type Client struct {
 	node        *Node
 	session     uint64
-	forwardedOn *line // where it has a forwarded session
+	forwardedOn *rpcConn // the connection to the leader on which it has a session, or nil
 
 	ticket  consensus.Ticket
 	refused time.Time
@@ -43,15 +45,15 @@ func (c *Client) Do(access route.Access, segment route.Segment) (reply []byte, e
 		}
 		if deadline.IsZero() {
 			deadline = time.Now()
-			if deadline.Sub(c.refused) > refusalMemory {
-				deadline = deadline.Add(c.node.patience)
+			if deadline.Sub(c.refused) > refusalPeriod {
+				deadline = deadline.Add(c.node.requestTimeout)
 			}
 		}
 		changed := c.node.changed.Next()
 		if reply, err = c.runAsFollower(access, segment); !errors.Is(err, errRetry) {
 			return reply, err
 		}
-		if time.Now().After(deadline) || c.node.life.Err() != nil {
+		if time.Now().After(deadline) || c.node.ctx.Err() != nil {
 			c.refused = time.Now()
 			return nil, route.ErrUnavailable
 		}
@@ -80,7 +82,7 @@ func (c *Client) runAsFollower(access route.Access, segment route.Segment) ([]by
 			return nil, nil
 		}
 	}
-	c.ticket.Close() // later lookups must see what is done now
+	c.ticket.Close() // later lookups need a new ReadIndex, to see what this request does
 	return c.forward(leader, access, segment)
 }
 
@@ -89,7 +91,7 @@ func (c *Client) catchUp(leader *leader) bool {
 	n, r := c.node, c.node.raft()
 	answered := n.readIndex(&c.ticket, 2*n.config.ElectionTimeout, func() bool { return n.leader.Load() == leader })
 	if answered {
-		n.await(r.Applying(), lagPatience, func() bool { return r.CaughtUp(&c.ticket) })
+		n.await(r.Applying(), lagTimeout, func() bool { return r.CaughtUp(&c.ticket) })
 	}
 	return answered
 }
@@ -97,7 +99,7 @@ func (c *Client) catchUp(leader *leader) bool {
 // CatchUp implements [route.Client].
 func (c *Client) CatchUp() {
 	if leader := c.node.leader.Load(); leader != nil {
-		c.catchUp(leader) // a node that stays behind flushes its watchers
+		c.catchUp(leader) // if that fails for long, watch flushes the watchers
 	}
 }
 
@@ -115,5 +117,5 @@ func (c *Client) Confirm() bool {
 		}
 		n.proposals.due.Wake()
 	}
-	return (!t.NeedsRead() || n.readIndex(t, n.patience, l.Active)) && n.awaitOutcome(l, t.Outcome)
+	return (!t.NeedsRead() || n.readIndex(t, n.requestTimeout, l.Active)) && n.awaitOutcome(l, t.Outcome)
 }

@@ -20,8 +20,8 @@ import (
 type meta struct {
 	Node    consensus.ID // made with the directory, and lost with it
 	Group   string       // empty until the node has one
-	OldCopy bool         `json:",omitempty"` // a peer has shown that the directory is one
-	// Diverged says that a leader has been without writes that the directory holds.
+	OldCopy bool         `json:",omitempty"` // a peer has shown that the directory is an old copy
+	// Diverged says that the directory holds committed writes that the group's leader lacked.
 	Diverged bool `json:",omitempty"`
 	consensus.Label
 }
@@ -34,7 +34,7 @@ func parseMeta(data []byte) (m meta, err error) {
 }
 
 func (m meta) encode() []byte {
-	data, _ := json.Marshal(m) // of strings and numbers alone
+	data, _ := json.Marshal(m) // strings and numbers cannot fail
 	return data
 }
 
@@ -66,14 +66,14 @@ func loader(store *persist.Member) consensus.Loader {
 	}
 }
 
-// A directory is a member's, with its log replayed and its keyspace still empty.
+// A directory is a member's data directory, opened: its log is replayed, and its keyspace is still empty.
 type directory struct {
 	store *persist.Member
 	meta  meta
 	log   *consensus.Log
 }
 
-// openDirectory makes a member's directory of a new one, a single node's, or one of format 1.
+// openDirectory opens a member's directory. It converts one that is new, a single node's, or of format 1.
 func openDirectory(options persist.Options, keys *keyspace.Keyspace) (directory, error) {
 	d, err := openMember(options, keys)
 	if errors.Is(err, persist.ErrSingleNode) {
@@ -136,7 +136,7 @@ func Detach(dir string, leaveCluster bool, logger *slog.Logger) (shard bool, _ e
 	} else if err != nil {
 		return false, err
 	}
-	// The last entries may have been acknowledged, whatever this node knew.
+	// Entries that this node does not know to be committed may still have been acknowledged, so apply them too.
 	if err = consensus.Fold(keys, loader(d.store), d.log, d.store); err == nil {
 		if leaveCluster {
 			keys.LeaveCluster()

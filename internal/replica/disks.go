@@ -13,7 +13,7 @@ import (
 const (
 	// workingRoom is what a member needs beside twice its filters, for the entries that are on their way.
 	workingRoom = 4 << 20
-	// smallWrite fits a member's reserves. It is not held against the free space, which dips during a snapshot.
+	// A write of up to smallWrite fits a member's reserves, so it is not checked against the free space, which dips during a snapshot.
 	smallWrite = 256 << 10
 )
 
@@ -21,9 +21,9 @@ var errMajorityFull = fmt.Errorf("%w: most nodes of the group are short of disk 
 
 // majorityRoom is what the disks of a majority can take, as the leader knows it.
 type majorityRoom struct {
-	exhausted bool  // nothing
-	full      bool  // only deletions
-	bytes     int64 // the most
+	exhausted bool  // they can take nothing
+	full      bool  // they can take only deletions
+	bytes     int64 // the room that each of them has at least
 }
 
 // check refuses a write of some size that would stop the group's log, since no majority could store it.
@@ -34,9 +34,9 @@ func (m *majorityRoom) check(purpose keyspace.Purpose, bytes int64) error {
 	return nil
 }
 
-// guardDisks refuses changes that no majority has room for, so that lookups
+// checkDisks refuses changes that no majority has room for, so that lookups
 // go on, and leaves the leadership to another if only this node is short of space.
-func (n *Node) guardDisks(l *consensus.Leadership) {
+func (n *Node) checkDisks(l *consensus.Leadership) {
 	own, voters := n.report(), n.members().Voters()
 	var full, exhausted int
 	var rooms []int64
@@ -64,13 +64,15 @@ func (n *Node) guardDisks(l *consensus.Leadership) {
 	}
 	n.room.Store(room)
 	if (own.DiskFull || own.Exhausted) && !room.full && len(voters) > 1 {
-		n.chore(func() error { return n.handOver(l, "") })
+		n.startJob(func() error { return n.handOver(l, "") })
 	}
 }
 
-// startOver empties the directory of a follower that has no room for what it lacks, and makes it a new node, which the
-// leader then puts in its former self's place. A deletion cannot help it otherwise, since that lies behind those entries.
-// It waits until the filters would fit, and a majority without it is at work.
+// startOver is for a follower whose disk has no room for the entries that it lacks. Deleting filters cannot help
+// it, since the deletion comes after those entries in the log. So it empties its directory and takes a new id. The
+// leader then replaces the old member with it, and sends a snapshot.
+//
+// It does nothing until the leader's filters would fit on the disk, and a majority without this node is healthy.
 func (n *Node) startOver() error {
 	old, leader := n.raft(), n.leader.Load()
 	if leader == nil || old.Applied().Index == 0 || n.store.Status().Saving {

@@ -26,8 +26,8 @@ type (
 	}
 	forwardReply = struct {
 		Ran, Confirmed bool
-		NoMemory       bool // so it has to be staged
-		Mirrors        bool // have yet to confirm it
+		NoMemory       bool // it has not run for lack of memory, and has to be staged
+		Mirrors        bool // mirrors have yet to confirm it: see Client.awaitMirrors
 		Reply          []byte
 	}
 )
@@ -36,11 +36,11 @@ type (
 type leader struct {
 	consensus.Member
 	term     uint64
-	forget   context.CancelFunc
+	cancel   context.CancelFunc
 	requests *link
 }
 
-// follow notes who leads.
+// follow sets n.leader from the replica's status.
 func (n *Node) follow(status consensus.Status) {
 	var next *leader
 	member, known := n.transport.locate(status.Leader)
@@ -50,44 +50,45 @@ func (n *Node) follow(status consensus.Status) {
 	case former != nil && former.ID == member.ID && former.Address == member.Address && former.term == status.Term:
 		return
 	default:
-		life, forget := context.WithCancel(n.life)
+		ctx, cancel := context.WithCancel(n.ctx)
 		dial := func() (net.Conn, error) { return n.dial(serviceLeader, member) }
-		next = &leader{Member: member, term: status.Term, forget: forget, requests: newLink(life, dial)}
+		next = &leader{Member: member, term: status.Term, cancel: cancel, requests: newLink(ctx, dial)}
 		n.config.Logger.Info("following a leader", "leader", member.Address)
 	}
 	if n.leader.Store(next); former != nil {
-		time.AfterFunc(n.config.ElectionTimeout/2, former.forget) // replies may be on their way
+		time.AfterFunc(n.config.ElectionTimeout/2, former.cancel) // replies may be on their way
 	}
 }
 
+// forward has the leader run a segment. It returns errRetry only if that is safe: for a read, or a write that has not run.
 func (c *Client) forward(leader *leader, access route.Access, segment route.Segment) ([]byte, error) {
-	line, err := leader.requests.connect()
+	conn, err := leader.requests.connect()
 	if err != nil {
 		return nil, errRetry
 	}
-	if c.forwardedOn != line {
+	if c.forwardedOn != conn {
 		c.Close()
-		c.forwardedOn = line
+		c.forwardedOn = conn
 	}
-	encoded := segment.Encode(line.place)
+	encoded := segment.Encode(conn.place)
 	request, reply := forwardRequest{c.session, encoded, segment.Memory() + int64(len(encoded))}, forwardReply{}
 	for staged := len(encoded) > stagedPiece; ; staged = true {
 		if staged {
-			if refusal, err := line.stage(c.session, request.Memory, encoded); err != nil {
+			if refusal, err := conn.stage(c.session, request.Memory, encoded); err != nil {
 				return nil, errRetry
 			} else if request.Work = nil; refusal != nil {
 				return refusal, nil
 			}
 		}
 		reply = forwardReply{}
-		if err = line.call(forwardTimeout, "Leader.Run", request, &reply); err != nil || !reply.NoMemory {
+		if err = conn.call(forwardTimeout, "Leader.Run", request, &reply); err != nil || !reply.NoMemory {
 			break
 		}
 	}
 	switch {
 	case err == nil && reply.Confirmed:
 		if reply.Mirrors {
-			c.awaitMirrors(line)
+			c.awaitMirrors(conn)
 		}
 		return reply.Reply, nil
 	case err == nil && !reply.Ran, errors.Is(err, rpc.ErrShutdown), access != route.Write:
@@ -96,14 +97,15 @@ func (c *Client) forward(leader *leader, access route.Access, segment route.Segm
 	return nil, route.ErrUncertain
 }
 
-// awaitMirrors is for a write that is committed. Whatever becomes of the leader, the leases that lack it end within Hold.
-func (c *Client) awaitMirrors(line *line) {
+// awaitMirrors waits until no mirror can deny a write that is committed. If the leader does not say so,
+// it waits for lease.Terms.Hold, by when every lease that was granted without the write has ended.
+func (c *Client) awaitMirrors(conn *rpcConn) {
 	over := time.NewTimer(lease.Standard.Hold)
 	defer over.Stop()
 	released := make(chan struct{})
 	go func() {
 		var confirmed bool
-		if line.call(forwardTimeout, "Leader.AwaitMirrors", c.session, &confirmed) == nil && confirmed {
+		if conn.call(forwardTimeout, "Leader.AwaitMirrors", c.session, &confirmed) == nil && confirmed {
 			close(released)
 		}
 	}()
@@ -115,14 +117,14 @@ func (c *Client) awaitMirrors(line *line) {
 
 // Close ends the client's session on the leader.
 func (c *Client) Close() {
-	if line := c.forwardedOn; line != nil {
+	if conn := c.forwardedOn; conn != nil {
 		c.forwardedOn = nil
-		go line.call(forwardTimeout, "Leader.Leave", c.session, new(bool)) //nolint:errcheck // a broken line ends its sessions too
+		go conn.call(forwardTimeout, "Leader.Leave", c.session, new(bool)) //nolint:errcheck // a broken connection ends its sessions too
 	}
 }
 
-// forwarded serves one connection of a follower.
-type forwarded struct {
+// leaderService serves one connection of a follower.
+type leaderService struct {
 	node *Node
 
 	mu       sync.Mutex
@@ -130,7 +132,7 @@ type forwarded struct {
 }
 
 func (n *Node) serveLeader(conn net.Conn) {
-	h := &forwarded{node: n, sessions: map[uint64]*stagedSession{}}
+	h := &leaderService{node: n, sessions: map[uint64]*stagedSession{}}
 	serveRPC(conn, "Leader", h)
 	for _, session := range h.sessions {
 		session.Close()
@@ -138,12 +140,12 @@ func (n *Node) serveLeader(conn net.Conn) {
 }
 
 // Run runs a follower's request, if this node leads.
-func (h *forwarded) Run(request forwardRequest, reply *forwardReply) error {
+func (h *leaderService) Run(request forwardRequest, reply *forwardReply) error {
 	reply.NoMemory = !h.session(request.Session).admit(request, func(session route.ForwardedSession, work []byte) {
 		client := Client{node: h.node}
 		reply.Ran = client.runAsLeader(func() { reply.Reply = session.Run(work) })
 		if reply.Confirmed = reply.Ran && client.Confirm(); reply.Confirmed {
-			// A longer wait could outlast the follower's, once there is another leader.
+			// Wait only briefly. After a change of leader the follower soon closes this connection, and the reply would be lost.
 			reply.Mirrors = !session.AwaitMirrors(min(h.node.config.ElectionTimeout, lease.Standard.Hold) / 8)
 			reply.Reply = session.Finish(reply.Reply)
 		}
@@ -152,7 +154,7 @@ func (h *forwarded) Run(request forwardRequest, reply *forwardReply) error {
 }
 
 // AwaitMirrors waits until no mirror can deny a session's last request.
-func (h *forwarded) AwaitMirrors(id uint64, released *bool) error {
+func (h *leaderService) AwaitMirrors(id uint64, released *bool) error {
 	h.mu.Lock()
 	g := h.sessions[id]
 	h.mu.Unlock()
@@ -160,7 +162,7 @@ func (h *forwarded) AwaitMirrors(id uint64, released *bool) error {
 	return nil
 }
 
-func (h *forwarded) session(id uint64) *stagedSession {
+func (h *leaderService) session(id uint64) *stagedSession {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.sessions[id] == nil {
@@ -170,7 +172,7 @@ func (h *forwarded) session(id uint64) *stagedSession {
 }
 
 // Leave ends a session.
-func (h *forwarded) Leave(id uint64, _ *bool) error {
+func (h *leaderService) Leave(id uint64, _ *bool) error {
 	h.mu.Lock()
 	session := h.sessions[id]
 	delete(h.sessions, id)

@@ -10,31 +10,31 @@ import (
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
 )
 
-// seek takes a node without a group a step towards one. If a peer has a group, the
+// findGroup takes a node without a group a step towards one. If a peer has a group, the
 // node asks to join. It founds one only when every peer has said that it has none:
 // any that is silent may hold the data. The error says what the node is waiting for.
-func (n *Node) seek() error {
+func (n *Node) findGroup() error {
 	var waiting error
 	reports := map[string]report{}
-	for _, host := range append(n.contacts(), n.config.Address) {
-		s, recent := n.roster.last(host)
+	for _, address := range append(n.contacts(), n.config.Address) {
+		s, recent := n.roster.last(address)
 		switch {
-		case host == n.config.Address:
-			reports[host] = n.report()
+		case address == n.config.Address:
+			reports[address] = n.report()
 		case !recent:
-			waiting = errors.Join(waiting, fmt.Errorf("no answer from %s: %w", host, cmp.Or(s.err, errSilent)))
+			waiting = errors.Join(waiting, fmt.Errorf("no answer from %s: %w", address, cmp.Or(s.err, errSilent)))
 		case s.Group != "" && n.seeded:
 			n.fail(fmt.Errorf("%s holds a single node's data, but %s is in a group already, and joining it would erase that data: "+
-				"empty the directory to join, or run \"bloomd detach\" on it to have the single node back", n.config.Dir, host))
+				"empty the directory to join, or run \"bloomd detach\" on it to have the single node back", n.config.Dir, address))
 			return nil
 		case s.Group != "" && s.Leader != "":
 			return n.request(s.Leader, change{Kind: join, Group: s.Group, Node: n.config.Address})
 		case s.Group != "":
-			waiting = errors.Join(waiting, fmt.Errorf("the group of %s has no leader", host))
+			waiting = errors.Join(waiting, fmt.Errorf("the group of %s has no leader", address))
 		case !slices.Equal(s.Peers, n.config.Peers):
-			waiting = errors.Join(waiting, fmt.Errorf("%s was started with other peers: %q", host, s.Peers))
+			waiting = errors.Join(waiting, fmt.Errorf("%s was started with other peers: %q", address, s.Peers))
 		default:
-			reports[host] = s.report
+			reports[address] = s.report
 		}
 	}
 	if waiting != nil {
@@ -43,7 +43,7 @@ func (n *Node) seek() error {
 	switch {
 	case len(n.config.Peers) == 2:
 		return errors.New("two nodes found no group, since it would survive the loss of neither: start one alone, or three")
-	case len(n.config.Peers) == 1 && !n.seeded && n.mayBeCalled():
+	case len(n.config.Peers) == 1 && !n.seeded && n.mayYetBePolled():
 		return nil
 	}
 	founder, err := chooseFounder(n.config.Peers, reports)
@@ -53,9 +53,9 @@ func (n *Node) seek() error {
 	return n.found(reports)
 }
 
-// mayBeCalled reports whether a member's call may still be on its way. A node that has lost its directory after
-// its group grew must not serve as an empty one. The members poll it, and a connection takes less than a tick to arrive.
-func (n *Node) mayBeCalled() bool {
+// mayYetBePolled reports whether it is too soon after the start to found a group alone. The node may have lost its directory
+// after its group grew, and must not then serve empty filters. That group's members would poll it within this time.
+func (n *Node) mayYetBePolled() bool {
 	waited := time.Since(n.started)
 	return waited < 2*n.pollInterval()+n.tick || n.port.Busy() && waited < 2*n.config.ElectionTimeout
 }
@@ -64,7 +64,7 @@ var errSilent = errors.New("it is silent")
 
 // chooseFounder returns the node that has data, or else the first.
 func chooseFounder(peers []string, reports map[string]report) (string, error) {
-	seeds := slices.DeleteFunc(slices.Clone(peers), func(host string) bool { return !reports[host].Seed })
+	seeds := slices.DeleteFunc(slices.Clone(peers), func(address string) bool { return !reports[address].Seed })
 	if len(seeds) > 1 {
 		return "", fmt.Errorf("%q each hold a single node's data: a group starts from one, so empty the others' directories", seeds)
 	}
@@ -86,8 +86,8 @@ func (n *Node) found(reports map[string]report) error {
 		return nil
 	}
 	var members consensus.Members
-	for _, host := range n.config.Peers {
-		members = append(members, consensus.Member{ID: reports[host].ID, Address: host, Voter: true})
+	for _, address := range n.config.Peers {
+		members = append(members, consensus.Member{ID: reports[address].ID, Address: address, Voter: true})
 	}
 	group, label := newID(), consensus.Found(members)
 	if err := n.changeMeta(func(m *meta) { m.Group, m.Label = group, label }); err != nil {
@@ -103,12 +103,12 @@ func (n *Node) found(reports map[string]report) error {
 	return nil
 }
 
-// adopt accepts a group that addresses this node by its id, and so has it as a member.
+// adopt stores the id of a peer's group, if this node has none yet. The peer has addressed this node by its id, so it is a member there.
 func (n *Node) adopt(group string) error {
 	n.joining.Lock()
 	defer n.joining.Unlock()
 	switch own := n.groupID(); {
-	case n.life.Err() != nil:
+	case n.ctx.Err() != nil:
 		return errors.New("this node is stopping")
 	case own == group && own != "":
 		return nil

@@ -1,8 +1,6 @@
 package replica
 
 import (
-	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -21,14 +19,14 @@ const (
 type proposals struct {
 	due      notify.Wakeup
 	waiting  atomic.Int32              // batches whose records have not been proposed, roughly
-	progress atomic.Pointer[time.Time] // the last, while entries are on their way
+	progress atomic.Pointer[time.Time] // when the last entry was proposed or committed; nil if none is uncommitted
 }
 
 // trackRole follows the replica's changes of role and of leader.
 func (n *Node) trackRole() {
 	for led := (*consensus.Leadership)(nil); ; {
 		select {
-		case <-n.life.Done():
+		case <-n.ctx.Done():
 			return
 		case <-n.roleDue:
 		}
@@ -40,14 +38,15 @@ func (n *Node) trackRole() {
 		if l := n.raft().Leadership(); l.Active() && l != led {
 			n.config.Logger.Info("leading the group", "term", l.Term)
 			led = l
-			n.guardDisks(l)
+			n.checkDisks(l)
 			n.running.Go(func() { n.propose(l) })
 		}
 		n.changed.Fire()
 	}
 }
 
-// propose sends a leadership's records while it lasts.
+// propose hands a leadership's records to Raft for as long as it lasts. In each round it proposes
+// what there is, waits for the commit, and then gives the clients that were served a moment to come back.
 func (n *Node) propose(l *consensus.Leadership) {
 	p := &n.proposals
 	defer p.progress.Store(nil)
@@ -60,11 +59,11 @@ func (n *Node) propose(l *consensus.Leadership) {
 		case <-timeout:
 			return false
 		case <-l.Context.Done():
-		case <-n.life.Done():
+		case <-n.ctx.Done():
 		}
-		return l.Active() && n.life.Err() == nil
+		return l.Active() && n.ctx.Err() == nil
 	}
-	for l.Active() && n.life.Err() == nil {
+	for l.Active() && n.ctx.Err() == nil {
 		served, began, commits := p.waiting.Swap(0), time.Now(), l.Commits()
 		progress := l.Progress.Next()
 		if !n.raft().Propose(false) {
@@ -74,7 +73,8 @@ func (n *Node) propose(l *consensus.Leadership) {
 		}
 		p.progress.Store(&began)
 		expected := served + p.waiting.Load()
-		// Those who come meanwhile are counted before those who are served can come back.
+		// expected is the clients of this round, and those that come during it. It is
+		// not updated after a commit, since a client that came back would count twice.
 		for sleep(progress, nil) {
 			if progress = l.Progress.Next(); l.Commits() != commits {
 				commits = l.Commits()
@@ -95,17 +95,17 @@ func (n *Node) propose(l *consensus.Leadership) {
 	}
 }
 
-// stalled reports whether entries have been on their way for too long, as when a majority answers but cannot write.
+// stalled reports whether entries have been uncommitted for too long, as when a majority answers but cannot write.
 func (n *Node) stalled() bool {
 	last := n.proposals.progress.Load()
-	return last != nil && time.Since(*last) > n.patience
+	return last != nil && time.Since(*last) > n.requestTimeout
 }
 
-// awaitOutcome waits for a ticket for as long as entries are being committed.
+// awaitOutcome reports whether an outcome became Confirmed. It gives up once no entry has been committed for a requestTimeout.
 func (n *Node) awaitOutcome(l *consensus.Leadership, outcome func() consensus.Outcome) bool {
 	for {
 		commits := l.Commits()
-		if n.await(&l.Progress, n.patience, func() bool { return outcome() != consensus.Pending }) || n.life.Err() != nil || l.Commits() == commits {
+		if n.await(&l.Progress, n.requestTimeout, func() bool { return outcome() != consensus.Pending }) || n.ctx.Err() != nil || l.Commits() == commits {
 			return outcome() == consensus.Confirmed
 		}
 	}
@@ -122,8 +122,8 @@ func (n *Node) awaitCommit(t *consensus.Ticket, givenUp func() bool) bool {
 	})
 }
 
-// holdBack waits until at most so many full entries are still to be proposed, so that a leader's memory stays bounded.
-func (n *Node) holdBack(most int) {
+// awaitBacklog waits until at most so many full entries are still to be proposed, so that a leader's memory stays bounded.
+func (n *Node) awaitBacklog(most int) {
 	l := n.raft().Leadership()
 	if l == nil {
 		return
@@ -137,55 +137,4 @@ func (n *Node) holdBack(most int) {
 			return consensus.Confirmed
 		})
 	}
-}
-
-// StepDown hands the leadership over, if this node has it, and asks not to be given it. A stop follows.
-func (n *Node) StepDown() {
-	n.stopping.Store(true)
-	if l := n.raft().Leadership(); l.Active() && len(n.members().Voters()) > 1 {
-		if err := n.handOver(l, ""); err != nil {
-			n.config.Logger.Warn("stopping without a successor", "error", err)
-		}
-	}
-}
-
-// handOver makes another voter the leader: the one named, or the one best fit.
-// Requests under way finish first and new ones wait, so no client sees an error.
-func (n *Node) handOver(l *consensus.Leadership, to consensus.ID) error {
-	successor, err := n.successor(to)
-	if err != nil {
-		return err
-	}
-	if !l.Hold(true) {
-		return errors.New("a hand-over is under way")
-	}
-	defer n.changed.Fire()
-	defer l.Hold(false)
-
-	n.proposals.due.Wake()
-	n.await(&l.Progress, n.patience, func() bool { return l.Idle() || !l.Active() })
-	n.config.Logger.Info("handing over the leadership", "to", successor.Address)
-	n.raft().Transfer(successor.ID)
-	if !n.await(&l.Progress, 2*n.config.ElectionTimeout, func() bool { return !l.Active() }) {
-		return fmt.Errorf("%s did not take over in time", successor.Address)
-	}
-	// The successor may need this node's vote, and its copy of the term's first entry.
-	n.await(n.raft().Applying(), n.patience, func() bool { return n.raft().Leadership() != l })
-	return nil
-}
-
-// successor returns the voter that is furthest along, among those fit to lead.
-func (n *Node) successor(only consensus.ID) (best consensus.Member, err error) {
-	err = errors.New("no other voter is fit to lead")
-	n.roster.pollAll(n.contacts(), n.pollInterval()+n.tick) // a voter may just have loaded, or begun to stop
-	progress, furthest := n.raft().Progress(), uint64(0)
-	for _, voter := range n.members().Voters() {
-		if voter.ID == n.id() || only != "" && voter.ID != only {
-			continue
-		}
-		if s, recent := n.roster.report(voter); recent && s.fit() && progress[voter.ID.Raft()].Match >= furthest {
-			best, furthest, err = voter, progress[voter.ID.Raft()].Match, nil
-		}
-	}
-	return best, err
 }

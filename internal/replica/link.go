@@ -13,30 +13,31 @@ import (
 	"github.com/bloomd-io/bloomd/internal/route"
 )
 
-// A link is the way to one RPC service of another node. It dials when it has no line.
+// A link calls one RPC service of another node. It dials whenever it has no connection.
 type link struct {
-	life    context.Context // its lines end with it
+	ctx     context.Context // its connections end with it
 	dial    func() (net.Conn, error)
 	dialing singleflight.Group
-	current atomic.Pointer[line]
+	current atomic.Pointer[rpcConn]
 }
 
-// A line is one connection, which carries many calls at once.
-type line struct {
-	link   *link
-	place  route.Place
-	conn   net.Conn
-	client *rpc.Client
-	forget func() bool
+// An rpcConn is one connection, which carries many calls at once.
+type rpcConn struct {
+	link      *link
+	place     route.Place
+	conn      net.Conn
+	client    *rpc.Client
+	stopWatch func() bool // of link.ctx
 }
 
+// places numbers the connections, since each has its own forwarded sessions.
 var places atomic.Uint64
 
-func newLink(life context.Context, dial func() (net.Conn, error)) *link {
-	return &link{life: life, dial: dial}
+func newLink(ctx context.Context, dial func() (net.Conn, error)) *link {
+	return &link{ctx: ctx, dial: dial}
 }
 
-func (l *link) connect() (*line, error) {
+func (l *link) connect() (*rpcConn, error) {
 	if current := l.current.Load(); current != nil {
 		return current, nil
 	}
@@ -48,17 +49,17 @@ func (l *link) connect() (*line, error) {
 		if err != nil {
 			return nil, err
 		}
-		fresh := &line{link: l, place: route.Place(places.Add(1)), conn: conn, client: rpc.NewClient(conn)}
-		fresh.forget = context.AfterFunc(l.life, func() { conn.Close() })
+		fresh := &rpcConn{link: l, place: route.Place(places.Add(1)), conn: conn, client: rpc.NewClient(conn)}
+		fresh.stopWatch = context.AfterFunc(l.ctx, func() { conn.Close() })
 		l.current.Store(fresh)
 		return fresh, nil
 	})
 	select {
 	case result := <-dialed:
-		current, _ := result.Val.(*line)
+		current, _ := result.Val.(*rpcConn)
 		return current, result.Err
-	case <-l.life.Done():
-		return nil, l.life.Err()
+	case <-l.ctx.Done():
+		return nil, l.ctx.Err()
 	}
 }
 
@@ -84,7 +85,7 @@ func (l *link) cut() {
 
 // call returns rpc.ErrShutdown only if the request was not sent. That holds
 // as long as the connection is closed, and never the rpc.Client.
-func (l *line) call(timeout time.Duration, method string, request, reply any) error {
+func (l *rpcConn) call(timeout time.Duration, method string, request, reply any) error {
 	defer time.AfterFunc(timeout, l.cut).Stop()
 	err := l.client.Call(method, request, reply)
 	if _, answered := errors.AsType[rpc.ServerError](err); err != nil && !answered {
@@ -93,9 +94,9 @@ func (l *line) call(timeout time.Duration, method string, request, reply any) er
 	return err
 }
 
-func (l *line) cut() {
+func (l *rpcConn) cut() {
 	l.link.current.CompareAndSwap(l, nil)
-	l.forget()
+	l.stopWatch()
 	l.conn.Close()
 }
 

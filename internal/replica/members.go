@@ -44,7 +44,7 @@ func (n *Node) Remove(member string) error { return n.change(remove, member) }
 // TakeOver makes this node the leader.
 func (n *Node) TakeOver() error {
 	err := n.change(transfer, string(n.id()))
-	if err == nil && !n.await(nil, n.patience, func() bool { return n.raft().Leadership().Active() }) {
+	if err == nil && !n.await(nil, n.requestTimeout, func() bool { return n.raft().Leadership().Active() }) {
 		return errors.New("another node won the election")
 	}
 	return err
@@ -52,7 +52,7 @@ func (n *Node) TakeOver() error {
 
 // change has the leader make a change, and waits out an election.
 func (n *Node) change(kind changeKind, node string) error {
-	for deadline := time.Now().Add(2 * n.patience); time.Now().Before(deadline) && n.life.Err() == nil; time.Sleep(retryPause) {
+	for deadline := time.Now().Add(2 * n.requestTimeout); time.Now().Before(deadline) && n.ctx.Err() == nil; time.Sleep(retryPause) {
 		if leader := n.leaderAddress(); leader != "" {
 			err := n.request(leader, change{kind, n.groupID(), node})
 			if refusal, answered := errors.AsType[rpc.ServerError](err); err == nil || answered && string(refusal) != errRetry.Error() {
@@ -65,7 +65,7 @@ func (n *Node) change(kind changeKind, node string) error {
 
 func (n *Node) request(leader string, c change) error {
 	if leader != n.config.Address {
-		return n.roster.contact(leader).link.call(3*n.patience, "Control.Change", c, new(bool))
+		return n.roster.contact(leader).link.call(3*n.requestTimeout, "Control.Change", c, new(bool))
 	}
 	if err := (control{n}).Change(c, nil); err != nil {
 		return rpc.ServerError(err.Error())
@@ -100,25 +100,25 @@ func (c control) Change(request change, _ *bool) error {
 	return n.handOver(l, members[i].ID)
 }
 
-// addMember adds the node at host, or notes that a member has moved there.
-// A member that was at that address before has lost its directory, and goes.
-func (n *Node) addMember(l *consensus.Leadership, host string) error {
-	s, err := n.roster.poll(host)
+// addMember adds the node at an address, or notes that a member has moved there.
+// Another member that had that address has lost its directory, and is removed.
+func (n *Node) addMember(l *consensus.Leadership, address string) error {
+	s, err := n.roster.poll(address)
 	switch {
 	case err != nil:
-		return fmt.Errorf("the leader cannot reach %s: %w", host, err)
+		return fmt.Errorf("the leader cannot reach %s: %w", address, err)
 	case s.Seed || s.Group != "" && s.Group != n.groupID():
-		return fmt.Errorf("%s holds data that is not this group's", host)
-	case s.Address != host:
-		return fmt.Errorf("the node at %s calls itself %s", host, s.Address)
+		return fmt.Errorf("%s holds data that is not this group's", address)
+	case s.Address != address:
+		return fmt.Errorf("the node at %s calls itself %s", address, s.Address)
 	}
 	joiner, known := n.members().Find(s.ID.Raft())
-	if joiner.Address == host {
+	if joiner.Address == address {
 		return nil
 	}
 	for _, member := range n.members() {
-		if member.Address == host {
-			n.config.Logger.Info("replacing a member that has lost its directory", "member", host)
+		if member.Address == address {
+			n.config.Logger.Info("replacing a member that has lost its directory", "member", address)
 			if err := n.reconfigure(l, func(all consensus.Members) consensus.Members { return all.Without(member.ID) }); err != nil {
 				return err
 			}
@@ -127,8 +127,8 @@ func (n *Node) addMember(l *consensus.Leadership, host string) error {
 	if len(n.members()) >= maxMembers && !known {
 		return fmt.Errorf("a group has at most %d members", maxMembers)
 	}
-	n.config.Logger.Info("adding a member", "member", host)
-	joiner.ID, joiner.Address = s.ID, host // a voter that has moved keeps its vote
+	n.config.Logger.Info("adding a member", "member", address)
+	joiner.ID, joiner.Address = s.ID, address // a voter that has moved keeps its vote
 	return n.reconfigure(l, func(all consensus.Members) consensus.Members { return all.With(joiner) })
 }
 
@@ -157,11 +157,11 @@ func (n *Node) reconfigure(l *consensus.Leadership, change func(consensus.Member
 		return err
 	}
 	n.proposals.due.Wake()
-	stored := func() bool { // with the entry after it, a majority knows for good that it is committed
+	stored := func() bool { // only with the next entry has a majority stored that the change is committed
 		now := n.raft().Status()
 		return slices.Equal(now.Members, to) && n.raft().Applied().Index > now.At.Index
 	}
-	if n.await(&l.Progress, n.patience, func() bool { return stored() || !l.Active() }); !stored() {
+	if n.await(&l.Progress, n.requestTimeout, func() bool { return stored() || !l.Active() }); !stored() {
 		return route.ErrUncertain
 	}
 	return nil
@@ -175,7 +175,7 @@ func (n *Node) promote(l *consensus.Leadership) {
 			n.raft().Progress()[member.ID.Raft()].Match+promotionLag < n.raft().Applied().Index {
 			continue
 		}
-		n.chore(func() error {
+		n.startJob(func() error {
 			n.changing.Lock()
 			defer n.changing.Unlock()
 			if !slices.Contains(n.members(), member) {
@@ -188,14 +188,14 @@ func (n *Node) promote(l *consensus.Leadership) {
 	}
 }
 
-// askForPlace asks the leader to add a node that has started over, or one that has been started at another address.
-func (n *Node) askForPlace() {
+// askToJoin asks the leader to add a node that has started over, or one that has been started at another address.
+func (n *Node) askToJoin() {
 	members := n.members()
 	self, isMember := members.Find(n.id().Raft())
 	moved, unknown := isMember && self.Address != n.config.Address, len(members) == 0 && !n.addressed.Load()
-	for _, host := range n.contacts() {
-		if s, recent := n.roster.last(host); (moved || unknown) && recent && s.Leader != "" {
-			n.chore(func() error { return n.request(s.Leader, change{join, n.groupID(), n.config.Address}) })
+	for _, address := range n.contacts() {
+		if s, recent := n.roster.last(address); (moved || unknown) && recent && s.Leader != "" {
+			n.startJob(func() error { return n.request(s.Leader, change{join, n.groupID(), n.config.Address}) })
 		}
 	}
 }

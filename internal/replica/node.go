@@ -27,11 +27,11 @@ import (
 
 // A Node is one member of a group, or one that is to become a member.
 type Node struct {
-	config   Config
-	seeded   bool // it began with a single node's data
-	started  time.Time
-	tick     time.Duration
-	patience time.Duration // how long a request waits for the group
+	config         Config
+	seeded         bool // it began with a single node's data, and no group
+	started        time.Time
+	tick           time.Duration
+	requestTimeout time.Duration // how long a request waits for the group
 
 	keys       *keyspace.Keyspace
 	store      *persist.Member
@@ -49,22 +49,22 @@ type Node struct {
 	group   atomic.Pointer[string]
 	replica atomic.Pointer[consensus.Replica] // replaced by a founder, and by a node that starts over
 
-	addressed atomic.Bool   // a member has called it by its id
-	vetted    chan struct{} // closed once the peers have had their chance to tell an old copy of the directory
+	addressed      atomic.Bool   // a peer has addressed it by its id, so it is a member
+	oldCopyChecked chan struct{} // closed when checkOldCopy is done
 
 	leader   atomic.Pointer[leader] // nil unless another node leads
 	changed  notify.Signal          // fires when a role, a leader or a report has changed, and at each tick
 	roleDue  notify.Wakeup
-	lagging  atomic.Bool
-	inStep   atomic.Bool // it has kept up with a leader since it started or last lagged
+	lagging  atomic.Bool // see measureLag
+	inStep   atomic.Bool // it has caught up with a leader, and has not lagged since
 	stopping atomic.Bool
-	sessions atomic.Uint64
+	sessions atomic.Uint64 // numbers the clients
 
-	changing   sync.Mutex // held by the leader to change the members
-	chores     sync.Mutex
-	complaints rate.Sometimes
+	changing sync.Mutex // held by the leader to change the members
+	job      sync.Mutex // held while a job of startJob runs
+	warnings rate.Sometimes
 
-	life    context.Context
+	ctx     context.Context
 	stop    context.CancelCauseFunc
 	running sync.WaitGroup
 }
@@ -77,11 +77,11 @@ func Open(config Config, keys *keyspace.Keyspace) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		config: config, keys: keys, roleDue: notify.NewWakeup(), vetted: make(chan struct{}),
-		tick: config.ElectionTimeout / consensus.ElectionTicks, patience: 5 * config.ElectionTimeout,
+		config: config, keys: keys, roleDue: notify.NewWakeup(), oldCopyChecked: make(chan struct{}),
+		tick: config.ElectionTimeout / consensus.ElectionTicks, requestTimeout: 5 * config.ElectionTimeout,
 	}
-	n.life, n.stop = context.WithCancelCause(context.Background())
-	n.complaints.Interval = 10 * time.Second
+	n.ctx, n.stop = context.WithCancelCause(context.Background())
+	n.warnings.Interval = 10 * time.Second
 	n.roster = roster{node: n, contacts: map[string]*contact{}, durable: map[consensus.ID]consensus.Point{}}
 	n.transport = transport{node: n, peers: map[uint64]*remote{}, announced: map[uint64]consensus.Member{}}
 	n.storage = storage{node: n, writes: notify.NewWakeup(), applies: notify.NewWakeup(), installs: make(chan install)}
@@ -125,7 +125,7 @@ func (n *Node) load() error {
 
 func (n *Node) newReplica(id consensus.ID, log *consensus.Log) error {
 	r, err := consensus.New(consensus.Config{
-		ID: id, Host: host{n}, Log: log, Journal: n.store, Keys: n.keys, Load: loader(n.store),
+		ID: id, Host: raftHost{n}, Log: log, Journal: n.store, Keys: n.keys, Load: loader(n.store),
 		Logger: raftLogger{n.config.Logger}, Nonce: rand.Uint64(),
 	})
 	if err == nil {
@@ -139,14 +139,14 @@ func (n *Node) raft() *consensus.Replica { return n.replica.Load() }
 
 func (n *Node) id() consensus.ID { return n.raft().ID }
 
-// host is the node as its replica sees it.
-type host struct{ *Node }
+// raftHost is the node as a [consensus.Host].
+type raftHost struct{ *Node }
 
-func (h host) WantWrite()     { h.storage.writes.Wake() }
-func (h host) WantApply()     { h.storage.applies.Wake() }
-func (h host) WantSnapshot()  { h.storage.snapshotWanted.Store(true) }
-func (h host) Changed()       { h.roleDue.Wake() }
-func (h host) Fail(err error) { h.fail(err) }
+func (h raftHost) WantWrite()     { h.storage.writes.Wake() }
+func (h raftHost) WantApply()     { h.storage.applies.Wake() }
+func (h raftHost) WantSnapshot()  { h.storage.snapshotWanted.Store(true) }
+func (h raftHost) Changed()       { h.roleDue.Wake() }
+func (h raftHost) Fail(err error) { h.fail(err) }
 
 // Start lets the node talk to its peers. newSession makes the sessions of other nodes' clients.
 func (n *Node) Start(newSession func() route.ForwardedSession) {
@@ -158,7 +158,7 @@ func (n *Node) Start(newSession func() route.ForwardedSession) {
 	n.running.Go(n.trackRole)
 	n.running.Go(n.watch)
 	n.running.Go(func() {
-		n.vet()
+		n.checkOldCopy()
 		n.every(n.tick, func() {
 			n.raft().Tick()
 			n.changed.Fire()
@@ -171,16 +171,16 @@ func (n *Node) Start(newSession func() route.ForwardedSession) {
 func (n *Node) every(interval time.Duration, do func()) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	for n.life.Err() == nil {
+	for n.ctx.Err() == nil {
 		do()
 		select {
-		case <-n.life.Done():
+		case <-n.ctx.Done():
 		case <-ticker.C:
 		}
 	}
 }
 
-// await reports whether a condition came true in time. It looks again when signal, unless that is nil, fires, and at each tick.
+// await reports whether a condition came true in time. It looks again at each tick, and whenever signal fires, which may be nil.
 func (n *Node) await(signal *notify.Signal, timeout time.Duration, condition func() bool) bool {
 	if condition() {
 		return true
@@ -194,7 +194,7 @@ func (n *Node) await(signal *notify.Signal, timeout time.Duration, condition fun
 		if condition() {
 			return true
 		}
-		if n.life.Err() != nil || time.Now().After(deadline) {
+		if n.ctx.Err() != nil || time.Now().After(deadline) {
 			return false
 		}
 		select {
@@ -223,7 +223,7 @@ func (n *Node) withRemedy(err error) error {
 }
 
 // Done is closed when the node has stopped serving. If it has failed, Close says why.
-func (n *Node) Done() <-chan struct{} { return n.life.Done() }
+func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
 
 // Save takes a snapshot of this node, and compacts its log.
 func (n *Node) Save() error { return n.store.Save() }
@@ -231,7 +231,7 @@ func (n *Node) Save() error { return n.store.Save() }
 // BackgroundSave starts a Save, or returns [persist.ErrSaveInProgress].
 func (n *Node) BackgroundSave() error { return n.store.BackgroundSave() }
 
-// StorageStatus is that of the storage, where a node that cannot serve counts as refusing writes.
+// StorageStatus describes the data directory. A node that cannot serve counts as refusing writes.
 func (n *Node) StorageStatus() persist.Status {
 	status := n.store.Status()
 	if !n.Status().Serving {
@@ -243,7 +243,7 @@ func (n *Node) StorageStatus() persist.Status {
 // Close stops the node and its keyspace, with a last snapshot or without: the log has
 // everything either way. Call StepDown first, and end the clients' connections.
 func (n *Node) Close(save bool) error {
-	if save && n.life.Err() == nil && n.groupID() != "" {
+	if save && n.ctx.Err() == nil && n.groupID() != "" {
 		if err := n.store.Save(); err != nil {
 			n.config.Logger.Warn("stopping without a last snapshot", "error", err)
 		}
@@ -254,10 +254,10 @@ func (n *Node) Close(save bool) error {
 	err := n.port.Close()
 	n.cluster.Close()
 	n.running.Wait()
-	if failure := context.Cause(n.life); !errors.Is(failure, context.Canceled) {
+	if failure := context.Cause(n.ctx); !errors.Is(failure, context.Canceled) {
 		oldCopy, diverged := errors.Is(failure, consensus.ErrOldCopy), errors.Is(failure, consensus.ErrDiverged)
 		if err = failure; oldCopy || diverged {
-			// The peers that could tell may have forgotten by the next start.
+			// Store the finding, since the peers that showed it may have restarted and forgotten by the next start.
 			err = errors.Join(err, n.changeMeta(func(m *meta) { m.OldCopy, m.Diverged = oldCopy, diverged }))
 		}
 	}

@@ -71,14 +71,14 @@ func TestANodeStopsWhenItsLogCannotBeSynced(t *testing.T) {
 func TestAProbeIsQueuedOnceWhileItIsOnItsWay(t *testing.T) {
 	n := &Node{config: Config{ElectionTimeout: time.Hour}}
 	member := consensus.Member{ID: "02", Address: "member:1"}
-	to := &remote{member: member, life: t.Context(), entries: make(chan *pb.Message, maxQueued)}
+	to := &remote{member: member, ctx: t.Context(), entries: make(chan *pb.Message, maxQueued)}
 	n.transport = transport{node: n, peers: map[uint64]*remote{2: to}, announced: map[uint64]consensus.Member{2: member}}
 	for _, index := range []uint64{7, 7, 7, 8, 8, 7, 0, 7} {
 		if index == 0 {
 			n.transport.answered(2)
 			continue
 		}
-		host{n}.Send(&pb.Message{Type: pb.MsgApp.Enum(), To: new(uint64(2)), Index: &index, Entries: []*pb.Entry{{}}})
+		raftHost{n}.Send(&pb.Message{Type: pb.MsgApp.Enum(), To: new(uint64(2)), Index: &index, Entries: []*pb.Entry{{}}})
 	}
 	if len(to.entries) != 4 {
 		t.Errorf("%d messages are queued", len(to.entries))

@@ -10,18 +10,19 @@ import (
 const (
 	// readGatherTime is the longest that a read waits for more batches. An idle runtime rounds it up to a millisecond.
 	readGatherTime = 300 * time.Microsecond
-	// maxReadPause is the most reads that leave at once after one has waited in vain.
+	// maxReadPause is the most reads that are sent without gathering after one has gathered in vain.
 	maxReadPause = 1024
 )
 
-// A readGatherer says how many batches a read should wait for. A read costs more than a batch of
-// a hundred lookups, and clients that were just served mostly come straight back.
-// Clients that come at their own times make it wait in vain, so it then tries ever more rarely.
+// A readGatherer says how many batches of requests a ReadIndex should wait for before it is sent. One costs
+// more than a hundred lookups, and clients that were just served mostly come straight back.
+// If they do not, the wait times out, and the gatherer backs off exponentially.
 type readGatherer struct {
-	mu             sync.Mutex // guards the rest
-	waiting        int        // batches in any read
-	expected       int        // the most that have waited at once, of late
-	pause, backoff int
+	mu       sync.Mutex // guards the rest
+	waiting  int        // batches in any read
+	expected int        // the most that have waited at once, of late
+	pause    int        // reads still to be sent without gathering
+	backoff  int        // the length of the last pause
 }
 
 // enter returns how many batches the next read should have.
@@ -35,12 +36,12 @@ func (g *readGatherer) enter() int {
 	return g.expected
 }
 
-// leave is told whether the batch opened its read, and then whether it waited in vain.
-func (g *readGatherer) leave(opened, inVain bool) {
+// leave is told whether the batch was the first of its read, and if so whether its wait for others timed out.
+func (g *readGatherer) leave(opened, timedOut bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	switch g.waiting--; {
-	case inVain:
+	case timedOut:
 		g.backoff = min(4*g.backoff+1, maxReadPause)
 		g.expected, g.pause = 0, g.backoff
 	case opened && g.pause > 0:
@@ -61,16 +62,16 @@ func (n *Node) readIndex(t *consensus.Ticket, timeout time.Duration, wanted func
 			case <-event:
 				return true
 			case <-n.changed.Next():
-			case <-n.life.Done():
+			case <-n.ctx.Done():
 			}
-			if !wanted() || n.life.Err() != nil || time.Now().After(deadline) {
+			if !wanted() || n.ctx.Err() != nil || time.Now().After(deadline) {
 				return false
 			}
 		}
 	}
-	r, expected, inVain := n.raft(), n.reads.enter(), false
+	r, expected, timedOut := n.raft(), n.reads.enter(), false
 	read, joined := r.Join(t)
-	defer func() { n.reads.leave(joined == 1, inVain) }()
+	defer func() { n.reads.leave(joined == 1, timedOut) }()
 	if joined == 1 && !wait(read.Previous()) {
 		return false
 	}
@@ -79,7 +80,7 @@ func (n *Node) readIndex(t *consensus.Ticket, timeout time.Duration, wanted func
 		select {
 		case <-read.Done():
 		case <-timer.C:
-			inVain = r.SendRead(read)
+			timedOut = r.SendRead(read)
 		}
 		timer.Stop()
 	} else if joined >= expected {

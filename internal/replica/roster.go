@@ -13,8 +13,8 @@ import (
 	"github.com/bloomd-io/bloomd/internal/replica/peer"
 )
 
-// A report is what a node says of itself. The founding rests on reports, and they tell
-// an old copy of a directory. Otherwise they serve CLUSTER's replies and the choice of a successor.
+// A report is what a node says of itself when it is polled. Reports are used to found a group, to detect
+// an old copy of a directory, to watch the members' disks, to choose a successor, and for CLUSTER's replies.
 type report = struct {
 	ID         consensus.ID
 	Address    string
@@ -24,7 +24,7 @@ type report = struct {
 	Leader     string // the peer address of its leader
 	ClientAddr string
 	TLSAddr    string
-	Durable    consensus.Point // its index has been applied
+	Durable    consensus.Point // see [consensus.Replica.Durable]
 	Seen       consensus.Point // the most that the caller has reported as durable
 	Memory     int64           // of its filters
 	Room       int64           // on its disk, if its journal were empty
@@ -67,10 +67,10 @@ func (n *Node) report() report {
 
 func (n *Node) loading() bool { return !n.raft().Loaded() || n.storage.receiving.Load() > 0 }
 
-// The roster keeps the latest report of each node that this one has to do with.
+// The roster polls other nodes, and keeps the latest report of each.
 type roster struct {
 	node   *Node
-	caller atomic.Pointer[string] // a member of a group that has a place for this node, which has none
+	caller atomic.Pointer[string] // the address of a peer whose group has a member at this address, while this node knows no members
 
 	mu       sync.Mutex
 	durable  map[consensus.ID]consensus.Point // guarded by mu; the most that each node has reported
@@ -79,60 +79,61 @@ type roster struct {
 
 type contact struct {
 	link   *link
-	forget context.CancelFunc
+	cancel context.CancelFunc
 
 	// These are guarded by roster.mu.
-	sighting
+	lastReport
 	polling bool
 	used    time.Time
 }
 
-// A sighting is a node's last report.
-type sighting struct {
+// A lastReport is a node's latest report, and when it came.
+type lastReport struct {
 	report
 	at  time.Time
 	err error // of the latest attempt
 }
 
-func (s sighting) fit() bool { return !s.Loading && !s.DiskFull && !s.Exhausted && !s.Stopping }
+// fit reports whether the node could lead.
+func (s lastReport) fit() bool { return !s.Loading && !s.DiskFull && !s.Exhausted && !s.Stopping }
 
-func (r *roster) contact(host string) *contact {
+func (r *roster) contact(address string) *contact {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c := r.contacts[host]
+	c := r.contacts[address]
 	if c == nil {
-		life, forget := context.WithCancel(r.node.life)
-		dial := func() (net.Conn, error) { return r.node.port.Dial(host, peer.Request{Service: serviceControl}) }
-		c = &contact{link: newLink(life, dial), forget: forget}
-		r.contacts[host] = c
+		ctx, cancel := context.WithCancel(r.node.ctx)
+		dial := func() (net.Conn, error) { return r.node.port.Dial(address, peer.Request{Service: serviceControl}) }
+		c = &contact{link: newLink(ctx, dial), cancel: cancel}
+		r.contacts[address] = c
 	}
 	c.used = time.Now()
 	return c
 }
 
 // poll asks a node for its report.
-func (r *roster) poll(host string) (sighting, error) {
-	n, c := r.node, r.contact(host)
+func (r *roster) poll(address string) (lastReport, error) {
+	n, c := r.node, r.contact(address)
 	var fresh report
 	self := n.raft()
 	// This node's own former address does not count: another group may have taken it.
-	isMember := slices.ContainsFunc(n.members(), func(m consensus.Member) bool { return m.Address == host && m.ID != self.ID })
-	err := c.link.call(n.patience, "Control.Report", caller{self.ID, n.config.Address, n.groupID(), isMember}, &fresh)
+	isMember := slices.ContainsFunc(n.members(), func(m consensus.Member) bool { return m.Address == address && m.ID != self.ID })
+	err := c.link.call(n.requestTimeout, "Control.Report", caller{self.ID, n.config.Address, n.groupID(), isMember}, &fresh)
 	if errors.Is(err, peer.ErrVersion) {
-		n.complaints.Do(func() { n.config.Logger.Error("a peer runs another version", "peer", host, "error", err) })
+		n.warnings.Do(func() { n.config.Logger.Error("a peer runs another version", "peer", address, "error", err) })
 	} else if err == nil && self.CheckSeen(fresh.Seen) != nil {
 		n.fail(consensus.ErrOldCopy)
 	}
 	// If most members have moved, no leader can record that before they have found each other.
-	if member, known := n.members().Find(fresh.ID.Raft()); err == nil && known && member.Address != host && fresh.Address == host {
-		member.Address = host
+	if member, known := n.members().Find(fresh.ID.Raft()); err == nil && known && member.Address != address && fresh.Address == address {
+		member.Address = address
 		n.transport.announce(member)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if (c.err == nil) != (err == nil) && !c.at.IsZero() {
 		// After a partition TCP may take minutes to try the old connections again.
-		n.transport.reset(func(m consensus.Member) bool { return m.Address == host })
+		n.transport.disconnect(address)
 	}
 	if c.err = err; err == nil {
 		c.report, c.at = fresh, time.Now()
@@ -140,34 +141,35 @@ func (r *roster) poll(host string) (sighting, error) {
 			r.durable[fresh.ID] = consensus.Point{Term: max(most.Term, fresh.Durable.Term), Index: max(most.Index, fresh.Durable.Index)}
 		}
 	}
-	return c.sighting, err
+	return c.lastReport, err
 }
 
-// vet keeps a member from voting and from leading until each peer that answers in time has said what it has seen of it.
-func (n *Node) vet() {
-	defer close(n.vetted)
+// checkOldCopy asks the peers what they have seen of this node, which stops it if its directory is an old copy.
+// Until it returns, the node neither takes Raft's messages nor ticks, so it cannot vote or lead.
+func (n *Node) checkOldCopy() {
+	defer close(n.oldCopyChecked)
 	if n.groupID() == "" {
 		return
 	}
-	n.roster.pollAll(append(n.contacts(), n.config.Peers...), n.config.ElectionTimeout) // which stops an old copy
+	n.roster.pollAll(append(n.contacts(), n.config.Peers...), n.config.ElectionTimeout)
 }
 
-// pollAll polls the other nodes among hosts, and waits a while for their answers.
-func (r *roster) pollAll(hosts []string, patience time.Duration) {
+// pollAll polls the other nodes among addresses, and waits a while for their answers.
+func (r *roster) pollAll(addresses []string, timeout time.Duration) {
 	n := r.node
-	hosts = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(hosts))), func(host string) bool { return host == n.config.Address })
-	polled := make(chan struct{}, len(hosts))
-	for _, host := range hosts {
+	addresses = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(addresses))), func(address string) bool { return address == n.config.Address })
+	polled := make(chan struct{}, len(addresses))
+	for _, address := range addresses {
 		n.running.Go(func() {
-			_, _ = r.poll(host) // the contact keeps the error
+			_, _ = r.poll(address) // the contact keeps the error
 			polled <- struct{}{}
 		})
 	}
-	timeout := time.After(patience)
-	for range hosts {
+	expired := time.After(timeout)
+	for range addresses {
 		select {
 		case <-polled:
-		case <-timeout:
+		case <-expired:
 			return
 		}
 	}
@@ -180,17 +182,17 @@ func (r *roster) seen(id consensus.ID) consensus.Point {
 	return r.durable[id]
 }
 
-// refresh starts to poll the hosts, and forgets those that have not been of interest for a while.
-func (r *roster) refresh(hosts []string) {
-	for _, host := range hosts {
-		c := r.contact(host)
+// refresh starts to poll the addresses, and forgets those that have not been of interest for a while.
+func (r *roster) refresh(addresses []string) {
+	for _, address := range addresses {
+		c := r.contact(address)
 		r.mu.Lock()
 		idle := !c.polling
 		c.polling = true
 		r.mu.Unlock()
 		if idle {
 			r.node.running.Go(func() {
-				_, _ = r.poll(host) // the contact keeps the error
+				_, _ = r.poll(address) // the contact keeps the error
 				r.mu.Lock()
 				c.polling = false
 				r.mu.Unlock()
@@ -200,29 +202,29 @@ func (r *roster) refresh(hosts []string) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for host, c := range r.contacts {
-		if !slices.Contains(hosts, host) && time.Since(c.used) > time.Minute {
-			c.forget()
-			r.node.transport.reset(func(m consensus.Member) bool { return m.Address == host })
-			delete(r.contacts, host)
+	for address, c := range r.contacts {
+		if !slices.Contains(addresses, address) && time.Since(c.used) > time.Minute {
+			c.cancel()
+			r.node.transport.disconnect(address)
+			delete(r.contacts, address)
 		}
 	}
 }
 
-// last returns a host's last report, and whether it is recent.
-func (r *roster) last(host string) (s sighting, recent bool) {
+// last returns the last report from an address, and whether it is recent.
+func (r *roster) last(address string) (s lastReport, recent bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if c := r.contacts[host]; c != nil {
-		s = c.sighting
+	if c := r.contacts[address]; c != nil {
+		s = c.lastReport
 	}
 	return s, s.err == nil && time.Since(s.at) < 2*r.node.config.ElectionTimeout
 }
 
 // report is last for a member. What another node at its address says does not count.
-func (r *roster) report(member consensus.Member) (sighting, bool) {
+func (r *roster) report(member consensus.Member) (lastReport, bool) {
 	if s, recent := r.last(member.Address); s.ID == member.ID {
 		return s, recent
 	}
-	return sighting{}, false
+	return lastReport{}, false
 }

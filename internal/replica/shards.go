@@ -73,16 +73,16 @@ func (h *shardHost) linkTo(to lane) *link {
 	if l := h.links[to]; l != nil && l.expiry.Reset(idleLink) {
 		return l.link
 	}
-	life, forget := context.WithCancel(h.life)
-	l := &shardLink{link: newLink(life, func() (net.Conn, error) { return h.port.Dial(to.address, peer.Request{Service: serviceShard}) })}
+	ctx, cancel := context.WithCancel(h.ctx)
+	l := &shardLink{link: newLink(ctx, func() (net.Conn, error) { return h.port.Dial(to.address, peer.Request{Service: serviceShard}) })}
 	l.expiry = time.AfterFunc(idleLink, func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if forget(); h.links[to] == l {
+		if cancel(); h.links[to] == l {
 			delete(h.links, to)
 		}
 	})
-	context.AfterFunc(life, func() { l.expiry.Stop() })
+	context.AfterFunc(ctx, func() { l.expiry.Stop() })
 	h.links[to] = l
 	return l.link
 }

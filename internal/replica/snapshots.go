@@ -23,7 +23,7 @@ func (n *Node) sendSnapshot(to *remote, m *pb.Message) {
 	status := raft.SnapshotFinish
 	if to == nil || n.streamSnapshot(to, m) != nil {
 		status = raft.SnapshotFailure
-		n.await(nil, n.config.ElectionTimeout, func() bool { return false }) // or the library tries again at once
+		n.await(nil, n.config.ElectionTimeout, func() bool { return false }) // a pause, or the library would try again at once
 	}
 	n.raft().ReportSnapshot(m.GetTo(), status)
 }
@@ -45,7 +45,7 @@ func (n *Node) streamSnapshot(to *remote, m *pb.Message) error {
 		return err
 	}
 	defer conn.Close()
-	out := bufio.NewWriterSize(&patient{Conn: conn}, pieceBytes)
+	out := bufio.NewWriterSize(&deadlineConn{Conn: conn}, pieceBytes)
 	_, _ = out.Write(appendMessage(nil, m)) // Flush reports it
 	if _, err := io.Copy(out, export); err != nil {
 		return err
@@ -53,15 +53,15 @@ func (n *Node) streamSnapshot(to *remote, m *pb.Message) error {
 	if err := out.Flush(); err != nil {
 		return err
 	}
-	// Checking and loading take as long as they take. A peer that goes silent has its connections reset.
-	defer context.AfterFunc(to.life, func() { conn.Close() })()
+	// There is no deadline, since the receiver may take long to check and load it. If it goes silent, roster.poll ends to.ctx.
+	defer context.AfterFunc(to.ctx, func() { conn.Close() })()
 	_, err = io.ReadFull(conn, make([]byte, 1))
 	return err
 }
 
 func (n *Node) serveSnapshot(conn net.Conn) {
 	// A leader that freezes while it sends must not keep this node from the next one's snapshot.
-	r, err := n.greet(&patient{Conn: conn, timeout: n.patience})
+	r, err := n.readHello(&deadlineConn{Conn: conn, timeout: n.requestTimeout})
 	if err != nil {
 		return
 	}
@@ -87,8 +87,8 @@ func (n *Node) serveSnapshot(conn net.Conn) {
 	}
 	if err == nil || errors.Is(err, errNotNeeded) {
 		_, _ = conn.Write([]byte{1}) // or the leader sends it again
-	} else if n.life.Err() == nil {
-		n.complaints.Do(func() { n.config.Logger.Warn("the leader's snapshot could not be taken", "error", err) })
+	} else if n.ctx.Err() == nil {
+		n.warnings.Do(func() { n.config.Logger.Warn("the leader's snapshot could not be taken", "error", err) })
 	}
 }
 
@@ -104,7 +104,7 @@ func (n *Node) offerSnapshot(to *consensus.Replica, m *pb.Message) (install, err
 	select {
 	case taken := <-n.storage.installs:
 		return taken, nil
-	case <-n.life.Done():
+	case <-n.ctx.Done():
 		return install{}, consensus.ErrNotNow
 	}
 }

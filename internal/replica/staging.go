@@ -9,13 +9,13 @@ import (
 	"github.com/bloomd-io/bloomd/internal/route"
 )
 
-// The leader reads every call as it arrives, so it cannot make a follower's request wait for memory once that is
-// sent. A large request, or one that found no room, is therefore staged: it waits for memory with nothing sent, and
-// then goes in pieces. Small requests pass between the pieces.
+// net/rpc reads every call as it arrives, so a request takes the leader's memory as soon as it is sent. A large
+// request, or one that found no room, is therefore staged: the follower first waits until the leader has reserved
+// memory for it, and then sends it in pieces. Other clients' requests share the connection between the pieces.
 const (
 	stagedPiece = 256 << 10
-	// stagePatience is how long one call waits for memory.
-	stagePatience = time.Second
+	// stageWait is how long one call waits for memory.
+	stageWait = time.Second
 	// stageExpiry is how long memory, or a place in the queue for it, is kept for a follower that has fallen silent.
 	stageExpiry = 5 * time.Second
 )
@@ -35,7 +35,7 @@ type (
 )
 
 // stage hands the leader a request, which it does not run yet.
-func (l *line) stage(session uint64, memory int64, work []byte) (refusal []byte, err error) {
+func (l *rpcConn) stage(session uint64, memory int64, work []byte) (refusal []byte, err error) {
 	request := stageRequest{Session: session, Memory: memory, Size: len(work)}
 	for {
 		var reply stageReply
@@ -49,7 +49,7 @@ func (l *line) stage(session uint64, memory int64, work []byte) (refusal []byte,
 }
 
 // Stage waits for memory for a follower's request, or takes its next piece.
-func (h *forwarded) Stage(request stageRequest, reply *stageReply) error {
+func (h *leaderService) Stage(request stageRequest, reply *stageReply) error {
 	h.session(request.Session).stage(request, reply)
 	return nil
 }
@@ -66,7 +66,7 @@ func (g *stagedSession) stage(request stageRequest, reply *stageReply) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.work == nil {
-		reply.Granted, reply.Refusal = g.session.Reserve(request.Memory, stagePatience)
+		reply.Granted, reply.Refusal = g.session.Reserve(request.Memory, stageWait)
 	}
 	if reply.Granted = reply.Granted || g.work != nil; reply.Granted {
 		if g.work = slices.Grow(g.work, request.Size-len(g.work)); request.Offset == len(g.work) {

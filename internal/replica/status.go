@@ -41,7 +41,7 @@ func (n *Node) Status() route.Status {
 // ProvenStatus is Status with a leader that has just answered a ReadIndex. It waits out
 // an election, so that a cluster client is not sent back to a node that has died.
 func (n *Node) ProvenStatus() (route.Status, error) {
-	for deadline := time.Now().Add(n.patience); ; time.Sleep(retryPause) {
+	for deadline := time.Now().Add(n.requestTimeout); ; time.Sleep(retryPause) {
 		term := n.raft().Status().Term
 		wanted := func() bool { return n.raft().Status().Term == term && n.leaderAddress() != "" }
 		answered := wanted() && n.readIndex(new(consensus.Ticket), 2*n.config.ElectionTimeout, wanted) && wanted()
@@ -52,7 +52,7 @@ func (n *Node) ProvenStatus() (route.Status, error) {
 		if leader, known := status.Leader(); answered && known && leader.ClientAddr != "" {
 			return status, nil
 		}
-		if time.Now().After(deadline) || n.life.Err() != nil {
+		if time.Now().After(deadline) || n.ctx.Err() != nil {
 			return status, route.ErrUnavailable
 		}
 	}

@@ -1,54 +1,19 @@
 package replica
 
 import (
-	"bufio"
-	"cmp"
 	"context"
-	"encoding/binary"
-	"encoding/json"
-	"errors"
-	"io"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
-	"github.com/bloomd-io/bloomd/internal/replica/peer"
 )
 
-// The services of the peer port.
-const (
-	serviceRaft     peer.Service = "raft"     // a hello, and then the library's messages, one way
-	serviceSnapshot peer.Service = "snapshot" // see snapshots.go
-	serviceLeader   peer.Service = "leader"   // see forward.go
-	serviceControl  peer.Service = "control"  // see roster.go and members.go
-	serviceShard    peer.Service = "shard"    // see shards.go
-)
-
-const (
-	// maxFrame is more than a message of entries takes, as one from format 1 too.
-	maxFrame = 4 << 20
-	// maxQueued is how many messages wait for one connection. The library keeps the bytes among them in bounds.
-	maxQueued = 1024
-	// A connection is given up when a piece of pieceBytes takes this long, however large the whole is.
-	pieceTimeout = 10 * time.Second
-	pieceBytes   = 256 << 10
-)
-
-var errReplaced = errors.New("another node is at this address now")
-
-// A hello opens a connection that carries messages.
-type hello struct {
-	From consensus.Member
-	To   consensus.ID
-	// Seen is the most that the receiver has reported as durable. It is checked before any message, such as one that asks for a vote.
-	Seen consensus.Point
-}
+// maxQueued is how many messages may wait for one connection. The library's flow control bounds their bytes.
+const maxQueued = 1024
 
 // The transport carries the library's messages. It drops what it cannot send, and the library sends that again.
 type transport struct {
@@ -64,11 +29,11 @@ type transport struct {
 type remote struct {
 	member           consensus.Member
 	entries, control chan *pb.Message
-	life             context.Context
-	forget           context.CancelFunc
+	ctx              context.Context
+	cancel           context.CancelFunc
 
-	mu     sync.Mutex // guards the rest
-	direct *patient   // the connection for control, while it is open
+	mu     sync.Mutex    // guards the rest
+	direct *deadlineConn // the connection for control, while it is open
 	buffer []byte
 
 	lastAppend atomic.Pointer[sentAppend] // nil once the node has answered any, or the connection has ended
@@ -80,9 +45,9 @@ type sentAppend struct {
 	at          time.Time
 }
 
-// repeats reports whether a message's entries are still on their way. Until a member has answered a probe,
+// isRepeat reports whether a message's entries are still on their way. Until a member has answered a probe,
 // the library sends it again for each heartbeat, which would fill a slow link and the leader's memory with copies.
-func (to *remote) repeats(m *pb.Message, timeout time.Duration) bool {
+func (to *remote) isRepeat(m *pb.Message, timeout time.Duration) bool {
 	if len(m.GetEntries()) == 0 {
 		return false
 	}
@@ -94,9 +59,10 @@ func (to *remote) repeats(m *pb.Message, timeout time.Duration) bool {
 	return false
 }
 
-// writeNow sends a small message without waking a goroutine, which takes as long as the sending.
-// The write waits only if the peer has stopped reading, and then briefly and once.
-func (to *remote) writeNow(m *pb.Message) bool {
+// writeDirectly sends a small message without waking a goroutine, since that takes as long as the write itself.
+// It blocks only if the peer has stopped reading, for two ticks at most, and then closes the connection.
+// It reports false if there is no connection.
+func (to *remote) writeDirectly(m *pb.Message) bool {
 	to.mu.Lock()
 	defer to.mu.Unlock()
 	if to.direct == nil {
@@ -119,14 +85,14 @@ func (t *transport) answered(id uint64) {
 	}
 }
 
-func (to *remote) setDirect(conn *patient) {
+func (to *remote) setDirect(conn *deadlineConn) {
 	to.mu.Lock()
 	defer to.mu.Unlock()
 	to.direct = conn
 }
 
 // Send implements [consensus.Host].
-func (h host) Send(m *pb.Message) {
+func (h raftHost) Send(m *pb.Message) {
 	to := h.transport.remote(m.GetTo())
 	if m.GetType() == pb.MsgSnap {
 		h.running.Go(func() { h.sendSnapshot(to, m) })
@@ -137,10 +103,10 @@ func (h host) Send(m *pb.Message) {
 	}
 	queue := to.control
 	if m.GetType() == pb.MsgApp {
-		if queue = to.entries; to.repeats(m, h.config.ElectionTimeout) {
+		if queue = to.entries; to.isRepeat(m, h.config.ElectionTimeout) {
 			return
 		}
-	} else if to.writeNow(m) {
+	} else if to.writeDirectly(m) {
 		return
 	}
 	select {
@@ -171,17 +137,17 @@ func (t *transport) remote(id uint64) *remote {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	to := t.peers[id]
-	if to != nil && to.member.Address == member.Address && to.life.Err() == nil {
+	if to != nil && to.member.Address == member.Address && to.ctx.Err() == nil {
 		return to
 	}
 	if delete(t.peers, id); to != nil {
-		to.forget()
+		to.cancel()
 	}
-	if !known || n.life.Err() != nil {
+	if !known || n.ctx.Err() != nil {
 		return nil
 	}
 	to = &remote{member: member, entries: make(chan *pb.Message, maxQueued), control: make(chan *pb.Message, maxQueued)}
-	to.life, to.forget = context.WithCancel(n.life)
+	to.ctx, to.cancel = context.WithCancel(n.ctx)
 	t.peers[id] = to
 	n.running.Go(func() { t.deliver(to, to.entries) })
 	n.running.Go(func() { t.deliver(to, to.control) })
@@ -194,18 +160,24 @@ func (t *transport) reset(drop func(consensus.Member) bool) {
 	defer t.mu.Unlock()
 	for id, to := range t.peers {
 		if drop(to.member) {
-			to.forget()
+			to.cancel()
 			delete(t.peers, id)
 		}
 	}
 }
 
+// disconnect is reset for the node at an address.
+func (t *transport) disconnect(address string) {
+	t.reset(func(m consensus.Member) bool { return m.Address == address })
+}
+
+// deliver sends a queue's messages, and dials again after each failure.
 func (t *transport) deliver(to *remote, queue <-chan *pb.Message) {
 	n, id := t.node, to.member.ID.Raft()
 	for {
 		var first *pb.Message
 		select {
-		case <-to.life.Done():
+		case <-to.ctx.Done():
 			return
 		case first = <-queue:
 		}
@@ -230,20 +202,21 @@ func (t *transport) deliver(to *remote, queue <-chan *pb.Message) {
 
 // stream writes messages until that fails, and closes the connection.
 func (t *transport) stream(to *remote, conn net.Conn, m *pb.Message, queue <-chan *pb.Message) {
-	life, end := context.WithCancel(to.life)
+	ctx, end := context.WithCancel(to.ctx)
 	defer end()
-	context.AfterFunc(life, func() { conn.Close() })
-	// Nothing comes back but the end. Unless that is noticed, the first message after the peer's restart is lost.
+	context.AfterFunc(ctx, func() { conn.Close() })
+	// The peer sends nothing, so this read only detects the end of the connection.
+	// Without it, the first message after the peer's restart would be lost.
 	go func() {
 		_, _ = conn.Read(make([]byte, 1))
 		end()
 	}()
-	send := to.writeNow
+	send := to.writeDirectly
 	if queue == to.control {
-		to.setDirect(&patient{Conn: conn, timeout: t.node.tick})
+		to.setDirect(&deadlineConn{Conn: conn, timeout: t.node.tick})
 		defer to.setDirect(nil)
 	} else {
-		out, buffer := patient{Conn: conn}, []byte(nil)
+		out, buffer := deadlineConn{Conn: conn}, []byte(nil)
 		send = func(m *pb.Message) bool {
 			if buffer = appendMessage(buffer, m); len(queue) > 0 && len(buffer) < pieceBytes {
 				return true
@@ -255,99 +228,17 @@ func (t *transport) stream(to *remote, conn net.Conn, m *pb.Message, queue <-cha
 	}
 	for send(m) {
 		select {
-		case <-life.Done():
+		case <-ctx.Done():
 			return
 		case m = <-queue:
 		}
 	}
 }
 
-func (n *Node) dial(service peer.Service, member consensus.Member) (net.Conn, error) {
-	return n.port.Dial(member.Address, peer.Request{Service: service, Node: string(member.ID), Group: n.groupID()})
-}
-
-// open dials a service that begins with a hello.
-func (n *Node) open(service peer.Service, to *remote) (net.Conn, error) {
-	conn, err := n.dial(service, to.member)
-	if err != nil {
-		return nil, err
-	}
-	text, _ := json.Marshal(hello{consensus.Member{ID: n.id(), Address: n.config.Address}, to.member.ID, n.roster.seen(to.member.ID)}) // of strings and numbers alone
-	if _, err := (&patient{Conn: conn}).Write(append(binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text...)); err != nil {
-		conn.Close()
-		return nil, err
-	}
-	return conn, nil
-}
-
-// A frame is a length (u32, little-endian) and that many bytes.
-func appendMessage(buffer []byte, m *pb.Message) []byte {
-	start := len(buffer)
-	buffer, _ = proto.MarshalOptions{}.MarshalAppend(append(buffer, 0, 0, 0, 0), m) // it has no field that can be invalid
-	binary.LittleEndian.PutUint32(buffer[start:], uint32(len(buffer)-start-4))
-	return buffer
-}
-
-// A frameReader reads what one node sends on a connection.
-type frameReader struct {
-	*bufio.Reader
-	from   uint64
-	to     *consensus.Replica
-	buffer []byte
-}
-
-func (r *frameReader) frame() ([]byte, error) {
-	head, err := r.Peek(4)
-	if err != nil {
-		return nil, err
-	}
-	size := int(binary.LittleEndian.Uint32(head))
-	if size > maxFrame {
-		return nil, errors.New("the frame is too large")
-	}
-	r.buffer = slices.Grow(r.buffer[:0], 4+size)[:4+size]
-	_, err = io.ReadFull(r, r.buffer)
-	return r.buffer[4:], err
-}
-
-func (r *frameReader) message() (*pb.Message, error) {
-	frame, err := r.frame()
-	if err != nil {
-		return nil, err
-	}
-	m := new(pb.Message)
-	if err = proto.Unmarshal(frame, m); err == nil && (m.GetFrom() != r.from || m.GetTo() != r.to.ID.Raft()) {
-		err = errors.New("the message is not from this peer to this node")
-	}
-	return m, err
-}
-
-// greet reads a hello.
-func (n *Node) greet(conn io.Reader) (*frameReader, error) {
-	r := &frameReader{Reader: bufio.NewReaderSize(conn, 64<<10), to: n.raft()}
-	frame, err := r.frame()
-	var h hello
-	if err == nil {
-		err = errors.Join(json.Unmarshal(frame, &h), checkAddress(h.From.Address))
-	}
-	if r.from = h.From.ID.Raft(); err != nil || r.from == 0 || r.from == r.to.ID.Raft() {
-		return nil, errors.New("the hello is malformed")
-	}
-	if h.To != r.to.ID {
-		return nil, errReplaced
-	}
-	if err := r.to.CheckSeen(h.Seen); err != nil {
-		n.fail(err)
-		return nil, err
-	}
-	n.transport.announce(h.From)
-	return r, nil
-}
-
 func (n *Node) serveRaft(conn net.Conn) {
-	r, err := n.greet(conn)
-	<-n.vetted
-	for err == nil && n.life.Err() == nil && r.to == n.raft() {
+	r, err := n.readHello(conn)
+	<-n.oldCopyChecked
+	for err == nil && n.ctx.Err() == nil && r.to == n.raft() {
 		var m *pb.Message
 		if m, err = r.message(); err != nil || m.GetType() == pb.MsgSnap {
 			return
@@ -359,67 +250,4 @@ func (n *Node) serveRaft(conn net.Conn) {
 			n.fail(err)
 		}
 	}
-}
-
-func (n *Node) admit(request peer.Request) (peer.Handler, error) {
-	if request.Service == serviceControl {
-		return func(conn net.Conn) { serveRPC(conn, "Control", control{n}) }, nil
-	}
-	if request.Service == serviceShard {
-		return func(conn net.Conn) { serveRPC(conn, "Shard", shardService{n.cluster}) }, nil
-	}
-	// A node takes only what is meant for its id, so one that has lost its directory is never mistaken for its former self.
-	if request.Node != string(n.id()) {
-		return nil, errReplaced
-	}
-	if err := n.adopt(request.Group); err != nil {
-		return nil, err
-	}
-	n.addressed.Store(true)
-	switch request.Service {
-	case serviceRaft:
-		return n.serveRaft, nil
-	case serviceSnapshot:
-		return n.serveSnapshot, nil
-	case serviceLeader:
-		return n.serveLeader, nil
-	}
-	return nil, errors.New("unknown service")
-}
-
-// patient waits for a slow peer, and not for one that has stopped.
-type patient struct {
-	net.Conn
-	timeout  time.Duration // pieceTimeout if 0
-	deadline time.Time
-}
-
-// extend allows between one and two timeouts, which spares most calls a new deadline.
-func (c *patient) extend(set func(time.Time) error) error {
-	timeout, now := cmp.Or(c.timeout, pieceTimeout), time.Now()
-	if c.deadline.Sub(now) >= timeout {
-		return nil
-	}
-	c.deadline = now.Add(2 * timeout)
-	return set(c.deadline)
-}
-
-func (c *patient) Write(data []byte) (written int, err error) {
-	for written < len(data) {
-		if err := c.extend(c.SetWriteDeadline); err != nil {
-			return written, err
-		}
-		n, err := c.Conn.Write(data[written:min(written+pieceBytes, len(data))])
-		if written += n; err != nil {
-			return written, err
-		}
-	}
-	return written, nil
-}
-
-func (c *patient) Read(buffer []byte) (int, error) {
-	if err := c.extend(c.SetReadDeadline); err != nil {
-		return 0, err
-	}
-	return c.Conn.Read(buffer)
 }

@@ -12,8 +12,8 @@ const maxReplicaPause = 100 * time.Millisecond
 // AwaitReplicas implements [route.Group].
 func (n *Node) AwaitReplicas(wanted int, keepWaiting func() bool) int {
 	var ticket consensus.Ticket
-	for !n.readIndex(&ticket, n.patience, keepWaiting) {
-		if !keepWaiting() || n.life.Err() != nil {
+	for !n.readIndex(&ticket, n.requestTimeout, keepWaiting) {
+		if !keepWaiting() || n.ctx.Err() != nil {
 			return 0
 		}
 	}
@@ -26,7 +26,7 @@ func (n *Node) AwaitReplicas(wanted int, keepWaiting func() bool) int {
 		}
 		// The reports come late, but a majority has whatever is committed.
 		replicas = min(max(replicas, status.Voters()/2), max(len(status.Members)-1, 0))
-		if replicas >= min(wanted, len(status.Members)-1) || !keepWaiting() || n.life.Err() != nil {
+		if replicas >= min(wanted, len(status.Members)-1) || !keepWaiting() || n.ctx.Err() != nil {
 			return replicas
 		}
 		n.roster.refresh(n.contacts())
