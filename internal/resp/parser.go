@@ -1,8 +1,8 @@
 // Package resp reads requests and writes replies in Redis's protocol.
 //
-// redcon is the codec. This package adds what a server that faces a network
-// needs around it: limits, Redis's protocol errors and inline syntax, linear
-// time for a request that arrives in pieces, a faster way through short words, and RESP3.
+// redcon encodes the basic types of replies, and splits requests that have a long word.
+// This package parses all others itself. It also has the limits, Redis's protocol errors
+// and inline syntax, linear time for a request that arrives in pieces, and RESP3.
 package resp
 
 import (
