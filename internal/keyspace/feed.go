@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/lease"
 )
 
@@ -92,12 +93,19 @@ func (f *feed) advance(now time.Duration) {
 	}
 }
 
+var packBuffers = sync.Pool{New: func() any { return new([stack.PackBytes]byte) }}
+
 // append adds a change, unless it is empty, and returns the head.
-func (f *feed) append(change []byte) uint64 {
+func (f *feed) append(filter *stack.Stack, change []byte, firstOfBatch bool) uint64 {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if firstOfBatch {
+		f.state.Arrive()
+	}
 	if len(change) > 0 {
-		f.state.Append(change)
+		buffer := packBuffers.Get().(*[stack.PackBytes]byte)
+		filter.Pack(change, buffer, f.state.Append)
+		packBuffers.Put(buffer)
 		f.settle()
 		f.advance(f.all.now())
 	}
@@ -117,36 +125,55 @@ func (f *feed) sync(r lease.Request) (granted time.Duration, ok bool) {
 	return granted, ok
 }
 
-func (f *feed) reportLapsed(position uint64, since time.Duration) {
+// sleep releases mu until a signal, or for so long.
+func (f *feed) sleep(signal *chan struct{}, most time.Duration) {
+	woken := listen(signal)
+	f.mu.Unlock()
+	defer f.mu.Lock()
+	timer := time.NewTimer(most)
+	defer timer.Stop()
+	select {
+	case <-woken:
+	case <-timer.C:
+	}
+}
+
+// awaitRound returns once a mirror's request is due, or after patience.
+func (f *feed) awaitRound(r lease.Request, patience time.Duration) {
 	f.mu.Lock()
-	clients := f.state.Lapsed(position, since, f.all.now())
+	defer f.mu.Unlock()
+	for deadline := f.all.now() + patience; patience > 0 && !f.state.Due(r); patience = deadline - f.all.now() {
+		f.sleep(&f.changed, patience)
+	}
+}
+
+// awaitRelease reports whether a write may be acknowledged, and waits for that until a deadline: see [lease.Feed.Wait].
+func (f *feed) awaitRelease(position uint64, since, deadline time.Duration) (released, waited bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.state.Waiting(1)
+	defer f.state.Waiting(-1)
+	for ; ; waited = true {
+		now := f.all.now()
+		f.advance(now) // neither the end of a lease nor that of a wait for writers comes with a message
+		left := f.state.Wait(position, since, now)
+		if left == 0 || now >= deadline {
+			return left == 0, waited || left > 0
+		}
+		if until := f.state.Gathering(); until != 0 {
+			left = min(left, until-now)
+		}
+		f.sleep(&f.confirmed, min(left, deadline-now))
+	}
+}
+
+// reportLapsed is for a write that has been released. It returns whether that took the end of a lease.
+func (f *feed) reportLapsed(position uint64, since time.Duration) bool {
+	f.mu.Lock()
+	lapsed, clients := f.state.Lapsed(position, since)
 	f.mu.Unlock()
 	for _, client := range clients {
 		f.all.lapsed(int(f.name.db), f.name.key, client)
 	}
-}
-
-// await returns once left, which it calls under mu, returns 0, and reports whether a timer woke it last.
-// Otherwise it sleeps for as long as left says, or until the signal.
-func (f *feed) await(signal *chan struct{}, left func(now time.Duration) time.Duration) (timedOut bool) {
-	for {
-		f.mu.Lock()
-		now := f.all.now()
-		f.advance(now) // a mirror whose lease ends sends nothing
-		sleep := left(now)
-		if sleep <= 0 {
-			f.mu.Unlock()
-			return timedOut
-		}
-		woken := listen(signal)
-		f.mu.Unlock()
-		timer := time.NewTimer(sleep)
-		select {
-		case <-woken:
-			timer.Stop()
-			timedOut = false
-		case <-timer.C:
-			timedOut = true
-		}
-	}
+	return lapsed
 }

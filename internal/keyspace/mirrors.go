@@ -72,7 +72,8 @@ func (s *Session) tellMirrors(e *entry, effect []byte) {
 		effect = stackEffects(effect)
 	}
 	if f := s.k.feedOf(e); f != nil {
-		s.awaitLater(f, f.append(effect))
+		_, again := s.mirrorWaits.positions[f]
+		s.awaitLater(f, f.append(&e.stack, effect, !again))
 	}
 }
 
@@ -91,19 +92,11 @@ func (w *mirrorWaits) await(all *mirrored, patience time.Duration) (released boo
 		w.began, w.since = true, start
 	}
 	for f, position := range w.positions {
-		var left time.Duration
-		timedOut := f.await(&f.confirmed, func(now time.Duration) time.Duration {
-			left = f.state.Wait(position, w.since, now)
-			w.waited = w.waited || left > 0
-			return min(left, start+patience-now)
-		})
-		if left > 0 {
+		released, waited := f.awaitRelease(position, w.since, start+patience)
+		if w.waited = w.waited || waited; !released {
 			return false
 		}
-		if timedOut {
-			w.timedOut = true
-			f.reportLapsed(position, w.since)
-		}
+		w.timedOut = w.waited && f.reportLapsed(position, w.since) || w.timedOut
 	}
 	if w.waited {
 		all.waits.Add(1)
@@ -222,13 +215,7 @@ func (s *Session) SyncMirror(key []byte, r lease.Request) *MirrorPoll {
 // to send, which must copy it. It returns false instead if the mirror has to copy again. No lock may be held.
 func (p *MirrorPoll) Finish(patience time.Duration, send func(lease.Reply)) bool {
 	f := p.feed
-	deadline := f.all.now() + patience
-	f.await(&f.changed, func(now time.Duration) time.Duration {
-		if f.state.Due(p.request) {
-			return 0
-		}
-		return deadline - now
-	})
+	f.awaitRound(p.request, patience)
 	p.k.index.RLock() // so that no mirror sees a transaction that is rolled back
 	defer p.k.index.RUnlock()
 	f.mu.Lock()

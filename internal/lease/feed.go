@@ -35,14 +35,11 @@ var Standard = Terms{
 
 // A Feed is the server's side of one key: its mirrors, and the changes that some have yet to confirm.
 // Times are readings of the server's monotonic clock.
-//
-// Changes go out in rounds, and the next begins once every mirror with a lease has confirmed the last. Writers
-// wait for the slowest mirror anyway, and a reply for each write would cost the server more than the write.
 type Feed struct {
 	terms     *Terms
 	mirrors   []mirror
 	stream    stream
-	round     uint64 // the head when the last round began
+	rounds    rounds
 	inherited time.Duration
 	used      time.Duration
 }
@@ -207,9 +204,6 @@ func (f *Feed) putOnProbation(m *mirror, now time.Duration) {
 	m.probation = now + f.terms.Hold<<(max(m.stalls, 1)-1)
 }
 
-// Due reports whether a request that Sync has taken should be answered now.
-func (f *Feed) Due(r Request) bool { return r.Position < f.round || !f.Follows(r.Token) }
-
 // Read returns the changes for a request that Sync has taken, and notes that its reply leaves now.
 // It returns false if the mirror has to copy again. The lease must then not leave, since it would lack changes.
 func (f *Feed) Read(r Request, now time.Duration) (changes []byte, ok bool) {
@@ -234,15 +228,6 @@ func (f *Feed) Confirmed(now time.Duration) uint64 {
 	return position
 }
 
-// Advance begins the next round, if it is time for that, and reports whether it did.
-func (f *Feed) Advance(now time.Duration) bool {
-	if f.round == f.Head() || f.Confirmed(now) < f.round {
-		return false
-	}
-	f.round = f.Head()
-	return true
-}
-
 // Wait returns 0 if a write may be acknowledged, and otherwise the time until the first of the leases in its way ends.
 // The head was at position after the write, and since is any time after that.
 func (f *Feed) Wait(position uint64, since, now time.Duration) time.Duration {
@@ -264,14 +249,17 @@ func (f *Feed) Wait(position uint64, since, now time.Duration) time.Duration {
 	return max(left, 0)
 }
 
-// Lapsed returns, once each, the mirrors whose leases have ended while a write waited for them.
-func (f *Feed) Lapsed(position uint64, since, now time.Duration) (clients []Client) {
+// Lapsed is for a write that need wait no longer. It reports whether that is because a
+// lease has run out, and returns the mirrors of such leases unless it has done so before.
+func (f *Feed) Lapsed(position uint64, since time.Duration) (lapsed bool, clients []Client) {
 	for i := range f.mirrors {
-		if m := &f.mirrors[i]; m.lacks(position) && since < m.expiry && m.expiry <= now && m.reported != m.expiry {
-			m.reported, clients = m.expiry, append(clients, m.client)
+		if m := &f.mirrors[i]; m.lacks(position) && since < m.expiry {
+			if lapsed = true; m.reported != m.expiry {
+				m.reported, clients = m.expiry, append(clients, m.client)
+			}
 		}
 	}
-	return clients
+	return lapsed || since < f.inherited, clients
 }
 
 func (m *mirror) lacks(position uint64) bool { return m.dropped || m.confirmed < position }

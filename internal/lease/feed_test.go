@@ -71,7 +71,10 @@ func TestAMirrorThatKeepsStallingSoonGetsNoLease(t *testing.T) {
 			f.Append([]byte("change"))
 			since := now
 			now += 550 * ms
-			lapses += len(f.Lapsed(f.Head(), since, now)) + len(f.Lapsed(f.Head(), since, now))
+			for range 2 { // writers
+				_, clients := f.Lapsed(f.Head(), since)
+				lapses += len(clients)
+			}
 		}
 		if lapses == 0 || lapses > 1+maxDoublings {
 			t.Errorf("with a stall every %v, writers waited out %d leases", period, lapses)
@@ -103,6 +106,36 @@ func TestARoundBeginsOnceEveryLeaseHasConfirmedTheLast(t *testing.T) {
 	f.Sync(next, Standard.Prompt)
 	if f.Append([]byte("third")); !f.Advance(Standard.Hold) {
 		t.Error("no round follows the end of a silent mirror's lease")
+	}
+}
+
+func TestARoundWaitsBrieflyForTheWritersThatItExpects(t *testing.T) {
+	f := NewFeed(&Standard, 0)
+	for i := range 10 {
+		f.Join(string(rune('a'+i)), Client{}, 0)
+	}
+	write := func(now time.Duration) (began bool) {
+		f.Arrive()
+		f.Append([]byte("change"))
+		return f.Advance(now)
+	}
+	if !write(0) {
+		t.Fatal("a lone writer is held back")
+	}
+	f.Waiting(8)
+	f.Waiting(-8)
+	writers := 1
+	for ; !write(0); writers++ {
+	}
+	if writers != 8 {
+		t.Errorf("after 8 writers had waited at once, a round had %d", writers)
+	}
+	if write(ms) || f.Gathering() != ms+gatherTime || !f.Advance(f.Gathering()) {
+		t.Error("a round does not begin exactly when its wait is over")
+	}
+	f.Waiting(8)
+	if !write(2 * ms) {
+		t.Error("a round waits again after one has done so in vain")
 	}
 }
 

@@ -23,6 +23,7 @@ const (
 	effectCounts // layer number, count, carried
 	effectRetire // layer number: drop the layers below it
 	effectOpened // layer number, when its generation opened
+	effectPacked // as effectAdd, with packed probes (see layer.Pack). Only mirrors are sent it
 )
 
 const hashBytes = 16
@@ -131,6 +132,8 @@ func (s *Stack) apply(code uint64, r *wire.Reader, w *Writer) error {
 	switch code {
 	case effectAdd:
 		l.applyAdd(r.Bytes(r.UintTo(layer.RunLength)*hashBytes), w)
+	case effectPacked:
+		return l.applyPacked(r, w)
 	case effectBits:
 		offset := r.UintTo(l.Shape().Bytes - 1)
 		l.Or(r.Bytes(r.UintTo(min(l.Shape().Bytes-offset, layer.ChunkSize-offset%layer.ChunkSize))), offset)
@@ -155,12 +158,16 @@ func (s *Stack) apply(code uint64, r *wire.Reader, w *Writer) error {
 func (l *Level) applyAdd(hashes []byte, w *Writer) {
 	var buffer [layer.RunLength]layer.Hash
 	run := buffer[:len(hashes)/hashBytes]
-	if len(run) == 0 {
-		return
-	}
 	for i := range run {
 		run[i] = layer.Hash{A: binary.LittleEndian.Uint64(hashes), B: binary.LittleEndian.Uint64(hashes[8:])}
 		hashes = hashes[hashBytes:]
+	}
+	l.applyRun(run, w)
+}
+
+func (l *Level) applyRun(run []layer.Hash, w *Writer) {
+	if len(run) == 0 {
+		return
 	}
 	all := layer.All(len(run))
 	l.Prefetch(run, all, true)
