@@ -21,6 +21,7 @@ const (
 	layerState = 80
 
 	errMirrorNumber = resp.Error("ERR value is not an integer or out of range")
+	errMirrorPart   = resp.Error("ERR the offset must be a multiple of 8, and the size at most 4194304")
 	errMirrorSyntax = resp.Error("ERR syntax error")
 )
 
@@ -70,8 +71,10 @@ func mirrorNumbers(args [][]byte) (numbers [3]uint64, err error) {
 func readMirror(s *session.Session, args [][]byte) error {
 	n, err := mirrorNumbers(args)
 	layer, offset, size := n[0], n[1], n[2]
-	if err != nil || size > maxMirrorReply || offset%8 != 0 {
-		return errMirrorNumber
+	if err != nil {
+		return err
+	} else if size > maxMirrorReply || offset%8 != 0 {
+		return errMirrorPart
 	}
 	if bits, ok := s.Keys.ReadMirror(args[1], string(args[2]), layer, offset, int(size)); ok {
 		s.Reply.Bulk(bits)

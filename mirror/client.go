@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -18,6 +19,9 @@ const maxAsked = 1000
 var (
 	errDropped = errors.New("the server has ended this copy")
 	errReply   = errors.New("the server's reply is not that of the mirror protocol")
+
+	// fullServer has the beginnings of the errors of a server that has no room for another mirror.
+	fullServer = []string{"MISCONF ", "OOM ", "too many ", "the memory for mirrors"}
 )
 
 // ask looks items up on the server. It copies them, so that the callers' need not be on the heap.
@@ -35,8 +39,8 @@ func ask[T layer.Item](ctx context.Context, m *Mirror, items []T, found []bool) 
 		pipe := m.client.Pipeline()
 		lookup := pipe.BFMExists(ctx, m.key, args...)
 		if _, err := pipe.Exec(ctx); err != nil {
-			if cluster, ok := m.client.(*redis.ClusterClient); ok && ctx.Err() == nil {
-				cluster.ReloadState(ctx) // which a pipeline that cannot connect does not do
+			if ctx.Err() == nil {
+				m.reroute()
 			}
 			return fmt.Errorf("looking up in %q: %w", m.key, m.explain(err))
 		} else if len(lookup.Val()) != len(args) {
@@ -48,16 +52,30 @@ func ask[T layer.Item](ctx context.Context, m *Mirror, items []T, found []bool) 
 	return nil
 }
 
-// call sends a command for the mirror's key. A null reply is errDropped.
+// call sends a command for the mirror's key.
 func (m *Mirror) call(ctx context.Context, name string, args ...any) *redis.Cmd {
 	cmd := redis.NewCmd(ctx, append([]any{name, m.key}, args...)...)
-	cmd.SetFirstKeyPos(1)
-	if err := m.own.Process(ctx, cmd); errors.Is(err, redis.Nil) {
-		cmd.SetErr(errDropped)
-	} else if err != nil {
-		cmd.SetErr(m.explain(err))
-	}
+	cmd.SetErr(m.send(ctx, cmd))
 	return cmd
+}
+
+// send returns errDropped for a null reply.
+func (m *Mirror) send(ctx context.Context, cmd redis.Cmder) error {
+	cmd.SetFirstKeyPos(1)
+	err := m.own.Process(ctx, cmd)
+	if errors.Is(err, redis.Nil) {
+		return errDropped
+	}
+	return m.explain(err)
+}
+
+// reroute has the clients of a cluster look for the key's leader. By themselves they would stay with a silent one for a minute.
+func (m *Mirror) reroute() {
+	for _, client := range []redis.UniversalClient{m.own, m.client} {
+		if cluster, ok := client.(interface{ ReloadState(context.Context) }); ok && m.life.Err() == nil {
+			cluster.ReloadState(m.life)
+		}
+	}
 }
 
 // explain adds the remedy to a redirect that the client cannot follow.
@@ -85,7 +103,8 @@ func readOnly(reply string) []byte { return unsafe.Slice(unsafe.StringData(reply
 
 func isUnsupported(err error) bool { return redis.HasErrorPrefix(err, "unknown command") }
 
-// isExpected reports whether an error only means that there is nothing to copy for now.
+// isExpected reports whether an error only means that there can be no copy for now, while lookups work.
 func isExpected(err error) bool {
-	return isUnsupported(err) || errors.Is(err, errDropped) || errors.Is(err, ErrNoFilter)
+	return isUnsupported(err) || errors.Is(err, errDropped) || errors.Is(err, ErrNoFilter) ||
+		slices.ContainsFunc(fullServer, func(prefix string) bool { return redis.HasErrorPrefix(err, prefix) })
 }

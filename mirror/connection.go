@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -8,7 +9,7 @@ import (
 )
 
 // replyTimeout is for each of a mirror's own commands. The caller's may be shorter than a wait for changes, or absent.
-const replyTimeout = 3 * time.Second
+const replyTimeout = 2 * time.Second
 
 // connect returns a client of the same server, as the same user. It makes a second connection only for Close, or for the map of slots.
 //
@@ -24,17 +25,20 @@ func connect(client redis.UniversalClient) (redis.UniversalClient, error) {
 			CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
 			StreamingCredentialsProvider: o.StreamingCredentialsProvider,
 			ClientName:                   o.ClientName, Protocol: o.Protocol, DisableIdentity: o.DisableIdentity, IdentitySuffix: "mirror",
-			PoolSize: 2, PipelinePoolSize: -1, DialerRetries: 1, ReadTimeout: replyTimeout, ContextTimeoutEnabled: true,
+			PoolSize: 2, PipelinePoolSize: -1, DialerRetries: 1, DialTimeout: replyTimeout, ReadTimeout: replyTimeout, ContextTimeoutEnabled: true,
 		})
 	case interface{ Options() *redis.ClusterOptions }:
 		o := c.Options()
+		if o.ReadOnly {
+			return nil, errors.New("mirror: a client with ReadOnly, RouteRandomly or RouteByLatency may ask a replica that lacks the latest adds")
+		}
 		client = redis.NewClusterClient(&redis.ClusterOptions{
 			Addrs: o.Addrs, ClusterSlots: o.ClusterSlots, NewClient: o.NewClient, Dialer: o.Dialer, TLSConfig: o.TLSConfig, OnConnect: o.OnConnect,
 			Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
 			CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
 			StreamingCredentialsProvider: o.StreamingCredentialsProvider,
 			ClientName:                   o.ClientName, Protocol: o.Protocol, DisableIdentity: o.DisableIdentity, IdentitySuffix: "mirror",
-			PoolSize: 2, PipelinePoolSize: -1, DialerRetries: 1, ReadTimeout: replyTimeout, ContextTimeoutEnabled: true,
+			PoolSize: 2, PipelinePoolSize: -1, DialerRetries: 1, DialTimeout: replyTimeout, ReadTimeout: replyTimeout, ContextTimeoutEnabled: true,
 		})
 	case *redis.Ring, redis.MultiDBCtrl:
 		return nil, fmt.Errorf("mirror: a %T moves keys between servers that know nothing of each other's leases", client)

@@ -21,7 +21,11 @@ const (
 	pollWait = 100 * time.Millisecond
 	// The server sets memory aside for what is asked, so a mirror asks for much only while there is much.
 	minChanges, maxChanges = 32 << 10, 4 << 20
-	readSize               = 1 << 20
+	// The parts of a copy grow for as long as each takes less than partTime, so that none times out on a slow link.
+	minPart, maxPart = 32 << 10, 1 << 20
+	partTime         = replyTimeout / 8
+	// syncTimeout is when a mirror takes its server for lost. Its lease is over by then.
+	syncTimeout = time.Second
 
 	minPause, maxPause = 5 * time.Millisecond, time.Second
 	// longPause follows a refusal that is not likely to pass.
@@ -42,8 +46,16 @@ func (m *Mirror) run() {
 		f := &follower{mirror: m, size: minChanges}
 		began := time.Now()
 		err := f.follow(func() { tried(nil) })
-		f.leave(err)
+		bytes := f.leave(err)
 		tried(err)
+		if m.life.Err() != nil {
+			go collect(bytes) // Close does not wait for it
+			return
+		}
+		collect(bytes)
+		if !isExpected(err) {
+			m.reroute()
+		}
 		if isUnsupported(err) || errors.Is(err, ErrTooLarge) {
 			pause = longPause
 		} else if f.whole && time.Since(began) > maxPause {
@@ -71,6 +83,7 @@ type follower struct {
 	size   int  // of the changes to ask for
 
 	roundTrip time.Duration // of the last request that did not wait
+	retired   int64         // bytes of layers, in the change that is being applied
 	unmirror  func()        // nil until there is a token
 }
 
@@ -83,9 +96,11 @@ func (f *follower) follow(ready func()) error {
 	m.copies.Add(1)
 	for wait, pause := time.Duration(0), minPause; m.life.Err() == nil; {
 		reply, asked, err := f.fetch(wait)
-		if err != nil && wait > 0 && !errors.Is(err, errDropped) && !isUnsupported(err) {
+		if err != nil && !errors.Is(err, errDropped) && !isUnsupported(err) && !redis.IsPermissionError(err) {
 			// The copy and its lease stand. If the server has been replaced, the next one says so.
 			m.publish(m.leased.Load(), err)
+			m.reroute()
+			ready()
 			m.sleep(pause)
 			pause = min(2*pause, maxPause)
 			continue
@@ -141,22 +156,32 @@ func (f *follower) copy() error {
 		return err
 	}
 	// Bits only go from 0 to 1, so parts and changes may come in any order. Later layers come whole as changes.
+	buffer := make([]byte, min(description.Bytes(), maxPart))
 	for _, state := range description.Layers {
-		for offset := uint64(0); offset < state.Bytes && f.filter.Level(state.Number) != nil; offset += readSize {
-			size := min(readSize, state.Bytes-offset)
-			bits, err := m.call(m.life, "BF.MIRRORREAD", f.token, state.Number, offset, size).Text()
-			if err != nil {
-				return err
-			} else if uint64(len(bits)) > size {
-				return errReply
-			}
-			f.filter.Level(state.Number).Or(readOnly(bits), offset)
-			if err := f.catchUp(); err != nil {
-				return err
-			}
+		if err := f.copyLayer(state, buffer); err != nil {
+			return err
 		}
 	}
 	f.whole = true
+	return nil
+}
+
+func (f *follower) copyLayer(state stack.LayerState, buffer []byte) error {
+	m := f.mirror
+	for offset, part := uint64(0), uint64(minPart); offset < state.Bytes && f.filter.Level(state.Number) != nil; {
+		size, began := min(part, state.Bytes-offset), time.Now()
+		read := redis.NewZeroCopyStringCmd(m.life, buffer[:size], "BF.MIRRORREAD", m.key, f.token, state.Number, offset, size)
+		if err := m.send(m.life, read); err != nil {
+			return err
+		}
+		if offset, part = offset+size, min(2*part, maxPart); time.Since(began) > partTime {
+			part = max(size/2&^7, minPart)
+		}
+		f.filter.Level(state.Number).Or(buffer[:read.Val()], offset-size)
+		if err := f.catchUp(); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -177,11 +202,15 @@ func (f *follower) catchUp() error {
 // fetch confirms what has been applied, and asks for more.
 func (f *follower) fetch(wait time.Duration) (_ lease.Reply, asked time.Duration, err error) {
 	args := []any{f.token, f.holder.Position, f.size, wait.Milliseconds()}
+	ctx := f.mirror.life
 	if f.whole {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, syncTimeout)
+		defer cancel()
 		args = append(args, "LEASE")
 	}
 	asked = elapsed()
-	reply, err := f.mirror.call(f.mirror.life, "BF.MIRRORSYNC", args...).Slice()
+	reply, err := f.mirror.call(ctx, "BF.MIRRORSYNC", args...).Slice()
 	granted, changes := field[int64](reply, 0, &err), field[string](reply, 1, &err)
 	if err == nil && wait == 0 {
 		f.roundTrip = elapsed() - asked
@@ -199,6 +228,10 @@ func (f *follower) apply(change []byte) error {
 		return errors.Unwrap(err) // which effect it was is of no interest
 	} else if err != nil {
 		return err
+	}
+	if f.retired > 0 {
+		go collect(f.retired)
+		f.retired = 0
 	}
 	return r.End()
 }
@@ -222,12 +255,13 @@ func (f *follower) expectClose() {
 }
 
 // leave stops the use of the copy, and only then tells the server, whose writers need not wait out the lease.
-func (f *follower) leave(cause error) {
+func (f *follower) leave(cause error) (dropped int64) {
 	f.mirror.publish(nil, cause)
-	f.mirror.bytes.Store(0)
+	dropped = f.mirror.bytes.Swap(0)
 	if f.filter = nil; f.unmirror != nil {
 		f.unmirror()
 	}
+	return dropped
 }
 
 func (f *follower) Take(bytes int64) error {
@@ -238,5 +272,9 @@ func (f *follower) Take(bytes int64) error {
 	return nil
 }
 
-func (f *follower) Give(bytes int64) { f.Hold(-bytes) }
+func (f *follower) Give(bytes int64) {
+	f.Hold(-bytes)
+	f.retired += bytes
+}
+
 func (f *follower) Hold(bytes int64) { f.mirror.bytes.Add(bytes) }

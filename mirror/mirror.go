@@ -80,7 +80,7 @@ func Open(ctx context.Context, client redis.UniversalClient, key string) (*Mirro
 
 // Open copies the filter at key, and keeps the copy current until Close. ctx bounds only the first copy.
 //
-// A missing key is no error, nor is a server without mirrors: lookups ask the server until there is something to copy.
+// A missing key is no error, nor is a server without mirrors or without room for one: lookups ask the server until there is a copy.
 // The copy has a connection of its own, made with the client's address and credentials but without its hooks.
 func (o Options) Open(ctx context.Context, client redis.UniversalClient, key string) (*Mirror, error) {
 	m, err := o.Start(client, key)
@@ -140,6 +140,7 @@ func (m *Mirror) publish(leased *leasedCopy, err error) {
 }
 
 // A View answers from the copy. It holds every item whose add was acknowledged before it was taken, so take a new one for each request.
+// The zero View rules nothing out.
 type View struct{ filter *stack.Stack }
 
 // View returns the copy if the mirror holds a lease. It never asks the server.
@@ -155,7 +156,7 @@ func (v View) Contains(item []byte) bool { return v.ContainsString(layer.Text(it
 
 // ContainsString is Contains for a string.
 func (v View) ContainsString(item string) bool {
-	return v.filter.ContainsOne(item, 0) // only the server's clock moves a window
+	return v.filter == nil || v.filter.ContainsOne(item, 0) // only the server's clock moves a window
 }
 
 // Contains reports whether the filter may hold item. Only a lookup that asks the server can fail.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/bloomd-io/bloomd/internal/filter/layer"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 	"github.com/bloomd-io/bloomd/mirror"
 )
@@ -215,12 +217,77 @@ func TestAMirrorThatIsTooFarAwaySaysSo(t *testing.T) {
 	}
 }
 
+func TestAKeyWithNoRoomForAMirrorIsLookedUpOnTheServer(t *testing.T) {
+	t.Parallel()
+	server, c := serve(t)
+	c.Must("BF.ADD", key, "a")
+	for reply := harness.Reply(""); reply.Err() == nil; {
+		var err error
+		reply, err = c.Do("BF.MIRROR", key)
+		must(t, err)
+	}
+	m, err := mirror.Open(t.Context(), connect(t, redis.Options{Addr: server.Addr()}), key)
+	must(t, err)
+	defer m.Close()
+	view, _ := m.View()
+	if found, err := m.ContainsString(t.Context(), "a"); !found || err != nil || !view.ContainsString("a") {
+		t.Errorf("%v, %v", found, err)
+	}
+}
+
+func TestDroppedCopiesAreCollected(t *testing.T) {
+	server, c := serve(t)
+	c.Must("BF.RESERVE", "large", "0.01", "20000000")
+	m := (&subject{t: t}).open(connect(t, redis.Options{Addr: server.Addr()}), "large")
+	forced := func() uint32 {
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return stats.NumForcedGC
+	}
+	for _, drop := range []func(){func() { c.Must("BF.CLEAR", "large") }, func() { m.Close() }} {
+		m.awaitLease()
+		before := forced()
+		drop()
+		harness.Eventually(t, func() error {
+			if forced() == before {
+				return errors.New("no collection")
+			}
+			return nil
+		})
+	}
+}
+
+func TestTheManualsTestVectorsAreRight(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile("../docs/mirror.md")
+	must(t, err)
+	for _, shape := range []layer.Shape{{Layout: layer.Blocked, Probes: 2, Bytes: 1024}, {Layout: layer.RedisBloom, Probes: 2, Bytes: 1024}} {
+		l, err := layer.New(shape)
+		must(t, err)
+		h, bitmap := layer.Sum(shape.Layout, "alice"), make([]byte, shape.Bytes)
+		l.AddRun([]layer.Hash{h}, 1)
+		l.Read(bitmap, 0)
+		var bits []string
+		for i := range 8 * len(bitmap) {
+			if bitmap[i/8]>>(i%8)&1 != 0 {
+				bits = append(bits, fmt.Sprint(i))
+			}
+		}
+		row := fmt.Sprintf("| %d | `%#016x` | `%#016x` | %s |", uint8(shape.Layout), h.A, h.B, strings.Join(bits, ", "))
+		if !strings.Contains(string(page), row) {
+			t.Errorf("the page lacks\n%s", row)
+		}
+	}
+}
+
 func TestAClientThatCannotBeMirroredIsRefused(t *testing.T) {
 	t.Parallel()
 	ring := redis.NewRing(&redis.RingOptions{})
 	defer ring.Close()
-	for _, client := range []redis.UniversalClient{nil, ring, struct{ redis.UniversalClient }{ring}} {
-		if _, err := mirror.Open(t.Context(), client, key); err == nil {
+	replicas := redis.NewClusterClient(&redis.ClusterOptions{RouteRandomly: true})
+	defer replicas.Close()
+	for _, client := range []redis.UniversalClient{nil, ring, replicas, struct{ redis.UniversalClient }{ring}} {
+		if _, err := (mirror.Options{}).Start(client, key); err == nil {
 			t.Errorf("a %T is taken", client)
 		}
 	}
@@ -253,7 +320,7 @@ func TestTheCommandsRefuseBadRequests(t *testing.T) {
 	_, c := serve(t)
 	token := c.Must("BF.MIRROR", key).Elements()[0].Text()
 	c.Want("*-1\r\n", "BF.MIRROR", "missing")
-	c.Refused("out of range", "BF.MIRRORREAD", key, token, "0", "0", "999999999")
+	c.Refused("at most", "BF.MIRRORREAD", key, token, "0", "0", "999999999")
 	c.Refused("out of range", "BF.MIRRORSYNC", key, token, "-1", "1", "0")
 	c.Refused("syntax", "BF.MIRRORSYNC", key, token, "0", "1", "0", "PLEASE")
 	c.Refused("script", "EVAL", "return redis.call('BF.MIRROR', KEYS[1])", "1", key)

@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"syscall"
 	"testing"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
 func TestAPausedProcessDeniesNothingWhenItGoesOn(t *testing.T) {
@@ -34,4 +36,19 @@ func TestAPausedProcessDeniesNothingWhenItGoesOn(t *testing.T) {
 			t.Fatalf("%q: %q", item, answers.Text())
 		}
 	}
+}
+
+// By itself, go-redis would look for the new leader only after a minute.
+func TestAMirrorLeavesALeaderThatIsPaused(t *testing.T) {
+	t.Parallel()
+	group := harness.StartGroup(t, 3)
+	leader := group.Leader()
+	leader.Connect().Must("BF.RESERVE", key, "1e-9", "100")
+	m := openInCluster(t, group.Nodes, key)
+	must(t, syscall.Kill(leader.PID(), syscall.SIGSTOP))
+	defer syscall.Kill(leader.PID(), syscall.SIGCONT) //nolint:errcheck // it is killed anyway
+	followers := group.Without(leader)
+	group.Settle(followers...)
+	followers[0].Connect().Must("BF.ADD", key, "new")
+	m.holds("new")
 }
