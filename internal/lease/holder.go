@@ -26,11 +26,12 @@ func (t *Timer) Lasts(running time.Duration, elapsed func() time.Duration) bool 
 	if running < time.Duration(t.recheck.Load()) {
 		return true
 	}
-	left := t.Deadline - elapsed()
-	if left > 0 {
-		t.recheck.Store(int64(running + min(left, suspendGap)))
+	now := elapsed()
+	if now >= t.Deadline {
+		return false
 	}
-	return left > 0
+	t.recheck.Store(int64(running + min(t.Deadline-now, suspendGap)))
+	return true
 }
 
 // A Holder is a mirror's side of a feed.
