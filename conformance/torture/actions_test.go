@@ -221,6 +221,6 @@ func (o *owner) hangUpOnAWrite() {
 	}
 	if q, began := o.randomRequest(), now(); o.hangUp(q.commands...) && q.writes() {
 		o.doubt(q, moment{span{from: began}, q.atomic})
-		o.run.tally.add(string(doubted))
+		o.note(q, doubted, nil)
 	}
 }

@@ -20,6 +20,11 @@ func (a answer) String() string {
 	if a == unknown {
 		return "no reply"
 	}
+	if strings.HasPrefix(string(a), "*"+number(itemCount)+"\r\n") {
+		elements := a.elements()
+		found := slices.DeleteFunc(slices.Clone(allItems), func(item int) bool { return elements[item].flag(false) })
+		return fmt.Sprint("a no to all but ", found)
+	}
 	return fmt.Sprintf("%.300q", strings.ReplaceAll(strings.TrimSuffix(string(a), "\r\n"), "\r\n", " "))
 }
 
@@ -70,6 +75,9 @@ func (a answer) uncertain() bool { return a == unknown || strings.Contains(strin
 
 // brief shortens a command for a report.
 func brief(words []string) string {
+	if first := len(words) - itemCount; first > 0 && slices.Equal(words[first:], allItemWords) {
+		words = append(words[:first:first], "(all items)")
+	}
 	var text strings.Builder
 	for i, word := range words {
 		switch {

@@ -86,7 +86,7 @@ func (a actor) holds(in source, l *ledger, items []string) error {
 		}
 	}
 	if denied != nil {
-		a.failf("%s denies %d of %d acknowledged items of %s: %s\nthe latest batches:\n%s", in.name, len(denied), len(items), l.key, brief(denied), l.batches.tail(20))
+		a.failf("%s denies %d of %d acknowledged items of %s: %s\nthe latest batches:\n%s", in.name, len(denied), len(items), l.key, brief(denied), l.batches.tail(20, ""))
 	}
 	return err
 }

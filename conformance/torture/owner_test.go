@@ -1,7 +1,9 @@
 package torture
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 )
@@ -14,6 +16,7 @@ type owner struct {
 	*client
 	names
 	model      *model
+	ops        *history // what the model was told
 	tag        string
 	large      bool // some of its filters are so large that merges and copies go in steps
 	generation int  // a part of its keys' names
@@ -28,6 +31,7 @@ func userOf(id int) string { return fmt.Sprint("owner", id) }
 
 func (r *run) newOwner(id int) *owner {
 	o := &owner{client: r.newActor(userOf(id)).newClient(), model: newModel(), tag: "{" + userOf(id) + "}", large: id == 0, fenceIn: 300}
+	o.ops = r.newHistory(userOf(id) + "-ops")
 	o.user, o.db = userOf(id), max(id-1, 0)
 	if id%2 == 1 {
 		o.timeout = 700 * time.Millisecond // less than a pause or an election
@@ -43,6 +47,27 @@ func (o *owner) namesOf(generation int) names { return names(fmt.Sprint(o.tag, g
 func (o *owner) scratchName() string {
 	o.serial++
 	return fmt.Sprint(o.names, "scratch", o.serial)
+}
+
+var keyName = regexp.MustCompile(`\{owner\d+\}\d+:key\d`)
+
+// failf adds the history of the first key that the message names.
+func (o *owner) failf(format string, args ...any) {
+	message := fmt.Sprintf(format, args...)
+	key := keyName.FindString(message)
+	o.client.failf("%s\nthe history of %s:\n%s", message, cmp.Or(key, "its keys"), o.ops.tail(30, key))
+}
+
+// note records what became of a request. answers is nil unless it ran.
+func (o *owner) note(q request, result outcome, answers []answer) {
+	o.run.tally.add(string(result))
+	for i, op := range q.ops {
+		if answers == nil {
+			o.ops.add("%s: one of the %s", brief(op.words), result)
+		} else {
+			o.ops.add("%s -> %v", brief(op.words), answers[i])
+		}
+	}
 }
 
 func (o *owner) work() {
@@ -87,8 +112,9 @@ func (o *owner) performOn(c *client, requests ...request) (lasts []answer, allRa
 		}
 		result, answers, err := q.judge(own)
 		if result == ran && !proven {
-			result = doubted
+			result, answers = doubted, nil
 		}
+		o.note(q, result, answers)
 		if at := (moment{during, q.atomic}); result == ran && err == nil {
 			err = o.model.observe(q.ops, answers, at)
 		} else if result == doubted && q.writes() {
@@ -97,7 +123,6 @@ func (o *owner) performOn(c *client, requests ...request) (lasts []answer, allRa
 		if err != nil {
 			o.failf("%v", err)
 		}
-		o.run.tally.add(string(result))
 		allRan = allRan && result == ran && err == nil
 	}
 	return lasts, allRan
@@ -142,6 +167,7 @@ func (o *owner) fence() {
 	}
 	o.model.fence(span{began, now()})
 	o.generation++
+	o.ops.add("%v have been renamed to %v", o.all(), o.namesOf(o.generation).all())
 	o.names, o.fenceIn = o.namesOf(o.generation), 300
 	o.cache.close()
 	o.closeMirror()

@@ -26,11 +26,13 @@ var allItems = func() (items []int) {
 	return items
 }()
 
+var allItemWords = itemWords(allItems)
+
 func (n names) containsAll(key int) op {
 	return read(key, func(f *filter, a answer, at span) bool {
 		answers := a.elements()
 		return a == unknown || len(answers) == itemCount && !slices.ContainsFunc(allItems, func(item int) bool { return !answers[item].lookup(f, item, at.to) })
-	}, append([]string{"BF.MEXISTS", n.of(key)}, itemWords(allItems)...)...)
+	}, append([]string{"BF.MEXISTS", n.of(key)}, allItemWords...)...)
 }
 
 func (f *filter) counts(a answer) bool {

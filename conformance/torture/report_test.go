@@ -41,17 +41,19 @@ func (h *history) add(format string, args ...any) {
 	h.lines = append(h.lines, line)
 }
 
-func (h *history) tail(count int) string {
+// tail returns the latest lines that contain a text.
+func (h *history) tail(count int, text string) string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return strings.Join(h.lines[max(0, len(h.lines)-count):], "\n") + "\n"
+	lines := slices.DeleteFunc(slices.Clone(h.lines), func(line string) bool { return !strings.Contains(line, text) })
+	return strings.Join(lines[max(0, len(lines)-count):], "\n") + "\n"
 }
 
 // fail ends the run. Only the first failure is reported, since the others may follow from it.
 func (r *run) fail(h *history, format string, args ...any) {
 	r.failOnce.Do(func() {
 		h.add("FAILED")
-		r.t.Errorf("%s: %s\nits latest requests:\n%s", h.name, fmt.Sprintf(format, args...), h.tail(60))
+		r.t.Errorf("%s: %s\nits latest requests:\n%s", h.name, fmt.Sprintf(format, args...), h.tail(30, ""))
 		r.abort()
 	})
 }
@@ -71,12 +73,12 @@ func (r *run) report() {
 		}
 	}
 	for _, h := range r.histories {
-		keep(h.name, h.tail(2*historyLines))
+		keep(h.name, h.tail(2*historyLines, ""))
 	}
 	for _, node := range r.everyNode {
 		keep(fmt.Sprint("node-", node.Port), node.AllOutput())
 	}
-	r.t.Logf("the latest faults:\n%sthe logs are in %s", r.history.tail(30), dir)
+	r.t.Logf("the latest faults:\n%sthe logs are in %s", r.history.tail(30, ""), dir)
 	if err != nil {
 		r.t.Error(err)
 	}

@@ -172,7 +172,7 @@ func (r *run) eventually(what string, attempt func() error) {
 		err := attempt()
 		r.checkRunning()
 		if took := time.Since(began); err == nil && !r.failed() {
-			if took > 5*time.Second {
+			if took > 5*time.Second && last != nil {
 				r.t.Logf("%s took %.1f s from %s, and waited for this: %v", what, took.Seconds(), began.Format(clockFormat), last)
 			}
 			return

@@ -1,0 +1,43 @@
+package torture
+
+import "testing"
+
+func TestModelAllowsAnUncertainWriteOnceAtAnyLaterTime(t *testing.T) {
+	const n, yes, no = names(""), answer(":1\r\n"), answer(":0\r\n")
+	type exchange struct {
+		op     op
+		answer answer
+	}
+	added, found, denied := exchange{n.add(0, 1), yes}, exchange{n.contains(0, 1), yes}, exchange{n.contains(0, 1), no}
+	deleted, fence := exchange{n.remove("DEL", 0), unknown}, exchange{}
+	for name, c := range map[string]struct {
+		history []exchange
+		allowed bool
+	}{
+		"never":                {[]exchange{added, deleted, found, fence, found}, true},
+		"at once":              {[]exchange{added, deleted, denied}, true},
+		"after later requests": {[]exchange{deleted, added, found, denied}, true},
+		"twice":                {[]exchange{added, deleted, denied, added, denied}, false},
+		"and then undone":      {[]exchange{added, deleted, denied, found}, false},
+		"after the fence":      {[]exchange{added, deleted, fence, found, denied}, false},
+		"on another key":       {[]exchange{added, {n.remove("DEL", 1), unknown}, denied}, false},
+	} {
+		var err error
+		m, at := newModel(), moment{span: span{1, 2}}
+		for _, e := range c.history {
+			switch {
+			case err != nil:
+				t.Fatalf("%s: before the last request, %v", name, err)
+			case e.op.run == nil:
+				m.fence(at.span)
+			case e.answer == unknown:
+				m.doubt([]op{e.op}, at)
+			default:
+				err = m.observe([]op{e.op}, []answer{e.answer}, at)
+			}
+		}
+		if (err == nil) != c.allowed {
+			t.Errorf("a deletion that takes effect %s: allowed should be %t, and the model says %v", name, c.allowed, err)
+		}
+	}
+}
