@@ -81,7 +81,7 @@ func brief(words []string) string {
 	var text strings.Builder
 	for i, word := range words {
 		switch {
-		case i == 40:
+		case i == 24:
 			return fmt.Sprintf("%s and %d more", text.String()[1:], len(words)-i)
 		case len(word) > 40:
 			fmt.Fprintf(&text, " (%d bytes)", len(word))

@@ -68,7 +68,10 @@ func (c *client) connect() bool {
 	c.history.add("connected to %s", addr)
 	greeting := append([][]string{{"HELLO", protocol, "AUTH", c.user, c.user}, {"SELECT", number(c.db)}}, c.greeting...)
 	for i, a := range c.exchange(greeting) {
-		if !a.something() {
+		if a.fails("shutting down") { // or there was no reply
+			c.close()
+			break
+		} else if !a.something() {
 			c.failf("%s was answered with %v", brief(greeting[i]), a)
 		}
 	}

@@ -148,6 +148,19 @@ func (w *writer) work() {
 	}
 }
 
+// send fails the run at any error that no fault explains. A merge may be given up while the other writer replaces its destination.
+func (w *writer) send(commands ...[]string) []answer {
+	answers := w.own.send(commands...)
+	for i, a := range answers {
+		for _, part := range append(a.elements(), a) {
+			if part.fails("") && !part.uncertain() && !part.refused() && !part.fails("replaced again and again") {
+				w.failf("%s was answered with %v", brief(commands[i]), a)
+			}
+		}
+	}
+	return answers
+}
+
 // add reports whether all items were acknowledged.
 func (w *writer) add(l *ledger, items []string) bool {
 	var singles [][]string
@@ -160,15 +173,15 @@ func (w *writer) add(l *ledger, items []string) bool {
 	case way == 0 && l.key == "large":
 		return w.addByMerge(l, items)
 	case way < 4:
-		answers = w.own.send(singles...)
+		answers = w.send(singles...)
 	case way < 8:
-		answers = w.own.last(multi("EXEC", singles...)...).elements()
+		answers = w.send(multi("EXEC", singles...)...)[len(singles)+1].elements()
 	case way < 12:
-		answers = w.own.do(eval("EVAL", []string{l.key}, singles...)...).elements()
+		answers = w.send(eval("EVAL", []string{l.key}, singles...))[0].elements()
 	case way < 16:
-		answers = w.own.do(append([]string{"BF.INSERT", l.key, "NOCREATE", "ITEMS"}, items...)...).elements()
+		answers = w.send(append([]string{"BF.INSERT", l.key, "NOCREATE", "ITEMS"}, items...))[0].elements()
 	default:
-		answers = w.own.do(all...).elements()
+		answers = w.send(all)[0].elements()
 	}
 	return len(answers) == len(items) && !slices.ContainsFunc(answers, func(a answer) bool { return !a.reply().True() && !a.reply().False() })
 }
@@ -176,15 +189,15 @@ func (w *writer) add(l *ledger, items []string) bool {
 // addByMerge only ever adds to its source, so that a late command takes nothing away.
 func (w *writer) addByMerge(l *ledger, items []string) bool {
 	source := fmt.Sprintf("{%s}source%d", l.key, w.id)
-	added := w.own.do(slices.Concat([]string{"BF.INSERT", source, "ERROR", largeLedger[0], "CAPACITY", largeLedger[1], "ITEMS"}, items)...).elements()
-	return len(added) == len(items) && added[len(added)-1][0] != '-' && w.own.do("BF.MERGE", l.key, source) == "+OK\r\n"
+	added := w.send(slices.Concat([]string{"BF.INSERT", source, "ERROR", largeLedger[0], "CAPACITY", largeLedger[1], "ITEMS"}, items))[0].elements()
+	return len(added) == len(items) && added[len(added)-1][0] != '-' && w.send([]string{"BF.MERGE", l.key, source})[0] == "+OK\r\n"
 }
 
 // replace puts a ledger in its own place, in one step. Other writers, mirrors, dumps and backups must lose nothing by that.
 func (w *writer) replace(l *ledger) {
 	aside := "{" + l.key + "}aside"
 	back := []string{"RENAME", aside, l.key}
-	w.own.send(pick(w.random, [][][]string{
+	w.send(pick(w.random, [][][]string{
 		multi("EXEC", []string{"RENAME", l.key, aside}, back),
 		multi("EXEC", []string{"COPY", l.key, aside, "REPLACE"}, back),
 		{{"EVAL", "local p = redis.call('DUMP', KEYS[1]) redis.call('DEL', KEYS[1]) return redis.call('RESTORE', KEYS[1], 0, p)", "1", l.key}},
