@@ -64,7 +64,10 @@ func (a answer) elements() (elements []answer) {
 }
 
 // refusals begin the errors after which, by the docs, a request has changed nothing.
-var refusals = []string{"-OOM ", "-MISCONF ", "-CLUSTERDOWN ", "-MOVED ", "-NOPERM ", "-NOSCRIPT ", "-EXECABORT ", "-ERR Script killed", "-ERR the script was ended"}
+var refusals = []string{
+	"-OOM ", "-MISCONF ", "-CLUSTERDOWN ", "-MOVED ", "-NOPERM ", "-NOSCRIPT ", "-EXECABORT ",
+	"-ERR Script killed", "-ERR the script was ended", "-ERR the slot's shard is not running",
+}
 
 // refused is false for unknown. An add whose first item is refused has changed nothing either.
 func (a answer) refused() bool {

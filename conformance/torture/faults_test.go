@@ -131,7 +131,7 @@ func (o *round) useUpJournal(nodes []*harness.Node) {
 	for _, key := range busyKeys(o.ledgers) { // those of other shards are refused
 		// Each transaction logs 160 kB, and leaves nothing behind.
 		key = "{" + key + "}waste"
-		waste := multi("EXEC", []string{"BF.RESERVE", key, "0.01", "10000"}, append([]string{"BF.MADD", key}, strangers...), []string{"DEL", key})
+		waste := multi("EXEC", []string{"BF.RESERVE", key, "0.01", "10000"}, append([]string{"BF.MADD", key}, strangers[:10_000]...), []string{"DEL", key})
 		for time.Now().Before(deadline) && len(c.last(waste...).elements()) == 3 {
 			time.Sleep(5 * time.Millisecond)
 		}

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
@@ -91,10 +92,14 @@ func (a actor) holds(in source, l *ledger, items []string) error {
 	return err
 }
 
-var strangers = harness.Items("stranger", 10_000)
+var strangers = harness.Items("stranger", 100_000)
 
 // keepsRate fails the run if a source admits more strangers than chance explains.
 func (a actor) keepsRate(in source, l *ledger) error {
+	strangers := strangers
+	if testing.Short() {
+		strangers = strangers[:10_000]
+	}
 	found, err := in.lookUp(l.key, strangers)
 	admitted, expected := len(slices.DeleteFunc(found, func(found bool) bool { return !found })), ledgerRate*float64(len(strangers))
 	if !l.ownRate && float64(admitted) > expected+5*math.Sqrt(expected) {
