@@ -189,7 +189,7 @@ func (n *Node) noteCall(call *Request) {
 			a.heededBy = time.Now().Add(2 * n.ElectionTimeout)
 		}
 		a.displaced, a.call, a.unheeded = true, call, true
-		n.admissionDue.wake()
+		n.admissionDue.Wake()
 	}
 	a.mu.Unlock()
 	_ = n.review(false) // Admit gives the error

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/notify"
 	"github.com/bloomd-io/bloomd/internal/route"
 )
 
@@ -28,7 +29,7 @@ type watch struct {
 	progress Progress
 	contact  string // a peer address from which the shard has called
 
-	due    wakeup
+	due    notify.Wakeup
 	polled chan struct{} // closed at the end of the next poll to begin
 	ended  bool
 }
@@ -101,7 +102,7 @@ func (n *Node) watch(id ID, contact string) {
 	defer d.mu.Unlock()
 	w := d.watches[id]
 	if w == nil && n.life.Err() == nil && len(d.watches) < 2*MaxShards {
-		w = &watch{up: true, due: newWakeup(), polled: make(chan struct{})}
+		w = &watch{up: true, due: notify.NewWakeup(), polled: make(chan struct{})}
 		d.watches[id] = w
 		n.running.Go(func() { n.keepWatch(id, w) })
 	}
@@ -271,7 +272,7 @@ func (n *Node) refresh(s *State) {
 	var polls []chan struct{}
 	n.directory.mu.Lock()
 	for _, w := range n.directory.watches {
-		if w.due.wake(); w.up {
+		if w.due.Wake(); w.up {
 			polls = append(polls, w.polled)
 		}
 	}

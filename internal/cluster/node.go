@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/notify"
 	"github.com/bloomd-io/bloomd/internal/route"
 )
 
@@ -42,8 +43,8 @@ type Node struct {
 	Config
 	store        Store
 	tick         time.Duration
-	due          wakeup // the machine may have work
-	admissionDue wakeup
+	due          notify.Wakeup // the machine may have work
+	admissionDue notify.Wakeup
 
 	mu      sync.Mutex // guards the next three, and is held to use the machine
 	machine *Machine
@@ -64,7 +65,7 @@ type Node struct {
 
 // NewNode returns a node, which must be started and closed.
 func NewNode(config Config) *Node {
-	n := &Node{Config: config, store: Store{Keys: config.Keys}, tick: config.ElectionTimeout / 5, due: newWakeup(), admissionDue: newWakeup()}
+	n := &Node{Config: config, store: Store{Keys: config.Keys}, tick: config.ElectionTimeout / 5, due: notify.NewWakeup(), admissionDue: notify.NewWakeup()}
 	n.life, n.stop = context.WithCancel(context.Background())
 	n.directory.watches, n.inviting = map[ID]*watch{}, map[string]time.Time{}
 	n.refusals.Interval, n.stampErrors.Interval = time.Minute, time.Hour
@@ -80,7 +81,7 @@ func (n *Node) Start() {
 }
 
 // every calls do at intervals, and when woken, for as long as the node lives.
-func (n *Node) every(interval time.Duration, woken wakeup, do func()) {
+func (n *Node) every(interval time.Duration, woken notify.Wakeup, do func()) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
@@ -119,8 +120,8 @@ func (n *Node) use(do func(*Machine) (confirm bool)) bool {
 		confirm := do(n.machine)
 		if after, _ := n.store.State(); after != before {
 			n.narrate(before, after)
-			n.due.wake()
-			n.admissionDue.wake()
+			n.due.Wake()
+			n.admissionDue.Wake()
 		}
 		_ = n.machine.Flush() // in a group only a confirmation can fail
 		return confirm
@@ -133,18 +134,6 @@ func (n *Node) change(do func(*Machine) error) (err error) {
 		return errNotLeading
 	}
 	return err
-}
-
-// A wakeup tells one goroutine that it has work.
-type wakeup chan struct{}
-
-func newWakeup() wakeup { return make(wakeup, 1) }
-
-func (w wakeup) wake() {
-	select {
-	case w <- struct{}{}:
-	default:
-	}
 }
 
 // narrate logs the steps of a move that an operator would look for.
@@ -186,7 +175,7 @@ func (n *Node) onTick() {
 			n.silence.Store(int64(m.silence))
 			return false
 		})
-		n.due.wake()
+		n.due.Wake()
 	} else if n.mu.TryLock() {
 		n.machine = nil // with what it knew of a stream
 		n.silence.Store(0)

@@ -94,7 +94,7 @@ func (x *Export) end() {
 	x.k.shard.export, x.ended, x.numbers, x.copying, x.blocks = nil, true, nil, nil, nil
 	x.k.shard.backlogged.Store(nil)
 	x.k.shard.backlog.Store(0)
-	x.k.shard.wake()
+	x.k.shard.changed.Fire()
 }
 
 // The keyspace calls the next six functions for each change, with writers held. x is nil unless slots are moving away.
@@ -307,7 +307,7 @@ func (x *Export) Take() (p Portion, err error) {
 			x.limit = max(x.limit-x.step/4, x.step)
 		}
 		x.k.shard.openings.Add(1)
-		x.k.shard.wake()
+		x.k.shard.changed.Fire()
 	}
 	p.Last, p.Clock = work < 0 && len(x.copying) == 0 && x.backlog == 0, x.k.clock.now()
 	return p, nil

@@ -308,3 +308,30 @@ func TestARequestThatHasAddedStandsIfItsSlotThenFreezes(t *testing.T) {
 		t.Errorf("the second add gave %v, or the request is void", err)
 	}
 }
+
+func TestAFlushEndsAMergeWhileSlotsArrive(t *testing.T) {
+	for _, staged := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			s, _, _ := largeMerge(t, Options{})
+			var arriving slot.Set
+			arriving.Add(slot.Of("elsewhere"), slot.Of("elsewhere"))
+			serve(t, s, Slots{Served: *allSlots.Without(&arriving), Arriving: arriving})
+			m, err := s.beginMerge([]byte("new"), [][]byte{[]byte("shard")}, false)
+			must(t, err)
+			if staged {
+				description, err := s.Describe([]byte("shard"))
+				must(t, err)
+				must(t, s.stage(m, description))
+			}
+			must(t, s.k.NewSession().Flush(false))
+			if left := len(s.k.databases[stagingDB].entries); left != 0 {
+				t.Errorf("%d unfinished results are left", left)
+			}
+			err = s.mergeInSteps(m, false)
+			if s.endMerge(m); !errors.Is(err, errInterrupted) || s.Len() != 0 {
+				t.Errorf("staged %v: %v, and %d keys exist", staged, err, s.Len())
+			}
+			checkAccount(t, s)
+		})
+	}
+}

@@ -110,15 +110,13 @@ func (m *Import) expectDumps(reused []byte) {
 }
 
 // write makes one record.
-func (m *Import) write(claim Claim, change func() error) (err error) {
-	s := m.s
-	s.atomically(claim, func() {
-		defer s.endWrite(exclusive)
-		if err = cmp.Or(s.beginWrite(exclusive, claim), m.Check()); err == nil {
-			err = change()
+func (m *Import) write(claim Claim, change func() error) error {
+	return m.s.writeAlone(claim, func() error {
+		if err := m.Check(); err != nil {
+			return err
 		}
+		return change()
 	})
-	return err
 }
 
 func (m *Import) apply(code, number uint64, fields []byte) (err error) {

@@ -1,9 +1,6 @@
 package keyspace
 
 import (
-	"slices"
-	"strings"
-
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
@@ -129,9 +126,7 @@ func (k *Keyspace) flush(which uint8) {
 			k.databases[i] = database{slots: k.databases[i].slots.emptied()}
 		}
 	}
-	for _, e := range slices.Clone(k.databases[stagingDB].entries) {
-		if which == allDatabases || strings.HasPrefix(e.key, stagingPrefix(which)) {
-			k.remove(e)
-		}
+	for _, e := range k.staged(which) {
+		k.remove(e)
 	}
 }

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"math"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
+	"github.com/bloomd-io/bloomd/internal/notify"
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
 
@@ -40,8 +40,7 @@ type sharding struct {
 	openings   atomic.Uint64
 	stalled    atomic.Pointer[Slots] // the last for which AdmitFlushes was called
 
-	mu      sync.Mutex
-	changed chan struct{} // guarded by mu; nil while nobody waits
+	changed notify.Signal
 }
 
 // Shard returns what was last set, or nil. On a leader that may not be committed yet.
@@ -51,36 +50,24 @@ func (k *Keyspace) Shard() *Shard { return k.shard.current.Load() }
 func (k *Keyspace) Clustered() bool { return k.shard.slots.Load() != nil }
 
 // SlotsChanged returns a channel that is closed when requests that were [Held] may go on.
-func (k *Keyspace) SlotsChanged() <-chan struct{} {
-	k.shard.mu.Lock()
-	defer k.shard.mu.Unlock()
-	return listen(&k.shard.changed)
-}
-
-func (s *sharding) wake() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	wake(&s.changed)
-}
+func (k *Keyspace) SlotsChanged() <-chan struct{} { return k.shard.changed.Next() }
 
 // SetShard logs the shard's next state, unless check, which runs apart from all other sessions, has an error.
 // It may use a full disk's reserve, since moving slots away is a way out of that.
-func (s *Session) SetShard(next Shard, check func() error) (err error) {
+func (s *Session) SetShard(next Shard, check func() error) error {
 	encoded := next.append(nil)
-	claim := Claim{int64(len(encoded)) + effectBytes, Free}
-	s.atomically(claim, func() {
-		defer s.endWrite(exclusive)
-		if err = s.beginWrite(exclusive, claim); err == nil && check != nil {
-			err = check()
-		}
-		if err == nil {
-			if s.record(effectShard, 0); s.writer.Recording {
-				s.writer.Effects = append(s.writer.Effects, encoded...)
+	return s.writeAlone(Claim{int64(len(encoded)) + effectBytes, Free}, func() error {
+		if check != nil {
+			if err := check(); err != nil {
+				return err
 			}
-			s.k.setShard(&next)
 		}
+		if s.record(effectShard, 0); s.writer.Recording {
+			s.writer.Effects = append(s.writer.Effects, encoded...)
+		}
+		s.k.setShard(&next)
+		return nil
 	})
-	return err
 }
 
 // append appends the state's length and bytes, and then 0, or 1 and the three sets (see [slot.Set.Append]).
@@ -141,7 +128,7 @@ func (k *Keyspace) setShard(next *Shard) {
 		k.announceLoss(before, after)
 		k.moveLeases(before, after)
 	}
-	s.wake()
+	s.changed.Fire()
 }
 
 // LeaveCluster makes the keyspace of a stopped shard a plain one, and logs nothing.
@@ -230,9 +217,11 @@ func (s *Session) flushServed(which uint8) error {
 		}
 	}
 	served = slices.DeleteFunc(served, s.k.isStray)
+	served = append(served, s.k.staged(which)...)
 	if err := s.cover(DeleteClaim(len(served))); err != nil {
 		return err
 	}
 	s.remove(served...)
+	s.publish(func() { s.k.merges.flush(which) })
 	return nil
 }

@@ -3,7 +3,9 @@ package keyspace
 import (
 	"crypto/rand"
 	"errors"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/wire"
@@ -149,4 +151,11 @@ func (s *Session) unstage(m *merge, old *entry, expireAt int64, placed func()) e
 		placed()
 	})
 	return nil
+}
+
+// staged returns the unfinished results that are meant for one database, or for allDatabases.
+func (k *Keyspace) staged(which uint8) []*entry {
+	return slices.DeleteFunc(slices.Clone(k.databases[stagingDB].entries), func(e *entry) bool {
+		return which != allDatabases && !strings.HasPrefix(e.key, stagingPrefix(which))
+	})
 }

@@ -92,7 +92,7 @@ func (k *Keyspace) Backlog() int64 { return k.shard.backlog.Load() }
 // AdmitFlushes lets flushes run although slots are arriving, for when their source has gone silent. They spare those slots.
 func (k *Keyspace) AdmitFlushes() {
 	if slots := k.shard.slots.Load(); k.shard.stalled.Swap(slots) != slots {
-		k.shard.wake()
+		k.shard.changed.Fire()
 	}
 }
 
