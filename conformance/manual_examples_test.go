@@ -23,7 +23,7 @@ var (
 	// consoleCommand may go on over several lines inside double quotes.
 	consoleCommand = regexp.MustCompile(`(?m)^\$ ((?:[^"\n]|"[^"]*")*)\n`)
 	elapsedTime    = regexp.MustCompile(`in \d+\.\d s`)
-	writtenUsers      = regexp.MustCompile(`(?s)cat > users.acl <<'EOT'\n(.*?)EOT`)
+	writtenUsers   = regexp.MustCompile(`(?s)cat > users.acl <<'EOT'\n(.*?)EOT`)
 )
 
 // A terminal runs a page's commands in one directory, against a server that stands in for the one on port 6379.
@@ -112,7 +112,11 @@ func TestManualsConsoleBlocksPrintWhatTheyShow(t *testing.T) {
 func TestManualsGoBlocksArePartsOfExamples(t *testing.T) {
 	t.Parallel()
 	unspaced := func(code string) string { return strings.Join(strings.Fields(code), " ") }
-	for page, source := range map[string]string{"README.md": "bloom/example_test.go", "docs/clients.md": "server/example_test.go"} {
+	for page, source := range map[string]string{
+		"README.md":       "bloom/example_test.go",
+		"docs/clients.md": "server/example_test.go",
+		"docs/mirror.md":  "mirror/example_test.go",
+	} {
 		blocks := slices.DeleteFunc(manual.Blocks(t, page), func(b manual.Block) bool { return b.Language != "go" })
 		if len(blocks) == 0 {
 			t.Errorf("%s has no Go", page)

@@ -5,7 +5,7 @@
 // Without a lease, and on RedisBloom, a lookup asks the server.
 //
 // The price is paid by the key's writers: one round trip to the slowest mirror, and up
-// to 500 ms, once, when a mirror dies or stalls. docs/mirror.md has the protocol and its assumptions.
+// to 500 ms, once, when a mirror dies or stalls. docs/mirror-protocol.md has the protocol and its assumptions.
 package mirror
 
 import (

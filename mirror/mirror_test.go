@@ -259,7 +259,7 @@ func TestDroppedCopiesAreCollected(t *testing.T) {
 
 func TestTheManualsTestVectorsAreRight(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../docs/mirror.md")
+	page, err := os.ReadFile("../docs/mirror-protocol.md")
 	must(t, err)
 	for _, shape := range []layer.Shape{{Layout: layer.Blocked, Probes: 2, Bytes: 1024}, {Layout: layer.RedisBloom, Probes: 2, Bytes: 1024}} {
 		l, err := layer.New(shape)

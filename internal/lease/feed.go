@@ -1,5 +1,5 @@
 // Package lease decides when a mirror may answer by itself, and when a write to its key may be acknowledged.
-// It has no sockets, locks or clocks, so that it can be simulated. docs/mirror.md has the protocol.
+// It has no sockets, locks or clocks, so that it can be simulated. docs/mirror-protocol.md has the protocol.
 //
 // The invariant: when a write is acknowledged, every mirror has either applied it or holds no lease.
 //
