@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bloomd-io/bloomd/internal/cluster/report"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
@@ -66,7 +67,7 @@ func (a answer) elements() (elements []answer) {
 // refusals begin the errors after which, by the docs, a request has changed nothing.
 var refusals = []string{
 	"-OOM ", "-MISCONF ", "-CLUSTERDOWN ", "-MOVED ", "-NOPERM ", "-NOSCRIPT ", "-EXECABORT ",
-	"-ERR Script killed", "-ERR the script was ended", "-ERR the slot's shard is not running",
+	"-ERR Script killed", "-ERR the script was ended", "-ERR " + report.ShardDown, "-ERR this shard has been removed",
 }
 
 // refused is false for unknown. An add whose first item is refused has changed nothing either.

@@ -95,7 +95,7 @@ func (c *client) send(commands ...[]string) (answers []answer) {
 		if moved >= 0 {
 			c.close()
 			c.next = strings.Fields(string(answers[moved]))[2]
-		} else if slices.ContainsFunc(answers, func(a answer) bool { return a.fails("-CLUSTERDOWN ") || a.fails("-UNCERTAIN ") }) {
+		} else if slices.ContainsFunc(answers, func(a answer) bool { return a.uncertain() || a.fails("-CLUSTERDOWN ") || a.fails("has been removed") }) {
 			c.close()
 		}
 		if moved < 0 || c.pinned != "" || !nothingRan(commands, answers) {

@@ -71,7 +71,7 @@ func (o operator) ask(q query) {
 	}
 	var replies strings.Builder
 	for _, a := range o.send(pipeline...) {
-		if a.uncertain() || a.fails("CLUSTERDOWN") {
+		if a.uncertain() || a.refused() {
 			return
 		}
 		replies.WriteString(string(a))
