@@ -40,7 +40,7 @@ func ask[T layer.Item](ctx context.Context, m *Mirror, items []T, found []bool) 
 		lookup := pipe.BFMExists(ctx, m.key, args...)
 		if _, err := pipe.Exec(ctx); err != nil {
 			if ctx.Err() == nil {
-				m.reroute()
+				m.reroute(m.client)
 			}
 			return fmt.Errorf("looking up in %q: %w", m.key, m.explain(err))
 		} else if len(lookup.Val()) != len(args) {
@@ -69,18 +69,9 @@ func (m *Mirror) send(ctx context.Context, cmd redis.Cmder) error {
 	return m.explain(err)
 }
 
-// reroute has the clients of a cluster look for the key's leader. By themselves they would stay with a silent one for a minute.
-func (m *Mirror) reroute() {
-	for _, client := range []redis.UniversalClient{m.own, m.client} {
-		if cluster, ok := client.(interface{ ReloadState(context.Context) }); ok && m.life.Err() == nil {
-			cluster.ReloadState(m.life)
-		}
-	}
-}
-
 // explain adds the remedy to a redirect that the client cannot follow.
 func (m *Mirror) explain(err error) error {
-	if _, plain := m.own.(*redis.Client); plain && redis.HasErrorPrefix(err, "MOVED ") {
+	if _, plain := m.client.(plainClient); plain && redis.HasErrorPrefix(err, "MOVED ") {
 		return fmt.Errorf("the key is on another shard of a cluster, so its mirror needs a redis.ClusterClient: %w", err)
 	}
 	return err

@@ -178,6 +178,17 @@ func TestAForwardedWriteThatWaitsForAMirrorOutlastsItsLeader(t *testing.T) {
 	m.holds("new")
 }
 
+func TestAMirrorOpensAfterItsClientsFirstNodeHasGone(t *testing.T) {
+	t.Parallel()
+	group := harness.StartGroup(t, 3)
+	first := group.Without(group.Leader())[0]
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{first.Addr()}})
+	t.Cleanup(func() { client.Close() })
+	harness.Eventually(t, func() error { return client.BFAdd(t.Context(), key, "a").Err() })
+	first.Kill()
+	(&subject{t: t}).open(client, key).holds("a")
+}
+
 func TestAMirrorFollowsItsSlot(t *testing.T) {
 	t.Parallel()
 	cluster, key := harness.StartCluster(t, 2, 1), harness.KeyIn("f", 100, 200)

@@ -35,6 +35,8 @@ const (
 // run makes one copy after another, until Close.
 func (m *Mirror) run() {
 	defer close(m.ended)
+	m.own = connect(m.life, m.client)
+	defer m.own.Close()
 	var first sync.Once
 	tried := func(err error) {
 		first.Do(func() {
@@ -54,7 +56,7 @@ func (m *Mirror) run() {
 		}
 		collect(bytes)
 		if !isExpected(err) {
-			m.reroute()
+			m.reroute(m.own, m.client)
 		}
 		if isUnsupported(err) || errors.Is(err, ErrTooLarge) {
 			pause = longPause
@@ -99,7 +101,7 @@ func (f *follower) follow(ready func()) error {
 		if err != nil && !errors.Is(err, errDropped) && !isUnsupported(err) && !redis.IsPermissionError(err) {
 			// The copy and its lease stand. If the server has been replaced, the next one says so.
 			m.publish(m.leased.Load(), err)
-			m.reroute()
+			m.reroute(m.own, m.client)
 			ready()
 			m.sleep(pause)
 			pause = min(2*pause, maxPause)

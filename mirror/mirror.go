@@ -51,7 +51,7 @@ type Mirror struct {
 	leased atomic.Pointer[leasedCopy] // nil while there is none; stored under mu
 
 	client   redis.UniversalClient // the caller's, for lookups
-	own      redis.UniversalClient // for the copy
+	own      redis.UniversalClient // for the copy; set by run
 	key      string
 	maxBytes int64
 	life     context.Context
@@ -104,11 +104,10 @@ func (o Options) Start(client redis.UniversalClient, key string) (*Mirror, error
 	if o.MaxBytes < 0 {
 		return nil, fmt.Errorf("mirror: MaxBytes is %d, and must not be negative", o.MaxBytes)
 	}
-	own, err := connect(client)
-	if err != nil {
+	if err := checkClient(client); err != nil {
 		return nil, err
 	}
-	m := &Mirror{client: client, own: own, key: key, maxBytes: cmp.Or(o.MaxBytes, DefaultMaxBytes), tried: make(chan struct{}), ended: make(chan struct{})}
+	m := &Mirror{client: client, key: key, maxBytes: cmp.Or(o.MaxBytes, DefaultMaxBytes), tried: make(chan struct{}), ended: make(chan struct{})}
 	m.life, m.cancel = context.WithCancel(context.Background())
 	m.close = sync.OnceFunc(func() {
 		m.cancel()
@@ -117,7 +116,6 @@ func (o Options) Start(client redis.UniversalClient, key string) (*Mirror, error
 		case <-m.ended:
 		case <-time.After(lease.Standard.Hold): // the server does not answer, and no longer waits for this mirror
 		}
-		own.Close()
 	})
 	go m.run()
 	return m, nil
