@@ -159,6 +159,12 @@ func (n *Node) leadsWithOldLog() bool {
 	return status.Self.Leader && n.admission.lags(status)
 }
 
+// informed is the argument of [Machine.Handle]. A node can be that before it is vetted, which waits for its moves to end.
+func (n *Node) informed() bool {
+	s, err := n.store.State()
+	return n.Admit() == nil || err == nil && n.directory.informs(s)
+}
+
 func (n *Node) vetted() bool {
 	n.admission.mu.Lock()
 	defer n.admission.mu.Unlock()

@@ -42,7 +42,7 @@ func (n *Node) hear(add func(*Heard)) {
 	_ = n.review(false) // Admit gives the error
 }
 
-// These four are those of [Heard], under the lock.
+// These five are those of [Heard], under the lock.
 
 func (d *directory) hints() Map {
 	d.mu.Lock()
@@ -60,6 +60,12 @@ func (d *directory) heardFromAll(s *State) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.heard.FromAll(s)
+}
+
+func (d *directory) informs(s *State) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.heard.Informs(s)
 }
 
 func (d *directory) supersedes(s *State) bool {

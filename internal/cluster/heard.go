@@ -55,6 +55,18 @@ func (h *Heard) Supersedes(s *State) bool {
 	return h.supersedes
 }
 
+// Informs reports whether every other shard has answered, and the state has all that they know of its slots.
+func (h *Heard) Informs(s *State) bool {
+	return !h.Supersedes(s) && h.everyAnswer(s, func(Reply) bool { return true })
+}
+
+func (h *Heard) everyAnswer(s *State, counts func(Reply) bool) bool {
+	return !slices.ContainsFunc(h.Best(s).Members(), func(shard Shard) bool {
+		answer, answered := h.answers[shard.ID]
+		return shard.ID != s.Self && (!answered || !counts(answer))
+	})
+}
+
 // FromAll reports whether every other shard has answered, so that [Heard.Best] has every slot that this shard has ever handed over.
 // Two kinds of answers do not count yet:
 //
@@ -62,13 +74,10 @@ func (h *Heard) Supersedes(s *State) bool {
 //   - It takes a former group for this shard.
 func (h *Heard) FromAll(s *State) bool {
 	self := s.self()
-	return !slices.ContainsFunc(h.Best(s).Members(), func(shard Shard) bool {
-		answer, answered := h.answers[shard.ID]
-		if shard.ID == s.Self || !answered {
-			return shard.ID != s.Self
-		}
+	return h.everyAnswer(s, func(answer Reply) bool {
 		theirs, known := answer.Map.Shard(s.Self)
-		return known && theirs.Group != self.Group && theirs.Version < self.Version ||
-			answer.Move != nil && answer.Move.Phase == Received && answer.Move.Slots.Overlaps(s.served())
+		former := known && theirs.Group != self.Group && theirs.Version < self.Version
+		received := answer.Move != nil && answer.Move.Phase == Received && answer.Move.Slots.Overlaps(s.served())
+		return !former && !received
 	})
 }

@@ -163,14 +163,16 @@ func (m *Machine) Answered(message *Message, answer Answer) error {
 	return m.answeredAsSource(s, message, answer)
 }
 
-// Handle answers the other side's message.
-func (m *Machine) Handle(message *Message) Answer {
+// Handle answers the other side's message. informed says that the state lacks no release that another shard knows of.
+func (m *Machine) Handle(message *Message, informed bool) Answer {
 	s, err := m.store.State()
 	switch {
 	case err != nil || message.Cluster != s.Cluster || message.To != s.Self:
 		return Answer{NoAnswer, "another shard is at its address"}
 	case s.lost(message.Move.Source) || s.lost(message.Move.Target):
 		return Answer{NoAnswer, "one of the two shards has been given up as lost"}
+	case message.Kind == Ask && !informed: // an old copy would have the target drop slots that were released to it
+		return Answer{NoAnswer, "it has yet to hear from the other shards"}
 	case message.Kind == Ask:
 		return s.outcome(&message.Move)
 	}

@@ -40,7 +40,7 @@ func moving(t *testing.T, steps int) (shards []*Machine) {
 	for range steps {
 		message, _, err := source.Next(true)
 		if must(t, err); message != nil {
-			must(t, source.Answered(message, shards[1].Handle(message)))
+			must(t, source.Answered(message, shards[1].Handle(message, true)))
 		}
 	}
 	return shards
@@ -85,7 +85,7 @@ func TestReclaimingGivesEachSlotOneOwnerWhicheverSideIsLostAtWhateverStep(t *tes
 				}
 			}
 			// The lost shard comes back.
-			if message, _, _ := shards[lost].Next(true); message != nil && remaining[0].Handle(message).Verdict != NoAnswer {
+			if message, _, _ := shards[lost].Next(true); message != nil && remaining[0].Handle(message, true).Verdict != NoAnswer {
 				t.Errorf("%s lost after %d steps: its message is heeded", id, steps)
 			}
 			if must(t, shards[lost].Learn(stateOf(shards[2]).Map)); !stateOf(shards[lost]).served().Empty() {
@@ -152,7 +152,27 @@ func TestATargetDoesNotJoinTwoStreamsOfOneSerial(t *testing.T) {
 	for steps := 0; target == nil || target.in == nil || target.in.portions == 0; steps++ {
 		target = moving(t, steps)[1]
 	}
-	if answer := target.Handle(stateOf(target).message(Begin)); answer.Verdict != Lost {
+	if answer := target.Handle(stateOf(target).message(Begin), true); answer.Verdict != Lost {
 		t.Errorf("it answers %+v", answer)
+	}
+}
+
+// The source had released the slot, and only the third shard has heard that.
+func TestAnOldCopyOfASourceLetsTheTargetKeepWhatWasReleased(t *testing.T) {
+	var released []*Machine
+	for steps := 0; released == nil || stateOf(released[0]).Move.Phase != Released; steps++ {
+		released = moving(t, steps)
+	}
+	old, target, third := moving(t, 0)[0], released[1], released[2]
+	must(t, errors.Join(old.Cancel(""), third.Learn(stateOf(released[0]).Map)))
+	var heard Heard
+	for _, answering := range []*Machine{target, third} {
+		heard.AddAnswer(stateOf(old), answering.reply())
+		must(t, old.Learn(heard.Hints()))
+		ask := stateOf(target).message(Ask)
+		must(t, target.Answered(ask, old.Handle(ask, heard.Informs(stateOf(old)))))
+	}
+	if kept := target.keys.CountInSlot(slot.Of("f")); kept != 1 {
+		t.Errorf("the target serves %d filters", kept)
 	}
 }

@@ -110,7 +110,7 @@ func (n *Node) Serve(request *Request) (reply Reply) {
 	case !status.Self.Leader:
 	case request.Op == opMove && request.Message != nil:
 		reply.Led = n.use(func(m *Machine) bool {
-			reply.Answer = m.Handle(request.Message)
+			reply.Answer = m.Handle(request.Message, n.informed())
 			return reply.Answer.NeedsCommit(request.Message)
 		})
 	case request.Op == opPoll && (err != nil || request.Revision == s.Revision && request.Seen <= s.Revision):

@@ -60,7 +60,7 @@ func (m *Machine) begin(s *State, message *Message) Answer {
 		if err := m.forget(s); err != nil {
 			return answer(err)
 		}
-		return m.Handle(message)
+		return m.Handle(message, true)
 	case s.Move != nil || m.store.Keys.Strays() > 0:
 		return answer(ErrBusy)
 	}

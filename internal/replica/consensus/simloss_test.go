@@ -16,6 +16,7 @@ import (
 // A simFate is the state of a shard whose directories have been lost or put back, until it serves again.
 type simFate struct {
 	stopped   bool
+	heard     cluster.Heard
 	successor *simShard // the empty group at its address
 }
 
@@ -136,8 +137,7 @@ func (t *simTask) reclaim(lost []cluster.ID, killed bool) error {
 
 // vet does for a shard that has started what a node's admission does, with no limit to its wait.
 func (t *simTask) vet(s *simShard) {
-	c := t.cluster
-	var heard cluster.Heard
+	c, heard := t.cluster, &s.fate.heard
 	t.insist("a shard to hear from all", func() bool {
 		for _, other := range heard.Best(s.committed).Members() {
 			if other.ID == s.id || c.fault == unvettedCopy {

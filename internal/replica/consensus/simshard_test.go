@@ -164,7 +164,8 @@ func (c *simCluster) deliver(letter *simLetter) {
 		send(false)
 	}
 	to.lead(leader, func(m *simMachine) func(bool) {
-		if *reply.answer = m.Handle(letter.message); reply.answer.NeedsCommit(letter.message) && c.fault != uncommittedReceipt {
+		state, _ := m.store.State()
+		if *reply.answer = m.Handle(letter.message, to.fate == nil || to.fate.heard.Informs(state)); reply.answer.NeedsCommit(letter.message) && c.fault != uncommittedReceipt {
 			return send
 		}
 		send(true)
