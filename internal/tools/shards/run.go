@@ -60,8 +60,8 @@ func (r *runner) step(ctx context.Context, shards []report.Shard) (moved Progres
 	// Those that have begun come first, since a source's next move clears the reason why its last was abandoned.
 	for _, move := range slices.Concat(r.started, r.waiting) {
 		from, to := byID[r.planned[move.From].ID], byID[r.planned[move.To].ID]
-		if from == nil || to == nil {
-			return r.done, final{errors.New("a shard has been removed meanwhile: run the command again")}
+		if from == nil || to == nil { // not final: a node that has just started may report an old map
+			return r.done, errors.New("a shard has been removed meanwhile: run the command again")
 		}
 		started, isThis := slices.Contains(r.started, move), func(other *Move) bool { return other == move }
 		switch err = cmp.Or(err, silent(from), silent(to)); {

@@ -24,6 +24,8 @@ const (
 	pollInterval = 25 * time.Millisecond
 	// patience is how long a shard may fail to answer, or to take a move.
 	patience = 30 * time.Second
+	// unownedReports in a row, which take some seconds, show that slots have no owner.
+	unownedReports = 120
 )
 
 // A Cluster is reached through one node, which asks the others. If that node is lost, another takes its place.
@@ -199,9 +201,9 @@ func (c *Cluster) Survey(ctx context.Context, waiting func(what string)) (shards
 				waiting(what)
 			}
 		}
-		// The shards answer at different moments, so one report can miss a slot that moves.
+		// The shards answer at different moments, and a node that has just started may have an old map. So a few reports prove nothing.
 		if err == nil && !Assess(shards).Unowned().Empty() {
-			if unowned++; unowned > 2 {
+			if unowned++; unowned > unownedReports {
 				return false, final{ErrUnowned}
 			}
 			return false, ErrUnowned

@@ -77,3 +77,18 @@ func TestRemoveDoesNotWaitForAShardOfAnotherCluster(t *testing.T) {
 		t.Errorf("got %v, or it asked again", err)
 	}
 }
+
+func TestRunOutlastsAReportFromANodeThatIsBehind(t *testing.T) {
+	planned := []report.Shard{{ID: "source", Slots: [][2]int{{0, 0}}}, {ID: "target"}}
+	moves := []Move{{From: 0, To: 1}}
+	moves[0].Slots.Add(0, 0)
+	reports := [][]report.Shard{planned[:1], {{ID: "source"}, {ID: "target", Slots: [][2]int{{0, 0}}}}}
+	c := scripted(t, func(conn redcon.Conn, _ string) {
+		text, _ := json.Marshal(reports[0])
+		conn.WriteBulk(text)
+		reports = reports[len(reports)-1:]
+	})
+	if err := c.Run(t.Context(), planned, moves, func(Progress) {}); err != nil {
+		t.Error(err)
+	}
+}
