@@ -109,7 +109,7 @@ func addOp(command []string, key int, items []int, as *shape) op {
 			if mayEnd && (noRoom || (full || limited && f.estimated) && got.fails("filter is full")) {
 				next = append(next, s)
 			}
-			if full || !(f.mayHold(item) && got.flag(false) || !f.mustHold(item, at.to) && got.flag(true)) {
+			if fits := f.mayHold(item) && got.flag(false) || !f.mustHold(item, at.to) && got.flag(true); full || !fits {
 				return next
 			}
 			if f.items |= 1 << item; f.window > 0 {

@@ -136,7 +136,8 @@ func (r *run) disturbWhile(actors []func()) {
 		working.Go(work)
 	}
 	faults, changes := newDeck(r.random, r.faults()), newDeck(r.random, r.changes())
-	for end := time.Now().Add(r.duration); time.Now().Before(end) || !testing.Short() && !(faults.dealtAll() && changes.dealtAll()); {
+	complete := func() bool { return testing.Short() || faults.dealtAll() && changes.dealtAll() }
+	for end := time.Now().Add(r.duration); time.Now().Before(end) || !complete(); {
 		r.playRound(changes.draw(), faults.draw(), faults.draw())
 	}
 	r.eventually("the actors' checks", func() error {
