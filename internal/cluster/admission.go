@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
+	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/route"
 )
 
@@ -20,7 +21,9 @@ import (
 //
 // A follower also stops waiting once its leader has. See stampFile for how the original is known, and [State] for what the answers may show.
 type admission struct {
-	doubtful atomic.Bool // Admit has to look at the rest
+	// Admit has to look at the rest if doubtful is set, or the keyspace's state is not the one that was reviewed.
+	doubtful atomic.Bool
+	reviewed atomic.Pointer[keyspace.Shard] // stored after doubtful, and loaded before it
 
 	mu        sync.Mutex // guards the rest. It is taken before directory.mu
 	original  bool       // by its stamp
@@ -50,7 +53,7 @@ var (
 
 // Admit returns ErrHeld, or why this node must not answer from its keyspace, or nil.
 func (n *Node) Admit() error {
-	if n == nil || !n.admission.doubtful.Load() {
+	if n == nil || n.admission.reviewed.Load() == n.Keys.Shard() && !n.admission.doubtful.Load() {
 		return nil
 	}
 	return n.review(false)
@@ -77,34 +80,38 @@ func (n *Node) beginAdmission() {
 	a.doubtful.Store(true)
 }
 
-// review is Admit's slow path, and must follow whatever may raise a doubt. caughtUp says that the keyspace had all of the log before the call.
+// review is Admit's slow path, and must follow any news from another shard. caughtUp says that the keyspace had all of the log just before the call.
 func (n *Node) review(caughtUp bool) error {
 	a := &n.admission
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	stored := n.Keys.Shard()
 	s, _ := n.store.State()
-	err := n.doubt(s)
-	a.vetted = a.vetted || err == nil && caughtUp
+	status := n.Host.Status() // after the state, which a reload of the keyspace takes away for a while
+	err := n.doubt(s, status)
+	a.vetted = a.vetted || err == nil && caughtUp && status.Serving
 	if err == nil && s != nil && n.directory.supersedes(s) {
 		err = ErrHeld // until the leader has logged it
 	}
 	a.doubtful.Store(err != nil || !a.vetted)
+	a.reviewed.Store(stored)
 	return err
 }
 
 // doubt takes nil for a group that is in no cluster. It needs admission.mu held.
-func (n *Node) doubt(s *State) error {
-	a, now, status := &n.admission, time.Now(), n.Host.Status()
-	clustered := s != nil && n.Keys.Clustered()
+func (n *Node) doubt(s *State, status route.Status) error {
+	a, now := &n.admission, time.Now()
+	clustered := s != nil && s.slots() != nil
+	unjoined := n.Shard && (s == nil || len(s.Shards) == 1) // an add-shard that failed leaves a state without another shard
 	if clustered || s != nil && a.call != nil && a.call.isFor(s) { // this node was only behind its group
 		a.displaced, a.call = false, nil
 	}
 	switch {
-	case a.displaced && now.Before(a.heededBy):
+	case a.displaced && now.Before(a.heededBy), unjoined && status.Self.Loading:
 		return ErrHeld
 	case a.displaced:
 		return errDisplaced
-	case n.Shard && (s == nil || len(s.Shards) == 1): // an add-shard that failed leaves a state without another shard
+	case unjoined:
 		return errUnjoined
 	case !a.vetted && !clustered && !a.original && now.Before(a.callsBy):
 		return ErrHeld
@@ -221,12 +228,12 @@ func (n *Node) keepAdmission() {
 				n.setVetted()
 			}
 		}
-		err := n.review(true)
+		err := n.review(n.Host.Status().Serving) // status may be seconds old by now
 		if err != nil && !errors.Is(err, ErrHeld) && !errors.Is(err, errUnjoined) {
 			n.refusals.Do(func() { n.Logger.Error("refusing to serve", "reason", err) })
 		}
 		next := content{stamp{status.Group, errors.Is(err, errDisplaced)}, *n.ownSlots()}
-		if next != stamped && (err == nil || next.displaced) {
+		if next != stamped && (err == nil && n.vetted() || next.displaced) {
 			if err := next.write(n.Dir); err != nil {
 				n.stampErrors.Do(func() { n.Logger.Warn("cannot write "+stampFile, "error", err) })
 				return
