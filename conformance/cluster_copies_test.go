@@ -164,6 +164,23 @@ func TestClusterShardOutOfReachServesFromItsOwnDirectoryAndNotFromACopy(t *testi
 	neverDenies(t, node, lowKey, string(movedTo(lowKey, other)))
 }
 
+func TestClusterShardOnAMovedDirectoryServesOnceALostShardIsGivenUp(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 2, 1)
+	node, lost := c.Nodes()[0], c.ID(c.Shards[1])
+	node.Connect().Must("BF.ADD", lowKey, "a")
+	c.Nodes()[1].Kill()
+	node.Stop()
+	moved := filepath.Join(t.TempDir(), "moved")
+	if err := os.CopyFS(moved, os.DirFS(node.Dir)); err != nil {
+		t.Fatal(err)
+	}
+	startOn(t, node, moved)
+	neverDenies(t, node, lowKey, errUnvetted)
+	operate(t, true, "reclaim", shardURL(c.Shards[0]), "--lost", lost, "--accept-data-loss")
+	neverDenies(t, node, lowKey, ":1")
+}
+
 func TestClusterShardTakesANewNodeWhileAnotherShardIsDown(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, 2, 1)
