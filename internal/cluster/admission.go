@@ -172,6 +172,12 @@ func (n *Node) informed() bool {
 	return n.Admit() == nil || err == nil && n.directory.informs(s)
 }
 
+func (n *Node) displaced() bool {
+	n.admission.mu.Lock()
+	defer n.admission.mu.Unlock()
+	return n.admission.displaced
+}
+
 func (n *Node) vetted() bool {
 	n.admission.mu.Lock()
 	defer n.admission.mu.Unlock()
@@ -232,7 +238,8 @@ func (n *Node) keepAdmission() {
 		if err != nil && !errors.Is(err, ErrHeld) && !errors.Is(err, errUnjoined) {
 			n.refusals.Do(func() { n.Logger.Error("refusing to serve", "reason", err) })
 		}
-		next := content{stamp{status.Group, errors.Is(err, errDisplaced)}, *n.ownSlots()}
+		// This is stamped while requests are still held, so that a node that has refused one goes on refusing after a restart.
+		next := content{stamp{status.Group, n.displaced()}, *n.ownSlots()}
 		if next != stamped && (err == nil && n.vetted() || next.displaced) {
 			if err := next.write(n.Dir); err != nil {
 				n.stampErrors.Do(func() { n.Logger.Warn("cannot write "+stampFile, "error", err) })
