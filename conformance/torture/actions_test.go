@@ -10,7 +10,7 @@ var ownerActions = slices.Concat(
 	slices.Repeat([]func(*owner){(*owner).sendOne}, 12),
 	slices.Repeat([]func(*owner){(*owner).sendPipeline, (*owner).sendTransaction, (*owner).sendScript, (*owner).fillCache}, 3),
 	[]func(*owner){
-		(*owner).watchAndWrite, (*owner).discard, (*owner).trespass, (*owner).useFarKey, (*owner).dumpAndRestore, (*owner).dumpAndLoad,
+		(*owner).watchAndWrite, (*owner).discard, (*owner).writeForbiddenKey, (*owner).useFarKey, (*owner).dumpAndRestore, (*owner).dumpAndLoad,
 		(*owner).hangUpOnAWrite, (*owner).backUp, (*owner).moveMirror, func(o *owner) { o.audit() }, func(o *owner) { o.close() },
 	})
 
@@ -160,8 +160,8 @@ func (o *owner) discard() {
 	o.perform(unmodelled(multi("DISCARD", o.randomWrite().words)...), plain(o.randomRead()))
 }
 
-// trespass tries to delete a ledger, which the owner may only read. The transaction's other write must not run either.
-func (o *owner) trespass() {
+// writeForbiddenKey tries to delete a ledger, which the owner may only read. The transaction's other write must not run either.
+func (o *owner) writeForbiddenKey() {
 	forbidden := []string{"DEL", pick(o.random, o.run.ledgers).key}
 	commands := pick(o.random, [][][]string{{forbidden}, multi("EXEC", o.randomWrite().words, forbidden), {eval("EVAL", forbidden[1:], forbidden)}})
 	if a := o.last(commands...); a != unknown && !a.refused() {
@@ -220,7 +220,7 @@ func (o *owner) hangUpOnAWrite() {
 		return
 	}
 	if q, began := o.randomRequest(), now(); o.hangUp(q.commands...) && q.writes() {
-		o.doubt(q, moment{span{from: began}, q.atomic})
+		o.addUncertain(q, moment{span{from: began}, q.atomic})
 		o.note(q, doubted, nil)
 	}
 }

@@ -24,28 +24,28 @@ func (a actor) failf(format string, args ...any) { a.run.fail(a.history, format,
 
 func (a actor) intN(n int) int { return a.random.IntN(n) }
 
-// rest sleeps for a random time with this mean.
-func (a actor) rest(mean time.Duration) { time.Sleep(time.Duration(a.random.Int64N(int64(2 * mean)))) }
+// sleep waits for a random time with this mean.
+func (a actor) sleep(mean time.Duration) { time.Sleep(time.Duration(a.random.Int64N(int64(2 * mean)))) }
 
 func pick[T any](random *rand.Rand, among []T) T { return among[random.IntN(len(among))] }
 
-// A deck deals all of its cards in a random order before it repeats one, so that a short run leaves none out.
-type deck[T any] struct {
-	random *rand.Rand
-	cards  []T
-	drawn  int
+// A shuffle returns all of its values in a random order before it repeats one, so that a short run leaves none out.
+type shuffle[T any] struct {
+	random   *rand.Rand
+	values   []T
+	returned int
 }
 
-func newDeck[T any](random *rand.Rand, cards []T) *deck[T] {
-	return &deck[T]{random: random, cards: slices.Clone(cards)}
+func newShuffle[T any](random *rand.Rand, values []T) *shuffle[T] {
+	return &shuffle[T]{random: random, values: slices.Clone(values)}
 }
 
-func (d *deck[T]) draw() T {
-	next := d.drawn % len(d.cards)
-	if d.drawn++; next == 0 {
-		d.random.Shuffle(len(d.cards), func(i, j int) { d.cards[i], d.cards[j] = d.cards[j], d.cards[i] })
+func (s *shuffle[T]) next() T {
+	at := s.returned % len(s.values)
+	if s.returned++; at == 0 {
+		s.random.Shuffle(len(s.values), func(i, j int) { s.values[i], s.values[j] = s.values[j], s.values[i] })
 	}
-	return d.cards[next]
+	return s.values[at]
 }
 
-func (d *deck[T]) dealtAll() bool { return d.drawn >= len(d.cards) }
+func (s *shuffle[T]) returnedAll() bool { return s.returned >= len(s.values) }

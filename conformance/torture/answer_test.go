@@ -68,6 +68,7 @@ func (a answer) elements() (elements []answer) {
 var refusals = []string{
 	"-OOM ", "-MISCONF ", "-CLUSTERDOWN ", "-MOVED ", "-NOPERM ", "-NOSCRIPT ", "-EXECABORT ",
 	"-ERR Script killed", "-ERR the script was ended", "-ERR " + report.ShardDown, "-ERR this shard has been removed",
+	"-ERR this node's directory is new or a copy",
 }
 
 // refused is false for unknown. An add whose first item is refused has changed nothing either.

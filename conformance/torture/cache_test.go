@@ -96,7 +96,7 @@ func (o *owner) awaitInvalidation(key string, entry cached, stale error) {
 			written = o.do("BF.ADD", later, "item").reply().True()
 		}
 	}
-	for deadline := time.Now().Add(invalidationLimit); has(key) && !o.run.failed(); o.rest(20 * time.Millisecond) {
+	for deadline := time.Now().Add(invalidationLimit); has(key) && !o.run.failed(); o.sleep(20 * time.Millisecond) {
 		if written && !has(later) && has(key) || time.Now().After(deadline) {
 			o.failf("a client-side cache was not told that %s has changed. In the cache, %v", key, stale)
 		}

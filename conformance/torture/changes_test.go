@@ -51,7 +51,7 @@ func failOver(o *round) {
 	if nodes := o.free(pick(o.random, o.groups()).Nodes); len(nodes) > 0 {
 		o.try(pick(o.random, nodes), "CLUSTER", "FAILOVER")
 	} else {
-		o.onFinish(func() { o.insist(pick(o.random, o.groups()[0].Nodes), "CLUSTER", "FAILOVER") })
+		o.onFinish(func() { o.retryOn(pick(o.random, o.groups()[0].Nodes), "CLUSTER", "FAILOVER") })
 	}
 }
 
@@ -104,6 +104,6 @@ func forgetAndMeet(o *round) {
 	o.try(o.choose(o.free(others)), "CLUSTER", "FORGET", node.RaftAddr)
 	o.onFinish(func() {
 		o.forget(others[0], node)
-		o.insist(others[0], withPeerPort(node, "CLUSTER", "MEET")...)
+		o.retryOn(others[0], withPeerPort(node, "CLUSTER", "MEET")...)
 	})
 }

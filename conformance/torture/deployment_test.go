@@ -173,8 +173,8 @@ func (r *run) settled() (err error) {
 	return nil
 }
 
-// recover waits until the servers, with no help, are in step and take writes through every node.
-func (r *run) recover() {
+// awaitRecovery waits until the servers, with no help, are in step and take writes through every node.
+func (r *run) awaitRecovery() {
 	r.moving.Lock()
 	defer r.moving.Unlock()
 	r.eventually("the recovery", func() error {

@@ -4,7 +4,7 @@
 //
 //   - Owners send all kinds of requests to keys of their own, and compare each reply with a model. They also read those keys
 //     through client-side caches, mirrors, dumps and restored backups.
-//   - Writers add to ledgers, which all share and nothing is ever removed from.
+//   - Writers add to ledgers: shared filters from which nothing is ever removed.
 //   - An operator looks at the nodes, and in a cluster a mover moves slots.
 //   - The test's own goroutine causes faults and changes in rounds, and after each waits for the servers to recover.
 //

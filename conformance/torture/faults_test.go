@@ -76,7 +76,7 @@ func (o *round) partition(shard *harness.Group, nodes ...*harness.Node) {
 
 func (o *round) healNetwork(shard *harness.Group) {
 	o.onHeal(func() {
-		o.rest(400 * time.Millisecond)
+		o.sleep(400 * time.Millisecond)
 		o.history.add("healing the network")
 		shard.Heal()
 	})
@@ -107,7 +107,7 @@ func slowLink(o *round) {
 	o.onHeal(func() { shard.Throttle(node, 1e11) })
 }
 
-// smallDisks leaves out a node that is starting on an empty directory, which it could not found.
+// smallDisks leaves out a node that is starting on an empty directory, since it could not set that up on a full disk.
 func (o *round) smallDisks(among []*harness.Node) []*harness.Node {
 	return slices.DeleteFunc(slices.Clone(among), func(node *harness.Node) bool { return o.disks[node] == "" || node == o.emptied })
 }
@@ -131,7 +131,7 @@ func (o *round) useUpJournal(nodes []*harness.Node) {
 	for _, key := range busyKeys(o.ledgers) { // those of other shards are refused
 		// Each transaction logs 160 kB, and leaves nothing behind.
 		key = "{" + key + "}waste"
-		waste := multi("EXEC", []string{"BF.RESERVE", key, "0.01", "10000"}, append([]string{"BF.MADD", key}, strangers[:10_000]...), []string{"DEL", key})
+		waste := multi("EXEC", []string{"BF.RESERVE", key, "0.01", "10000"}, append([]string{"BF.MADD", key}, absentItems[:10_000]...), []string{"DEL", key})
 		for time.Now().Before(deadline) && len(c.last(waste...).elements()) == 3 {
 			time.Sleep(5 * time.Millisecond)
 		}
@@ -156,11 +156,11 @@ func fillDisks(o *round) {
 
 func lowerMaxMemory(o *round) {
 	for _, node := range o.free(o.nodes()) {
-		o.insist(node, "CONFIG", "SET", "maxmemory", number(max(1, o.figure(node, "used_memory")+int64(o.intN(4000))-2000)))
+		o.retryOn(node, "CONFIG", "SET", "maxmemory", number(max(1, o.figure(node, "used_memory")+int64(o.intN(4000))-2000)))
 	}
 	o.onFinish(func() {
 		for _, node := range o.nodes() {
-			o.insist(node, "CONFIG", "SET", "maxmemory", number(maxMemory))
+			o.retryOn(node, "CONFIG", "SET", "maxmemory", number(maxMemory))
 		}
 	})
 }
@@ -172,14 +172,14 @@ func fillMemory(o *round) {
 	for capacity := 4_000_000; capacity > 100 && len(keys) < 50; {
 		key := fmt.Sprintf("{%s}ballast%d", tag, len(keys))
 		keys = append(keys, key)
-		a := c.do(slices.Concat([]string{"BF.INSERT", key, "ERROR", "0.01", "CAPACITY", number(capacity), "ITEMS"}, strangers[:1+capacity/1000])...)
+		a := c.do(slices.Concat([]string{"BF.INSERT", key, "ERROR", "0.01", "CAPACITY", number(capacity), "ITEMS"}, absentItems[:1+capacity/1000])...)
 		if a != unknown && a.fails("OOM") || a.refused() && a[0] == '*' {
 			capacity /= 4
 		} else if !a.something() || a == unknown {
 			break
 		}
 	}
-	// Deleting must work on full disks and memory, and is all the help that the servers get.
+	// Deleting must work on full disks and memory, and the servers must recover with no other help.
 	o.finishes = slices.Insert(o.finishes, 0, func() {
 		o.eventually("deleting the ballast", func() error { _, err := o.admin.call(keys...); return err })
 	})
@@ -220,7 +220,7 @@ func lockOutOwner(o *round) {
 	o.onAll("CLIENT", "KILL", "USER", userOf(o.intN(ownerCount)))
 	o.onFinish(func() {
 		for _, node := range o.nodes() {
-			o.insist(node, "ACL", "LOAD")
+			o.retryOn(node, "ACL", "LOAD")
 		}
 	})
 }

@@ -92,18 +92,18 @@ func (a actor) holds(in source, l *ledger, items []string) error {
 	return err
 }
 
-var strangers = harness.Items("stranger", 100_000)
+var absentItems = harness.Items("stranger", 100_000)
 
-// keepsRate fails the run if a source admits more strangers than chance explains.
+// keepsRate fails the run if a source has more false positives than chance explains.
 func (a actor) keepsRate(in source, l *ledger) error {
-	strangers := strangers
+	absentItems := absentItems
 	if testing.Short() {
-		strangers = strangers[:10_000]
+		absentItems = absentItems[:10_000]
 	}
-	found, err := in.lookUp(l.key, strangers)
-	admitted, expected := len(slices.DeleteFunc(found, func(found bool) bool { return !found })), ledgerRate*float64(len(strangers))
+	found, err := in.lookUp(l.key, absentItems)
+	admitted, expected := len(slices.DeleteFunc(found, func(found bool) bool { return !found })), ledgerRate*float64(len(absentItems))
 	if !l.ownRate && float64(admitted) > expected+5*math.Sqrt(expected) {
-		a.failf("%s admits %d of %d strangers to %s, whose error rate is %g", in.name, admitted, len(strangers), l.key, ledgerRate)
+		a.failf("%s finds %d of %d absent items in %s, whose error rate is %g", in.name, admitted, len(absentItems), l.key, ledgerRate)
 	}
 	return err
 }
@@ -125,7 +125,7 @@ func (w *writer) work() {
 	defer w.reader.close()
 	// However long the run is, the ledgers must fit in memory.
 	largest := max(1, int(60*min(1, 5*time.Minute.Seconds()/w.run.duration.Seconds())))
-	for ; w.run.active(); w.rest(40 * time.Millisecond) {
+	for ; w.run.active(); w.sleep(40 * time.Millisecond) {
 		l := pick(w.random, w.run.ledgers)
 		first, items := l.added[w.id].Load(), make([]string, 1+w.intN(largest))
 		for i := range items {

@@ -91,8 +91,8 @@ type model struct {
 
 func newModel() *model { return &model{states: []state{{}}} }
 
-// doubt records a write whose outcome is not known.
-func (m *model) doubt(ops []op, at moment) {
+// addUncertain records a write whose outcome is not known.
+func (m *model) addUncertain(ops []op, at moment) {
 	at.to = never
 	m.uncertain = append(m.uncertain, uncertain{ops, at})
 }

@@ -56,8 +56,8 @@ func (o operator) work() {
 			queries = append(queries[:len(queries):len(queries)], query{c.Title() + " HELP", c.Subcommands[0].Title()[len(c.Name)+1:]})
 		}
 	}
-	for deck := newDeck(o.random, queries); o.run.active(); o.rest(100 * time.Millisecond) {
-		if o.ask(deck.draw()); deck.drawn%10 == 0 {
+	for shuffled := newShuffle(o.random, queries); o.run.active(); o.sleep(100 * time.Millisecond) {
+		if o.ask(shuffled.next()); shuffled.returned%10 == 0 {
 			o.monitor()
 		}
 	}

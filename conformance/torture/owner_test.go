@@ -71,11 +71,11 @@ func (o *owner) note(q request, result outcome, answers []answer) {
 }
 
 func (o *owner) work() {
-	for actions := newDeck(o.random, ownerActions); o.run.active(); o.rest(25 * time.Millisecond) {
+	for actions := newShuffle(o.random, ownerActions); o.run.active(); o.sleep(25 * time.Millisecond) {
 		if o.fenceIn--; o.fenceIn <= 0 || len(o.model.uncertain) >= maxUncertain {
 			o.fence()
 		}
-		actions.draw()(o)
+		actions.next()(o)
 		if len(o.model.states) > 16 {
 			o.audit()
 		}
@@ -118,7 +118,7 @@ func (o *owner) performOn(c *client, requests ...request) (lasts []answer, allRa
 		if at := (moment{during, q.atomic}); result == ran && err == nil {
 			err = o.model.observe(q.ops, answers, at)
 		} else if result == doubted && q.writes() {
-			o.doubt(q, at)
+			o.addUncertain(q, at)
 		}
 		if err != nil {
 			o.failf("%v", err)
@@ -128,8 +128,8 @@ func (o *owner) performOn(c *client, requests ...request) (lasts []answer, allRa
 	return lasts, allRan
 }
 
-func (o *owner) doubt(q request, at moment) {
-	o.model.doubt(q.ops, at)
+func (o *owner) addUncertain(q request, at moment) {
+	o.model.addUncertain(q.ops, at)
 	o.fenceIn = min(o.fenceIn, 10+o.intN(30))
 }
 
@@ -157,7 +157,7 @@ return 1`
 // fence moves the filters to new names, where no uncertain write can reach them. No timeout could promise that.
 func (o *owner) fence() {
 	began := now()
-	for deadline := time.Now().Add(longestOutage); !o.run.failed(); o.rest(50 * time.Millisecond) {
+	for deadline := time.Now().Add(longestOutage); !o.run.failed(); o.sleep(50 * time.Millisecond) {
 		a := o.do("EVAL", renameAll, "1", o.tag+"fences", o.tag, number(o.generation), number(o.db), number(farDB))
 		if a != unknown && a.between(0, 1) {
 			break

@@ -10,7 +10,7 @@ import (
 // checkAtRest checks everything once the actors have stopped. It then loses all data, and checks everything again in a restored backup.
 func (r *run) checkAtRest() {
 	r.history.add("the actors have stopped")
-	r.recover()
+	r.awaitRecovery()
 	for _, o := range r.owners {
 		o.fence()
 	}
@@ -21,7 +21,7 @@ func (r *run) checkAtRest() {
 
 	r.history.add("flushing")
 	for _, shard := range r.shards {
-		r.insist(shard.Nodes[0], "FLUSHALL")
+		r.retryOn(shard.Nodes[0], "FLUSHALL")
 	}
 	r.awaitEmpty()
 	for _, node := range r.nodes() {
@@ -30,13 +30,13 @@ func (r *run) checkAtRest() {
 	for _, node := range r.nodes() {
 		r.launch(node)
 	}
-	r.recover()
+	r.awaitRecovery()
 	r.awaitEmpty()
 	r.checkDisksAtRest()
 
 	r.eventually("a restore", func() error { return r.tool(r.history, "copy", r.backupFile(), url(r.addresses()[0]), "--replace") })
 	r.checkEverything()
-	r.insist(r.nodes()[0], "ACL", "SAVE") // now, since the nodes share the file
+	r.retryOn(r.nodes()[0], "ACL", "SAVE") // now, since the nodes share the file
 }
 
 // checkEverything looks up all items of the ledgers in each node's own copy and in the mirrors, and audits the owners.

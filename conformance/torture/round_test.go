@@ -42,20 +42,20 @@ func (r *run) playRound(disturbances ...disturbance) {
 	for _, i := range r.random.Perm(len(disturbances)) {
 		r.history.add("%s", disturbances[i].name())
 		disturbances[i](o)
-		r.rest(100 * time.Millisecond)
+		r.sleep(100 * time.Millisecond)
 	}
 	// Some faults outlast an election and the wait of a request.
-	r.rest(pick(r.random, []time.Duration{200, 500, 500, 2000}) * time.Millisecond)
+	r.sleep(pick(r.random, []time.Duration{200, 500, 500, 2000}) * time.Millisecond)
 	for _, i := range r.random.Perm(len(o.heals)) {
 		o.heals[i]()
-		r.rest(100 * time.Millisecond)
+		r.sleep(100 * time.Millisecond)
 	}
 	for _, finish := range o.finishes {
 		finish()
 	}
-	r.recover()
+	r.awaitRecovery()
 	r.tally.add("rounds")
-	r.rest(500 * time.Millisecond)
+	r.sleep(500 * time.Millisecond)
 }
 
 // free returns those of some nodes that are running and that the round has not taken.
@@ -89,7 +89,7 @@ func (o *round) onFinish(finish func()) { o.finishes = append(o.finishes, finish
 // onAll runs a command on every node that the round has not taken. It is only for commands that need no majority.
 func (o *round) onAll(words ...string) {
 	for _, node := range o.free(o.nodes()) {
-		o.insist(node, words...)
+		o.retryOn(node, words...)
 	}
 }
 
@@ -107,8 +107,8 @@ func (r *run) patientlyAt(addr string) *client {
 	return c
 }
 
-// insist repeats a command until it succeeds.
-func (r *run) insist(node *harness.Node, words ...string) (reply harness.Reply) {
+// retryOn repeats a command until it succeeds.
+func (r *run) retryOn(node *harness.Node, words ...string) (reply harness.Reply) {
 	c := r.patientlyAt(node.Addr())
 	defer c.close()
 	r.eventually(brief(words), func() (err error) {

@@ -40,7 +40,7 @@ func (r *run) newMover() *mover { return &mover{client: r.newActor("mover").newC
 
 func (m *mover) work() {
 	defer m.close()
-	for ; m.run.active(); m.rest(400 * time.Millisecond) {
+	for ; m.run.active(); m.sleep(400 * time.Millisecond) {
 		if m.run.moving.TryLock() {
 			m.move()
 			m.run.moving.Unlock()
@@ -75,7 +75,7 @@ func (m *mover) move() {
 }
 
 func (m *mover) cancel(source report.Shard) {
-	m.rest(10 * time.Millisecond)
+	m.sleep(10 * time.Millisecond)
 	c := m.at(pick(m.random, source.Nodes).Address)
 	defer c.close()
 	c.do("CLUSTER", "CANCELSLOTMIGRATIONS")
@@ -106,7 +106,7 @@ func (r *run) movesEnded() error {
 
 func (r *run) addShard(shard *harness.Group) {
 	r.history.add("adding the shard of %d", shard.Nodes[0].Port)
-	r.insist(r.otherShard(shard).Nodes[0], withPeerPort(shard.Nodes[0], "CLUSTER", "ADDSHARD")...)
+	r.retryOn(r.otherShard(shard).Nodes[0], withPeerPort(shard.Nodes[0], "CLUSTER", "ADDSHARD")...)
 }
 
 func (r *run) otherShard(shard *harness.Group) *harness.Group {

@@ -135,10 +135,10 @@ func (r *run) disturbWhile(actors []func()) {
 	for _, work := range actors {
 		working.Go(work)
 	}
-	faults, changes := newDeck(r.random, r.faults()), newDeck(r.random, r.changes())
-	complete := func() bool { return testing.Short() || faults.dealtAll() && changes.dealtAll() }
+	faults, changes := newShuffle(r.random, r.faults()), newShuffle(r.random, r.changes())
+	complete := func() bool { return testing.Short() || faults.returnedAll() && changes.returnedAll() }
 	for end := time.Now().Add(r.duration); time.Now().Before(end) || !complete(); {
-		r.playRound(changes.draw(), faults.draw(), faults.draw())
+		r.playRound(changes.next(), faults.next(), faults.next())
 	}
 	r.eventually("the actors' checks", func() error {
 		if r.cluster != nil && r.tally.has(slotMoves) != nil {

@@ -31,7 +31,7 @@ func TestModelAllowsAnUncertainWriteOnceAtAnyLaterTime(t *testing.T) {
 			case e.op.run == nil:
 				m.fence(at.span)
 			case e.answer == unknown:
-				m.doubt([]op{e.op}, at)
+				m.addUncertain([]op{e.op}, at)
 			default:
 				err = m.observe([]op{e.op}, []answer{e.answer}, at)
 			}

@@ -14,7 +14,7 @@ import (
 // An Export is a stream of changes that gives another keyspace the filters of some slots, and keeps them current.
 //
 // It introduces each filter with its exact description. From then on every effect on that filter joins the
-// stream, and its bits are copied in between. They may be later ones, which the effects set anyway.
+// stream, and its bits are copied in between. The copy may include later bits, which the effects set anyway.
 // A change is an effect's code, the filter's number in the stream, and the length and bytes of the effect's
 // fields, as in records.go. A block is whole changes.
 type Export struct {
@@ -24,7 +24,7 @@ type Export struct {
 
 	// These belong to the caller of Take.
 	nextSlot int
-	unseen   []*entry // of the slot before that
+	pending  []*entry // not yet introduced, of the slot before nextSlot
 
 	mu       sync.Mutex // guards the rest. It is taken after entry.mu
 	ended    bool
@@ -32,11 +32,11 @@ type Export struct {
 	count    uint64
 	copying  []cursor
 	uncopied int64 // bytes of bitmap
-	// early and late are the bytes of bitmap of the filters that were found, and of those that were made meanwhile.
-	early, late int64
-	blocks      [][]byte
-	backlog     int // bytes in blocks
-	limit       int // of backlog, past which writers are held
+	// These are the bytes of bitmap of the filters that were there at the start, and of those created since.
+	existingBytes, createdBytes int64
+	blocks                      [][]byte
+	backlog                     int // bytes in blocks
+	limit                       int // of backlog, past which writers are held
 }
 
 // A cursor is how far a layer has been copied.
@@ -49,12 +49,12 @@ const (
 	// ExportStep is the usual number of bytes that one Take copies. It returns up to twice as many.
 	ExportStep = 1 << 20
 	// maxBacklog is how many steps an export may fall behind before writers wait for it. It may also
-	// fall behind by that part of its bitmaps, since the target is slow while it faults them in.
+	// fall behind by 1/maxBacklog of its bitmaps, since the target is slow while it faults them in.
 	maxBacklog = 16
 	// blocksPerStep keeps the time short for which an import holds the locks.
 	blocksPerStep = 4
-	// Filters that are made during an export may be so many times as large as those found, and lateBytes more.
-	lateFactor, lateBytes = 4, 1 << 30
+	// An export fails once createdBytes exceeds createdFactor × existingBytes + createdAllowance.
+	createdFactor, createdAllowance = 4, 1 << 30
 )
 
 // ErrOutrun ends an export that would never catch up.
@@ -101,32 +101,32 @@ func (x *Export) end() {
 
 func (x *Export) bound(e *entry) {
 	if x != nil && e.db != stagingDB && x.slots.Has(slot.Of(e.key)) {
-		x.introduce(e, &x.late)
+		x.introduce(e, &x.createdBytes)
 	}
 }
 
 func (x *Export) renamed(e *entry) {
-	if x != nil && !x.tell(e, effectRename, wire.AppendText(nil, e.key)) {
+	if x != nil && !x.putChange(e, effectRename, wire.AppendText(nil, e.key)) {
 		x.bound(e) // it may be a merge's result
 	}
 }
 
 func (x *Export) destroyed(e *entry) {
 	if x != nil {
-		x.tell(e, effectDelete, nil)
+		x.putChange(e, effectDelete, nil)
 	}
 }
 
 func (x *Export) changed(e *entry, code byte, field uint64) {
 	if x != nil {
-		x.tell(e, code, wire.AppendUints(nil, field))
+		x.putChange(e, code, wire.AppendUints(nil, field))
 	}
 }
 
 // altered takes an effectAlter.
 func (x *Export) altered(e *entry, effect []byte) {
 	if x != nil && x.slots.Has(slot.Of(e.key)) {
-		x.tell(e, effectAlter, stackEffects(effect))
+		x.putChange(e, effectAlter, stackEffects(effect))
 	}
 }
 
@@ -139,8 +139,8 @@ func (x *Export) mirrored(n name) {
 	}
 }
 
-// tell adds a change to the stream, if its filter has been introduced.
-func (x *Export) tell(e *entry, code byte, fields []byte) (introduced bool) {
+// putChange adds a change to the stream, if its filter has been introduced.
+func (x *Export) putChange(e *entry, code byte, fields []byte) (introduced bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	number, introduced := x.numbers[e]
@@ -165,7 +165,8 @@ func (x *Export) put(code byte, number uint64, fields []byte) {
 	}
 }
 
-// introduce puts a filter that stands still into the stream, with its bits if they are few. It returns the work done, in bytes.
+// introduce puts a filter's description into the stream, with its bits if they fit in one chunk.
+// The filter must not change meanwhile. It returns the work done, in bytes.
 func (x *Export) introduce(e *entry, total *int64) (work int) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -202,7 +203,7 @@ var (
 	zeroChunk    [ChunkSize]byte
 )
 
-// copyChunk advances a cursor, and returns the work done. It needs mu held, and the filter to stand still.
+// copyChunk advances a cursor, and returns the work done. It needs mu held, and the filter must not change meanwhile.
 func (x *Export) copyChunk(c *cursor, level *stack.Level, buffer *chunkBuffer) (work int) {
 	offset, bits := c.offset, buffer.bits[:level.Read(buffer.bits[:], c.offset)]
 	if c.offset += uint64(len(bits)); bytes.Equal(bits, zeroChunk[:len(bits)]) {
@@ -225,14 +226,14 @@ func (x *Export) advance() (work int) {
 	switch {
 	case e != nil:
 		return x.copyNext(e)
-	case len(x.unseen) > 0:
-		if e, x.unseen = x.unseen[0], x.unseen[1:]; !e.dead {
+	case len(x.pending) > 0:
+		if e, x.pending = x.pending[0], x.pending[1:]; !e.dead {
 			e.mu.Lock()
 			defer e.mu.Unlock()
-			return x.introduce(e, &x.early)
+			return x.introduce(e, &x.existingBytes)
 		}
 	case x.nextSlot < slot.Count:
-		x.unseen, x.nextSlot = x.k.appendSlot(nil, x.nextSlot, math.MaxInt), x.slots.Next(x.nextSlot+1)
+		x.pending, x.nextSlot = x.k.appendSlot(nil, x.nextSlot, math.MaxInt), x.slots.Next(x.nextSlot+1)
 	default:
 		return -1
 	}
@@ -288,7 +289,7 @@ func (x *Export) Take() (p Portion, err error) {
 	defer x.mu.Unlock()
 	if x.ended {
 		return p, errExportEnded
-	} else if x.late > lateFactor*x.early+lateBytes {
+	} else if x.createdBytes > createdFactor*x.existingBytes+createdAllowance {
 		return p, ErrOutrun
 	}
 	for taken := 0; taken < x.step+max(done, x.step) && len(x.blocks) > 0; {
@@ -296,11 +297,11 @@ func (x *Export) Take() (p Portion, err error) {
 		x.blocks[0], x.blocks = nil, x.blocks[1:]
 		p.Blocks, taken, x.backlog = append(p.Blocks, block), taken+len(block), x.backlog-len(block)
 	}
-	// Once the bits are copied, writers get half of each portion, so that the backlog shrinks whatever they do.
+	// Once the bits are copied, writers may add one step for each two that are sent, so the backlog always shrinks.
 	if x.nearlyCopied() {
 		x.limit = min(x.limit, x.backlog+x.step)
 	} else {
-		x.limit = max(maxBacklog*x.step, int(x.early/maxBacklog))
+		x.limit = max(maxBacklog*x.step, int(x.existingBytes/maxBacklog))
 	}
 	if x.k.shard.backlog.Store(int64(x.backlog)); x.backlog <= x.limit && x.k.shard.backlogged.Swap(nil) != nil {
 		if x.nearlyCopied() { // each writer that was held gets a turn, which may take it past the limit again
@@ -314,7 +315,7 @@ func (x *Export) Take() (p Portion, err error) {
 }
 
 func (x *Export) nearlyCopied() bool {
-	return x.nextSlot == slot.Count && len(x.unseen) == 0 && x.uncopied <= int64(x.step)
+	return x.nextSlot == slot.Count && len(x.pending) == 0 && x.uncopied <= int64(x.step)
 }
 
 // NearlyDone reports whether so little is left that writers can wait for it. Only the caller of Take may ask.

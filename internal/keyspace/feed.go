@@ -8,7 +8,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/lease"
 )
 
-// A feed is a [lease.Feed] with its lock, its memory and those who wait for it.
+// A feed is a [lease.Feed] with a lock, a charge for its memory, and channels to wait on.
 type feed struct {
 	all  *mirrored
 	name name
@@ -40,14 +40,14 @@ func (f *feed) update(change func(*lease.Feed)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change(f.state)
-	f.settle()
+	f.chargeMemory()
 	wake(&f.changed)
 	wake(&f.confirmed)
 }
 
 func (f *feed) inherit() { f.update(func(state *lease.Feed) { state.Inherit(f.all.now()) }) }
 
-// discard leaves the leases, for the writers that still wait.
+// discard drops the mirrors and frees the memory. It keeps their leases, which writers may still be waiting out.
 func (f *feed) discard() {
 	f.update(func(state *lease.Feed) {
 		state.End()
@@ -57,11 +57,11 @@ func (f *feed) discard() {
 	})
 }
 
-// settle charges the feed's memory. If that is refused, it drops the mirrors that are furthest behind. It needs mu held.
-func (f *feed) settle() {
+// chargeMemory charges the feed's memory. If that is refused, it drops the mirrors that are furthest behind. It needs mu held.
+func (f *feed) chargeMemory() {
 	for shrunk := false; !f.discarded; shrunk = true {
 		bytes := int64(f.state.Memory() + f.state.Len()*mirrorBytes)
-		if bytes == f.charged || f.recharge(bytes) || shrunk && f.state.Backlog() == 0 {
+		if bytes == f.charged || f.tryCharge(bytes) || shrunk && f.state.Backlog() == 0 {
 			return
 		} else if shrunk {
 			f.state.Shed(f.state.Backlog() / 2)
@@ -71,9 +71,9 @@ func (f *feed) settle() {
 	}
 }
 
-// recharge lets a feed grow only if there is room for it twice. It is copied as it grows,
-// and one whose mirror has stalled must not take the last of the memory from the others.
-func (f *feed) recharge(bytes int64) bool {
+// tryCharge lets a feed grow only if twice its new size fits. Growing copies the buffer,
+// and a feed whose mirror has stalled must leave memory for the other keys' feeds.
+func (f *feed) tryCharge(bytes int64) bool {
 	var spare int64
 	if bytes > f.charged {
 		spare = bytes
@@ -106,7 +106,7 @@ func (f *feed) append(filter *stack.Stack, change []byte, firstOfBatch bool) uin
 		buffer := packBuffers.Get().(*[stack.PackBytes]byte)
 		filter.Pack(change, buffer, f.state.Append)
 		packBuffers.Put(buffer)
-		f.settle()
+		f.chargeMemory()
 		f.advance(f.all.now())
 	}
 	return f.state.Head()
@@ -118,14 +118,14 @@ func (f *feed) sync(r lease.Request) (granted time.Duration, ok bool) {
 	now := f.all.now()
 	before := f.state.Confirmed(now)
 	granted, ok = f.state.Sync(r, now)
-	if f.settle(); f.state.Confirmed(now) != before {
+	if f.chargeMemory(); f.state.Confirmed(now) != before {
 		wake(&f.confirmed)
 	}
 	f.advance(now)
 	return granted, ok
 }
 
-// sleep releases mu until a signal, or for so long.
+// sleep releases mu until the signal fires, or most has passed.
 func (f *feed) sleep(signal *chan struct{}, most time.Duration) {
 	woken := listen(signal)
 	f.mu.Unlock()
@@ -138,12 +138,12 @@ func (f *feed) sleep(signal *chan struct{}, most time.Duration) {
 	}
 }
 
-// awaitRound returns once a mirror's request is due, or after patience.
-func (f *feed) awaitRound(r lease.Request, patience time.Duration) {
+// awaitRound returns once a mirror's request is due, or after timeout.
+func (f *feed) awaitRound(r lease.Request, timeout time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for deadline := f.all.now() + patience; patience > 0 && !f.state.Due(r); patience = deadline - f.all.now() {
-		f.sleep(&f.changed, patience)
+	for deadline := f.all.now() + timeout; timeout > 0 && !f.state.Due(r); timeout = deadline - f.all.now() {
+		f.sleep(&f.changed, timeout)
 	}
 }
 
@@ -155,7 +155,7 @@ func (f *feed) awaitRelease(position uint64, since, deadline time.Duration) (rel
 	defer f.state.Waiting(-1)
 	for ; ; waited = true {
 		now := f.all.now()
-		f.advance(now) // neither the end of a lease nor that of a wait for writers comes with a message
+		f.advance(now) // no request arrives when a lease expires, or when a round's wait for writers ends
 		left := f.state.Wait(position, since, now)
 		if left == 0 || now >= deadline {
 			return left == 0, waited || left > 0
@@ -167,7 +167,7 @@ func (f *feed) awaitRelease(position uint64, since, deadline time.Duration) (rel
 	}
 }
 
-// reportLapsed is for a write that has been released. It returns whether that took the end of a lease.
+// reportLapsed is for a write that has been released. It returns whether the write waited for a lease to expire, and logs those mirrors.
 func (f *feed) reportLapsed(position uint64, since time.Duration) bool {
 	f.mu.Lock()
 	lapsed, clients := f.state.Lapsed(position, since)

@@ -11,7 +11,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/wire"
 )
 
-// ErrImportLost says that an import has to begin again, since a flush or another leader came between.
+// ErrImportLost says that an import has to begin again, after a flush or a change of leader.
 var ErrImportLost = errors.New("what had arrived was flushed or lost")
 
 // slowChanges is how many changes to large filters make one record. Each may wait for a huge page, with all locks held.
@@ -68,7 +68,7 @@ func (m *Import) Apply(p Portion) (err error) {
 	}
 	if p.Last {
 		m.expectDumps(p.Reused)
-		err = m.dateWindows(m.s.k.clock.now() - p.Clock)
+		err = m.shiftWindows(m.s.k.clock.now() - p.Clock)
 	}
 	return err
 }
@@ -96,7 +96,7 @@ func (k *Keyspace) expectImport(e *entry) {
 	}
 }
 
-// expectDumps allows for dumps that began at the source, whose clients will come here.
+// expectDumps prepares for BF.SCANDUMP iterations that began at the source, and will be redirected here.
 func (m *Import) expectDumps(reused []byte) {
 	k := m.s.k
 	if len(reused) > 0 {
@@ -182,13 +182,13 @@ func (m *Import) create(number uint64, r *wire.Reader) error {
 	return err
 }
 
-// dateWindows puts windows on this keyspace's clock. That is ahead of the source's by a little
+// shiftWindows puts windows on this keyspace's clock. That is ahead of the source's by a little
 // less than shift, which includes the last portion's time on the way, so no item goes early.
-func (m *Import) dateWindows(shift int64) error {
+func (m *Import) shiftWindows(shift int64) error {
 	for some := range slices.Chunk(m.windows, dropBatch) {
 		err := m.write(Claim{Bytes: int64(len(some)) * retireBytes}, func() error {
 			for _, e := range some {
-				if e.dead || e.loading.Load() != nil { // that one has its dump's dates
+				if e.dead || e.loading.Load() != nil { // a half-loaded filter keeps the times of its dump
 					continue
 				}
 				if err := m.s.cover(BitsClaim(0, len(e.stack.Levels())+1)); err != nil {

@@ -16,9 +16,9 @@ const (
 	maxMirroredBytes, nameBytes = 512 << 10, 8
 	// maxFeedBytes bounds what all feeds take, as does their account. A mirror counts mirrorBytes.
 	maxFeedBytes, mirrorBytes = 128 << 20, 256
-	// mirrorSweeps is how often within Terms.Idle mirrors that are gone are looked for.
+	// mirrorSweeps is how many times SweepMirrors runs within Terms.Idle.
 	mirrorSweeps = 10
-	// mirroredTag begins their part of a snapshot's header. No default error rate is negative.
+	// mirroredTag begins the list of names in a snapshot's header. It is negative, so it cannot be read as a default error rate.
 	mirroredTag = -1
 )
 
@@ -30,8 +30,8 @@ type mirrored struct {
 	lapsed func(db int, key string, client lease.Client)
 
 	feeds map[name]*feed // changes under all locks
-	names int            // their bytes; likewise
-	swept time.Duration  // the sweeper's
+	names int            // the bytes of their names; changes under all locks
+	swept time.Duration  // when SweepMirrors last ran; only it uses this
 
 	waits, timeouts atomic.Uint64
 	waitTime        atomic.Int64
@@ -60,7 +60,7 @@ func (k *Keyspace) ChargeMirrorsTo(account Account) {
 	k.mirrored.account = account
 }
 
-// ReportMirrorsTo names who hears of a mirror whose lease a write has waited out. It must come before the first mirror.
+// ReportMirrorsTo sets the callback for a mirror whose lease a write has waited out. It must come before the first mirror.
 func (k *Keyspace) ReportMirrorsTo(lapsed func(db int, key string, client lease.Client)) {
 	k.mirrored.lapsed = lapsed
 }
@@ -168,7 +168,7 @@ func (k *Keyspace) endMirrors(e *entry) {
 	}
 }
 
-// nameTaken is for an entry that has just got its name, whose mirrors may still answer from another filter. It needs all locks.
+// nameTaken is for an entry that has just got its name. Mirrors of that name may still hold the previous filter. It needs all locks.
 func (k *Keyspace) nameTaken(e *entry) {
 	e.mirrored = len(k.mirrored.feeds) > 0 && k.mirrored.feeds[name{e.db, e.key}] != nil
 	k.endMirrors(e)

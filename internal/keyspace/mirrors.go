@@ -17,7 +17,7 @@ var (
 	errMirrorUnstored = errors.New("mirrors need a server with a data directory, which remembers their leases across a restart")
 	errMirroredKeys   = fmt.Errorf("too many keys have mirrors (their names may take %d bytes)", maxMirroredBytes)
 	errMirrors        = fmt.Errorf("too many mirrors (a key may have %d)", maxMirrors)
-	errFirstMirror    = errors.New("the name has yet to be logged")
+	errFirstMirror    = errors.New("the key is not yet logged as mirrored")
 	errMirrorMemory   = errors.New("the memory for mirrors is used up")
 )
 
@@ -25,13 +25,13 @@ var (
 type mirrorWaits struct {
 	positions map[*feed]uint64
 	committed bool
-	began     bool          // to wait, at since
-	since     time.Duration // which is after the commit
+	began     bool          // since is set
+	since     time.Duration // when the wait began, which is after the commit
 	waited    bool
 	timedOut  bool
 }
 
-// fewFeeds is for how many an idle session keeps room.
+// fewFeeds is the largest map of positions that a session keeps between batches.
 const fewFeeds = 8
 
 func (w *mirrorWaits) reset() {
@@ -65,8 +65,8 @@ func (s *Session) awaitLater(f *feed, position uint64) {
 	w.positions[f] = max(w.positions[f], position)
 }
 
-// tellMirrors takes an effectAlter. That is empty if nothing changed, but even
-// then the reply speaks of others' changes, as that of an add which answers "seen" does.
+// tellMirrors appends an effectAlter to the entry's feed. If nothing changed, the effect is empty and the reply
+// still waits: an add that answers "seen" acknowledges an item that mirrors may not have received yet.
 func (s *Session) tellMirrors(e *entry, effect []byte) {
 	if len(effect) > 0 {
 		effect = stackEffects(effect)
@@ -78,21 +78,21 @@ func (s *Session) tellMirrors(e *entry, effect []byte) {
 }
 
 // AwaitMirrors waits until no mirror can deny what the writes before the last Commit changed or reported.
-// It returns false if that takes longer than patience, and may then be called again. No lock may be held.
-func (s *Session) AwaitMirrors(patience time.Duration) (released bool) {
-	return !s.mirrorWaits.committed || s.mirrorWaits.await(&s.k.mirrored, patience)
+// It returns false if that takes longer than timeout, and may then be called again. No lock may be held.
+func (s *Session) AwaitMirrors(timeout time.Duration) (released bool) {
+	return !s.mirrorWaits.committed || s.mirrorWaits.await(&s.k.mirrored, timeout)
 }
 
-// Forever is a patience that no wait for mirrors outlasts.
+// Forever is a timeout that is longer than any wait for mirrors.
 const Forever = time.Hour
 
-func (w *mirrorWaits) await(all *mirrored, patience time.Duration) (released bool) {
+func (w *mirrorWaits) await(all *mirrored, timeout time.Duration) (released bool) {
 	start := all.now()
 	if !w.began {
 		w.began, w.since = true, start
 	}
 	for f, position := range w.positions {
-		released, waited := f.awaitRelease(position, w.since, start+patience)
+		released, waited := f.awaitRelease(position, w.since, start+timeout)
 		if w.waited = w.waited || waited; !released {
 			return false
 		}
@@ -121,7 +121,7 @@ func (s *Session) OpenMirror(key []byte, client lease.Client) (m Mirror, err err
 	if !s.k.recording {
 		return m, errMirrorUnstored
 	}
-	// Only a name's first mirror holds up other keys. Those of a missing one ask again and again.
+	// Lock out other writers only to log a key's first mirror: the mirrors of a missing key keep retrying.
 	s.k.writers.RLock()
 	m, err = s.openMirror(key, client)
 	s.k.writers.RUnlock()
@@ -211,11 +211,11 @@ func (s *Session) SyncMirror(key []byte, r lease.Request) *MirrorPoll {
 	return nil
 }
 
-// Finish comes just before the reply leaves. It waits up to patience for a round of changes, and passes the reply
+// Finish comes just before the reply leaves. It waits up to timeout for a round of changes, and passes the reply
 // to send, which must copy it. It returns false instead if the mirror has to copy again. No lock may be held.
-func (p *MirrorPoll) Finish(patience time.Duration, send func(lease.Reply)) bool {
+func (p *MirrorPoll) Finish(timeout time.Duration, send func(lease.Reply)) bool {
 	f := p.feed
-	f.awaitRound(p.request, patience)
+	f.awaitRound(p.request, timeout)
 	p.k.index.RLock() // so that no mirror sees a transaction that is rolled back
 	defer p.k.index.RUnlock()
 	f.mu.Lock()

@@ -35,10 +35,10 @@ type sharding struct {
 	importing *Import
 	parked    []*entry // strays whose timers were taken out
 
-	backlogged atomic.Pointer[slot.Set] // those of an export that has fallen behind
-	backlog    atomic.Int64             // the export's
-	openings   atomic.Uint64
-	stalled    atomic.Pointer[Slots] // the last for which AdmitFlushes was called
+	backlogged atomic.Pointer[slot.Set] // the slots of an export that has fallen behind
+	backlog    atomic.Int64             // the bytes that the export has yet to send
+	openings   atomic.Uint64            // see Openings
+	stalled    atomic.Pointer[Slots]    // the value of slots when AdmitFlushes was last called
 
 	changed notify.Signal
 }
@@ -52,7 +52,7 @@ func (k *Keyspace) Clustered() bool { return k.shard.slots.Load() != nil }
 // SlotsChanged returns a channel that is closed when requests that were [Held] may go on.
 func (k *Keyspace) SlotsChanged() <-chan struct{} { return k.shard.changed.Next() }
 
-// SetShard logs the shard's next state, unless check, which runs apart from all other sessions, has an error.
+// SetShard logs the shard's next state, unless check returns an error. No other session writes while check runs.
 // It may use a full disk's reserve, since moving slots away is a way out of that.
 func (s *Session) SetShard(next Shard, check func() error) error {
 	encoded := next.append(nil)
@@ -146,7 +146,7 @@ func (k *Keyspace) LeaveCluster() {
 	k.setShard(nil)
 }
 
-// announceLoss tells the watchers of keys, present or missing, whose changes will now happen elsewhere.
+// announceLoss fires the watches on keys, present or missing, in the slots that this shard no longer serves.
 func (k *Keyspace) announceLoss(before, after *Slots) {
 	if after == nil {
 		return
@@ -178,7 +178,7 @@ func (k *Keyspace) isStray(e *entry) bool {
 }
 
 // dueHere is timers.due without the strays, whose timers it takes out until the served slots change.
-// The source of a key that is on its way may yet extend its life, and dates its window by another clock.
+// The source of a key that is on its way may still extend its TTL, and times its window by another clock.
 func (k *Keyspace) dueHere(in schedule, now int64, most int) (entries []*entry) {
 	for _, e := range k.timers.due(in, now, most) {
 		if !k.isStray(e) {

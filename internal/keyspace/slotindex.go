@@ -10,7 +10,7 @@ import (
 const (
 	// slotIndexBytes is what a key takes in its slot's list.
 	slotIndexBytes = 16
-	// slotShift makes of a hash slot the hash that has a bucket of a scanOrder to itself.
+	// slotShift turns a slot's 14 bits into the top bits of a hash, so that each slot gets its own bucket of a scanOrder.
 	slotShift = 32 - 14
 	// dropBatch is how many strays are deleted between chances for others to take the locks.
 	dropBatch = 1024
@@ -25,7 +25,7 @@ type slotIndex struct {
 	strays int
 }
 
-// add lists the entry after the last.
+// add indexes the entry that was just appended to the database.
 func (x *slotIndex) add(key string) {
 	if x.served == nil {
 		return
@@ -91,7 +91,7 @@ func (db *database) indexSlots(slots *Slots, budget *budget) {
 // len returns the number of keys that clients see.
 func (db *database) len() int { return len(db.entries) - db.slots.strays }
 
-// appendSlot appends the entries of a hash slot, until there are so many in all.
+// appendSlot appends the entries of a hash slot, until entries has the length most.
 func (db *database) appendSlot(entries []*entry, at, most int) []*entry {
 	x := &db.slots
 	if x.served == nil { // a group that has no other shard keeps no index
@@ -108,7 +108,7 @@ func (db *database) appendSlot(entries []*entry, at, most int) []*entry {
 	return entries
 }
 
-// appendSlot is that of all databases. It needs index or writers held.
+// appendSlot is [database.appendSlot] for all databases. It needs index or writers held.
 func (k *Keyspace) appendSlot(entries []*entry, at, most int) []*entry {
 	for i := range Databases {
 		entries = k.databases[i].appendSlot(entries, at, most)
@@ -129,7 +129,7 @@ func (s *Session) CountInSlot(at int) int {
 	return 0
 }
 
-// KeysInSlot returns at most so many of the keys that CountInSlot counts.
+// KeysInSlot returns the keys that CountInSlot counts, up to a limit.
 func (s *Session) KeysInSlot(at, most int) (keys []string) {
 	s.beginRead()
 	defer s.endRead()
@@ -144,7 +144,7 @@ func (s *Session) KeysInSlot(at, most int) (keys []string) {
 // A Load is what some keys take.
 type Load struct {
 	Keys          int
-	Memory, Bytes int64 // of the budget, and about as much of the disk
+	Memory, Bytes int64 // Memory counts towards maxmemory, and Bytes is about their size on disk
 }
 
 // SlotLoad measures a hash slot of a keyspace that is clustered. Others can take the locks meanwhile.

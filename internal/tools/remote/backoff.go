@@ -6,12 +6,12 @@ import (
 )
 
 const (
-	// retryTime outlasts an election.
+	// retryTime is longer than an election takes.
 	retryTime    = 12 * time.Second
 	leastRetries = 2
 )
 
-// A Backoff paces the retries of one thing.
+// A Backoff spaces the retries of one operation.
 type Backoff struct {
 	started time.Time
 	retries int

@@ -24,17 +24,17 @@ type Cluster struct {
 	repeats atomic.Int64
 	sharded atomic.Bool // set once a transaction has been refused for its slots
 
-	mu       sync.Mutex
-	nodes    []*Server // the seed is first
-	home     *Server   // gets the commands of slots whose owner is unknown
-	latest   *Server   // answered last
-	owners   [slot.Count]*Server
-	clients  map[int]*redis.Client
-	surveyed time.Time
-	namers   map[*Server]*Server // for each node, the one that last announced its address
-	ids      map[string]bool     // of the nodes that surveys have found
-	fallback int                 // the index in nodes of the last one that took over as home
-	seedLost bool                // the seed's last failure was a lost connection, and not an error reply
+	mu          sync.Mutex
+	nodes       []*Server // the seed is first
+	defaultNode *Server   // gets the commands of slots whose owner is unknown
+	latest      *Server   // answered last
+	owners      [slot.Count]*Server
+	clients     map[int]*redis.Client
+	discovered  time.Time
+	announcers  map[*Server]*Server // for each node, the one that last announced its address
+	ids         map[string]bool     // of the nodes that discover has found
+	fallback    int                 // the index in nodes of the last one that took over as defaultNode
+	seedLost    bool                // the seed's last failure was a lost connection, and not an error reply
 }
 
 // InCluster reports whether the server is a node of a group or a cluster. Every user may ask that.
@@ -55,10 +55,10 @@ func (s *Server) Hello(ctx context.Context) (map[string]any, error) {
 // NewCluster returns the cluster of a node.
 func NewCluster(ctx context.Context, seed *Server) *Cluster {
 	c := &Cluster{
-		seed: seed, nodes: []*Server{seed}, home: seed, latest: seed,
-		clients: map[int]*redis.Client{}, namers: map[*Server]*Server{}, ids: map[string]bool{},
+		seed: seed, nodes: []*Server{seed}, defaultNode: seed, latest: seed,
+		clients: map[int]*redis.Client{}, announcers: map[*Server]*Server{}, ids: map[string]bool{},
 	}
-	c.survey(ctx)
+	c.discover(ctx)
 	return c
 }
 
@@ -93,7 +93,7 @@ func (c *Cluster) Client(database int) *redis.Client {
 // Repeats counts the times that a command was sent again although it may have run.
 func (c *Cluster) Repeats() int64 { return c.repeats.Load() }
 
-// Owners returns the nodes that are said to own any of some slots.
+// Owners returns the nodes that CLUSTER SLOTS names as the owners of any of the slots.
 func (c *Cluster) Owners(ctx context.Context, slots *slot.Set) (owners []*Server, _ error) {
 	ranges, err := slotRanges(ctx, c.Client(c.seed.Database))
 	if err != nil {

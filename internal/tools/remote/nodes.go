@@ -14,15 +14,15 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// surveyInterval is the least time between two searches for nodes to fall back on.
-const surveyInterval = 10 * time.Second
+// discoveryInterval is the least time between two searches for nodes to fall back on.
+const discoveryInterval = 10 * time.Second
 
-// survey learns the nodes to turn to when one fails. A user who may not ask has only those of redirects.
-func (c *Cluster) survey(ctx context.Context) {
+// discover lists the nodes to fall back on when one fails. Without the right to run CLUSTER SLOTS, only redirects name them.
+func (c *Cluster) discover(ctx context.Context) {
 	c.mu.Lock()
-	asked, due := c.latest, time.Since(c.surveyed) >= surveyInterval
+	asked, due := c.latest, time.Since(c.discovered) >= discoveryInterval
 	if due {
-		c.surveyed = time.Now()
+		c.discovered = time.Now()
 	}
 	c.mu.Unlock()
 	if due {
@@ -44,7 +44,7 @@ func (c *Cluster) learn(ctx context.Context, from *Server) {
 
 var errForeign = errors.New("the server at this address is not in the cluster that announces it")
 
-// verify refuses a server that knows none of this cluster's nodes. Seen through a tunnel or NAT, an announced address may be another's.
+// verify refuses a server that knows none of this cluster's nodes. Seen through a tunnel or NAT, an announced address may lead to another server.
 func (c *Cluster) verify(ctx context.Context, node *Server, conn *redis.Conn) error {
 	ranges, err := slotRanges(ctx, conn)
 	if redis.IsPermissionError(err) {
@@ -55,9 +55,9 @@ func (c *Cluster) verify(ctx context.Context, node *Server, conn *redis.Conn) er
 	if err != nil {
 		return errForeign
 	}
-	known, namer := c.knowsAny(ranges, node)
-	if !known && namer != node { // All slots may have gone to new shards since the last survey.
-		c.learn(ctx, namer)
+	known, announcer := c.knowsAny(ranges, node)
+	if !known && announcer != node { // All slots may have gone to new shards since the last discovery.
+		c.learn(ctx, announcer)
 		known, _ = c.knowsAny(ranges, node)
 	}
 	if !known {
@@ -66,28 +66,28 @@ func (c *Cluster) verify(ctx context.Context, node *Server, conn *redis.Conn) er
 	return nil
 }
 
-// knowsAny reports whether a node's ranges have any node of this cluster, as far as it can tell, and which one named that node last.
-func (c *Cluster) knowsAny(ranges []redis.ClusterSlot, node *Server) (known bool, namer *Server) {
+// knowsAny reports whether the ranges name a node of this cluster, or no ids are known yet. It also returns who last announced node.
+func (c *Cluster) knowsAny(ranges []redis.ClusterSlot, node *Server) (known bool, announcer *Server) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	known = len(c.ids) == 0
 	for _, r := range ranges {
 		known = known || slices.ContainsFunc(r.Nodes, func(node redis.ClusterNode) bool { return c.ids[node.ID] })
 	}
-	return known, c.namers[node]
+	return known, c.announcers[node]
 }
 
 // nodeAt returns the node at an address that another has named, or nil if that is no address. It needs mu.
-func (c *Cluster) nodeAt(address string, namer *Server) *Server {
+func (c *Cluster) nodeAt(address string, announcer *Server) *Server {
 	colon := strings.LastIndexByte(address, ':') // Redis puts no brackets around an IPv6 address.
 	if colon < 0 || address[colon+1:] == "0" {
 		return nil
 	}
-	namersHost, _, _ := net.SplitHostPort(namer.options.Addr)
-	host := cmp.Or(strings.Trim(address[:colon], "[]"), namersHost)
+	announcersHost, _, _ := net.SplitHostPort(announcer.options.Addr)
+	host := cmp.Or(strings.Trim(address[:colon], "[]"), announcersHost)
 	address = net.JoinHostPort(host, address[colon+1:])
 	if i := slices.IndexFunc(c.nodes, func(node *Server) bool { return node.options.Addr == address }); i >= 0 {
-		c.namers[c.nodes[i]] = namer
+		c.announcers[c.nodes[i]] = announcer
 		return c.nodes[i]
 	}
 	options := *c.seed.options
@@ -95,28 +95,28 @@ func (c *Cluster) nodeAt(address string, namer *Server) *Server {
 	options.TLSConfig = forHost(options.TLSConfig, host)
 	node := &Server{Database: c.seed.Database, NamesDatabase: c.seed.NamesDatabase, options: &options, clients: map[int]*redis.Client{}}
 	node.verify = func(ctx context.Context, conn *redis.Conn) error { return c.verify(ctx, node, conn) }
-	c.nodes, c.namers[node] = append(c.nodes, node), namer
+	c.nodes, c.announcers[node] = append(c.nodes, node), announcer
 	return node
 }
 
 // forHost returns the TLS settings for another node. Its certificate may name its own host, or that of the URL:
 // clusters often announce IP addresses, and share one certificate for a name.
-func forHost(seeds *tls.Config, host string) *tls.Config {
-	if seeds == nil {
+func forHost(seedConfig *tls.Config, host string) *tls.Config {
+	if seedConfig == nil {
 		return nil
 	}
-	config := seeds.Clone()
-	if config.ServerName = host; seeds.InsecureSkipVerify {
+	config := seedConfig.Clone()
+	if config.ServerName = host; seedConfig.InsecureSkipVerify {
 		return config
 	}
 	config.InsecureSkipVerify = true // VerifyConnection takes its place
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		leaf, options := state.PeerCertificates[0], x509.VerifyOptions{Roots: seeds.RootCAs, Intermediates: x509.NewCertPool(), DNSName: host}
+		leaf, options := state.PeerCertificates[0], x509.VerifyOptions{Roots: seedConfig.RootCAs, Intermediates: x509.NewCertPool(), DNSName: host}
 		for _, certificate := range state.PeerCertificates[1:] {
 			options.Intermediates.AddCert(certificate)
 		}
-		if leaf.VerifyHostname(seeds.ServerName) == nil {
-			options.DNSName = seeds.ServerName
+		if leaf.VerifyHostname(seedConfig.ServerName) == nil {
+			options.DNSName = seedConfig.ServerName
 		}
 		if _, err := leaf.Verify(options); err != nil {
 			return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
@@ -136,14 +136,14 @@ func (c *Cluster) avoid(node *Server, cause error) {
 	if node == c.seed {
 		c.seedLost = !IsReply(cause)
 	}
-	// A seed that answers gets every other turn, since the rest may be out of this machine's reach.
-	if c.home == node && node != c.seed && !c.seedLost {
-		c.home = c.seed
-	} else if c.home == node {
+	// Alternate with the seed while it answers, since this machine may be unable to reach the other nodes.
+	if c.defaultNode == node && node != c.seed && !c.seedLost {
+		c.defaultNode = c.seed
+	} else if c.defaultNode == node {
 		c.fallback = (c.fallback + 1) % len(c.nodes)
-		c.home = c.nodes[c.fallback]
+		c.defaultNode = c.nodes[c.fallback]
 	}
 	if c.latest == node {
-		c.latest = c.home
+		c.latest = c.defaultNode
 	}
 }

@@ -20,8 +20,8 @@ import (
 	"github.com/bloomd-io/bloomd/internal/pemfile"
 )
 
-// patience bounds the wait for a reply, which may follow a slow disk or a large allocation.
-const patience = 2 * time.Minute
+// readTimeout bounds the wait for a reply, which may follow a slow disk or a large allocation.
+const readTimeout = 2 * time.Minute
 
 // Credentials are what a connection needs besides its URL.
 type Credentials struct {
@@ -39,7 +39,7 @@ type Server struct {
 	options *redis.Options
 	mu      sync.Mutex // guards clients
 	clients map[int]*redis.Client
-	// reconnected is set when some client opens a second connection, as it does unasked if its idle one was closed.
+	// reconnected is set when some client opens a second connection, as go-redis does by itself if its idle one was closed.
 	reconnected atomic.Bool
 	// verify, if set, checks each new connection.
 	verify func(context.Context, *redis.Conn) error
@@ -59,7 +59,7 @@ func IsTLS(text string) bool { return strings.HasPrefix(strings.ToLower(text), "
 // IsURL reports whether text is meant as a URL, even a wrong one, and so must not be printed.
 func IsURL(text string) bool { return HasScheme(text) || anyScheme.MatchString(text) }
 
-// Open returns the server at a redis, rediss or unix URL, without a word to it.
+// Open returns the server at a redis, rediss or unix URL, and does not connect yet.
 func Open(address string, credentials Credentials) (*Server, error) {
 	s, err := parse(address)
 	if err != nil {
@@ -67,7 +67,7 @@ func Open(address string, credentials Credentials) (*Server, error) {
 	}
 	options := s.options
 	options.Password = cmp.Or(options.Password, credentials.Password)
-	options.ReadTimeout = cmp.Or(options.ReadTimeout, patience)
+	options.ReadTimeout = cmp.Or(options.ReadTimeout, readTimeout)
 	// The tools decide for themselves what may be sent twice.
 	options.MaxRetries = -1
 	options.Protocol, options.PipelinePoolSize, options.DisableIdentity = 2, -1, true

@@ -48,41 +48,42 @@ func (r router) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipe
 func (r router) run(ctx context.Context, commands []redis.Cmder) error {
 	atomic := commands[0].Name() == "multi"
 	if atomic {
-		if commands = commands[1 : len(commands)-1]; r.runWhole(ctx, commands) {
+		if commands = commands[1 : len(commands)-1]; r.runUnsplit(ctx, commands) {
 			return FirstError(commands)
 		}
 	}
-	pending, troubled := requestsOf(commands, atomic), false
+	pending, anyFailed := requestsOf(commands, atomic), false
 	var retry Backoff
 	for attempt := 1; len(pending) > 0; attempt++ {
 		var failed bool
 		pending, failed = r.attempt(ctx, pending)
-		troubled = troubled || failed
+		anyFailed = anyFailed || failed
 		// After a failure, the second attempt learns the new owner and the third reaches it.
 		if len(pending) > 0 && (failed || attempt%3 == 0) && !retry.Pause(ctx) {
 			for _, q := range pending {
-				q.fail(unavailable{cmp.Or(ctx.Err(), q.obstacle())})
+				q.fail(unavailable{cmp.Or(ctx.Err(), q.routingError())})
 			}
 			return FirstError(commands)
 		}
 	}
-	if troubled {
-		r.survey(ctx)
+	if anyFailed {
+		r.discover(ctx)
 	}
 	return FirstError(commands)
 }
 
-// runWhole tries a transaction undivided, which takes a group with no other shard half the time. It reports whether that is the end of it.
-func (r router) runWhole(ctx context.Context, commands []redis.Cmder) bool {
+// runUnsplit tries a transaction without splitting it by slot, which halves its time on a group with no other shard.
+// It returns false if the caller has to send it again.
+func (r router) runUnsplit(ctx context.Context, commands []redis.Cmder) bool {
 	if r.sharded.Load() {
 		return false
 	}
 	r.mu.Lock()
-	node := r.home
+	node := r.defaultNode
 	r.mu.Unlock()
 	whole := &request{commands: commands, atomic: true}
 	exchange(ctx, node.Client(r.database), []*request{whole})
-	err := whole.obstacle()
+	err := whole.routingError()
 	if hasCode(FirstError(commands), "CROSSSLOT", "MOVED", "ASK") {
 		r.sharded.Store(true)
 		return false
@@ -134,7 +135,7 @@ func (r router) attempt(ctx context.Context, requests []*request) (again []*requ
 	for _, q := range requests {
 		node := r.latest
 		if q.slot != noSlot {
-			node = cmp.Or(q.asked, r.owners[q.slot], r.home)
+			node = cmp.Or(q.asked, r.owners[q.slot], r.defaultNode)
 		}
 		byNode[node] = append(byNode[node], q)
 	}
@@ -151,18 +152,18 @@ func (r router) attempt(ctx context.Context, requests []*request) (again []*requ
 	for node, requests := range byNode {
 		var broken error
 		for _, q := range requests {
-			err := q.obstacle()
+			err := q.routingError()
 			switch q.asked = nil; {
 			case err == nil:
 				r.latest = node
 				continue
 			case ctx.Err() != nil:
 				continue
-			case isRejection(err) && (node == r.seed || node != r.home): // another node can take over from one that only stands in as home
+			case isRejection(err) && (node == r.seed || node != r.defaultNode): // a default node other than the seed is replaced below
 				q.fail(unavailable{node.Explain(err)})
 				continue
 			case r.redirect(q, node, err):
-			case hasCode(err, "TRYAGAIN"), redis.HasErrorPrefix(err, report.ShardDown): // the node itself is well
+			case hasCode(err, "TRYAGAIN"), redis.HasErrorPrefix(err, report.ShardDown): // no reason to avoid this node
 				failed = true
 			default:
 				if broken = err; !r.mayRepeat(q, err) {
@@ -255,8 +256,8 @@ func (q *request) fail(err error) {
 	}
 }
 
-// obstacle returns the first error that is about the way to a slot, and not a command's own answer.
-func (q *request) obstacle() error {
+// routingError returns the first error that is a redirect, a failed connection or an unavailable node, and not a command's own answer.
+func (q *request) routingError() error {
 	for _, command := range q.commands {
 		if err := command.Err(); err != nil && (mayHaveRun(err) || DidNotReach(err) || isRejection(err)) {
 			return err
