@@ -264,3 +264,35 @@ func TestClusterShardsThatSwapDirectoriesKeepTheirFilters(t *testing.T) {
 	neverDenies(t, a, lowKey, string(movedTo(lowKey, b)))
 	neverDenies(t, b, highKey, string(movedTo(highKey, a)))
 }
+
+func TestClusterShardLedFromACopyServesOnceANodeOnItsOwnDirectoryLeads(t *testing.T) {
+	t.Parallel()
+	c := harness.NewCluster(t, []int{3, 1})
+	shard := c.Shards[0]
+	shard.Start()
+	c.Shards[1].Start()
+	c.Add(c.Shards[1])
+	shard.Leader().Connect().Must("BF.ADD", lowKey, "a")
+	original, copies := shard.Nodes[0], shard.Nodes[1:]
+	for _, node := range shard.Nodes {
+		awaitStamp(t, node)
+	}
+	for _, node := range c.Nodes() {
+		node.Kill()
+	}
+	for _, node := range copies {
+		if err := os.Remove(filepath.Join(node.Dir, "STAMP")); err != nil {
+			t.Fatal(err)
+		}
+		node.Launch()
+	}
+	for _, node := range copies {
+		node.WaitReady()
+		neverDenies(t, node, lowKey, errUnvetted)
+	}
+	shard.Start()
+	harness.Eventually(t, func() error { _, err := original.Call("CLUSTER", "FAILOVER"); return err })
+	for _, node := range shard.Nodes {
+		neverDenies(t, node, lowKey, ":1")
+	}
+}
