@@ -102,7 +102,8 @@ func (n *Node) review(caughtUp bool) error {
 func (n *Node) doubt(s *State, status route.Status) error {
 	a, now := &n.admission, time.Now()
 	clustered := s != nil && s.slots() != nil
-	unjoined := n.Shard && (s == nil || len(s.Shards) == 1) // an add-shard that failed leaves a state without another shard
+	// An add-shard that failed leaves a state without another shard.
+	unjoined := n.Shard && (s == nil || len(s.Shards) == 1)
 	if clustered || s != nil && a.call != nil && a.call.isFor(s) { // this node was only behind its group
 		a.displaced, a.call = false, nil
 	}
