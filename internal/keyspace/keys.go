@@ -35,9 +35,20 @@ func (s *Session) Scan(cursor uint64, count int, visit func(key string)) uint64 
 	s.beginRead()
 	defer s.endRead()
 	db := &s.k.databases[s.db]
+	// The entries are read in a loop of their own, so that their cache misses overlap.
+	rows := make([]uint32, 0, scanStep)
+	visitRows := func() {
+		for _, row := range rows {
+			if e := db.entries[row]; !s.expired(e) && !s.k.isStray(e) {
+				visit(e.key)
+			}
+		}
+		rows = rows[:0]
+	}
+	defer visitRows()
 	return db.order.scan(cursor, count, func(row uint32) {
-		if e := db.entries[row]; !s.expired(e) && !s.k.isStray(e) {
-			visit(e.key)
+		if rows = append(rows, row); len(rows) == scanStep {
+			visitRows()
 		}
 	})
 }

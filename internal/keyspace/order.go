@@ -70,23 +70,34 @@ func (o *scanOrder) resize(buckets int) {
 	}
 }
 
-// scan visits the rows whose hashes are at least cursor, a bucket at a time,
+// scanStep is how many buckets a scan reads at a time. Each row is a cache miss, and those of one step overlap.
+const scanStep = 64
+
+// scan visits the rows whose hashes are at least cursor, in whole buckets,
 // until it has visited count. It returns where to go on, or 0 at the end.
 func (o *scanOrder) scan(cursor uint64, count int, visit func(row uint32)) uint64 {
 	if len(o.links) == 0 {
 		return 0
 	}
 	shift := o.shift()
-	for bucket := cursor >> shift; bucket < uint64(len(o.buckets)); bucket++ {
-		row := o.buckets[bucket]
-		if count <= 0 && row != 0 {
-			return bucket << shift
+	var firsts [scanStep]link
+	for bucket := cursor >> shift; bucket < uint64(len(o.buckets)); {
+		step := o.buckets[bucket:min(bucket+scanStep, uint64(len(o.buckets)))]
+		for i, row := range step {
+			firsts[i] = o.links[max(row, 1)-1] // for an empty bucket, any link
 		}
-		for ; row != 0; row = o.links[row-1].next {
-			if uint64(o.links[row-1].hash) >= cursor {
-				visit(row - 1)
-				count--
+		for i, row := range step {
+			if count <= 0 && row != 0 {
+				return bucket << shift
 			}
+			for l := &firsts[i]; row != 0; l = &o.links[max(row, 1)-1] {
+				if uint64(l.hash) >= cursor {
+					visit(row - 1)
+					count--
+				}
+				row = l.next
+			}
+			bucket++
 		}
 	}
 	return 0
