@@ -101,6 +101,8 @@ func matchKeys(s *session.Session, pattern []byte, cursor uint64, count int) (ke
 	if err != nil {
 		return nil, 0, err
 	}
+	const overshoot = 8 // a scan ends with a whole bucket
+	keys = make([]string, 0, min(count, s.Keys.Len())+overshoot)
 	next = s.Keys.Scan(cursor, count, func(key string) { keys = append(keys, key) })
 	return slices.DeleteFunc(keys, func(key string) bool { return !matches(key) || !s.User().Sees(key) }), next, nil
 }

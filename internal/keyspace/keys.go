@@ -35,12 +35,17 @@ func (s *Session) Scan(cursor uint64, count int, visit func(key string)) uint64 
 	s.beginRead()
 	defer s.endRead()
 	db := &s.k.databases[s.db]
-	// The entries are read in a loop of their own, so that their cache misses overlap.
 	rows := make([]uint32, 0, scanStep)
 	visitRows := func() {
-		for _, row := range rows {
-			if e := db.entries[row]; !s.expired(e) && !s.k.isStray(e) {
-				visit(e.key)
+		// The entries are first read in a short loop, so that their cache misses overlap.
+		var keys [scanStep]string
+		var expiries [scanStep]int64
+		for i, row := range rows {
+			keys[i], expiries[i] = db.entries[row].key, db.entries[row].expireAt
+		}
+		for i, row := range rows {
+			if e := db.entries[row]; (expiries[i] == 0 || !s.expired(e)) && !s.k.isStray(e) {
+				visit(keys[i])
 			}
 		}
 		rows = rows[:0]
