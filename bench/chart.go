@@ -30,6 +30,7 @@ var charted = []struct{ row, label string }{
 	{"core/exists-pipeline-64", "BF.EXISTS, pipeline of 64"},
 	{"core/exists-pipeline-16", "BF.EXISTS, pipeline of 16"},
 	{"core/exists-50-connections", "BF.EXISTS, one at a time"},
+	{"wide/1000-connections", "The same from 1,000 connections"},
 	{"core/madd-100-everysec", "BF.MADD of 100, synced each second"},
 	{"core/madd-100-always", "BF.MADD of 100, synced before the reply"},
 	{"core/add-50-connections-always", "BF.ADD, one at a time, synced before the reply"},
@@ -39,6 +40,7 @@ var charted = []struct{ row, label string }{
 	{"group/madd-100", "A group of three, BF.MADD of 100"},
 	{"large/load", "Loading a filter of 1 GB"},
 	{"many/restart", "Restarting with a million filters"},
+	{"many/scan", "SCAN of a million filters"},
 }
 
 // speedup returns how many times as fast as its reference bloomd was in a row of the results.
@@ -69,7 +71,7 @@ func drawChart(results string) (string, error) {
 	var svg strings.Builder
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="sans-serif" font-size="13" fill="#222">
 <rect width="100%%" height="100%%" fill="#fff"/>
-<text x="%d" y="24" font-size="15" font-weight="bold">Times as fast as RedisBloom</text>
+<text x="%d" y="24" font-size="15" font-weight="bold">Times as fast as RedisBloom (log scale)</text>
 `, width, bottom+12, origin)
 	for _, times := range []float64{1, 2, 5, 10, 20, 50, 100, 500} {
 		fmt.Fprintf(&svg, `<path d="M%.0f %d V%d" stroke="#ddd"/><text x="%.0[1]f" y="%[4]d" text-anchor="middle" fill="#666">%g×</text>`+"\n", x(times), top-4, bottom, top-10, times)
@@ -79,11 +81,9 @@ func drawChart(results string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		y, colour, text := top+i*rowHeight, "#2a7ab0", fmt.Sprintf("%.1f×", times)
+		y, colour, text := top+i*rowHeight, "#2a7ab0", fmt.Sprintf("%.3g×", times)
 		if times < 1 {
 			colour, text = "#c8553d", fmt.Sprintf("%.2f×", times)
-		} else if times >= 10 {
-			text = fmt.Sprintf("%.0f×", times)
 		}
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`, labelEnd, y+14, html.EscapeString(bar.label))
 		fmt.Fprintf(&svg, `<rect x="%.1f" y="%d" width="%.1f" height="16" fill="%s"/>`, min(x(times), origin), y+2, max(math.Abs(x(times)-origin), 1), colour)
