@@ -16,7 +16,7 @@ func TestAFrozenSlotHoldsItsWritesUntilItThawsOrPatienceEnds(t *testing.T) {
 	for _, here := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
 			s := connectThrough(t, &scriptedGroup{here: here})
-			s.Engine.Options.Cluster = cluster.NewNode(cluster.Config{ElectionTimeout: time.Second})
+			s.Engine.Options.Cluster = cluster.NewNode(cluster.Config{Keys: keyspace.New(keyspace.Options{}), ElectionTimeout: time.Second}) // only for its Patience
 			setFrozen := func(frozen bool) {
 				slots := new(keyspace.Slots)
 				if slots.Served.Add(0, slot.Count-1); frozen {
