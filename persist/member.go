@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
@@ -107,7 +108,7 @@ func (m *Member) Load() (meta []byte, _ error) {
 func (m *Member) Export() (*Export, error) { return m.snapshots.Export() }
 
 // Import replaces the snapshot with an exported one, or changes nothing. It ends any save under way.
-// If the disk has no room for it, the error wraps [ErrUnwritable].
+// If the disk has no room for it, the error wraps [ErrUnwritable]. After accept, it waits for room instead.
 //
 // Once the snapshot has arrived whole, accept gives its metadata and the position where its
 // replay starts, or refuses it. Once it is stored, installed must load it, and stop using the records before that.
@@ -131,7 +132,7 @@ func (m *Member) Import(stream io.Reader, accept func() (meta []byte, position u
 			start, err = m.journal.Checkpoint(position)
 		}
 		return label(start, meta), err
-	})
+	}, m.roomForAccepted())
 	if err == nil {
 		err = installed()
 	} else if disk.IsFull(err) {
@@ -144,6 +145,28 @@ func (m *Member) Import(stream io.Reader, accept func() (meta []byte, position u
 	freed := m.stats().Freed
 	m.updateHistory(func(h *history) { h.err, h.freed, h.freedAtAttempt = nil, freed, freed })
 	return nil
+}
+
+// roomForAccepted returns what waits for room for a snapshot that the group's log already counts on, and that
+// therefore cannot be refused any more. Only its manifest is missing, so the reserves are enough unless another program takes them.
+func (m *Member) roomForAccepted() func() bool {
+	attempts := 0
+	return func() bool {
+		switch attempts++; attempts {
+		case 1:
+			m.space.forSnapshots.spend(nil)
+		case 2:
+			m.space.forDeletes.spend(nil)
+		case 3:
+			m.options.Logger.Warn("the disk is full, and the leader's snapshot waits for room")
+		}
+		select {
+		case <-m.saving.Done():
+			return false
+		case <-time.After(stallPoll):
+			return true
+		}
+	}
 }
 
 // Clear is Import for a snapshot that holds nothing, and replaces the whole journal. It works on a full disk.

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -312,4 +313,23 @@ func TestAJournalIsAddedWholeWhateverWriteACrashFollows(t *testing.T) {
 			t.Fatalf("after crash %d, %d entries are left", i, len(m.replayed))
 		}
 	}
+}
+
+func TestAnAcceptedImportWaitsForRoom(t *testing.T) {
+	stream, sent := exported(t)
+	disk, refusals := vfs.NewCrashableMem(), 5
+	importing := false
+	receiver := openMember(t, errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if !importing || refusals == 0 || op.Kind != errorfs.OpFileWrite || !strings.HasSuffix(op.Path, "MANIFEST.tmp") {
+			return nil
+		}
+		refusals--
+		return syscall.ENOSPC
+	})))
+	importing = true
+	must(t, receiver.receive(stream))
+	if refusals != 0 {
+		t.Fatalf("the disk had %d refusals left", refusals)
+	}
+	openMember(t, powerCut(disk)).want(t, "received", sent)
 }

@@ -97,7 +97,8 @@ func (e *Export) Close() error {
 }
 
 // Import replaces the snapshot with an exported one, or changes nothing. It asks for the label once all has arrived.
-func (s *Store) Import(stream io.Reader, label func() (Label, error)) error {
+// If the disk is full after that, it tries again for as long as awaitRoom returns true.
+func (s *Store) Import(stream io.Reader, label func() (Label, error), awaitRoom func() bool) error {
 	j := s.begin(context.Background(), disk.NewPacer(nil))
 	defer j.end()
 	j.tidy()
@@ -130,8 +131,10 @@ func (s *Store) Import(stream io.Reader, label func() (Label, error)) error {
 	if next.Label, err = label(); err != nil {
 		return err
 	}
-	if err := j.commit(next); err != nil {
-		return err
+	for err = j.commit(next); err != nil; err = j.commit(next) {
+		if !disk.IsFull(err) || errors.Is(err, disk.ErrUncertain) || !awaitRoom() {
+			return err
+		}
 	}
 	j.orphans = nil
 	return nil
