@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -319,13 +318,13 @@ func TestAnAcceptedImportWaitsForRoom(t *testing.T) {
 	stream, sent := exported(t)
 	disk, refusals := vfs.NewCrashableMem(), 5
 	importing := false
-	receiver := openMember(t, errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if !importing || refusals == 0 || op.Kind != errorfs.OpFileWrite || !strings.HasSuffix(op.Path, "MANIFEST.tmp") {
-			return nil
+	receiver := openMember(t, failing(disk, func(op errorfs.Op) bool {
+		full := importing && refusals > 0 && op.Kind == errorfs.OpFileWrite && strings.HasSuffix(op.Path, "MANIFEST.tmp")
+		if full {
+			refusals--
 		}
-		refusals--
-		return syscall.ENOSPC
-	})))
+		return full
+	}))
 	importing = true
 	must(t, receiver.receive(stream))
 	if refusals != 0 {
