@@ -148,16 +148,15 @@ func (m *Member) Import(stream io.Reader, accept func() (meta []byte, position u
 }
 
 // roomForAccepted returns what waits for room for a snapshot that the group's log already counts on, and that
-// therefore cannot be refused any more. Only its manifest is missing, so the reserves are enough unless another program takes them.
+// therefore cannot be refused any more. Room was kept for its manifest, so this is needed only if another program has taken that.
 func (m *Member) roomForAccepted() func() bool {
 	attempts := 0
 	return func() bool {
-		switch attempts++; attempts {
-		case 1:
-			m.space.forSnapshots.spend(nil)
-		case 2:
+		m.space.forSnapshots.spend(nil)
+		if attempts++; attempts > 1 {
 			m.space.forDeletes.spend(nil)
-		case 3:
+		}
+		if attempts == 3 {
 			m.options.Logger.Warn("the disk is full, and the leader's snapshot waits for room")
 		}
 		select {

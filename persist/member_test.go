@@ -332,3 +332,18 @@ func TestAnAcceptedImportWaitsForRoom(t *testing.T) {
 	}
 	openMember(t, powerCut(disk)).want(t, "received", sent)
 }
+
+func TestAnImportThatLeavesNoRoomForItsManifestIsRefusedBeforeItIsAccepted(t *testing.T) {
+	stream, _ := exported(t)
+	full := false
+	receiver := openMember(t, failing(vfs.NewMem(), func(op errorfs.Op) bool {
+		return full && op.Kind == errorfs.OpFileWrite && !strings.Contains(op.Path, ".sst")
+	}))
+	own := receiver.save(t, "own", add("own", 0, 500))
+	full = true
+	err := receiver.Import(bytes.NewReader(stream), func() ([]byte, uint64, error) { return nil, 0, errors.New("it was accepted") }, nil)
+	if !errors.Is(err, ErrUnwritable) {
+		t.Fatal(err)
+	}
+	receiver.want(t, "own", own)
+}

@@ -128,7 +128,7 @@ func (s *Store) Import(stream io.Reader, label func() (Label, error), awaitRoom 
 	if err := j.verify(next); err != nil {
 		return err
 	}
-	if next.Label, err = label(); err != nil {
+	if next.Label, err = j.keepingRoomFor(next, label); err != nil {
 		return err
 	}
 	for err = j.commit(next); err != nil; err = j.commit(next) {
@@ -138,6 +138,25 @@ func (s *Store) Import(stream io.Reader, label func() (Label, error), awaitRoom 
 	}
 	j.orphans = nil
 	return nil
+}
+
+// keepingRoomFor calls label while a placeholder holds the room for a manifest. A snapshot that would leave
+// no such room is thus refused in time, and a journal segment that label makes cannot take it.
+func (j job) keepingRoomFor(next *manifest, label func() (Label, error)) (Label, error) {
+	if len(next.Tables) == 0 { // an empty snapshot is the way out of a full disk
+		return label()
+	}
+	const margin = 32 << 10 // for another label
+	encoded, err := next.encode()
+	placeholder := j.path("ROOM" + disk.TemporarySuffix)
+	if err == nil {
+		err = disk.Write(j.FS, placeholder, disk.Bytes(make([]byte, len(encoded)+margin)))
+	}
+	if err != nil {
+		return Label{}, err
+	}
+	defer func() { _ = j.FS.Remove(placeholder) }() // or tidy does
+	return label()
 }
 
 func readManifest(stream io.Reader) (*manifest, error) {
