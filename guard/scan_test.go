@@ -48,12 +48,13 @@ func TestScanThatLeavesOutKnownKeysReplacesNothing(t *testing.T) {
 				bound.Store(rows)
 				g := start(t, db, options{Scan: scanBelow(db, bound), Filter: guard.Filter{ErrorRate: 1e-9, Capacity: rows}})
 				must(t, g.Rebuild(background))
+				built := g.Stats().Rebuilds // 2 if the guard's own first build came before that one
 				bound.Store(c.bound)
 				c.learn(t, db, g)
 				err := g.Rebuild(background)
 				wantIs(t, err, guard.ErrIncompleteScan)
 				wantText(t, err, "whose row exists")
-				must(t, unless(g.Stats().Rebuilds == 1, "got %+v", g.Stats()))
+				must(t, unless(g.Stats().Rebuilds == built, "got %+v", g.Stats()))
 			})
 		})
 	}
