@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/bloomd-io/bloomd/guard"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 type (
@@ -200,23 +201,13 @@ func wantText(t *testing.T, err error, want string) {
 }
 
 // A logBuffer keeps what a guard logs.
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (l *logBuffer) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(line)
-}
+type logBuffer struct{ testenv.Output }
 
 func (l *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
 
 func (l *logBuffer) holds(want string) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return unless(strings.Contains(l.text.String(), want), "the log lacks %q:\n%s", want, &l.text)
+	text := l.String()
+	return unless(strings.Contains(text, want), "the log lacks %q:\n%s", want, text)
 }
 
 func serves(g *subject, key int, want string) error {
