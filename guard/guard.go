@@ -34,6 +34,7 @@ import (
 	"github.com/bloomd-io/bloomd/guard/internal/filter"
 	"github.com/bloomd-io/bloomd/guard/internal/shared"
 	"github.com/bloomd-io/bloomd/guard/internal/task"
+	"github.com/bloomd-io/bloomd/internal/notify"
 )
 
 // A Loader reads a row from the database, or returns [ErrNotFound].
@@ -70,7 +71,7 @@ type Guard[K comparable, V any] struct {
 
 	rebuilding   *semaphore.Weighted
 	scanStalls   int           // how often Filter.ScanTimeout is doubled; guarded by rebuilding
-	wantFilter   chan struct{} // wakes maintainFilter
+	wantFilter   notify.Wakeup // wakes maintainFilter
 	filterReady  atomic.Bool
 	filterSought atomic.Bool   // maintainFilter has been woken at least once
 	retryRebuild atomic.Bool   // InvalidateAll was called, so a failed rebuild is retried at once
@@ -113,7 +114,7 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 		codecLog:   rate.Sometimes{Interval: time.Minute},
 		refreshLog: rate.Sometimes{Interval: time.Minute},
 		rebuilding: semaphore.NewWeighted(1),
-		wantFilter: make(chan struct{}, 1),
+		wantFilter: notify.NewWakeup(),
 		calls:      map[callID]*call[K, V]{},
 	}
 	g.database = newDatabase(options.Limit, options.Breaker, policy, g.tasks, g.counters)

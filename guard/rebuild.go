@@ -59,10 +59,7 @@ func (g *Guard[K, V]) rebuild(ctx context.Context, force bool) error {
 // noteFilterUnusable records that the filter cannot be used. If that is news, it wakes maintainFilter.
 func (g *Guard[K, V]) noteFilterUnusable() {
 	if g.filterReady.Swap(false) || !g.filterSought.Swap(true) {
-		select {
-		case g.wantFilter <- struct{}{}:
-		default:
-		}
+		g.wantFilter.Wake()
 	}
 }
 

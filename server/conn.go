@@ -170,7 +170,7 @@ func (c *conn) secure() bool { return c.stream != net.Conn(c.outbox) }
 // wake makes the connection's goroutine look at its session, by a read deadline in the past. It never blocks.
 func (c *conn) wake() {
 	_ = c.outbox.SetReadDeadline(time.Unix(1, 0))
-	c.outbox.nudge()
+	c.outbox.progress.Wake()
 }
 
 // setDeadline may undo a wake, so flush must follow it. It fails only on a closed socket, which the next read reports.

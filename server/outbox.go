@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/bloomd-io/bloomd/internal/notify"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
@@ -24,9 +25,9 @@ type outbox struct {
 	net.Conn
 	raw      *rawSocket // nil if the socket has no write that never blocks
 	unsent   atomic.Int64
-	written  int64 // in all
-	progress chan struct{}
-	drained  func() // if not nil, it is called when a large queue has been sent
+	written  int64         // in all
+	progress notify.Wakeup // makes the writer look again at what it waits for
+	drained  func()        // if not nil, it is called when a large queue has been sent
 
 	mu      sync.Mutex // guards the rest
 	queue   [][]byte
@@ -35,7 +36,7 @@ type outbox struct {
 }
 
 func newOutbox(socket net.Conn) *outbox {
-	return &outbox{Conn: socket, raw: newRawSocket(socket), progress: make(chan struct{}, 1)}
+	return &outbox{Conn: socket, raw: newRawSocket(socket), progress: notify.NewWakeup()}
 }
 
 func (o *outbox) Write(data []byte) (int, error) {
@@ -74,7 +75,7 @@ func (o *outbox) Write(data []byte) (int, error) {
 func (o *outbox) SetWriteDeadline(time.Time) error { return nil }
 
 func (o *outbox) send() {
-	defer o.nudge()
+	defer o.progress.Wake()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	pieces := 0
@@ -84,7 +85,7 @@ func (o *outbox) send() {
 		o.mu.Unlock()
 		n, err := o.Conn.Write(piece)
 		o.unsent.Add(-int64(n))
-		o.nudge()
+		o.progress.Wake()
 		o.mu.Lock()
 		o.failure = err
 	}
@@ -104,14 +105,6 @@ func (o *outbox) err() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.failure
-}
-
-// nudge makes waitFor look again.
-func (o *outbox) nudge() {
-	select {
-	case o.progress <- struct{}{}:
-	default:
-	}
 }
 
 // waitFor waits until at most limit bytes are unsent. It gives up when the

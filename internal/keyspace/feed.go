@@ -6,33 +6,20 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/lease"
+	"github.com/bloomd-io/bloomd/internal/notify"
 )
 
-// A feed is a [lease.Feed] with a lock, a charge for its memory, and channels to wait on.
+// A feed is a [lease.Feed] with a lock, a charge for its memory, and signals to wait on.
 type feed struct {
 	all  *mirrored
 	name name
 
-	mu        sync.Mutex // guards the rest. It is taken after entry.mu
+	mu        sync.Mutex // guards the next three. It is taken after entry.mu
 	state     *lease.Feed
 	charged   int64
 	discarded bool
-	// These are closed to wake mirrors and writers. Each is nil while nobody waits.
-	changed, confirmed chan struct{}
-}
 
-func listen(signal *chan struct{}) <-chan struct{} {
-	if *signal == nil {
-		*signal = make(chan struct{})
-	}
-	return *signal
-}
-
-func wake(signal *chan struct{}) {
-	if *signal != nil {
-		close(*signal)
-		*signal = nil
-	}
+	changed, confirmed notify.Signal // wake mirrors and writers
 }
 
 // update makes any change but the frequent ones, append and sync, and wakes everybody.
@@ -41,8 +28,8 @@ func (f *feed) update(change func(*lease.Feed)) {
 	defer f.mu.Unlock()
 	change(f.state)
 	f.chargeMemory()
-	wake(&f.changed)
-	wake(&f.confirmed)
+	f.changed.Fire()
+	f.confirmed.Fire()
 }
 
 func (f *feed) inherit() { f.update(func(state *lease.Feed) { state.Inherit(f.all.now()) }) }
@@ -65,7 +52,7 @@ func (f *feed) chargeMemory() {
 			return
 		} else if shrunk {
 			f.state.Shed(f.state.Backlog() / 2)
-			wake(&f.changed)
+			f.changed.Fire()
 		}
 		f.state.Shrink()
 	}
@@ -89,7 +76,7 @@ func (f *feed) tryCharge(bytes int64) bool {
 // advance needs mu held.
 func (f *feed) advance(now time.Duration) {
 	if f.state.Advance(now) {
-		wake(&f.changed)
+		f.changed.Fire()
 	}
 }
 
@@ -119,15 +106,15 @@ func (f *feed) sync(r lease.Request) (granted time.Duration, ok bool) {
 	before := f.state.Confirmed(now)
 	granted, ok = f.state.Sync(r, now)
 	if f.chargeMemory(); f.state.Confirmed(now) != before {
-		wake(&f.confirmed)
+		f.confirmed.Fire()
 	}
 	f.advance(now)
 	return granted, ok
 }
 
 // sleep releases mu until the signal fires, or most has passed.
-func (f *feed) sleep(signal *chan struct{}, most time.Duration) {
-	woken := listen(signal)
+func (f *feed) sleep(signal *notify.Signal, most time.Duration) {
+	woken := signal.Next()
 	f.mu.Unlock()
 	defer f.mu.Lock()
 	timer := time.NewTimer(most)

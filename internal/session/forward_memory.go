@@ -6,6 +6,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/collector"
+	"github.com/bloomd-io/bloomd/internal/notify"
 	"github.com/bloomd-io/bloomd/internal/resp"
 )
 
@@ -27,18 +28,12 @@ func (r *router) Memory() int64 {
 // A forwardedLease is a forwarded session's part of the leader's budget.
 type forwardedLease struct {
 	budget.Lease
-	changed chan struct{}
+	changed notify.Wakeup
 }
 
 func newForwardedLease(b *budget.Budget) *forwardedLease {
-	l := &forwardedLease{changed: make(chan struct{}, 1)}
-	l.Lease = b.NewLease(func() {
-		select {
-		case l.changed <- struct{}{}:
-		default:
-		}
-	})
-	return l
+	changed := notify.NewWakeup()
+	return &forwardedLease{b.NewLease(changed.Wake), changed}
 }
 
 func (l *forwardedLease) extend(extra int64) bool {
