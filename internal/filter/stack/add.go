@@ -66,7 +66,7 @@ func AddOrContain[T layer.Item](s *Stack, items []T, lookups uint64, answers []b
 // addRun returns the hashes that were new to the filter, and how many it dealt with.
 func (s *Stack) addRun(run []layer.Hash, w *Writer) (fresh uint64, done int, err error) {
 	top := s.newest.Load()
-	if top.window != nil && w.Now >= top.window.opened+s.generationSpan() {
+	if s.closed(top, w.Now) {
 		if top, err = s.slide(w); err != nil {
 			return 0, 0, err
 		}

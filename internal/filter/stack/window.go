@@ -35,6 +35,11 @@ func (s *Stack) Windowed() bool { return s.params.Window != 0 }
 
 func (s *Stack) generationSpan() int64 { return (s.params.Window.Milliseconds() + 1) / 2 }
 
+// closed reports whether a layer's generation takes no more adds.
+func (s *Stack) closed(l *Level, now int64) bool {
+	return l.window != nil && now >= l.window.opened+s.generationSpan()
+}
+
 // end returns when a layer of a windowed filter stops answering.
 func (s *Stack) end(l *Level) int64 {
 	return l.window.opened + s.generationSpan() + s.params.Window.Milliseconds()
@@ -147,7 +152,7 @@ func (s *Stack) retireBelow(kept *Level, w *Writer) {
 // Usage returns how many items the generation that takes an add at now has, and how many it holds before it must grow.
 func (s *Stack) Usage(now int64) (items, capacity uint64) {
 	top := s.newest.Load()
-	if top.window != nil && now >= top.window.opened+s.generationSpan() {
+	if s.closed(top, now) {
 		return 0, s.params.Capacity
 	}
 	for l := top; l != nil && l.sameGeneration(top); l = l.older.Load() {
