@@ -9,7 +9,8 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"syscall"
+
+	"github.com/bloomd-io/bloomd/internal/socket"
 )
 
 // A transport is a kind of listener.
@@ -97,7 +98,7 @@ func listenUnix(path string, mode fs.FileMode) (net.Listener, error) {
 	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
 		if live, err := net.Dial("unix", path); err == nil {
 			_ = live.Close()
-		} else if errors.Is(err, syscall.ECONNREFUSED) {
+		} else if socket.IsRefused(err) {
 			_ = os.Remove(path) // or Listen says what is wrong
 		}
 	}

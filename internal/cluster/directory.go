@@ -5,11 +5,11 @@ import (
 	"io"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/notify"
 	"github.com/bloomd-io/bloomd/internal/route"
+	"github.com/bloomd-io/bloomd/internal/socket"
 )
 
 // The directory is what a node knows of the other shards, with what is not worth logging: who leads, and who answers.
@@ -192,7 +192,7 @@ func (n *Node) poll(id ID, w *watch) (led bool) {
 
 // nothingListens tells a call to a process that has gone from one that is not answered. A proxy in front of that takes the connection, and closes it.
 func nothingListens(err error) bool {
-	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, io.EOF)
+	return socket.IsRefused(err) || socket.IsReset(err) || errors.Is(err, io.EOF)
 }
 
 // selfFirst returns a group's members, with the one that describes it in the leader's place.

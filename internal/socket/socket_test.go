@@ -56,3 +56,33 @@ func TestDeadlinesAndResetsAreErrors(t *testing.T) {
 		t.Error("a write to a closed peer succeeded")
 	}
 }
+
+func TestARefusalIsToldFromAReset(t *testing.T) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	near, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer near.Close()
+	// Nothing can listen at the address of a connection's dialing end.
+	if _, err := net.Dial("tcp", near.LocalAddr().String()); !IsRefused(err) || IsReset(err) {
+		t.Errorf("the dial gave %v", err)
+	}
+
+	far, err := listener.AcceptTCP()
+	if err == nil {
+		err = errors.Join(far.SetLinger(0), far.Close())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, use := range []func([]byte) (int, error){Direct(near).Read, Direct(near).Write} {
+		if _, err := use(make([]byte, 1)); !IsReset(err) || IsRefused(err) {
+			t.Errorf("the dropped connection gave %v", err)
+		}
+	}
+}

@@ -17,7 +17,10 @@ func Available(fs vfs.FS, dir string) int64 { return int64(usage(fs, dir).AvailB
 func Total(fs vfs.FS, dir string) int64 { return int64(usage(fs, dir).TotalBytes) }
 
 // IsFull reports whether an error says that the disk, or the user's quota of it, is used up.
-func IsFull(err error) bool { return vfs.IsNoSpaceError(err) || errors.Is(err, syscall.EDQUOT) }
+// It knows ENOSPC on Windows too, where only this module returns it.
+func IsFull(err error) bool {
+	return vfs.IsNoSpaceError(err) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
 
 // plenty leaves room for sums.
 const plenty = math.MaxInt64 / 4
