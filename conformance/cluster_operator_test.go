@@ -108,6 +108,7 @@ func TestClusterGrowsFromOneNodeAndShrinksBack(t *testing.T) {
 	}
 	second.Nodes[0].Crash()
 	second.Nodes[0].Connect().Refused("has been removed", "FLUSHALL")
+	second.Nodes[0].Connect().Refused("has been removed", "EVAL", "return redis.pcall('FLUSHALL')", "0")
 	allHeld() // the shard that was removed still says where they are
 	s.Want(":2\r\n", "EXISTS", keys[0], keys[1])
 	if nodes := s.Must("CLUSTER", "NODES").Text(); strings.Count(nodes, "\n") != 1 {

@@ -80,7 +80,7 @@ func (s *Session) runInSlot(c *Command, batch *resp.Batch, i int, access route.A
 			if admission := s.Keys.Admit(need); !oneSlot || admission != keyspace.Admitted {
 				s.Keys.Leave()
 				return s.turnAway(c, need, oneSlot, admission)
-			} else if need.Whole && s.Engine.Options.Cluster.Removed() { // a client that flushes here means to flush the cluster
+			} else if s.flushesRemoved(need) {
 				s.Keys.Leave()
 				return s.failWhole(c, errRemoved)
 			}
@@ -97,6 +97,12 @@ func (s *Session) runInSlot(c *Command, batch *resp.Batch, i int, access route.A
 			return 0
 		}
 	}
+}
+
+// flushesRemoved reports whether a request may flush a shard that is out of its cluster. Its client means
+// to flush the cluster, and a shard that was given up may hold all that is left of its filters.
+func (s *Session) flushesRemoved(need keyspace.Need) bool {
+	return need.Whole && s.Engine.Options.Cluster.Removed()
 }
 
 // turnAway answers a request that cannot run on this shard, unless it is only held.
@@ -155,6 +161,8 @@ func (s *Session) admitNested(c *Command, args [][]byte) (err error) {
 		err = s.moved(need.Slot)
 	case admission == keyspace.Held:
 		err, s.heldNested = errNestedHeld, true
+	case s.flushesRemoved(need):
+		err = errRemoved
 	default:
 		s.slot = need.Slot
 		return nil
