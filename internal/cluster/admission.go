@@ -85,9 +85,7 @@ func (n *Node) review(caughtUp bool) error {
 	a := &n.admission
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	stored := n.Keys.Shard()
-	s, _ := n.store.State()
-	status := n.Host.Status() // after the state, which a reload of the keyspace takes away for a while
+	stored, s, status := n.observe()
 	err := n.doubt(s, status)
 	a.vetted = a.vetted || err == nil && caughtUp && status.Serving
 	if err == nil && s != nil && n.directory.supersedes(s) {
@@ -96,6 +94,18 @@ func (n *Node) review(caughtUp bool) error {
 	a.doubtful.Store(err != nil || !a.vetted)
 	a.reviewed.Store(stored)
 	return err
+}
+
+// observe returns the shard's state and the node's status as of one moment. A reload of the
+// keyspace takes the state away for a while, which only the status of that while shows.
+func (n *Node) observe() (*keyspace.Shard, *State, route.Status) {
+	for {
+		stored := n.Keys.Shard()
+		s, _ := n.store.State()
+		if status := n.Host.Status(); stored == n.Keys.Shard() {
+			return stored, s, status
+		}
+	}
 }
 
 // doubt takes nil for a group that is in no cluster. It needs admission.mu held.

@@ -18,6 +18,8 @@ type isolatedHost struct {
 	*Node
 	loading atomic.Bool
 	onCall  func(*Request)
+	// onStatus, unless nil, is called before the status is read.
+	onStatus func()
 }
 
 func newIsolatedHost(t *testing.T) *isolatedHost {
@@ -35,6 +37,9 @@ func (h *isolatedHost) Call(_ string, _ time.Duration, request *Request) (Reply,
 }
 
 func (h *isolatedHost) Status() route.Status {
+	if h.onStatus != nil {
+		h.onStatus()
+	}
 	loading := h.loading.Load()
 	return route.Status{Group: "a", Serving: !loading, Self: route.Member{Loading: loading}, Members: []route.Member{{Leader: true, PeerAddr: "a:2"}}}
 }
@@ -96,6 +101,23 @@ func TestACopyIsNotVettedWhileAReloadHasEmptiedItsKeyspace(t *testing.T) {
 		h.endLoad(t, "")
 		if _, stamped := readStamp(h.Dir); stamped || !errors.Is(h.Admit(), errUnvetted) {
 			t.Errorf("stamped is %v, and Admit returns %v", stamped, h.Admit())
+		}
+	})
+}
+
+func TestACopyIsNotVettedByAReloadThatEndsDuringItsReview(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newIsolatedHost(t)
+		h.endLoad(t, "")
+		h.beginAdmission()
+		time.Sleep(time.Minute)
+		h.beginLoad()
+		h.onStatus = func() {
+			h.onStatus = nil
+			h.endLoad(t, "")
+		}
+		if err := h.review(true); err == nil || h.vetted() {
+			t.Errorf("the review gave %v, and vetted is %v", err, h.vetted())
 		}
 	})
 }
