@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -346,4 +347,33 @@ func TestAnImportThatLeavesNoRoomForItsManifestIsRefusedBeforeItIsAccepted(t *te
 		t.Fatal(err)
 	}
 	receiver.want(t, "own", own)
+}
+
+// A node saves before it stops, and waits for its clients' SAVE, so a Save that hangs keeps it from stopping.
+func TestASaveGivesUpOnAnImportThatDoesNotEnd(t *testing.T) {
+	t.Parallel()
+	stream, _ := exported(t)
+	disk, stalled := vfs.NewCrashableMem(), make(chan struct{})
+	importing, noteStall := false, sync.OnceFunc(func() { close(stalled) })
+	receiver := openMember(t, failing(disk, func(op errorfs.Op) bool {
+		full := importing && op.Kind == errorfs.OpFileWrite && strings.HasSuffix(op.Path, "MANIFEST.tmp")
+		if full {
+			noteStall()
+		}
+		return full
+	}))
+	own := receiver.save(t, "own", add("own", 0, 500))
+	importing = true
+	imported := make(chan error, 1)
+	go func() { imported <- receiver.receive(stream) }()
+	<-stalled
+	defer time.AfterFunc(30*time.Second, receiver.Stop).Stop()
+	if err := receiver.Save(); !errors.Is(err, errImporting) {
+		t.Errorf("the save gave %v", err)
+	}
+	receiver.Stop()
+	if err := <-imported; !errors.Is(err, ErrUnwritable) {
+		t.Errorf("the import gave %v", err)
+	}
+	openMember(t, powerCut(disk)).want(t, "own", own)
 }

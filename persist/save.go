@@ -7,6 +7,9 @@ import (
 	"time"
 )
 
+// importPatience is how long a Save waits for an import. That may last long, or for good on a full disk, and a shutdown waits for the Save.
+const importPatience = 2 * time.Second
+
 // history is the outcome of a store's snapshots so far.
 type history struct {
 	running         bool
@@ -24,15 +27,29 @@ type history struct {
 }
 
 // Save writes a snapshot of all changes so far, after any that is under way. Other work goes on meanwhile.
+// It fails rather than wait long for [Member.Import].
 func (s *Store) Save() error {
 	s.awaited.Add(1)
 	defer s.awaited.Add(-1)
-	select {
-	case s.saveLock <- struct{}{}:
-		defer func() { <-s.saveLock }()
-		return s.saveAndCompact()
-	case <-s.closing:
-		return errClosed
+	if err := s.awaitSaveLock(); err != nil {
+		return err
+	}
+	defer func() { <-s.saveLock }()
+	return s.saveAndCompact()
+}
+
+func (s *Store) awaitSaveLock() error {
+	for {
+		select {
+		case s.saveLock <- struct{}{}:
+			return nil
+		case <-s.closing:
+			return errClosed
+		case <-time.After(importPatience):
+			if s.imports.Load() > 0 {
+				return errImporting
+			}
+		}
 	}
 }
 

@@ -24,7 +24,8 @@ var (
 	// ErrSaveInProgress is returned by [Store.BackgroundSave] while a snapshot is being written.
 	ErrSaveInProgress = storage.ErrSaveInProgress
 
-	errClosed = errors.New("the data directory is closed")
+	errClosed    = errors.New("the data directory is closed")
+	errImporting = errors.New("this node is still receiving a snapshot from its leader")
 )
 
 // A Store keeps a keyspace: a snapshot, and a journal of the changes since.
