@@ -88,9 +88,11 @@ func TestClusterLeavesAnotherGroupAtAShardsAddressItsFilters(t *testing.T) {
 	c.Shards[1].Start()
 	s := node.Connect()
 	s.Must("BF.ADD", "own", "a")
+	tracker := groupTracker(t, node, highKey)
 	first.Start()
 	neverDenies(t, node, "own", "-ERR a cluster has had a shard at this node's address")
 	s.Refused("a cluster has had a shard", "CLUSTER", "SLOTS")
+	groupWantInvalidation(t, tracker) // or it would go on denying the shard's items
 	// It may be that shard, emptied, and so goes on refusing when nobody calls.
 	first.Stop()
 	node.Restart()

@@ -33,7 +33,7 @@ func (n *Node) watch() {
 		} else if time.Since(lastRoom) > n.requestTimeout {
 			n.startJob(n.startOver)
 		}
-		if n.cutOff() {
+		if n.cutOff() || n.cluster.Refusal() != nil {
 			// Changes may be passing this node by, so what clients have cached can no longer be vouched for.
 			flushes.Do(n.keys.FlushWatchers)
 		} else {
