@@ -41,9 +41,13 @@ type detachCommand struct {
 }
 
 func (c *detachCommand) Run() error {
-	shard, err := replica.Detach(c.Dir, c.LeaveCluster, slog.Default())
+	dir, err := becomeOwner(c.Dir)
 	if err != nil {
 		return err
+	}
+	shard, err := replica.Detach(dir, c.LeaveCluster, slog.Default())
+	if err != nil {
+		return fmt.Errorf("detaching %s: %w", c.Dir, err)
 	}
 	what := "is now a single node's directory"
 	if shard {
