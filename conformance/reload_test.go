@@ -160,6 +160,10 @@ func TestSIGHUPRenewsThePeersProof(t *testing.T) {
 			write(files, 1)
 			reload(t, leader.Server, "changed nothing")
 			write(files, 2)
+			if name == "secret" { // This follower has yet to open the connection on which it passes on writes.
+				reload(t, restarted.Server, "peers=true")
+				restarted.Connect().Must("BF.ADD", "f", "b")
+			}
 			for _, node := range []*harness.Node{leader, follower} {
 				reload(t, node.Server, "peers=true")
 				c.Must("BF.ADD", "f", "b")

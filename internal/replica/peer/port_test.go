@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
@@ -83,6 +84,38 @@ func TestTheListenerChecksADialerThatChecksNothing(t *testing.T) {
 	if echo(echoPort(t, careless), echoPort(t, must(FromSecret(secret))).addr()) == nil {
 		t.Fatal("a dialer with another secret got through")
 	}
+}
+
+func TestNodesConnectWhileTheSecretChanges(t *testing.T) {
+	old, next, stranger := must(FromSecret(secret)), must(FromSecret(secret+"2")), echoPort(t, must(FromSecret(secret+"3")))
+	credentials := newCredentials(*old.current.Load())
+	credentials.Replace(next)
+	credentials.Replace(next) // a second reload of the same file
+	reloaded := echoPort(t, credentials)
+	for name, other := range map[string]*Port{"old": echoPort(t, old), "new": echoPort(t, next), "reloaded": reloaded, "stranger": stranger} {
+		to, from := echo(reloaded, other.addr()), echo(other, reloaded.addr())
+		if want := other != stranger; (to == nil) != want || (from == nil) != want {
+			t.Errorf("to the %s node: %v, and from it: %v", name, to, from)
+		}
+	}
+}
+
+func TestAReplacedSecretIsRefusedAfterTheOverlap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		credentials := must(FromSecret(secret))
+		old := credentials.current.Load()
+		signed := must(secretIdentity(must(FromSecret(secret+"3")).current.Load().secret, old.secret))
+		credentials.Replace(must(FromSecret(secret + "2")))
+		accepts := func(id *identity) bool {
+			return credentials.current.Load().verify(must(x509.ParseCertificates(id.certificate.Certificate[0])), "") == nil
+		}
+		if time.Sleep(secretOverlap - time.Second); !accepts(old) {
+			t.Error("the old secret is refused early")
+		}
+		if time.Sleep(time.Second); accepts(old) || accepts(&signed) {
+			t.Error("the old secret, or a key that it has signed, still gets in")
+		}
+	})
 }
 
 func TestACertificateMustNameItsHost(t *testing.T) {
