@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"errors"
+	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
@@ -120,9 +121,11 @@ func TestClusterShardFromBeforeAMoveToItRegainsTheSlotsWhenTold(t *testing.T) {
 	neverDenies(t, node, lowKey, errNoOwner)
 	neverDenies(t, node, highKey, errOldCopy)
 	unserved(5000 + 8192)
+	awaitHealth(t, metrics, http.StatusServiceUnavailable, "an old copy")
 	acceptLoss(t, c.Shards[0], "5,000 slots without filters", "0-4999")
 	awaitReply(t, node.Connect(), ":1\r\n", "BF.ADD", lowKey, "a")
 	node.Connect().Want(":1\r\n", "BF.EXISTS", highKey, "a")
+	awaitHealth(t, metrics, http.StatusOK, "ok")
 	unserved(0)
 	operate(t, true, "status", shardURL(c.Shards[0]))
 }

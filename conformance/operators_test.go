@@ -76,23 +76,34 @@ func TestMonitorSlowlogAndInfoShowWhatRedisShows(t *testing.T) {
 }
 
 // scrapeMetrics returns a server's series with their values.
-func scrapeMetrics(t *testing.T, addr string) map[string]float64 {
+func httpGet(t *testing.T, url string) (status int, body string) {
 	t.Helper()
-	response, err := http.Get("http://" + addr + "/metrics")
+	response, err := http.Get(url)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer response.Body.Close()
 	page, err := io.ReadAll(response.Body)
-	if err != nil || response.StatusCode != http.StatusOK {
-		t.Fatalf("%v: %s", err, page)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return response.StatusCode, string(page)
+}
+
+func scrapeMetrics(t *testing.T, addr string) map[string]float64 {
+	t.Helper()
+	status, page := httpGet(t, "http://"+addr+"/metrics")
+	if status != http.StatusOK {
+		t.Fatalf("%d: %s", status, page)
 	}
 	series := map[string]float64{}
-	for _, line := range regexp.MustCompile(`(?m)^(bloomd_\S+) (\S+)$`).FindAllStringSubmatch(string(page), -1) {
+	for _, line := range regexp.MustCompile(`(?m)^(bloomd_\S+) (\S+)$`).FindAllStringSubmatch(page, -1) {
 		name := regexp.MustCompile(`\{group_id="[^"]*"\}|group_id="[^"]*",|,member_id="[^"]*"`).ReplaceAllString(line[1], "")
-		if series[name], err = strconv.ParseFloat(line[2], 64); err != nil {
+		value, err := strconv.ParseFloat(line[2], 64)
+		if err != nil {
 			t.Fatal(err)
 		}
+		series[name] = value
 	}
 	return series
 }
@@ -253,6 +264,25 @@ func TestOperatorsSeeAGroup(t *testing.T) {
 	other.Kill()
 	leader.Kill()
 	c.Want(":0\r\n", "WAIT", "1", "100")
+}
+
+func TestANodeWithoutAMajorityIsNotReadyAndDoesNotBlameItsDisk(t *testing.T) {
+	t.Parallel()
+	node, metrics := harness.NewGroup(t, 3).Nodes[0], harness.Loopback(harness.Port(t))
+	node.Flags = append(node.Flags, "--metrics-addr", metrics)
+	node.Start()
+	awaitHealth(t, metrics, http.StatusServiceUnavailable, "majority")
+	awaitMetrics(t, metrics, map[string]float64{"group_serving": 0, "journal_writable": 1})
+}
+
+func awaitHealth(t *testing.T, addr string, status int, text string) {
+	t.Helper()
+	harness.Eventually(t, func() error {
+		if got, body := httpGet(t, "http://"+addr+"/healthz"); got != status || !strings.Contains(body, text) {
+			return fmt.Errorf("/healthz answers %d %q", got, body)
+		}
+		return nil
+	})
 }
 
 func awaitLogged(t *testing.T, server *harness.Server, text string) {

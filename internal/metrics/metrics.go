@@ -41,6 +41,17 @@ func SourceOf(e *session.Engine, reloadOK func() bool) Source {
 	}
 }
 
+// refusal returns why the server takes no writes, or nil.
+func (s Source) refusal() error {
+	if err := s.Storage().WriteError; err != nil || s.Group == nil {
+		return err
+	}
+	if !s.Group.Status().Serving {
+		return route.ErrUnavailable
+	}
+	return s.Cluster.Refusal()
+}
+
 // NewServer returns an HTTP server with /metrics and /healthz.
 func NewServer(source Source, version string, logger *slog.Logger) *http.Server {
 	registry := prometheus.NewRegistry()
@@ -52,7 +63,7 @@ func NewServer(source Source, version string, logger *slog.Logger) *http.Server 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := source.Storage().WriteError; err != nil {
+		if err := source.refusal(); err != nil {
 			http.Error(w, "writes are refused: "+err.Error(), http.StatusServiceUnavailable)
 		} else {
 			fmt.Fprintln(w, "ok")
@@ -200,7 +211,7 @@ func (s scrape) command(name string, stats session.CommandStats) {
 
 func (s scrape) storage(stats session.Stats) {
 	status := stats.Storage
-	s.flag("journal_writable", "1 unless writes are being refused.", status.WriteError == nil)
+	s.flag("journal_writable", "0 while the disk is full or failing.", status.WriteError == nil)
 	s.gauge("journal_bytes", "Size of the journal on disk.", float64(status.JournalBytes), nil)
 	s.gauge("journal_unsaved_bytes", "Records since the last snapshot, which a restart would replay.", float64(status.UnsavedBytes), nil)
 	s.counter("journal_written_bytes", "Records written.", status.WrittenBytes, nil)

@@ -231,14 +231,8 @@ func (n *Node) Save() error { return n.store.Save() }
 // BackgroundSave starts a Save, or returns [persist.ErrSaveInProgress].
 func (n *Node) BackgroundSave() error { return n.store.BackgroundSave() }
 
-// StorageStatus describes the data directory. A node that cannot serve counts as refusing writes.
-func (n *Node) StorageStatus() persist.Status {
-	status := n.store.Status()
-	if !n.Status().Serving {
-		status.WriteError = route.ErrUnavailable
-	}
-	return status
-}
+// StorageStatus describes the data directory.
+func (n *Node) StorageStatus() persist.Status { return n.store.Status() }
 
 // Close stops the node and its keyspace, with a last snapshot or without: the log has
 // everything either way. Call StepDown first, and end the clients' connections.
