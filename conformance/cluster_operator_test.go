@@ -159,7 +159,7 @@ func TestClusterShardsProveThemselves(t *testing.T) {
 	const secret = "a secret of sixteen letters"
 	c := harness.StartCluster(t, 2, 1, "--peer-secret", secret, "--requirepass", "password")
 	stranger := harness.StartGroup(t, 1, "--peer-secret", "another secret altogether", "--election-timeout", "100ms")
-	wantPrinted(t, operate(t, false, "status", shardURL(c.Shards[0])), "NOAUTH")
+	wantPrinted(t, operate(t, false, "status", shardURL(c.Shards[0])), "NOAUTH", "the variable")
 	printed := operate(t, false, "add-shard", "redis://:password@"+c.Nodes()[0].Addr(), shardURL(stranger))
 	if wantPrinted(t, printed, "different peer secret"); strings.Contains(printed, "password") {
 		t.Errorf("the password is printed: %s", printed)
@@ -180,7 +180,10 @@ func TestClusterShardThatIsDownCostsOnlyItsSlots(t *testing.T) {
 	awaitReply(t, s, movedTo(highKey, healthy), "BF.EXISTS", highKey, "a")
 	wantPrinted(t, string(s.Must("CLUSTER", "SLOTS")), fmt.Sprint(healthy.Port))
 	healthy.Connect().Want(":1\r\n", "BF.ADD", highKey, "a")
-	wantPrinted(t, operate(t, false, "status", "redis://"+healthy.Addr()), "does not answer")
+	status := operate(t, false, "status", "redis://"+healthy.Addr())
+	if wantPrinted(t, status, "does not answer", "cluster-recovery.md"); strings.Contains(status, survivor.Addr()+" (leader)") {
+		t.Errorf("a shard without a majority has a leader:\n%s", status)
+	}
 
 	// The way out when a majority is lost for good keeps the shard's slots, even at a new address.
 	survivor.Stop()

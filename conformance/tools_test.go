@@ -239,6 +239,7 @@ func TestToolsReachAServerOverTLSAndAUnixSocket(t *testing.T) {
 	trusting := []string{"--cacert", authority.File, "--client-cert", clientCertificate, "--client-key", clientKey}
 
 	tool(t, "load", "--url", secure+"?dialer_retries=1", "f").fails("certificate")
+	tool(t, "list", "redis://"+harness.Loopback(port)).fails("start the URL with rediss://")
 	tool(t, append([]string{"load", "--url", secure, "f"}, trusting...)...).reading(strings.NewReader("a")).succeeds()
 	tool(t, append([]string{"copy", secure, "unix://" + socket + "?db=2"}, trusting...)...).succeeds("copied 1 filter ")
 	c.Must("SELECT", "2")

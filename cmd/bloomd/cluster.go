@@ -68,11 +68,11 @@ func (c *clusterStatusCommand) Run() error {
 		for _, shard := range all {
 			keys, memory, limit := humanize.Comma(int64(shard.Keys)), humanize.Bytes(uint64(shard.Memory)), humanize.Bytes(uint64(shard.MaxMemory))
 			if shard.Error != "" {
-				keys, memory, limit, err = "?", "?", "?", errors.New(`not all shards answer. If one runs at addresses that the others do not know, "bloomd cluster add-shard" tells them`)
+				keys, memory, limit, err = "?", "?", "?", errors.New(`not all shards answer. If one runs at addresses that the others do not know, "bloomd cluster add-shard" tells them. If one is lost for good, see docs/cluster-recovery.md`)
 			} else if shard.MaxMemory == 0 {
 				limit = "none"
 			}
-			fmt.Fprintf(table, "%.8s\t%d\t%s\t%s\t%s\t%s\n", printable(shard.ID), shard.SlotSet().Len(), keys, memory, limit, printable(describeNodes(shard.Nodes)))
+			fmt.Fprintf(table, "%.8s\t%d\t%s\t%s\t%s\t%s\n", printable(shard.ID), shard.SlotSet().Len(), keys, memory, limit, printable(describeNodes(shard)))
 		}
 		err = cmp.Or(table.Flush(), err)
 		for _, shard := range all {
@@ -106,11 +106,11 @@ func printDefaults(all []report.Shard) {
 	}
 }
 
-func describeNodes(nodes []report.Node) string {
+func describeNodes(shard report.Shard) string {
 	var words []string
-	for _, node := range nodes {
+	for _, node := range shard.Nodes {
 		switch word := cmp.Or(node.Address, "the node of "+node.Peer); {
-		case node.Leader:
+		case node.Leader && shard.Error == "": // a shard with no leader has another node stand in
 			words = append(words, word+" (leader)")
 		case !node.Reachable:
 			words = append(words, word+" (down)")

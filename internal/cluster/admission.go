@@ -42,7 +42,7 @@ type admission struct {
 // ErrHeld says that a request has to wait.
 var ErrHeld = errors.New("this node has yet to hear from the other shards")
 
-const seeLostShard = `: see "When a shard is lost" in docs/cluster.md`
+const seeLostShard = ": see docs/cluster-recovery.md"
 
 var (
 	errDisplaced = errors.New("a cluster has had a shard at this node's address, and this group is not that shard" + seeLostShard)

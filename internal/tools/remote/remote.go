@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"regexp"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/internal/pemfile"
+	"github.com/bloomd-io/bloomd/internal/socket"
 )
 
 // readTimeout bounds the wait for a reply, which may follow a slow disk or a large allocation.
@@ -85,9 +87,21 @@ func Connect(ctx context.Context, address string, credentials Credentials) (*Ser
 		if redis.HasErrorPrefix(err, "unknown command") {
 			return nil, fmt.Errorf("%s has no BF commands: it is neither bloomd nor a Redis with RedisBloom", s)
 		}
-		return nil, fmt.Errorf("connecting to %s: %w", s, err)
+		return nil, s.ConnectError(err)
 	}
 	return s, nil
+}
+
+// ConnectError wraps the error of a first command, and adds the remedy for a common mistake.
+func (s *Server) ConnectError(err error) error {
+	advice := ""
+	switch {
+	case hasCode(err, "NOAUTH"):
+		advice = " Give the password in the URL, or in the variable that this command's --help names"
+	case s.options.TLSConfig == nil && s.options.Network == "tcp" && (errors.Is(err, io.EOF) || socket.IsReset(err)):
+		advice = ". If that is a TLS port, start the URL with rediss://"
+	}
+	return fmt.Errorf("connecting to %s: %w%s", s, err, advice)
 }
 
 func parse(address string) (*Server, error) {

@@ -50,7 +50,7 @@ func Connect(ctx context.Context, address string, credentials remote.Credentials
 		} else if redis.HasErrorPrefix(err, "unknown subcommand") {
 			return nil, fmt.Errorf("%s runs a version that has no clusters: upgrade its group first", server)
 		}
-		return nil, fmt.Errorf("connecting to %s: %w", server, err)
+		return nil, server.ConnectError(err)
 	}
 	return c, nil
 }
