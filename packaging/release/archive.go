@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	program     = "bloomd"
-	mainPackage = "./cmd/bloomd"
+	program       = "bloomd"
+	mainPackage   = "./cmd/bloomd"
+	noticesFolder = "licenses"
 )
 
 var noticePattern = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|patents)`)
@@ -42,7 +43,7 @@ func contents(target platform, version string) (map[string][]byte, error) {
 	if target.system == "linux" {
 		sources["bloomd.service"] = "packaging/bloomd.service"
 	}
-	for _, pattern := range []string{"README.md", "CHANGELOG.md", "LICENSE*", "docs/*.*", "packaging/prometheus/alerts.yml"} {
+	for _, pattern := range manualPatterns {
 		matches, _ := filepath.Glob(pattern) // It fails only on a malformed pattern.
 		for _, match := range matches {
 			sources[filepath.ToSlash(match)] = match
@@ -52,6 +53,11 @@ func contents(target platform, version string) (map[string][]byte, error) {
 	for name, source := range sources {
 		if files[name], err = os.ReadFile(source); err != nil {
 			return nil, err
+		}
+	}
+	for name := range files {
+		if path.Ext(name) == ".md" && !strings.HasPrefix(name, noticesFolder) {
+			files[name] = unlinkSource(name, files)
 		}
 	}
 	return files, nil
@@ -77,7 +83,7 @@ func notices(target platform) (map[string]string, error) {
 		}
 		for _, entry := range entries {
 			if entry.Type().IsRegular() && noticePattern.MatchString(entry.Name()) {
-				sources[path.Join("licenses", module, entry.Name())] = filepath.Join(directory, entry.Name())
+				sources[path.Join(noticesFolder, module, entry.Name())] = filepath.Join(directory, entry.Name())
 			}
 		}
 	}

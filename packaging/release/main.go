@@ -35,12 +35,12 @@ func main() {
 	if flag.NArg() > 0 {
 		log.Fatalf("unexpected argument %q: see -help", flag.Arg(0))
 	}
-	if err := release(*version, *out); err != nil {
+	if err := release(*version, *out, platforms); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func release(version, out string) (err error) {
+func release(version, out string, targets []platform) (err error) {
 	if version == "" {
 		if version, err = run(nil, "git", "describe", "--tags", "--always", "--dirty"); err != nil {
 			return fmt.Errorf("without -version this needs a git checkout: %w", err)
@@ -53,7 +53,7 @@ func release(version, out string) (err error) {
 		return err
 	}
 	var checksums []byte
-	for _, target := range platforms {
+	for _, target := range targets {
 		name := fmt.Sprintf("bloomd-%s-%s-%s", version, target.system, target.architecture)
 		files, err := contents(target, version)
 		if err != nil {
