@@ -208,9 +208,9 @@ func (o *owner) dumpAndLoad() {
 	if !certain || !f.exists || len(o.model.uncertain) > 0 {
 		return
 	}
-	if chunks := o.dump(o.of(from)); chunks != nil && o.load(loaded, chunks) {
+	if chunks := o.dump(o.of(from), f.expiry != span{}); chunks != nil && o.load(loaded, chunks) {
 		if _, ok := o.perform(plain(install(to, f, "RENAME", loaded, o.of(to))), plain(o.containsAll(to))); ok {
-			o.run.tally.add(dumpsLoaded)
+			o.run.tally.add(ownerDumps)
 		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bloomd-io/bloomd/internal/cluster/report"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
@@ -63,20 +62,6 @@ func (a answer) elements() (elements []answer) {
 	}
 	return elements
 }
-
-// refusals begin the errors after which, by the docs, a request has changed nothing.
-var refusals = []string{
-	"-OOM ", "-MISCONF ", "-CLUSTERDOWN ", "-MOVED ", "-NOPERM ", "-NOSCRIPT ", "-EXECABORT ",
-	"-ERR Script killed", "-ERR the script was ended", "-ERR " + report.ShardDown, "-ERR this shard has been removed",
-	"-ERR this node's directory is new or a copy",
-}
-
-// refused is false for unknown. An add whose first item is refused has changed nothing either.
-func (a answer) refused() bool {
-	return slices.ContainsFunc(refusals, func(code string) bool { return strings.HasPrefix(strings.TrimPrefix(string(a), "*1\r\n"), code) })
-}
-
-func (a answer) uncertain() bool { return a == unknown || strings.Contains(string(a), "-UNCERTAIN ") }
 
 // brief shortens a command for a report.
 func brief(words []string) string {

@@ -11,7 +11,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
-// backupInterval keeps backups, each of which is two processes, from taking all of the processor.
+// backupInterval keeps backups, each of which is three processes, from taking all of the processor.
 const backupInterval = 6 * time.Second
 
 // tool runs a subcommand of bloomd.
@@ -38,12 +38,12 @@ func url(addr string) string { return "redis://" + addr + "?read_timeout=5s" }
 
 func (r *run) backupFile() string { return filepath.Join(r.dir, "all.backup") }
 
-// emptySpare returns a client of the server that takes restored backups. It needs spareMu held.
-func (a actor) emptySpare() *client {
-	c := a.newClient().at(a.run.spare)
-	c.timeout = harness.Patience
-	if _, err := c.call("FLUSHALL"); err != nil {
-		a.failf("on the spare server, %v", err)
+// emptySpare returns a client of a server that no fault reaches, once it has run FLUSHALL or FLUSHDB.
+func (a actor) emptySpare(addr string, db int, flush string) *client {
+	c := a.newClient().at(addr)
+	c.db, c.timeout = db, harness.Patience
+	if _, err := c.call(flush); err != nil {
+		a.failf("on a spare server, %v", err)
 	}
 	return c
 }
@@ -51,10 +51,10 @@ func (a actor) emptySpare() *client {
 // backUp copies everything while the others write, and restores it elsewhere. A fault may make it fail, but not succeed with less.
 func (o *owner) backUp() {
 	r := o.run
-	if len(o.model.uncertain) > 0 || !r.spareMu.TryLock() {
+	if len(o.model.uncertain) > 0 || !r.backupMu.TryLock() {
 		return
 	}
-	defer r.spareMu.Unlock()
+	defer r.backupMu.Unlock()
 	if time.Since(r.lastBackup) < backupInterval {
 		return
 	}
@@ -66,9 +66,9 @@ func (o *owner) backUp() {
 	if r.tool(o.history, "copy", url(pick(o.random, r.addresses())), r.backupFile(), "--replace") != nil {
 		return
 	}
-	spare := o.emptySpare()
+	spare := o.emptySpare(r.forBackups, 0, "FLUSHALL")
 	defer spare.close()
-	err := r.tool(o.history, "copy", r.backupFile(), "redis://"+r.spare)
+	err := r.tool(o.history, "copy", r.backupFile(), "redis://"+r.forBackups)
 	for l, items := range samples {
 		if err == nil {
 			err = o.holds(inServer("a restored backup", spare), l, items)
@@ -80,7 +80,23 @@ func (o *owner) backUp() {
 	if err != nil {
 		o.failf("in a restored backup, %v", err)
 	}
-	r.tally.add(backupsRestored)
+	r.tally.add(spareRestores)
+	l := pick(o.random, r.ledgers[1:]) // a restore that fails may leave its key for ten minutes, so not the large one
+	o.restore(l, samples[l])
+}
+
+// restore puts a ledger from the backup back on the tortured servers, under another name. It too may fail, but not succeed with less.
+func (o *owner) restore(l *ledger, items []string) {
+	r, key := o.run, o.scratchName()
+	into := url(fmt.Sprint(pick(o.random, r.addresses()), "/", o.db))
+	if r.tool(o.history, "copy", r.backupFile(), into, "--database", "0", "--key", l.key, "--as", key) != nil {
+		return
+	}
+	server := inServer("a restored ledger", o.client)
+	restored := source{server.name, func(_ string, items []string) ([]bool, error) { return server.lookUp(key, items) }}
+	if o.holds(restored, l, items) == nil {
+		r.tally.add(liveRestores)
+	}
 }
 
 // compareWith audits a copy of the owner's keys that was begun at some time.

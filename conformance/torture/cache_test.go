@@ -31,6 +31,9 @@ func (o *owner) newCache() *cache {
 			clear(c.entries)
 		}
 		for _, key := range keys {
+			if _, has := c.entries[key.Text()]; has {
+				o.run.tally.add(invalidations)
+			}
 			delete(c.entries, key.Text())
 		}
 	}
@@ -72,7 +75,6 @@ func (o *owner) checkCache() {
 		at := moment{span: span{now(), now()}}
 		if _, err := o.model.after([]op{entry.lookup}, []answer{entry.answer}, at); err != nil {
 			o.awaitInvalidation(key, entry, err)
-			o.run.tally.add(invalidations)
 		}
 	}
 }

@@ -82,6 +82,9 @@ func replaceNode(o *round) {
 		o.forget(node, old)
 		o.kill(old)
 		o.must(os.RemoveAll(old.Dir))
+		if disk := o.disks[old]; disk != "" {
+			o.freeDisks = append(o.freeDisks, disk)
+		}
 		shard.Remove(old)
 		o.publishAddresses()
 	})

@@ -87,9 +87,11 @@ func (c *client) send(commands ...[]string) (answers []answer) {
 		if !c.connect() {
 			return slices.Repeat([]answer{notSent}, len(commands))
 		}
+		sent := now()
 		answers = c.exchange(commands)
 		for i, a := range answers {
 			c.history.add("%s -> %v", brief(commands[i]), a)
+			c.checkRefusal(commands[i], a, sent)
 		}
 		moved := slices.IndexFunc(answers, func(a answer) bool { return a != unknown && a.fails("-MOVED ") })
 		if moved >= 0 {
@@ -169,7 +171,7 @@ func (c *client) exchange(commands [][]string) []answer {
 }
 
 // dump runs BF.SCANDUMP as through a pool, with each call on another connection. It returns nil if that fails.
-func (c *client) dump(key string) (chunks []harness.Chunk) {
+func (c *client) dump(key string, mayExpire bool) (chunks []harness.Chunk) {
 	for iterator, failures := int64(0), 0; failures < 3; {
 		c.close()
 		a := c.do("BF.SCANDUMP", key, number(iterator))
@@ -177,7 +179,7 @@ func (c *client) dump(key string) (chunks []harness.Chunk) {
 		switch {
 		case a.uncertain() || a.refused():
 			failures++ // a call may be repeated
-		case a.fails("start again") || a.fails("not found"):
+		case a.fails("start again") || mayExpire && a.fails("not found"):
 			return nil
 		case len(pair) != 2:
 			c.failf("BF.SCANDUMP was answered with %v", a)

@@ -27,6 +27,7 @@ type deployment struct {
 	cluster   *harness.Cluster // nil for a node or a group
 	everyNode []*harness.Node  // with those that have been replaced
 	disks     map[*harness.Node]string
+	freeDisks []string               // of nodes that have been replaced
 	stopped   map[*harness.Node]bool // by the test
 	clients   atomic.Pointer[[]string]
 
@@ -121,7 +122,10 @@ func (r *run) startFrom(fixture string, directories int, onSmallDisks []*harness
 }
 
 func (r *run) useSmallDisk(node *harness.Node) {
-	r.disks[node] = harness.SmallDisk(r.t, diskMegabytes)
+	if len(r.freeDisks) == 0 {
+		r.freeDisks = append(r.freeDisks, harness.SmallDisk(r.t, diskMegabytes))
+	}
+	r.disks[node], r.freeDisks = r.freeDisks[0], r.freeDisks[1:]
 	node.Dir = filepath.Join(r.disks[node], "data")
 }
 

@@ -8,5 +8,8 @@
 //   - An operator looks at the nodes, and in a cluster a mover moves slots.
 //   - The test's own goroutine causes faults and changes in rounds, and after each waits for the servers to recover.
 //
+// A fault excuses an actor from a check, so two rules keep a run from passing on excuses: each refusal must have a possible cause
+// (refusals_test.go), and each check must succeed in every period of two minutes (progress_test.go).
+//
 // The seed fixes each actor's random choices, but not how the actors interleave. So a failure reports all that led to it.
 package torture

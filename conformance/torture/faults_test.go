@@ -112,46 +112,64 @@ func (o *round) smallDisks(among []*harness.Node) []*harness.Node {
 	return slices.DeleteFunc(slices.Clone(among), func(node *harness.Node) bool { return o.disks[node] == "" || node == o.emptied })
 }
 
-func (o *round) fill(node *harness.Node) {
-	free := harness.FillDisk(o.t, o.disks[node])
+// fill takes all free space of a node's disk. The function that it returns takes what has become free since.
+func (o *round) fill(node *harness.Node) (again func()) {
+	var frees []func()
+	again = func() { frees = append(frees, harness.FillDisk(o.t, o.disks[node])) }
+	again()
 	o.filled = append(o.filled, node)
 	o.onHeal(func() {
 		o.history.add("freeing the disk of %d", node.Port)
-		free()
+		for _, free := range frees {
+			free()
+		}
 	})
+	return again
 }
 
 // useUpJournal writes to a shard until the room that its journals had set aside is gone, as the actors would only in minutes.
-func (o *round) useUpJournal(nodes []*harness.Node) {
+// Snapshots give room back meanwhile, which refills take.
+func (o *round) useUpJournal(nodes []*harness.Node, refills ...func()) {
 	if nodes = o.free(nodes); len(nodes) == 0 {
 		return
 	}
-	c, deadline := o.brieflyAt(nodes[0].Addr()), time.Now().Add(time.Second)
+	c := o.brieflyAt(nodes[0].Addr())
 	defer c.close()
-	for _, key := range busyKeys(o.ledgers) { // those of other shards are refused
-		// Each transaction logs 160 kB, and leaves nothing behind.
-		key = "{" + key + "}waste"
-		waste := multi("EXEC", []string{"BF.RESERVE", key, "0.01", "10000"}, append([]string{"BF.MADD", key}, absentItems[:10_000]...), []string{"DEL", key})
-		for time.Now().Before(deadline) && len(c.last(waste...).elements()) == 3 {
-			time.Sleep(5 * time.Millisecond)
+	const itemBytes = 16 // in the journal
+	keys, bytesLeft := busyKeys(o.ledgers), int(diskAllowanceAtRest)
+	for items := 50_000; items > 0 && bytesLeft > 0 && len(keys) > 0; {
+		key := "{" + keys[0] + "}waste"
+		add := append([]string{"BF.MADD", key}, absentItems[:items]...)
+		switch a := c.last(multi("EXEC", []string{"BF.RESERVE", key, "0.01", number(items)}, add, []string{"DEL", key})...); {
+		case a.refusal() == "MISCONF" || a.refusal() == "OOM":
+			items /= 8
+		case a.uncertain() || a.refusal() == "CLUSTERDOWN":
+			return
+		case a.refused(): // the key is on another shard
+			keys = keys[1:]
+		default:
+			bytesLeft -= max(items, 10_000) * itemBytes // small writes must end too
+		}
+		for _, refill := range refills {
+			refill()
 		}
 	}
 }
 
 func fillDisk(o *round) {
 	if node := o.choose(o.smallDisks(o.nodes())); node != nil {
-		o.fill(node)
-		o.useUpJournal([]*harness.Node{node})
+		o.useUpJournal([]*harness.Node{node}, o.fill(node))
 	}
 }
 
 func fillDisks(o *round) {
 	nodes := pick(o.random, o.shards).Nodes
+	var refills []func()
 	for _, node := range o.smallDisks(nodes) {
 		o.history.add("  on %d", node.Port)
-		o.fill(node)
+		refills = append(refills, o.fill(node))
 	}
-	o.useUpJournal(nodes)
+	o.useUpJournal(nodes, refills...)
 }
 
 func lowerMaxMemory(o *round) {
@@ -216,11 +234,13 @@ func runAwayScript(o *round) {
 
 func lockOutOwner(o *round) {
 	user := userOf(o.intN(ownerCount))
+	o.lockoutEnd.Store(never)
 	o.onAll("ACL", "SETUSER", user, "resetkeys", "%R~*")
 	o.onAll("CLIENT", "KILL", "USER", userOf(o.intN(ownerCount)))
 	o.onFinish(func() {
 		for _, node := range o.nodes() {
 			o.retryOn(node, "ACL", "LOAD")
 		}
+		o.lockoutEnd.Store(now())
 	})
 }

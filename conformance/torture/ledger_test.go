@@ -18,23 +18,40 @@ const (
 	ledgerRate  = 0.01
 )
 
-// largeLedger is the parameters of the one ledger that is not in the fixture. A merge into it goes in steps.
-var largeLedger = []string{fmt.Sprint(ledgerRate), "1000000"}
-
 // A ledger is a filter that all writers add to. Each adds its items in order, and repeats a batch until it is acknowledged.
 type ledger struct {
-	key     string
-	old     []string // what the first release has added
-	ownRate bool     // it is RedisBloom's layout, which keeps RedisBloom's real error rate
-	added   [writerCount]atomic.Int64
-	batches *history
-	mirror  *mirror.Mirror
+	key      string
+	capacity int      // 0 if it is in the fixture
+	old      []string // what it holds from the start
+	rate     float64  // of false positives, at most
+	added    [writerCount]atomic.Int64
+	batches  *history
+	mirror   *mirror.Mirror
 }
 
 func newLedgers() []*ledger {
 	early, late := harness.Items("early", 150), harness.Items("late", 400)
 	both := slices.Concat(early, late)
-	return []*ledger{{key: "large"}, {key: "grown", old: both}, {key: "window", old: both}, {key: "imported", old: late, ownRate: true}}
+	return []*ledger{
+		{key: "large", capacity: 1_000_000, old: []string{"first"}, rate: ledgerRate},      // a merge into it goes in steps
+		{key: "full", capacity: 5000, old: harness.Items("early", 5000), rate: ledgerRate}, // of all, it comes closest to its rate
+		{key: "grown", old: both, rate: ledgerRate},
+		{key: "window", old: both, rate: ledgerRate},
+		{key: "imported", old: late, rate: 1.1 * ledgerRate}, // in RedisBloom's layout, it is a little over its rate
+	}
+}
+
+// insert returns the command that adds items to a key, which it creates with the ledger's parameters.
+func (l *ledger) insert(key string, items []string) []string {
+	return append([]string{"BF.INSERT", key, "ERROR", fmt.Sprint(l.rate), "CAPACITY", number(l.capacity), "ITEMS"}, items...)
+}
+
+// size returns the number of items that the writers have had acknowledged.
+func (l *ledger) size() (size int64) {
+	for writer := range l.added {
+		size += l.added[writer].Load()
+	}
+	return size
 }
 
 func ledgerItem(writer int, n int64) string { return fmt.Sprint("writer", writer, ":", n) }
@@ -92,7 +109,7 @@ func (a actor) holds(in source, l *ledger, items []string) error {
 	return err
 }
 
-var absentItems = harness.Items("stranger", 100_000)
+var absentItems = harness.Items("absent", 100_000)
 
 // keepsRate fails the run if a source has more false positives than chance explains.
 func (a actor) keepsRate(in source, l *ledger) error {
@@ -101,9 +118,9 @@ func (a actor) keepsRate(in source, l *ledger) error {
 		absentItems = absentItems[:10_000]
 	}
 	found, err := in.lookUp(l.key, absentItems)
-	admitted, expected := len(slices.DeleteFunc(found, func(found bool) bool { return !found })), ledgerRate*float64(len(absentItems))
-	if !l.ownRate && float64(admitted) > expected+5*math.Sqrt(expected) {
-		a.failf("%s finds %d of %d absent items in %s, whose error rate is %g", in.name, admitted, len(absentItems), l.key, ledgerRate)
+	admitted, expected := len(slices.DeleteFunc(found, func(found bool) bool { return !found })), l.rate*float64(len(absentItems))
+	if float64(admitted) > expected+5*math.Sqrt(expected) {
+		a.failf("%s finds %d of %d absent items in %s, whose error rate is %g", in.name, admitted, len(absentItems), l.key, l.rate)
 	}
 	return err
 }
@@ -123,11 +140,14 @@ func (r *run) newWriter(id int) *writer {
 func (w *writer) work() {
 	defer w.own.close()
 	defer w.reader.close()
-	// However long the run is, the ledgers must fit in memory.
-	largest := max(1, int(60*min(1, 5*time.Minute.Seconds()/w.run.duration.Seconds())))
+	// The longer the run, the more of its batches are single items, so that the ledgers fit in memory.
+	largeShare := 5 * time.Minute.Seconds() / w.run.duration.Seconds()
 	for ; w.run.active(); w.sleep(40 * time.Millisecond) {
 		l := pick(w.random, w.run.ledgers)
-		first, items := l.added[w.id].Load(), make([]string, 1+w.intN(largest))
+		first, items := l.added[w.id].Load(), make([]string, 1)
+		if w.random.Float64() < largeShare {
+			items = make([]string, 1+w.intN(60))
+		}
 		for i := range items {
 			items[i] = ledgerItem(w.id, first+int64(i))
 		}
@@ -135,18 +155,18 @@ func (w *writer) work() {
 			continue
 		}
 		l.added[w.id].Add(int64(len(items)))
-		w.run.tally.add(ledgerBatches)
+		w.run.tally.add("batches added to ledgers")
 		l.batches.add("%s to %s are acknowledged", items[0], items[len(items)-1])
 		if w.holds(inMirror(l.mirror), l, l.sample(w.random, int64(len(items)))) == nil {
-			w.run.tally.add(mirrorLookups)
+			w.run.tally.add(mirrorChecksOf(l))
 		}
 		_ = w.holds(inServer("the server", w.reader), l, l.sample(w.random, int64(len(items))))
 		switch w.intN(80) {
 		case 0, 1:
 			w.replace(l)
-		case 2:
+		case 2, 3:
 			w.dump(l)
-		case 3, 4, 5, 6:
+		case 4, 5, 6, 7:
 			w.own.close()
 			w.reader.close()
 		}
@@ -175,7 +195,7 @@ func (w *writer) add(l *ledger, items []string) bool {
 	all := append([]string{"BF.MADD", l.key}, items...)
 	var answers []answer
 	switch way := w.intN(21); {
-	case way == 0 && l.key == "large":
+	case way < 3 && l.key == "large":
 		return w.addByMerge(l, items)
 	case way < 4:
 		answers = w.send(singles...)
@@ -194,8 +214,12 @@ func (w *writer) add(l *ledger, items []string) bool {
 // addByMerge only ever adds to its source, so that a late command takes nothing away.
 func (w *writer) addByMerge(l *ledger, items []string) bool {
 	source := fmt.Sprintf("{%s}source%d", l.key, w.id)
-	added := w.send(slices.Concat([]string{"BF.INSERT", source, "ERROR", largeLedger[0], "CAPACITY", largeLedger[1], "ITEMS"}, items))[0].elements()
-	return len(added) == len(items) && added[len(added)-1][0] != '-' && w.send([]string{"BF.MERGE", l.key, source})[0] == "+OK\r\n"
+	added := w.send(l.insert(source, items))[0].elements()
+	merged := len(added) == len(items) && added[len(added)-1][0] != '-' && w.send([]string{"BF.MERGE", l.key, source})[0] == "+OK\r\n"
+	if merged {
+		w.run.tally.add(ledgerMerges)
+	}
+	return merged
 }
 
 // replace puts a ledger in its own place, in one step. Other writers, mirrors, dumps and backups must lose nothing by that.
@@ -209,17 +233,16 @@ func (w *writer) replace(l *ledger) {
 	})...)
 }
 
-// dump loads a ledger into the spare server, while the other writer adds to it.
+// dump loads a ledger into a spare server, while the other writer adds to it.
 func (w *writer) dump(l *ledger) {
 	items := l.sample(w.random, 200)
-	chunks := w.reader.dump(l.key)
-	if chunks == nil || !w.run.spareMu.TryLock() {
+	chunks := w.reader.dump(l.key, false)
+	if chunks == nil {
 		return
 	}
-	defer w.run.spareMu.Unlock()
-	spare := w.emptySpare()
+	spare := w.emptySpare(w.run.forDumps, w.id, "FLUSHDB")
 	defer spare.close()
 	if spare.load(l.key, chunks) && w.holds(inServer("a loaded dump", spare), l, items) == nil {
-		w.run.tally.add(dumpsLoaded)
+		w.run.tally.add(ledgerDumps)
 	}
 }

@@ -101,7 +101,7 @@ func (o *owner) checkMirror() {
 			o.failf("the mirror of %s denies the item %d. It has %+v, and the model:\n%s", o.of(o.mirror.key), item, o.mirror.Stats(), describeStates(o.model.states))
 		}
 	}
-	o.run.tally.add(mirrorLookups)
+	o.run.tally.add(ownerMirrorChecks)
 }
 
 // inMirror looks items up in a mirror's copy.

@@ -2,6 +2,7 @@ package torture
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,11 +50,11 @@ func (r *run) newOperator() operator { return operator{r.newActor("operator").ne
 func (o operator) work() {
 	queries := nodeQueries
 	if !o.run.single() {
-		queries = append(groupQueries, queries...)
+		queries = slices.Concat(groupQueries, queries)
 	}
 	for _, c := range commands.Table.Top {
 		if c.Subcommands != nil {
-			queries = append(queries[:len(queries):len(queries)], query{c.Title() + " HELP", c.Subcommands[0].Title()[len(c.Name)+1:]})
+			queries = append(slices.Clip(queries), query{c.Title() + " HELP", c.Subcommands[0].Title()[len(c.Name)+1:]})
 		}
 	}
 	for shuffled := newShuffle(o.random, queries); o.run.active(); o.sleep(100 * time.Millisecond) {

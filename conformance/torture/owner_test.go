@@ -61,6 +61,12 @@ func (o *owner) failf(format string, args ...any) {
 // note records what became of a request. answers is nil unless it ran.
 func (o *owner) note(q request, result outcome, answers []answer) {
 	o.run.tally.add(string(result))
+	if result == ran && q.writes() {
+		o.run.tally.add(writesOf(o.user))
+	}
+	if result == ran && q.watched {
+		o.run.tally.add(watchedRuns)
+	}
 	for i, op := range q.ops {
 		if answers == nil {
 			o.ops.add("%s: one of the %s", brief(op.words), result)

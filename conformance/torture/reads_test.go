@@ -5,9 +5,11 @@ import (
 	"strings"
 )
 
+// read is for a command that changes nothing. allows may narrow the filter to what the answer shows.
 func read(key int, allows func(f *filter, a answer, at span) bool, words ...string) op {
 	return op{words: words, run: func(s state, a answer, at moment) []state {
-		return only(s, allows(&s.filters[key], a, at.span))
+		allowed := allows(&s.filters[key], a, at.span)
+		return only(s, allowed)
 	}}
 }
 
@@ -105,7 +107,9 @@ func (n names) expiry(command string, key int) op {
 		case strings.HasSuffix(command, "TTL"):
 			want = span{max(want.from-at.to, 0), max(want.to-at.from, 0)}
 		}
-		if command[0] != 'P' {
+		if command == "PEXPIRETIME" && a != unknown { // from now on, every node and backup must have this very time
+			f.expiry = span{a.reply().Int(), a.reply().Int()}
+		} else if command[0] != 'P' {
 			want = span{(want.from + 500) / 1000, (want.to + 500) / 1000}
 		}
 		return a.between(want.from, want.to)

@@ -1,9 +1,7 @@
 package torture
 
 import (
-	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -60,9 +58,13 @@ func (r *run) fail(h *history, format string, args ...any) {
 
 func (r *run) failed() bool { return r.failure.Err() != nil }
 
+func (r *run) logProgress() {
+	r.t.Logf("BLOOMD_TEST_SEED=%d: %v. A node took at most %d MiB of memory and %d MiB of disk", r.seed, &r.tally, r.mostMemory>>20, r.mostDisk>>20)
+}
+
 // report says what a run did. If it has failed, it keeps all histories and logs.
 func (r *run) report() {
-	r.t.Logf("BLOOMD_TEST_SEED=%d: %v. A node took at most %d MiB of memory and %d MiB of disk", r.seed, &r.tally, r.mostMemory>>20, r.mostDisk>>20)
+	r.logProgress()
 	if !r.t.Failed() {
 		return
 	}
@@ -82,51 +84,4 @@ func (r *run) report() {
 	if err != nil {
 		r.t.Error(err)
 	}
-}
-
-// These are checks that a fault may prevent. A run in which one never succeeded has not tested it.
-const (
-	ledgerBatches   = "batches added to ledgers"
-	mirrorLookups   = "checks of a mirror"
-	invalidations   = "invalidations awaited"
-	dumpsLoaded     = "dumps loaded"
-	backupsRestored = "backups restored"
-	slotMoves       = "moves begun"
-)
-
-// A tally counts what happened in a run.
-type tally struct {
-	mu     sync.Mutex
-	counts map[string]int
-}
-
-func (t *tally) add(what string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.counts == nil {
-		t.counts = map[string]int{}
-	}
-	t.counts[what]++
-}
-
-// has returns an error for each thing that has not happened.
-func (t *tally) has(all ...string) (err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, what := range all {
-		if t.counts[what] == 0 {
-			err = errors.Join(err, fmt.Errorf("there were no %s", what))
-		}
-	}
-	return err
-}
-
-func (t *tally) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	var parts []string
-	for _, what := range slices.Sorted(maps.Keys(t.counts)) {
-		parts = append(parts, fmt.Sprint(t.counts[what], " ", what))
-	}
-	return strings.Join(parts, ", ")
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 )
 
 // checkAtRest checks everything once the actors have stopped. It then loses all data, and checks everything again in a restored backup.
@@ -15,7 +14,6 @@ func (r *run) checkAtRest() {
 		o.fence()
 	}
 	r.checkEverything()
-	r.checkWindowForgets()
 	r.checkDisksAtRest()
 	r.eventually("a backup", func() error { return r.tool(r.history, "copy", url(r.addresses()[0]), r.backupFile(), "--replace") })
 
@@ -74,21 +72,6 @@ func (r *run) checkEverything() {
 			return nil
 		})
 	}
-}
-
-// checkWindowForgets is left until now, since a fault may lengthen a window.
-func (r *run) checkWindowForgets() {
-	r.eventually("adding to a window", func() error {
-		_, err := r.admin.call("BF.INSERT", "brief", "WINDOW", "0.1", "ITEMS", "item")
-		return err
-	})
-	time.Sleep(150 * time.Millisecond)
-	r.eventually("forgetting", func() error {
-		if a := r.admin.do("BF.EXISTS", "brief", "item"); !a.reply().False() {
-			return fmt.Errorf("a window answers %v", a)
-		}
-		return nil
-	})
 }
 
 // awaitEmpty finds memory that no key accounts for.

@@ -32,6 +32,7 @@ func (d disturbance) name() string {
 }
 
 func (r *run) playRound(disturbances ...disturbance) {
+	r.addToWindow()
 	o := &round{run: r}
 	for _, node := range r.nodes() {
 		if info, _ := node.Info(); info["role"] == "master" {
@@ -54,8 +55,10 @@ func (r *run) playRound(disturbances ...disturbance) {
 		finish()
 	}
 	r.awaitRecovery()
+	r.awaitLedgerWrites()
+	r.awaitForgetting()
 	r.tally.add("rounds")
-	r.sleep(500 * time.Millisecond)
+	r.sleep(250 * time.Millisecond)
 }
 
 // free returns those of some nodes that are running and that the round has not taken.

@@ -34,6 +34,9 @@ func (c *client) migrate(ranges [][2]int, to string) error {
 type mover struct {
 	*client
 	moves int
+	// The latest move takes this slot, among others, to this shard.
+	slot   int
+	target string
 }
 
 func (r *run) newMover() *mover { return &mover{client: r.newActor("mover").newClient()} }
@@ -54,6 +57,10 @@ func (m *mover) move() {
 	if err != nil {
 		return
 	}
+	if slices.ContainsFunc(shards, func(s report.Shard) bool { return s.ID == m.target && s.SlotSet().Has(m.slot) }) {
+		m.run.tally.add(slotMoves)
+		m.target = ""
+	}
 	// No slot is without an owner, even in the middle of a move, so none may be emptied.
 	if a := m.do("CLUSTER", "RECLAIMSLOTS", "DATALOSS"); !a.number(0) && !a.fails("") {
 		m.failf("slots were reclaimed: %v", a)
@@ -68,7 +75,7 @@ func (m *mover) move() {
 	if moved.Len() == 0 || source.ID == target.ID || m.migrate(report.Bounds(moved), target.ID) != nil {
 		return
 	}
-	m.run.tally.add(slotMoves)
+	m.slot, m.target = report.Bounds(moved)[0][0], target.ID
 	if m.moves++; m.moves%4 == 1 {
 		m.cancel(source)
 	}

@@ -76,19 +76,23 @@ type run struct {
 	ledgers []*ledger
 	owners  []*owner
 
-	spareMu    sync.Mutex // guards the spare server, the backup's file and lastBackup
-	spare      string     // the address of a server for restored backups
+	// The addresses of two servers that no fault reaches.
+	forBackups, forDumps string
+
+	backupMu   sync.Mutex // guards the server for backups, the backup's file and lastBackup
 	lastBackup time.Time
 
 	mirrorsStalled atomic.Bool
-	moving         sync.Mutex // held to keep the mover from beginning a move
+	lockoutEnd     atomic.Int64 // when the owners last got their rights back, or never
+	moving         sync.Mutex   // held to keep the mover from beginning a move
 	stopping       atomic.Bool
 
-	histories []*history
-	tally     tally
-	failOnce  sync.Once
-	failure   context.Context // ends with the first
-	abort     func()
+	histories  []*history
+	tally      tally
+	lastPeriod map[string]int // the tally at its end
+	failOnce   sync.Once
+	failure    context.Context // ends with the first
+	abort      func()
 }
 
 func (r *run) active() bool { return !r.stopping.Load() && !r.failed() }
@@ -100,8 +104,7 @@ func torture(t *testing.T, name string, s settings, start func(*run)) {
 	r.admin = r.newActor("admin").newClient()
 	defer r.report()
 	r.writeUsers()
-	spare := harness.Start(t, "--in-memory")
-	r.spare = spare.Addr()
+	r.forBackups, r.forDumps = harness.Start(t, "--in-memory").Addr(), harness.Start(t, "--in-memory").Addr()
 	start(r)
 	r.openLedgers()
 
@@ -137,22 +140,30 @@ func (r *run) disturbWhile(actors []func()) {
 	}
 	faults, changes := newShuffle(r.random, r.faults()), newShuffle(r.random, r.changes())
 	complete := func() bool { return testing.Short() || faults.returnedAll() && changes.returnedAll() }
-	for end := time.Now().Add(r.duration); time.Now().Before(end) || !complete(); {
+	for end, periodEnd := time.Now().Add(r.duration), time.Now().Add(period); time.Now().Before(end) || !complete(); {
 		r.playRound(changes.next(), faults.next(), faults.next())
-	}
-	r.eventually("the actors' checks", func() error {
-		if r.cluster != nil && r.tally.has(slotMoves) != nil {
-			return r.tally.has(slotMoves)
+		if time.Now().After(periodEnd) {
+			r.endPeriod()
+			r.logProgress()
+			periodEnd = time.Now().Add(period)
 		}
-		return r.tally.has(string(ran), string(doubted), ledgerBatches, mirrorLookups, invalidations, dumpsLoaded, backupsRestored)
-	})
+	}
+	if !testing.Short() {
+		r.repeatUntilRefused(fillMemory, "OOM")
+		r.repeatUntilRefused(fillDisks, "MISCONF")
+	}
+	r.endPeriod()
 }
 
 func (r *run) openLedgers() {
-	r.eventually("reserving a ledger", func() error {
-		_, err := r.admin.call("BF.INSERT", "large", "ERROR", largeLedger[0], "CAPACITY", largeLedger[1], "ITEMS", "first")
-		return err
-	})
+	for _, l := range r.ledgers {
+		if l.capacity > 0 {
+			r.eventually("making a ledger", func() error {
+				_, err := r.admin.call(l.insert(l.key, l.old)...)
+				return err
+			})
+		}
+	}
 	client := r.newMirrorClient("default", 0)
 	r.t.Cleanup(func() { client.Close() })
 	for _, l := range r.ledgers {

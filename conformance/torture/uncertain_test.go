@@ -41,3 +41,20 @@ func TestModelAllowsAnUncertainWriteOnceAtAnyLaterTime(t *testing.T) {
 		}
 	}
 }
+
+func TestModelHoldsAKeyToTheExpiryTimeThatItHasShown(t *testing.T) {
+	const n = names("")
+	m, at := newModel(), moment{span: span{1000, 1010}}
+	if err := m.observe([]op{n.add(0, 1)}, []answer{":1\r\n"}, at); err != nil {
+		t.Fatal(err)
+	}
+	m.addUncertain([]op{n.expireIn("PEXPIRE", 1, 0, 100, "")}, at)
+	if err := m.observe([]op{n.expiry("PEXPIRETIME", 0)}, []answer{":1105\r\n"}, at); err != nil {
+		t.Fatal(err)
+	}
+	for time, wrong := range map[int64]answer{1103: ":0\r\n", 1107: ":1\r\n"} {
+		if _, err := m.after([]op{n.contains(0, 1)}, []answer{wrong}, moment{span: span{time, time}}); err == nil {
+			t.Errorf("at %d, a key that expires at 1105 may answer %v", time, wrong)
+		}
+	}
+}
