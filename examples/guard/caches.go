@@ -36,7 +36,8 @@ func newGuard(ctx context.Context, db *database) (cache, error) {
 // cacheAside is the usual way: look in the cache, and on a miss ask the database.
 type cacheAside struct {
 	db      *database
-	entries sync.Map // of cached, by id
+	mu      sync.Mutex
+	entries map[int]cached
 }
 
 type cached struct {
@@ -44,15 +45,22 @@ type cached struct {
 	expires time.Time
 }
 
-func newCacheAside(_ context.Context, db *database) (cache, error) { return &cacheAside{db: db}, nil }
+func newCacheAside(_ context.Context, db *database) (cache, error) {
+	return &cacheAside{db: db, entries: map[int]cached{}}, nil
+}
 
 func (c *cacheAside) Get(ctx context.Context, id int) (string, error) {
-	if entry, ok := c.entries.Load(id); ok && time.Now().Before(entry.(cached).expires) {
-		return entry.(cached).name, nil
+	c.mu.Lock()
+	entry := c.entries[id]
+	c.mu.Unlock()
+	if time.Now().Before(entry.expires) {
+		return entry.name, nil
 	}
 	name, err := c.db.product(ctx, id)
 	if err == nil {
-		c.entries.Store(id, cached{name, time.Now().Add(ttl)})
+		c.mu.Lock()
+		c.entries[id] = cached{name, time.Now().Add(ttl)}
+		c.mu.Unlock()
 	}
 	return name, err
 }

@@ -42,7 +42,7 @@ func openDatabase(ctx context.Context) (*database, error) {
 
 // product is the guard's loader.
 func (db *database) product(ctx context.Context, id int) (name string, err error) {
-	db.count()
+	db.noteArrival()
 	time.Sleep(latency)
 	err = db.QueryRowContext(ctx, "SELECT name FROM products WHERE id = ?", id).Scan(&name)
 	if errors.Is(err, sql.ErrNoRows) {
@@ -70,7 +70,7 @@ func (db *database) productIDs(ctx context.Context, add func(int) error) error {
 	return rows.Err()
 }
 
-func (db *database) count() {
+func (db *database) noteArrival() {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	db.arrivals = append(db.arrivals, time.Now())

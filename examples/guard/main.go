@@ -19,23 +19,28 @@ import (
 
 // A failure is a rush of lookups, after the first products were cached and have expired.
 type failure struct {
-	name, story      string
-	expired          int
+	name, summary    string
+	expired          int // products
 	lookups, clients int
 	id               func(lookup int) int
 }
 
 var failures = []failure{
 	{
-		name: "penetration", story: "20,000 ids that do not exist", lookups: 20_000, clients: 200,
-		id: func(i int) int { return []int{-i, products + 1 + i}[i%2] },
+		name: "penetration", summary: "20,000 ids that do not exist", lookups: 20_000, clients: 200,
+		id: func(i int) int {
+			if i%2 == 0 {
+				return -i // not even valid
+			}
+			return products + i
+		},
 	},
 	{
-		name: "breakdown", story: "1,000 clients, one expired key", expired: 1, lookups: 1000, clients: 1000,
+		name: "breakdown", summary: "1,000 clients, one expired key", expired: 1, lookups: 1000, clients: 1000,
 		id: func(int) int { return 1 },
 	},
 	{
-		name: "avalanche", story: "2,000 keys expire together", expired: products, lookups: 5 * products, clients: 500,
+		name: "avalanche", summary: "2,000 keys expire together", expired: products, lookups: 5 * products, clients: 500,
 		id: func(i int) int { return 1 + i/5 },
 	},
 }
@@ -59,7 +64,7 @@ func run(ctx context.Context, out io.Writer) error {
 		if err != nil {
 			return fmt.Errorf("%s with the guard: %w", f.name, err)
 		}
-		fmt.Fprintf(out, line, f.name, f.story, plain, guarded, plainPeak, guardedPeak)
+		fmt.Fprintf(out, line, f.name, f.summary, plain, guarded, plainPeak, guardedPeak)
 	}
 	return nil
 }

@@ -6,8 +6,11 @@ func TestGuardSparesTheDatabase(t *testing.T) {
 	if testing.Short() {
 		t.Skip("plays in real time")
 	}
-	const seconds = 10 // of checks, on a slow machine
-	most := map[string]int{"penetration": 20 + 28 + 10*seconds, "breakdown": 1, "avalanche": products}
+	const (
+		falsePositives = 20         // of 10,000 valid ids at 0.001, with room for chance
+		checks         = 28 + 10*10 // denied ids that the guard loads all the same: a burst, and 10 a second for 10 s
+	)
+	most := map[string]int{"penetration": falsePositives + checks, "breakdown": 1, "avalanche": products}
 	for _, f := range failures {
 		t.Run(f.name, func(t *testing.T) {
 			t.Parallel()
