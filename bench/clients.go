@@ -6,7 +6,6 @@ import (
 	_ "embed"
 	"encoding/csv"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os/exec"
@@ -38,28 +37,17 @@ func clientRows() []row {
 	}
 }
 
-// batches returns n times 1,000 items. Even places hold hits, and odd places misses.
-func (f filter) batches(n int) [][][]byte {
-	batches := make([][][]byte, n)
-	for i := range batches {
-		for place := range uint32(1000) {
-			batches[i] = append(batches[i], f.kind.AppendItem(nil, rand.Uint32N(f.items)+place%2*load.FirstAbsent))
-		}
-	}
-	return batches
-}
+const clientBatch = 1000
 
 func goRedisBatches(s *server) (sample, error) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	client := redis.NewClient(&redis.Options{Addr: s.nodes[0].Addr()})
 	defer client.Close()
-	var requests [][]any
-	for _, items := range s.filter.batches(500) {
-		request := make([]any, len(items))
-		for i, item := range items {
-			request[i] = string(item)
+	requests := make([][]any, 500)
+	for i := range requests {
+		for place := range clientBatch {
+			requests[i] = append(requests[i], s.filter.hitOrMiss(place))
 		}
-		requests = append(requests, request)
 	}
 	return s.warmThenMeter(func(ctx context.Context) (float64, error) {
 		var items atomic.Int64
@@ -72,9 +60,9 @@ func goRedisBatches(s *server) (sample, error) {
 					if err != nil {
 						return err
 					}
-					for place := 0; place < len(answers); place += 2 {
-						if !answers[place] {
-							return errors.New("the server denied an item that it was given")
+					for place := 0; place < clientBatch; place += 2 {
+						if len(answers) != clientBatch || !answers[place] {
+							return errDenied
 						}
 					}
 					items.Add(int64(len(answers)))
@@ -89,13 +77,19 @@ func goRedisBatches(s *server) (sample, error) {
 
 func redisPyBatches(s *server) (sample, error) {
 	options := s.lab.options
-	batches, err := json.Marshal(s.filter.batches(100))
+	requests := make([][][]byte, 100) // JSON would change strings that are not UTF-8
+	for i := range requests {
+		for place := range clientBatch {
+			requests[i] = append(requests[i], []byte(s.filter.hitOrMiss(place)))
+		}
+	}
+	encoded, err := json.Marshal(requests)
 	if err != nil {
 		return sample{}, err
 	}
 	return s.metered(func() (float64, error) {
 		client := exec.Command(options.Python, "-c", pythonClient, decimal(s.nodes[0].Port), fmt.Sprint(options.Duration.Seconds()))
-		client.Stdin = bytes.NewReader(batches)
+		client.Stdin = bytes.NewReader(encoded)
 		out, err := output(client)
 		if err != nil {
 			return 0, err

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -190,7 +189,7 @@ func timeLookups(filter library, held uint32, duration time.Duration) (sample, e
 			if found[i] {
 				hits++
 			} else if id < held {
-				return sample{}, errors.New("the filter denied an item that it was given")
+				return sample{}, errDenied
 			}
 		}
 	}

@@ -3,12 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
+	"strings"
 
 	"github.com/bloomd-io/bloomd/bench/internal/load"
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
@@ -34,6 +32,10 @@ func full(items uint32, errorRate float64) filter {
 	return filter{errorRate: errorRate, capacity: items, items: items}
 }
 
+func fullOf(kind load.Kind, items uint32) filter {
+	return full(items, 0.01).with(func(f *filter) { f.kind = kind })
+}
+
 func (f filter) with(change func(*filter)) filter {
 	change(&f)
 	return f
@@ -43,6 +45,13 @@ func (f filter) data() load.Data {
 	room := max(f.capacity, f.items) - f.items
 	return load.Data{Keys: f.keys, Kind: f.kind, Held: f.items, Room: room * uint32(max(f.keys, 1))}
 }
+
+// hitOrMiss returns a random item, which the filter holds if place is even.
+func (f filter) hitOrMiss(place int) string {
+	return f.kind.Item(rand.Uint32N(f.items) + uint32(place%2)*load.FirstAbsent)
+}
+
+var errDenied = errors.New("the filter denied an item that it was given")
 
 // prepare makes the server hold a filter and nothing else, unless it does already.
 func (s *server) prepare(f filter, fsync string) error {
@@ -115,7 +124,7 @@ func (s *server) add(kind load.Kind, first, count uint32) error {
 func (s *server) fillMany(f filter) error {
 	var items []string
 	for id := range f.items {
-		items = append(items, f.data().Item(id))
+		items = append(items, f.kind.Item(id))
 	}
 	return s.each(f.keys, func(i int) []string { return append([]string{"BF.MADD", load.NumberedKey(i)}, items...) })
 }
@@ -150,54 +159,23 @@ func (s *server) replaceWithNoise() error {
 	return nil
 }
 
-// loadPeersFilter loads the dump of a filter that a peer built. The peer takes
-// most of a run's time to fill one, so the dump is kept in the user's cache.
-func (s *server) loadPeersFilter(f filter) error {
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return err
-	}
-	path := filepath.Join(cache, "bloomd-bench", fmt.Sprintf("%g-%d-%d-%d-kind%d.gob", f.errorRate, f.capacity, f.expansion, f.items, f.kind))
-	chunks, err := readChunks(path)
-	if err != nil {
-		if len(s.lab.servers) < 2 {
-			return errors.New("an imported filter needs --peer")
-		}
-		if chunks, err = s.lab.servers[1].buildChunks(f, path); err != nil {
-			return err
-		}
-	}
-	if err := s.call("DEL", load.Key); err != nil {
-		return err
-	}
-	return s.loadChunks(load.Key, chunks)
+// takeIDs returns the first of count ids that the server has not been given.
+func (s *server) takeIDs(count uint32) uint32 {
+	s.extraIDs += count
+	return s.filter.items + s.extraIDs - count
 }
 
-func readChunks(path string) (chunks []harness.Chunk, err error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
+// checkHeld looks up some of the filter's items under a key.
+func (s *server) checkHeld(key string) error {
+	args := []string{"BF.MEXISTS", key}
+	for id := range min(s.filter.items, 100) {
+		args = append(args, s.filter.kind.Item(id))
 	}
-	defer file.Close()
-	err = gob.NewDecoder(file).Decode(&chunks)
-	return chunks, err
-}
-
-// buildChunks builds a filter and writes its dump to a file.
-func (s *server) buildChunks(f filter, path string) ([]harness.Chunk, error) {
-	s.filter = nil
-	if err := cmp.Or(s.call("FLUSHALL"), s.build(f), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
-		return nil, err
+	reply, err := s.control.Call(args...)
+	if err == nil && strings.Count(string(reply), ":1\r\n") != len(args)-2 {
+		err = fmt.Errorf("%q: %w", key, errDenied)
 	}
-	chunks, err := s.dumpChunks()
-	if err != nil {
-		return nil, err
-	}
-	file, err := os.Create(path)
-	if err != nil {
-		return nil, err
-	}
-	return chunks, errors.Join(gob.NewEncoder(file).Encode(chunks), file.Close())
+	return err
 }
 
 func (s *server) dumpChunks() (chunks []harness.Chunk, err error) {

@@ -5,8 +5,22 @@ import (
 	"strings"
 	"time"
 
+	"github.com/bloomd-io/bloomd/bench/internal/load"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
+
+func groupRows() []row {
+	group := func(f filter) serverJob { return serverJob{setup: setup{group: true}, filter: f, fsync: "always"} }
+	kill := group(partlyFull)
+	kill.trial, kill.referenceName, kill.reference = failover, "limit", fixed(1.5)
+	return []row{
+		traffic("group/mexists-1000", 2, group(standard), batches(load.Lookups, 1000, 1)),
+		traffic("group/mexists-100", 1.2, group(standard), batches(load.Lookups, 100, 1)),
+		traffic("group/madd-100", 1.5, group(empty), batches(load.Adds, 100, 4)),
+		traffic("group/madd-1000", 1, group(empty), batches(load.Adds, 1000, 1)),
+		{name: "group/failover", unit: seconds, target: 1, job: kill},
+	}
+}
 
 func (s *server) configureGroup() error {
 	if !s.isGroup() {
@@ -38,16 +52,6 @@ func (s *server) findLeader() error {
 		}
 		return leader >= 0, nil
 	})
-}
-
-// ask runs one command on a connection of its own.
-func ask(node *harness.Process, args ...string) (harness.Reply, error) {
-	client, err := node.Dial()
-	if err != nil {
-		return "", err
-	}
-	defer client.Close()
-	return client.Call(args...)
 }
 
 func writes(node *harness.Process) bool {

@@ -21,6 +21,7 @@ type setup struct {
 	bothCores bool
 	group     bool // bloomd as three nodes on both cores; the peer stays single
 	shards    bool // two shards of one node each, on both cores. The first has all slots
+	mirrors   bool // they run on the load's core, so the load does not spin, in the trials without them either
 	noRewrite bool // spare the peer the rewrites of its append-only file
 }
 
@@ -114,11 +115,11 @@ type trial func(*server) (sample, error)
 
 // A serverJob runs one trial on bloomd and on the peers.
 type serverJob struct {
-	setup  setup
-	filter filter
-	fsync  string // everysec if empty
-	trial  trial
-	spoils bool // the trial changes the filter, which is made again for the next
+	setup         setup
+	filter        filter
+	fsync         string // everysec if empty
+	trial         trial
+	changesFilter bool // so it is made again for each trial
 	// If it is named, the reference takes the peers' place. Its trial runs on bloomd.
 	referenceName string
 	reference     trial
@@ -152,7 +153,7 @@ func (j serverJob) bind(s *server, take trial) func() (sample, error) {
 			return sample{}, err
 		}
 		result, err := take(s)
-		if j.spoils {
+		if j.changesFilter {
 			s.filter = nil
 		}
 		if err != nil {

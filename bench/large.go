@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -22,7 +20,7 @@ func largeRows() []row {
 	job := func(take trial, referenceName string, reference trial) serverJob {
 		return serverJob{
 			setup:  setup{name: "large", noRewrite: true},
-			filter: filter{errorRate: 0.01, capacity: 800e6, items: 2e6, noisy: true},
+			filter: gigabyte,
 			trial:  take, referenceName: referenceName, reference: reference,
 		}
 	}
@@ -100,7 +98,7 @@ func bytesToSaveOneAdd(s *server) (sample, error) {
 	before, beforeErr := inspect(s.nodes[0].PID(), procfs.Proc.IO)
 	for added := harness.Reply(""); !added.True(); {
 		var err error
-		if added, err = s.control.Call("BF.ADD", load.Key, s.filter.data().Item(s.takeIDs(1))); err != nil {
+		if added, err = s.control.Call("BF.ADD", load.Key, s.filter.kind.Item(s.takeIDs(1))); err != nil {
 			return sample{}, err
 		}
 	}
@@ -116,8 +114,8 @@ func peakMemory(s *server) (sample, error) {
 		return sample{}, err
 	}
 	s.extraIDs = s.filter.capacity // past any that the load has used
-	status, err := inspect(s.nodes[0].PID(), procfs.Proc.NewStatus)
-	return sample{value: float64(status.VmHWM)}, err
+	_, peak, err := memoryOf(s.nodes[0])
+	return sample{value: peak}, err
 }
 
 func memoryLimit(s *server) (sample, error) {
@@ -145,42 +143,4 @@ func loadAll(s *server) (sample, error) {
 	}
 	result, err := s.timed(func() error { return s.loadChunks("copy", chunks) })
 	return result, cmp.Or(err, s.checkHeld("copy"), s.call("DEL", "copy"))
-}
-
-// restart gives the time from the start of the process to its first right answer.
-// bloomd starts from its last snapshot, and the peer from its RDB file.
-func restart(s *server) (sample, error) {
-	node := s.nodes[0]
-	if s.isPeer() && !slices.Contains(node.Flags, "no") {
-		if err := s.call("SAVE"); err != nil {
-			return sample{}, err
-		}
-		node.Flags = append(node.Flags, "--appendonly", "no")
-	}
-	if err := node.Stop(); err != nil {
-		return sample{}, err
-	}
-	key := load.Key
-	if s.filter.keys > 0 {
-		key = load.NumberedKey(s.filter.keys - 1)
-	}
-	start := time.Now()
-	if err := cmp.Or(node.Launch(), s.connect()); err != nil {
-		return sample{}, err
-	}
-	err := s.checkHeld(key)
-	return sample{value: time.Since(start).Seconds()}, err
-}
-
-// checkHeld looks up some of the filter's items under a key.
-func (s *server) checkHeld(key string) error {
-	args := []string{"BF.MEXISTS", key}
-	for id := range min(s.filter.items, 100) {
-		args = append(args, s.filter.data().Item(id))
-	}
-	reply, err := s.control.Call(args...)
-	if err == nil && slices.ContainsFunc(reply.Elements(), func(answer harness.Reply) bool { return !answer.True() }) {
-		err = fmt.Errorf("%q denies items that it was given", key)
-	}
-	return err
 }

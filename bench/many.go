@@ -13,7 +13,7 @@ func manyRows() []row {
 	}
 	// The restart leaves the peer without its append-only file, so expiry gets new servers.
 	expiry := job("expiry", 1, expireAll)
-	expiry.spoils = true
+	expiry.changesFilter = true
 	return []row{
 		{name: "many/memory", unit: bytesUsed, target: 1, once: true, job: job("many", 1, residentMemory)},
 		{name: "many/scan", unit: seconds, target: 1, job: job("many", 1, scanAll)},
@@ -49,7 +49,11 @@ func scanAll(s *server) (sample, error) {
 
 // changeAllAndSave touches every filter first, since bloomd would otherwise have nothing to write.
 func changeAllAndSave(s *server) (sample, error) {
-	item := s.filter.data().Item(s.takeIDs(1))
+	// With a longer journal, a snapshot could start by itself and leave less for the timed one.
+	if err := s.call("SAVE"); err != nil {
+		return sample{}, err
+	}
+	item := s.filter.kind.Item(s.takeIDs(1))
 	if err := s.each(s.filter.keys, func(i int) []string { return []string{"BF.MADD", load.NumberedKey(i), item} }); err != nil {
 		return sample{}, err
 	}
@@ -70,10 +74,4 @@ func expireAll(s *server) (sample, error) {
 			return info["expired_keys"] == decimal(s.filter.keys), err
 		})
 	})
-}
-
-// takeIDs returns the first of count ids that the server has not been given.
-func (s *server) takeIDs(count uint32) uint32 {
-	s.extraIDs += count
-	return s.filter.items + s.extraIDs - count
 }

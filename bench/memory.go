@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/bloomd-io/bloomd/bench/internal/load"
 )
 
@@ -42,6 +40,6 @@ func reportedSize(s *server) (sample, error) {
 }
 
 func residentMemory(s *server) (sample, error) {
-	status, err := inspect(s.nodes[0].PID(), procfs.Proc.NewStatus)
-	return sample{value: float64(status.VmRSS)}, err
+	resident, _, err := memoryOf(s.nodes[0])
+	return sample{value: resident}, err
 }

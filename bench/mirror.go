@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -16,8 +15,8 @@ import (
 
 func mirrorRows() []row {
 	adds := func(name string, workload load.Workload, here, elsewhere int) row {
-		plain := throughput(workload)
-		job := serverJob{filter: partlyFull, spoils: true, trial: withMirrors(here, elsewhere, plain), referenceName: "no mirrors", reference: plain}
+		job := serverJob{setup: setup{mirrors: true}, filter: partlyFull}.sending(workload)
+		job.trial, job.referenceName, job.reference = withMirrors(here, elsewhere, job.trial), "no mirrors", job.trial
 		return row{name: "mirror/" + name, target: 0.5, job: job}
 	}
 	small, large := batches(load.Adds, 100, 4), batches(load.Adds, 1000, 1)
@@ -38,19 +37,17 @@ func (s *server) openMirror() (*mirror.Mirror, func(), error) {
 		return nil, nil, errors.Join(err, client.Close())
 	}
 	closeBoth := func() { m.Close(); client.Close() }
-	if err := poll(func() (bool, error) { stats := m.Stats(); return stats.Leased, unlessLease(stats.Err) }); err != nil {
+	leased := func() (bool, error) {
+		if stats := m.Stats(); !errors.Is(stats.Err, mirror.ErrNoLease) {
+			return stats.Leased, stats.Err
+		}
+		return false, nil
+	}
+	if err := poll(leased); err != nil {
 		closeBoth()
 		return nil, nil, err
 	}
 	return m, closeBoth, nil
-}
-
-// unlessLease drops an error that only says that a lease has yet to come.
-func unlessLease(err error) error {
-	if errors.Is(err, mirror.ErrNoLease) {
-		return nil
-	}
-	return err
 }
 
 // singleLookups asks for one item at a time, from one goroutine: through a mirror, or on the peer through go-redis.
@@ -70,10 +67,9 @@ func singleLookups(s *server) (sample, error) {
 		defer closeMirror()
 		contains = m.ContainsString
 	}
-	// Even places hold hits, and odd places misses. There are more than the caches hold.
-	items, data := make([]string, 1<<20), s.filter.data()
-	for place := range uint32(len(items)) {
-		items[place] = data.Item(rand.Uint32N(data.Held) + place%2*load.FirstAbsent)
+	items := make([]string, 1<<20) // more than the processor's caches hold
+	for place := range items {
+		items[place] = s.filter.hitOrMiss(place)
 	}
 	return s.warmThenMeter(func(ctx context.Context) (float64, error) {
 		n, start := 0, time.Now()
@@ -81,7 +77,7 @@ func singleLookups(s *server) (sample, error) {
 			if found, err := contains(context.Background(), items[n%len(items)]); err != nil {
 				return 0, err
 			} else if !found && n%2 == 0 {
-				return 0, errors.New("an item that was added is denied")
+				return 0, errDenied
 			}
 		}
 		return float64(n) / time.Since(start).Seconds(), nil
@@ -108,8 +104,6 @@ func withMirrors(here, elsewhere int, take trial) trial {
 			defer m.close()
 			leases = append(leases, m.leased)
 		}
-		s.mirrored = true
-		defer func() { s.mirrored = false }()
 		stop, share := make(chan struct{}), make(chan float64)
 		go func() { share <- leasedShare(leases, stop) }()
 		result, err := take(s)

@@ -34,24 +34,24 @@ func (s *server) configureProfile() error {
 	if s.isPeer() || s.lab.options.Profile == "" {
 		return nil
 	}
+	s.profileAddrs = map[*harness.Process]string{}
 	for _, node := range s.nodes {
 		port, err := harness.FreePort()
 		if err != nil {
 			return err
 		}
-		node.Env = []string{profileVariable + harness.Loopback(port)}
+		s.profileAddrs[node] = harness.Loopback(port)
+		node.Env = []string{"BENCH_PROFILE_ADDR=" + s.profileAddrs[node]}
 	}
 	return nil
 }
 
-const profileVariable = "BENCH_PROFILE_ADDR="
-
 // startProfile starts a CPU profile of bloomd, if profiles are wanted. stop writes it to ROW-N.pprof.
 func (s *server) startProfile() (stop func() error) {
-	if len(s.nodes[0].Env) == 0 {
+	if s.profileAddrs == nil {
 		return func() error { return nil }
 	}
-	conn, err := net.Dial("tcp", strings.TrimPrefix(s.nodes[0].Env[0], profileVariable))
+	conn, err := net.Dial("tcp", s.profileAddrs[s.nodes[0]])
 	return func() error {
 		if err != nil {
 			return fmt.Errorf("starting a profile: %w", err)

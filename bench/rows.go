@@ -13,6 +13,7 @@ var (
 	partlyFull = filter{errorRate: 0.01, capacity: 20e6, items: 1e6}
 	grown      = filter{items: 5e6} // from the defaults, to 16 layers
 	manyKeys   = filter{keys: 100e3, capacity: 100, items: 10}
+	gigabyte   = filter{errorRate: 0.01, capacity: 800e6, items: 2e6, noisy: true}
 )
 
 // batches is BF.MEXISTS or BF.MADD over 8 connections.
@@ -51,11 +52,10 @@ func coreRows() []row {
 	}
 }
 
-// itemRows look up real text, in a filter that holds half of its list.
+// itemRows look up the kinds of text that people store, in a filter that holds half of its list.
 func itemRows() []row {
 	list := func(name string, kind load.Kind) row {
-		f := full(kind.Held(), 0.01).with(func(f *filter) { f.kind = kind })
-		return traffic("items/"+name, 3, on(f), batches(load.Lookups, 1000, 1))
+		return traffic("items/"+name, 3, on(fullOf(kind, kind.Held())), batches(load.Lookups, 1000, 1))
 	}
 	return []row{list("ids", load.IDs), list("emails", load.Emails), list("uuids", load.UUIDs), list("urls", load.URLs), list("words", load.Words)}
 }
@@ -65,22 +65,22 @@ func itemRows() []row {
 func wideRows() []row {
 	lookups, adds := batches(load.Lookups, 1000, 1), batches(load.Adds, 100, 4)
 	resp3 := load.Workload{Pipeline: 64, Connections: 8, RESP3: true}
-	crowd := load.Workload{Pipeline: 64, Connections: 1000}
+	manyConnections := load.Workload{Pipeline: 64, Connections: 1000}
 	transactions := load.Workload{Op: load.Mixed, Pipeline: 64, Connections: 8, Transaction: true}
 	writers := load.Workload{Op: load.Adds, Batch: 1000, Pipeline: 1, Connections: 4, Background: true}
 	huge := filter{errorRate: 0.01, capacity: 500e6, items: 2e6, noisy: true}
-	thin := filter{errorRate: 0.01, capacity: 100, expansion: 1, items: 100e3}
+	thousandLayers := filter{errorRate: 0.01, capacity: 100, expansion: 1, items: 100e3}
 	window := func(f *filter) { f.windowed = true }
 	imported := func(f *filter) { f.imported = true }
-	tenfold := serverJob{filter: standard, referenceName: "100,000 items", reference: throughput(load.Workload{Batch: 100e3, Pipeline: 1, Connections: 2})}
+	againstTenth := serverJob{filter: standard, referenceName: "100,000 items", reference: throughput(load.Workload{Batch: 100e3, Pipeline: 1, Connections: 2})}
 	encrypted := serverJob{setup: setup{tls: true}, filter: standard}
 	bothCores := serverJob{setup: setup{bothCores: true}, filter: standard}
 
 	rows := []row{
 		traffic("wide/resp3-pipeline-64", 3, on(standard), resp3),
 		traffic("wide/1000-connections", 1, on(standard), unpipelined(load.Lookups, 1000)),
-		traffic("wide/1000-connections-pipeline-64", 3, on(standard), crowd),
-		traffic("wide/mexists-1000000", 0.7, tenfold, load.Workload{Batch: 1e6, Pipeline: 1, Connections: 2}),
+		traffic("wide/1000-connections-pipeline-64", 3, on(standard), manyConnections),
+		traffic("wide/mexists-1000000", 0.7, againstTenth, load.Workload{Batch: 1e6, Pipeline: 1, Connections: 2}),
 		traffic("wide/imported-lookups", 1, on(standard.with(imported)), lookups),
 		traffic("wide/windowed-lookups", 1, on(standard.with(window)), lookups),
 		traffic("wide/imported-adds", 1, on(partlyFull.with(imported)), adds),
@@ -91,7 +91,7 @@ func wideRows() []row {
 		traffic("wide/100000-keys-lookups", 1, on(manyKeys), pipelined(load.Lookups, 64)),
 		traffic("wide/100000-keys-adds", 1, on(manyKeys), pipelined(load.Adds, 64)),
 		traffic("wide/16-layers-misses", 4, on(grown), batches(load.Misses, 1000, 1)),
-		traffic("wide/1000-layers", 3, on(thin), batches(load.Lookups, 100, 1)),
+		traffic("wide/1000-layers", 3, on(thousandLayers), batches(load.Lookups, 100, 1)),
 		traffic("wide/size-1k", 3, on(full(1e3, 0.01)), lookups),
 		traffic("wide/size-1m", 5.5, on(full(1e6, 0.01)), lookups),
 	}
@@ -100,27 +100,14 @@ func wideRows() []row {
 	}
 	return append(rows,
 		traffic("wide/rate-1e-09-adds", 3, on(filter{errorRate: 1e-9, capacity: 20e6}), adds),
-		traffic("wide/item-4-bytes", 3, on(filter{errorRate: 0.01, capacity: 1e6, items: 1e6, kind: load.Bytes4}), lookups),
-		traffic("wide/item-16-bytes", 3, on(filter{errorRate: 0.01, capacity: 1e6, items: 1e6, kind: load.Bytes16}), lookups),
-		traffic("wide/item-100-bytes", 3, on(filter{errorRate: 0.01, capacity: 1e6, items: 1e6, kind: load.Bytes100}), lookups),
-		traffic("wide/item-1000-bytes", 1, on(filter{errorRate: 0.01, capacity: 1e5, items: 1e5, kind: load.Bytes1000}), batches(load.Lookups, 100, 1)),
+		traffic("wide/item-4-bytes", 3, on(fullOf(load.Bytes4, 1e6)), lookups),
+		traffic("wide/item-16-bytes", 3, on(fullOf(load.Bytes16, 1e6)), lookups),
+		traffic("wide/item-100-bytes", 3, on(fullOf(load.Bytes100, 1e6)), lookups),
+		traffic("wide/item-1000-bytes", 1, on(fullOf(load.Bytes1000, 1e5)), batches(load.Lookups, 100, 1)),
 		traffic("wide/size-500m", 3, serverJob{setup: setup{noRewrite: true}, filter: huge}, lookups),
 		traffic("wide/tls-mexists-1000", 3, encrypted, lookups),
 		traffic("wide/tls-pipeline-64", 3, encrypted, pipelined(load.Lookups, 64)),
 		traffic("wide/both-cores-lookups", 3, bothCores, lookups),
 		traffic("wide/both-cores-adds", 3, serverJob{setup: bothCores.setup, filter: empty}, adds),
 	)
-}
-
-func groupRows() []row {
-	group := func(f filter) serverJob { return serverJob{setup: setup{group: true}, filter: f, fsync: "always"} }
-	kill := group(partlyFull)
-	kill.trial, kill.referenceName, kill.reference = failover, "limit", fixed(1.5)
-	return []row{
-		traffic("group/mexists-1000", 2, group(standard), batches(load.Lookups, 1000, 1)),
-		traffic("group/mexists-100", 1.2, group(standard), batches(load.Lookups, 100, 1)),
-		traffic("group/madd-100", 1.5, group(empty), batches(load.Adds, 100, 4)),
-		traffic("group/madd-1000", 1, group(empty), batches(load.Adds, 1000, 1)),
-		{name: "group/failover", unit: seconds, target: 1, job: kill},
-	}
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -15,19 +15,21 @@ import (
 
 // A server is bloomd, a group of bloomd nodes, or a peer.
 type server struct {
-	mirrored    bool // mirrors run on the load's core, so it must not spin
-	lab         *lab
-	peerCommand []string // nil for bloomd
-	name        string
-	nodes       []*harness.Process // the leader first
-	control     *harness.Client
-	dial        func() (*harness.Client, error) // for the load, over TLS if the setup says so
-	profiles    int
+	lab          *lab
+	peerCommand  []string // nil for bloomd
+	name         string
+	nodes        []*harness.Process // the leader first
+	control      *harness.Client
+	dial         func() (*harness.Client, error) // for the load, over TLS if the setup says so
+	shardPorts   []int                           // of each node, for the other shard
+	profileAddrs map[*harness.Process]string
+	profiles     int // written so far
 
-	fsync    string
-	filter   *filter // what it holds; nil if that is not known
-	lastMove *moveFigures
-	extraIDs uint32 // added beyond the filter's items
+	fsync         string
+	filter        *filter // what it holds; nil if that is not known
+	lastMove      *moveFigures
+	startsFromRDB bool   // the peer has given up its append-only file
+	extraIDs      uint32 // added beyond the filter's items
 }
 
 func (s *server) isPeer() bool { return s.peerCommand != nil }
@@ -142,6 +144,16 @@ func (s *server) call(args ...string) error {
 	return err
 }
 
+// ask runs one command on a connection of its own.
+func ask(node *harness.Process, args ...string) (harness.Reply, error) {
+	client, err := node.Dial()
+	if err != nil {
+		return "", err
+	}
+	defer client.Close()
+	return client.Call(args...)
+}
+
 // each runs count commands in pipelines.
 func (s *server) each(count int, command func(i int) []string) error {
 	const depth = 1000
@@ -177,12 +189,17 @@ func pipeline(client *harness.Client, commands ...[]string) error {
 	return nil
 }
 
-// busy reports whether the server is writing a snapshot or rewriting its append-only file.
+// busy reports whether any node is writing a snapshot or rewriting its append-only file.
 func (s *server) busy() (bool, error) {
-	info, err := s.control.Info()
-	flags := []string{info["rdb_bgsave_in_progress"], info["aof_rewrite_in_progress"], info["aof_rewrite_scheduled"]}
-	return slices.Contains(flags, "1"), err
+	info, err := s.control.Call("INFO", "persistence")
+	for _, node := range s.nodes[1:] {
+		more, moreErr := ask(node, "INFO", "persistence")
+		info, err = info+more, cmp.Or(err, moreErr)
+	}
+	return backgroundWork.MatchString(string(info)), err
 }
+
+var backgroundWork = regexp.MustCompile(`\n(rdb_bgsave_in_progress|aof_rewrite_in_progress|aof_rewrite_scheduled):1`)
 
 // settle waits for background work, which would take the core from the other side's trial.
 func (s *server) settle() error {

@@ -32,8 +32,8 @@ type gauge struct {
 
 var gauges = []gauge{
 	{"Resident MB", 8, func(p *harness.Process) (float64, error) {
-		status, err := inspect(p.PID(), procfs.Proc.NewStatus)
-		return float64(status.VmRSS) / 1e6, err
+		resident, _, err := memoryOf(p)
+		return resident / 1e6, err
 	}},
 	{"Disk MB", 30, diskMegabytes},
 	{"Goroutines", 15, infoNumber("goroutines")},

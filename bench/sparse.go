@@ -9,7 +9,7 @@ import (
 // sparseRows are about a large filter that holds next to nothing.
 func sparseRows() []row {
 	job := func(take trial) serverJob {
-		return serverJob{setup: setup{name: "sparse", noRewrite: true}, filter: filter{errorRate: 0.01, capacity: 500e6}, trial: take, spoils: true}
+		return serverJob{setup: setup{name: "sparse", noRewrite: true}, filter: filter{errorRate: 0.01, capacity: 500e6}, trial: take, changesFilter: true}
 	}
 	return []row{
 		// Memory comes first, while no earlier filter is being freed.
@@ -22,7 +22,7 @@ func sparseRows() []row {
 func firstAdds(s *server) (sample, error) {
 	return s.timed(func() error {
 		for id := range uint32(100) {
-			if err := s.call("BF.ADD", load.Key, s.filter.data().Item(id)); err != nil {
+			if err := s.call("BF.ADD", load.Key, s.filter.kind.Item(id)); err != nil {
 				return err
 			}
 		}

@@ -18,11 +18,11 @@ func (s *server) configureTLS() error {
 		return nil
 	}
 	// httptest has a certificate for 127.0.0.1, and a client that trusts it.
-	lender := httptest.NewTLSServer(nil)
-	defer lender.Close()
-	config := lender.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+	example := httptest.NewTLSServer(nil)
+	defer example.Close()
+	config := example.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
 	config.ServerName, config.NextProtos = "127.0.0.1", nil
-	key, keyErr := x509.MarshalPKCS8PrivateKey(lender.TLS.Certificates[0].PrivateKey)
+	key, keyErr := x509.MarshalPKCS8PrivateKey(example.TLS.Certificates[0].PrivateKey)
 	port, portErr := harness.FreePort()
 
 	node, keyFile, certFile := s.nodes[0], filepath.Join(s.lab.dir, "key.pem"), filepath.Join(s.lab.dir, "cert.pem")
@@ -33,5 +33,5 @@ func (s *server) configureTLS() error {
 	s.dial = (&harness.Process{Port: port, TLS: config}).Dial
 	return errors.Join(keyErr, portErr,
 		os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600),
-		os.WriteFile(certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw}), 0o600))
+		os.WriteFile(certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: example.Certificate().Raw}), 0o600))
 }

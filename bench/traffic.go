@@ -12,9 +12,13 @@ import (
 
 // traffic is a row that counts items per second.
 func traffic(name string, target float64, job serverJob, workloads ...load.Workload) row {
-	job.trial = throughput(workloads...)
-	job.spoils = slices.ContainsFunc(workloads, load.Workload.Writes)
-	return row{name: name, target: target, job: job}
+	return row{name: name, target: target, job: job.sending(workloads...)}
+}
+
+// sending returns the job with a trial that sends workloads.
+func (j serverJob) sending(workloads ...load.Workload) serverJob {
+	j.trial, j.changesFilter = throughput(workloads...), slices.ContainsFunc(workloads, load.Workload.Writes)
+	return j
 }
 
 func throughput(workloads ...load.Workload) trial {
@@ -24,7 +28,7 @@ func throughput(workloads ...load.Workload) trial {
 			return sample{}, err
 		}
 		defer generator.Close()
-		generator.Spin = !s.sharesLoadCore() && !s.mirrored
+		generator.Spin = !s.sharesLoadCore() && !s.lab.setup.mirrors
 		var idle float64
 		measured, err := s.warmThenMeter(func(ctx context.Context) (float64, error) {
 			result, err := generator.Run(ctx)
@@ -51,9 +55,9 @@ func (s *server) checkAnswers(result load.Result) error {
 		return errors.New("no request was answered within the trial")
 	}
 	const slack = 1000 // the last batch that a filter has room for repeats an item
-	allowed := 2*cmp.Or(s.filter.errorRate, 0.01)*float64(result.Strangers) + slack
+	allowed := 2*cmp.Or(s.filter.errorRate, 0.01)*float64(result.Absent) + slack
 	if !s.isPeer() && float64(result.FalsePositives) > allowed {
-		return fmt.Errorf("%d false positives among %d strangers", result.FalsePositives, result.Strangers)
+		return fmt.Errorf("%d false positives among %d absent items", result.FalsePositives, result.Absent)
 	}
 	return nil
 }

@@ -64,7 +64,7 @@ type Result struct {
 	Items          int
 	Elapsed        time.Duration
 	Spun           time.Duration // of Elapsed, spent polling with nothing to do
-	Strangers      int           // lookups and adds of items that were not held
+	Absent         int           // lookups and adds of items that were not held
 	FalsePositives int           // those of them that the server took as held
 	Latencies      []time.Duration
 }
@@ -82,14 +82,14 @@ type Generator struct {
 // New connects the workloads.
 func New(dial func() (*harness.Client, error), data Data, workloads ...Workload) (*Generator, error) {
 	g := &Generator{}
-	var spent atomic.Uint32
+	var usedIDs atomic.Uint32
 	for _, workload := range workloads {
 		for range workload.Connections {
 			client, err := dial()
 			if err != nil {
 				return nil, errors.Join(err, g.Close())
 			}
-			g.streams = append(g.streams, newStream(client, data, workload, &spent, uint64(len(g.streams))))
+			g.streams = append(g.streams, newStream(client, data, workload, &usedIDs, uint64(len(g.streams))))
 			greeting := []string{"PING"}
 			if workload.RESP3 {
 				greeting = []string{"HELLO", "3"}
@@ -140,7 +140,7 @@ func (g *Generator) Run(ctx context.Context) (Result, error) {
 	total.Elapsed = time.Since(start)
 	for _, s := range g.streams {
 		total.Items += s.result.Items
-		total.Strangers += s.result.Strangers
+		total.Absent += s.result.Absent
 		total.FalsePositives += s.result.FalsePositives
 		total.Latencies = append(total.Latencies, s.result.Latencies...)
 	}

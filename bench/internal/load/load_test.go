@@ -58,15 +58,15 @@ func TestRightRepliesAreCounted(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// All of the adds and half of the lookups are of strangers.
-	if result.Items != 8000 || result.FalsePositives != 0 || result.Strangers < 5700 || result.Strangers > 6300 {
+	// All of the adds and half of the lookups are of absent items.
+	if result.Items != 8000 || result.FalsePositives != 0 || result.Absent < 5700 || result.Absent > 6300 {
 		t.Fatalf("got %+v", result)
 	}
 }
 
 func TestAServerThatAlwaysSaysYesHasFalsePositives(t *testing.T) {
 	result, err := runAgainstSet(t, func(conn redcon.Conn, _ int) { conn.WriteInt(1) })
-	if err != nil || result.FalsePositives != result.Strangers-4000 {
+	if err != nil || result.FalsePositives != result.Absent-4000 {
 		t.Fatalf("got %+v, %v", result, err)
 	}
 }

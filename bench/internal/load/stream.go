@@ -33,7 +33,7 @@ type stream struct {
 	conn     net.Conn
 	data     Data
 	workload Workload
-	spent    *atomic.Uint32 // ids that adds have used, over all streams
+	usedIDs  *atomic.Uint32 // ids that adds have used, over all streams
 	random   rand.PCG
 
 	request, expected, reply []byte
@@ -47,8 +47,8 @@ type stream struct {
 	result  Result
 }
 
-func newStream(client *harness.Client, data Data, workload Workload, spent *atomic.Uint32, index uint64) *stream {
-	s := &stream{conn: client.Conn, data: data, workload: workload, spent: spent, yes: '1', no: '0'}
+func newStream(client *harness.Client, data Data, workload Workload, usedIDs *atomic.Uint32, index uint64) *stream {
+	s := &stream{conn: client.Conn, data: data, workload: workload, usedIDs: usedIDs, yes: '1', no: '0'}
 	s.random.Seed(rand.Uint64(), index)
 	if workload.RESP3 && !workload.Scripted {
 		s.yes, s.no = 't', 'f'
@@ -108,7 +108,7 @@ func (s *stream) plan(slots []slot, verb string) []slot {
 func (s *stream) encode() bool {
 	var fresh uint32
 	if count := uint32(len(s.adds)); count > 0 {
-		if fresh = s.spent.Add(count) - count; fresh >= s.data.Room {
+		if fresh = s.usedIDs.Add(count) - count; fresh >= s.data.Room {
 			return false
 		}
 	}
@@ -188,7 +188,7 @@ func (s *stream) check(reply []byte) error {
 	if !s.workload.Background {
 		s.result.Items += len(s.lookups) + len(s.adds)
 	}
-	s.result.Strangers += len(s.lookups) - int(held) + len(s.adds)
+	s.result.Absent += len(s.lookups) - int(held) + len(s.adds)
 	s.result.FalsePositives += int(found-held) + len(s.adds) - int(added)
 	return nil
 }
