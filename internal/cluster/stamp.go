@@ -1,10 +1,11 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/bloomd-io/bloomd/internal/atomicfile"
 )
 
 // stampFile tells a data directory from a copy of it. It is one line: the group's id, "serving" or "displaced",
@@ -33,17 +34,17 @@ func readStamp(dir string) (s stamp, original bool) {
 }
 
 func (s stamp) write(dir string) error {
-	path, role := filepath.Join(dir, stampFile), "serving"
+	role := "serving"
 	if s.displaced {
 		role = "displaced"
 	}
-	file, err := os.OpenFile(path+".tmp", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := atomicfile.Create(filepath.Join(dir, stampFile), stampFile+"-*.tmp")
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(file, s.group, role, identityOf(file))
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return errors.Join(err, os.Remove(path+".tmp"))
+	defer file.Discard()
+	if _, err := fmt.Fprintln(file, s.group, role, identityOf(file.File)); err != nil {
+		return err
 	}
-	return os.Rename(path+".tmp", path)
+	return file.Publish(true)
 }
