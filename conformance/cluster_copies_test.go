@@ -299,3 +299,16 @@ func TestClusterShardLedFromACopyServesOnceANodeOnItsOwnDirectoryLeads(t *testin
 		neverDenies(t, node, lowKey, ":1")
 	}
 }
+
+func TestClusterShardThatWasDetachedCanStillLeaveItsCluster(t *testing.T) {
+	t.Parallel()
+	node := harness.StartCluster(t, 2, 1).Nodes()[1]
+	node.Connect().Must("BF.ADD", highKey, "a")
+	node.Kill()
+	wantPrinted(t, detach(t, node.Dir), "holds a shard")
+	wantPrinted(t, detach(t, "--leave-cluster", node.Dir), "single node")
+	single := harness.New(t)
+	single.Dir = node.Dir
+	single.Start()
+	single.Connect().Holds(highKey, []string{"a"})
+}

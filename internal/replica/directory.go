@@ -130,7 +130,11 @@ func Detach(dir string, leaveCluster bool, logger *slog.Logger) (shard bool, _ e
 	keys := keyspace.New(keyspace.Options{Stored: true, LogDefaults: true})
 	keys.Follow(true)
 	defer keys.Reset()
-	d, err := openMember(persist.Options{Dir: dir, Logger: logger}, keys)
+	options := persist.Options{Dir: dir, Logger: logger}
+	d, err := openMember(options, keys)
+	if errors.Is(err, persist.ErrSingleNode) && leaveCluster { // it may have been detached as a shard before
+		d, err = openDirectory(options, keys)
+	}
 	if errors.Is(err, persist.ErrSingleNode) {
 		return false, errNoMember
 	} else if err != nil {
