@@ -3,9 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,7 +33,7 @@ var gauges = []gauge{
 		resident, _, err := memoryOf(p)
 		return resident / 1e6, err
 	}},
-	{"Disk MB", 30, diskMegabytes},
+	{"Disk MB", 30, func(p *harness.Process) (float64, error) { return float64(p.DirSize()) / 1e6, nil }},
 	{"Goroutines", 15, infoNumber("goroutines")},
 	{"Open files", 20, func(p *harness.Process) (float64, error) {
 		count, err := inspect(p.PID(), procfs.Proc.FileDescriptorsLen)
@@ -98,22 +96,6 @@ func (c *soakCommand) Run() error {
 		}
 	}
 	return errors.Join(err, node.Stop())
-}
-
-func diskMegabytes(p *harness.Process) (total float64, err error) {
-	err = filepath.WalkDir(p.Dir, func(_ string, entry fs.DirEntry, err error) error {
-		var info fs.FileInfo
-		if err == nil {
-			info, err = entry.Info()
-		}
-		if err == nil {
-			total += float64(info.Size()) / 1e6
-		} else if !errors.Is(err, fs.ErrNotExist) { // the server deletes files meanwhile
-			return err
-		}
-		return nil
-	})
-	return total, err
 }
 
 func infoNumber(field string) func(*harness.Process) (float64, error) {

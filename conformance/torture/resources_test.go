@@ -2,8 +2,6 @@ package torture
 
 import (
 	"fmt"
-	"io/fs"
-	"path/filepath"
 	"strconv"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
@@ -31,23 +29,10 @@ func (r *run) checkResources(node *harness.Node) {
 	} else {
 		r.mostMemory = max(r.mostMemory, peak)
 	}
-	size := directorySize(node.Dir)
+	size := node.DirSize()
 	if r.mostDisk = max(r.mostDisk, size); size > 3*maxMemory+diskAllowance {
 		r.failf("the directory of the node on port %d takes %d bytes", node.Port, size)
 	}
-}
-
-// directorySize passes over files that are removed meanwhile.
-func directorySize(dir string) (size int64) {
-	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			if info, err := entry.Info(); err == nil {
-				size += info.Size()
-			}
-		}
-		return nil
-	})
-	return size
 }
 
 // checkDisksAtRest allows the snapshot as much garbage as it has bitmaps, which is when it is compacted.
@@ -55,7 +40,7 @@ func (r *run) checkDisksAtRest() {
 	for _, node := range r.nodes() {
 		r.eventually("shrinking a directory", func() error {
 			_, err := r.on(node, "SAVE")
-			if size, memory := directorySize(node.Dir), r.figure(node, "used_memory"); err == nil && size > 2*memory+diskAllowanceAtRest+1e6 {
+			if size, memory := node.DirSize(), r.figure(node, "used_memory"); err == nil && size > 2*memory+diskAllowanceAtRest+1e6 {
 				err = fmt.Errorf("that of the node on port %d takes %d bytes, for filters of %d", node.Port, size, memory)
 			}
 			return err
