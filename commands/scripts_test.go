@@ -117,13 +117,5 @@ func TestScriptsInPipelines(t *testing.T) {
 
 // This checks the scripts, not bloomd.
 func TestScriptsAgreeWithRedisBloom(t *testing.T) {
-	command := strings.Fields(os.Getenv("BLOOMD_TEST_REDISBLOOM"))
-	if len(command) == 0 {
-		t.Skip("set BLOOMD_TEST_REDISBLOOM to the command line of a server with RedisBloom")
-	}
-	eachScript(t, "as-redis/*.txt", func(t *testing.T, steps []step) {
-		peer := harness.NewProgram(t, command[0], slices.Concat(command[1:], []string{"--bind", "127.0.0.1"})...)
-		peer.Start()
-		play(t, peer.Addr(), steps, false)
-	})
+	eachScript(t, "as-redis/*.txt", func(t *testing.T, steps []step) { play(t, harness.StartRedisBloom(t).Addr(), steps, false) })
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 var errDenied = errors.New("denied")
@@ -168,8 +167,7 @@ func TestClusterPassesTheCheckOfRedisCLIAndHashesAsRedis(t *testing.T) {
 		wantPrinted(t, printed, "3 keys in 2 masters", "All nodes agree about slots configuration", "All 16384 slots covered", "2 additional replica(s)")
 	}
 
-	peer := harness.NewProgram(t, testenv.Program(t, "redis-server"), "--cluster-enabled", "yes", "--cluster-port", strconv.Itoa(harness.Port(t)), "--bind", "127.0.0.1")
-	peer.Start()
+	peer := harness.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", strconv.Itoa(harness.Port(t)))
 	ours, theirs := c.Nodes()[0].Connect(), peer.Connect()
 	for i := range 1024 {
 		var key []byte

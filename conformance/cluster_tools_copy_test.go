@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func urlOf(node *harness.Node) string { return "redis://" + node.Addr() }
@@ -203,44 +201,19 @@ func TestClusterToolsStayWithAGroupWhoseAddressIsAnothers(t *testing.T) {
 	stranger.Connect().Want(":0\r\n", "DBSIZE")
 }
 
-// startRedisCluster returns three masters with equal ranges. They have RedisBloom if BLOOMD_TEST_REDISBLOOM is set.
-func startRedisCluster(t *testing.T) (nodes []*harness.Server) {
+// startRedisCluster returns three masters, with RedisBloom if that is at hand.
+func startRedisCluster(t *testing.T) []*harness.Server {
 	t.Helper()
-	var buses []string
-	for i := range 3 {
-		bus := strconv.Itoa(harness.Port(t))
-		flags := []string{"--save", "", "--cluster-enabled", "yes", "--cluster-port", bus}
-		var node *harness.Server
-		if os.Getenv("BLOOMD_TEST_REDISBLOOM") != "" {
-			node = realRedisBloom(t, flags...)
-		} else {
-			// The tools turn away a server without BF.EXISTS. This one takes a key and an argument too, and writes nothing.
-			node = harness.NewProgram(t, testenv.Program(t, "redis-server"), append(flags, "--bind", "127.0.0.1", "--rename-command", "HEXISTS", "BF.EXISTS")...)
-			node.Start()
-		}
-		admin := node.Connect()
-		admin.Must("CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
-		admin.Must("CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slot.Count/3), strconv.Itoa((i+1)*slot.Count/3-1))
-		for j, other := range nodes {
-			admin.Must("CLUSTER", "MEET", "127.0.0.1", strconv.Itoa(other.Port), buses[j])
-		}
-		nodes, buses = append(nodes, node), append(buses, bus)
+	if harness.HasRedisBloom() {
+		return harness.StartRedisCluster(t, 3, harness.StartRedisBloom, "--save", "")
 	}
-	for _, node := range nodes {
-		admin := node.Connect()
-		harness.Eventually(t, func() error {
-			if info := admin.Must("CLUSTER", "INFO").Text(); !strings.Contains(info, "cluster_state:ok") {
-				return fmt.Errorf("the cluster has not formed: %s", info)
-			}
-			return nil
-		})
-	}
-	return nodes
+	// The tools turn away a server without BF.EXISTS. HEXISTS takes a key and an argument too, and writes nothing.
+	return harness.StartRedisCluster(t, 3, harness.StartRedis, "--rename-command", "HEXISTS", "BF.EXISTS")
 }
 
 func TestClusterToolsReadAWholeRedisClusterWhileItIsResharded(t *testing.T) {
 	t.Parallel()
-	nodes, withFilters := startRedisCluster(t), os.Getenv("BLOOMD_TEST_REDISBLOOM") != ""
+	nodes, withFilters := startRedisCluster(t), harness.HasRedisBloom()
 	admins := []*harness.Session{nodes[0].Connect(), nodes[1].Connect(), nodes[2].Connect()}
 	create, all := "SET", "skipped 302 keys of type string"
 	if withFilters {

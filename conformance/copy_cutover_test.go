@@ -106,7 +106,7 @@ func TestACutoverWithRedisShakeLosesNoAdd(t *testing.T) {
 	if shake == "" {
 		t.Skip("set BLOOMD_TEST_REDISSHAKE to the path of redis-shake")
 	}
-	peer, server := realRedisBloom(t, "--repl-diskless-sync-delay", "0"), harness.Start(t, redisBloomLayout)
+	peer, server := harness.StartRedisBloom(t, "--repl-diskless-sync-delay", "0"), harness.Start(t, redisBloomLayout)
 	old, c := peer.Connect(), server.Connect()
 	old.Must("BF.RESERVE", "bf:large", "0.01", "30000000")
 	old.Must("EXPIRE", "bf:large", "3600")

@@ -3,7 +3,6 @@ package conformance
 import (
 	"encoding/base64"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -22,8 +21,8 @@ import (
 // BLOOMD_TEST_REDISBLOOM holds its command line, and otherwise a bloomd that hides its name and dumps as 2.2.5 does.
 func copyRedisBloom(t *testing.T) (string, *harness.Session) {
 	t.Helper()
-	if os.Getenv("BLOOMD_TEST_REDISBLOOM") != "" {
-		server := realRedisBloom(t)
+	if harness.HasRedisBloom() {
+		server := harness.StartRedisBloom(t)
 		return "redis://" + server.Addr(), server.Connect()
 	}
 	url, c := toolServer(t, redisBloomLayout)

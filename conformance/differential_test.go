@@ -215,7 +215,7 @@ func TestGenericCommandsAnswerAsRedisDoes(t *testing.T) {
 	steps, seeds := differentialRuns(2500)
 	for _, seed := range seeds {
 		t.Run("seed "+seed, func(t *testing.T) {
-			redis := startRedis(t)
+			redis := harness.StartRedis(t)
 			bloomd, number := harness.Start(t, "--appendfsync", "everysec"), modelNumber(seed)
 			d := &differential{t: t, Rand: rand.New(rand.NewPCG(uint64(number), 0)), choices: maps.Clone(wordChoices)}
 			// Redis tracks a name in all databases at once, so only a run with one database compares invalidations.

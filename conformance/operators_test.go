@@ -68,8 +68,7 @@ func nextLine(t *testing.T, monitor *harness.Session) string {
 
 func TestMonitorSlowlogAndInfoShowWhatRedisShows(t *testing.T) {
 	t.Parallel()
-	redis := harness.NewProgram(t, testenv.Program(t, "redis-server"), "--bind", "127.0.0.1", "--save", "")
-	redis.Start()
+	redis := harness.StartRedis(t)
 	if got, want := observe(t, harness.Start(t, "--in-memory")), observe(t, redis); !slices.Equal(got, want) {
 		t.Errorf("bloomd:\n%s\n\nRedis:\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
 	}

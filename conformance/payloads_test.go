@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"errors"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,20 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
-
-// realRedisBloom starts the server of BLOOMD_TEST_REDISBLOOM, which CI cannot install.
-func realRedisBloom(t *testing.T, flags ...string) *harness.Server {
-	t.Helper()
-	command := strings.Fields(os.Getenv("BLOOMD_TEST_REDISBLOOM"))
-	if len(command) == 0 {
-		t.Skip("set BLOOMD_TEST_REDISBLOOM to the command line of a server with RedisBloom")
-	}
-	server := harness.NewProgram(t, command[0], slices.Concat(command[1:], []string{"--bind", "127.0.0.1"}, flags)...)
-	server.Start()
-	return server
-}
 
 type recordedPayload struct {
 	From, Refusal string
@@ -226,9 +212,7 @@ func TestOneOfSeveralRestoresOfAKeyWins(t *testing.T) {
 
 func TestPayloadsOfOtherTypesAreRefusedOnBothSides(t *testing.T) {
 	t.Parallel()
-	server := harness.NewProgram(t, testenv.Program(t, "redis-server"), "--bind", "127.0.0.1")
-	server.Start()
-	redis := server.Connect()
+	redis := harness.StartRedis(t).Connect()
 	_, c := toolServer(t)
 	redis.Must("SET", "s", "x")
 	c.Refused("not a Bloom filter", "RESTORE", "s", "0", redis.Must("DUMP", "s").Text())
@@ -239,7 +223,7 @@ func TestPayloadsOfOtherTypesAreRefusedOnBothSides(t *testing.T) {
 
 func TestFiltersMigrateFromRedisBloomAndRestoreThere(t *testing.T) {
 	t.Parallel()
-	old := realRedisBloom(t).Connect()
+	old := harness.StartRedisBloom(t).Connect()
 	server := harness.Start(t)
 	c, more := server.Connect(), harness.Items("more", 1000)
 	copyLarge(old, "sparse", copyItems)

@@ -15,7 +15,6 @@ import (
 	"testing"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // The fixtures of a format are written once, by the release that has it:
@@ -258,8 +257,7 @@ func TestKilledGroupOfFormat1OpensWhole(t *testing.T) {
 func TestFolderOfARealRedisIsRefused(t *testing.T) {
 	t.Parallel()
 	for _, flags := range [][]string{{"--dbfilename", "data.bin"}, {"--appendonly", "yes", "--appenddirname", "log", "--appendfilename", "changes"}} {
-		redis := harness.NewProgram(t, testenv.Program(t, "redis-server"), append(flags, "--save", "", "--bind", "127.0.0.1")...)
-		redis.Start()
+		redis := harness.StartRedis(t, flags...)
 		c := redis.Connect()
 		c.Must("SET", "a", "b")
 		if flags[0] == "--dbfilename" {

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // The administrator's requests, and those of the other clients. They keep clear of the differences in docs/users.md.
@@ -38,13 +37,6 @@ var (
 	}
 )
 
-func startRedis(t *testing.T, flags ...string) *harness.Server {
-	t.Helper()
-	redis := harness.NewProgram(t, testenv.Program(t, "redis-server"), append(flags, "--bind", "127.0.0.1", "--save", "")...)
-	redis.Start()
-	return redis
-}
-
 // denials takes out of ACL LOG what depends on the clock and the connection.
 func denials(reply harness.Reply) (text string) {
 	for _, entry := range reply.Elements() {
@@ -58,7 +50,7 @@ func TestUsersAnswerAsRedisDoes(t *testing.T) {
 	t.Parallel()
 	steps, seeds := differentialRuns(4000)
 	for _, seed := range seeds {
-		bloomd, redis := harness.Start(t, "--in-memory"), startRedis(t)
+		bloomd, redis := harness.Start(t, "--in-memory"), harness.StartRedis(t)
 		d := &differential{t: t, Rand: rand.New(rand.NewPCG(uint64(modelNumber(seed)), 0)), choices: userChoices}
 		for client := range 3 {
 			if d.twins = append(d.twins, &twin{sides: [2]*harness.Session{bloomd.Connect(), redis.Connect()}}); client == 0 && seed != "1" {
@@ -101,7 +93,7 @@ func TestUsersAnswerAsRedisDoes(t *testing.T) {
 
 func TestCommandsAreInRedissCategories(t *testing.T) {
 	t.Parallel()
-	bloomd, redis := harness.Start(t, "--in-memory").Connect(), startRedis(t).Connect()
+	bloomd, redis := harness.Start(t, "--in-memory").Connect(), harness.StartRedis(t).Connect()
 	categories := func(c *harness.Session, name string) []harness.Reply {
 		if info := c.Must("COMMAND", "INFO", name).Elements()[0].Elements(); info != nil && len(info[9].Elements()) == 0 {
 			return slices.Sorted(slices.Values(info[6].Elements()))
@@ -127,7 +119,7 @@ func TestCommandsAreInRedissCategories(t *testing.T) {
 func TestEachServerLoadsTheUsersThatTheOtherSaved(t *testing.T) {
 	t.Parallel()
 	path := toolFile(t, "users.acl", nil)
-	bloomd, redis := harness.Start(t, "--in-memory", "--aclfile", path).Connect(), startRedis(t, "--aclfile", path).Connect()
+	bloomd, redis := harness.Start(t, "--in-memory", "--aclfile", path).Connect(), harness.StartRedis(t, "--aclfile", path).Connect()
 	for i, pair := range [][2]*harness.Session{{bloomd, redis}, {redis, bloomd}} {
 		pair[0].Must("ACL", "SETUSER", fmt.Sprint("user", i), "on", ">a password", "%R~a*", "%W~b", "~é*", "&news", "+@all", "-@dangerous", "+config|get")
 		pair[0].Must("ACL", "SAVE")

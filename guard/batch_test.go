@@ -2,7 +2,6 @@ package guard_test
 
 import (
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -13,13 +12,7 @@ import (
 )
 
 func startClusterOfOne(t *testing.T) *harness.Server {
-	server := startRedis(t, "--cluster-enabled", "yes", "--cluster-port", strconv.Itoa(harness.Port(t)))
-	admin := server.Connect()
-	admin.Must("CLUSTER", "ADDSLOTSRANGE", "0", "16383")
-	harness.Eventually(t, func() error {
-		return unless(strings.Contains(admin.Must("CLUSTER", "INFO").Text(), "cluster_state:ok"), "the cluster has not formed")
-	})
-	return server
+	return harness.StartRedisCluster(t, 1, harness.StartRedis)[0]
 }
 
 func TestEveryKeyOfABatchIsStoredAndInvalidated(t *testing.T) {

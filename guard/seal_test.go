@@ -56,11 +56,8 @@ func TestFilterOfARedisBloomThatMayHaveLostAddsDeniesNothing(t *testing.T) {
 }
 
 func TestRealRedisBloomThatFailsOverAndBackDeniesNothing(t *testing.T) {
-	if *filterCommand == "" {
-		t.Skip("this test needs RedisBloom: pass -filter")
-	}
 	t.Parallel()
-	db, addrs := newTable(1), []string{startFilterServer(t), startFilterServer(t)}
+	db, addrs := newTable(1), []string{harness.StartRedisBloom(t).Addr(), harness.StartRedisBloom(t).Addr()}
 	nodes := []*harness.Session{harness.Connect(t, addrs[0]), harness.Connect(t, addrs[1])}
 	follow := func(replica, primary int) {
 		nodes[primary].Must("CONFIG", "SET", "repl-diskless-sync-delay", "0")

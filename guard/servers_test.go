@@ -18,31 +18,23 @@ import (
 
 	"github.com/bloomd-io/bloomd/guard"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 	"github.com/bloomd-io/bloomd/server"
 )
 
-var filterCommand = flag.String("filter", "", "test the shared filter on the server that this command starts, such as Redis with RedisBloom, in place of bloomd")
+var onRedisBloom = flag.Bool("redisbloom", false, "put the shared filter on the server of BLOOMD_TEST_REDISBLOOM, in place of bloomd")
 
 func TestMain(m *testing.M) {
 	logging.Disable()
 	os.Exit(m.Run())
 }
 
-func startRedis(t *testing.T, flags ...string) *harness.Server {
-	t.Helper()
-	s := harness.NewProgram(t, testenv.Program(t, "redis-server"), append([]string{"--bind", "127.0.0.1", "--save", ""}, flags...)...)
-	s.Start()
-	return s
-}
+var startRedis = harness.StartRedis
 
-// startFilterServer returns the address of a bloomd.
+// startFilterServer returns the address of a bloomd, or with -redisbloom of a RedisBloom.
 func startFilterServer(t *testing.T) string {
 	t.Helper()
-	if command := strings.Fields(*filterCommand); len(command) > 0 {
-		s := harness.NewProgram(t, command[0], append(command[1:], "--bind", "127.0.0.1")...)
-		s.Start()
-		return s.Addr()
+	if *onRedisBloom {
+		return harness.StartRedisBloom(t).Addr()
 	}
 	s, err := server.Start(server.Config{Addr: "127.0.0.1:0", InMemory: true, Logger: silent})
 	must(t, err)

@@ -105,24 +105,9 @@ func wantSpread(t *testing.T, nodes []*harness.Server) {
 
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	var nodes []*harness.Server
-	var buses []string
-	for i := range 3 {
-		bus := strconv.Itoa(harness.Port(t))
-		node := startRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus)
-		admin := node.Connect()
-		admin.Must("CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*16384/3), strconv.Itoa((i+1)*16384/3-1))
-		for j, other := range nodes {
-			admin.Must("CLUSTER", "MEET", "127.0.0.1", strconv.Itoa(other.Port), buses[j])
-		}
-		defer restrict(t, node.Addr(), docBlocks(t, "acl")[1]+" +cluster|slots +cluster|shards")()
-		nodes, buses = append(nodes, node), append(buses, bus)
-	}
+	nodes := harness.StartRedisCluster(t, 3, harness.StartRedis)
 	for _, node := range nodes {
-		admin := node.Connect()
-		harness.Eventually(t, func() error {
-			return unless(strings.Contains(admin.Must("CLUSTER", "INFO").Text(), "cluster_state:ok"), "the cluster has not formed")
-		})
+		defer restrict(t, node.Addr(), docBlocks(t, "acl")[1]+" +cluster|slots +cluster|shards")()
 	}
 	cluster := func() redis.UniversalClient {
 		return closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].Addr()}, Username: restrictedName, Password: restrictedPassword}))

@@ -295,12 +295,12 @@ func TestAClientThatCannotBeMirroredIsRefused(t *testing.T) {
 
 func TestWithoutMirrorsOnTheServerEachLookupAsksIt(t *testing.T) {
 	t.Parallel()
-	command := strings.Fields(os.Getenv("BLOOMD_TEST_REDISBLOOM"))
-	if len(command) == 0 {
-		t.Skip("set BLOOMD_TEST_REDISBLOOM to the command line of a server with RedisBloom")
+	var server *harness.Server
+	if harness.HasRedisBloom() {
+		server = harness.StartRedisBloom(t)
+	} else { // a set stands in for the filter
+		server = harness.StartRedis(t, "--rename-command", "SADD", "BF.ADD", "--rename-command", "SISMEMBER", "BF.EXISTS", "--rename-command", "SMISMEMBER", "BF.MEXISTS")
 	}
-	server := harness.NewProgram(t, command[0], append(command[1:], "--bind", "127.0.0.1")...)
-	server.Start()
 	m, err := mirror.Open(t.Context(), connect(t, redis.Options{Addr: server.Addr()}), key)
 	must(t, err)
 	defer m.Close()

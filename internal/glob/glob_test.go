@@ -8,7 +8,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func TestPatterns(t *testing.T) {
@@ -36,9 +35,7 @@ func TestPatterns(t *testing.T) {
 }
 
 func TestPatternsMatchWhatTheyMatchInARealRedis(t *testing.T) {
-	redis := harness.NewProgram(t, testenv.Program(t, "redis-server"), "--bind", "127.0.0.1", "--save", "")
-	redis.Start()
-	client := redis.Connect()
+	client := harness.StartRedis(t).Connect()
 	alphabet := []rune(`ab*?[]^-\`)
 	var keys []string
 	for _, first := range alphabet {

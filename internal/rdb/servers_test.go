@@ -90,13 +90,12 @@ func populate(c *harness.Session) map[string]string {
 // startServer starts the server of BLOOMD_TEST_REDISBLOOM, or else a plain Redis.
 func startServer(t *testing.T) *harness.Server {
 	t.Helper()
-	command := strings.Fields(os.Getenv("BLOOMD_TEST_REDISBLOOM"))
-	if len(command) == 0 {
-		command = []string{testenv.Program(t, "redis-server")}
+	start := harness.StartRedis
+	if harness.HasRedisBloom() {
+		start = harness.StartRedisBloom
 	}
-	server := harness.NewProgram(t, command[0], slices.Concat(command[1:], []string{"--bind", "127.0.0.1", "--repl-diskless-sync-delay", "0"})...)
-	server.Start()
-	if slices.Contains(command, "--cluster-enabled") {
+	server := start(t, "--repl-diskless-sync-delay", "0")
+	if slices.Contains(server.Flags, "--cluster-enabled") {
 		c := server.Connect()
 		c.Must("CLUSTER", "ADDSLOTSRANGE", "0", "16383")
 		harness.Eventually(t, func() error { _, err := c.Call("GET", "any"); return err })
@@ -149,8 +148,7 @@ func TestEveryKeyOfARunningServerIsFound(t *testing.T) {
 }
 
 func TestTheBaseOfAnAppendOnlyFileIsRefused(t *testing.T) {
-	server := harness.NewProgram(t, testenv.Program(t, "redis-server"), "--bind", "127.0.0.1", "--appendonly", "yes")
-	server.Start()
+	server := harness.StartRedis(t, "--appendonly", "yes")
 	bases, err := filepath.Glob(filepath.Join(server.Dir, "appendonlydir", "*.base.rdb"))
 	if err != nil || len(bases) != 1 {
 		t.Fatalf("found %q: %v", bases, err)

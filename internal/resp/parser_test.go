@@ -15,7 +15,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 var small = Limits{Words: 8, Bulk: 120, Inline: 64, Request: 300}
@@ -216,7 +215,7 @@ func TestLimitsMayShrinkInTheMiddleOfARequest(t *testing.T) {
 }
 
 func TestInlineWordsAreThoseOfARealRedis(t *testing.T) {
-	redis := startRedis(t)
+	redis := harness.StartRedis(t)
 	text := rapid.SliceOfN(rapid.SampledFrom([]string{"a", "4", "1", "x", "n", " ", " ", "\t", "\r", "\v", "\f", `"`, `'`, `\`, "\xff", "\xa0"}), 0, 12)
 	rapid.Check(t, func(t *rapid.T) {
 		line := "RPUSH list first " + strings.Join(text.Draw(t, "text"), "") + "\r\n"
@@ -243,12 +242,6 @@ func TestInlineWordsAreThoseOfARealRedis(t *testing.T) {
 			t.Fatalf("%q: got %q, %v; Redis has %q", line, got, err, last)
 		}
 	})
-}
-
-func startRedis(t *testing.T) *harness.Server {
-	redis := harness.NewProgram(t, testenv.Program(t, "redis-server"), "--bind", "127.0.0.1", "--save", "")
-	redis.Start()
-	return redis
 }
 
 // Splitting must not matter, and scanShort must take only what checkBulk and redcon read the same way.

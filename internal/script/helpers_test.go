@@ -9,7 +9,6 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/resp"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
-	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 var ample = Limits{Time: harness.Patience, Memory: 64 << 20}
@@ -80,7 +79,7 @@ type duel struct {
 }
 
 func newDuel(t *testing.T) *duel {
-	server := harness.NewProgram(t, testenv.Program(t, "redis-server"), "--save", "", "--bind", "127.0.0.1")
+	server := harness.NewRedis(t)
 	server.Env = append(server.Env, "LC_ALL=C")
 	server.Start()
 	d := &duel{newBench(), t, map[bool]*harness.Session{false: server.Connect(), true: server.Connect()}}
