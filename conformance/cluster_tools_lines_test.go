@@ -14,7 +14,6 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 
-	"github.com/bloomd-io/bloomd/internal/pemfile"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
@@ -115,14 +114,11 @@ func TestClusterToolsTakeTheirUserAndTLSToEveryNode(t *testing.T) {
 	run := func(args ...string) *toolRun {
 		return tool(t, append(args, "--cacert", authority.File)...).withEnv("BLOOMD_URL="+url, "BLOOMD_PASSWORD=secret", "BLOOMD_SOURCE_PASSWORD=secret")
 	}
-	authorities, err := pemfile.Authorities(authority.File)
-	if err != nil {
-		t.Fatal(err)
-	}
+
 	// announces waits until TLS clients are sent to an address. Others are still sent to the plain port.
 	announces := func(addr string) {
 		harness.Eventually(t, func() error {
-			client := redis.NewClient(&redis.Options{Addr: strings.TrimPrefix(url, "rediss://app@"), TLSConfig: &tls.Config{RootCAs: authorities}})
+			client := redis.NewClient(&redis.Options{Addr: strings.TrimPrefix(url, "rediss://app@"), TLSConfig: &tls.Config{RootCAs: authority.Pool()}})
 			defer client.Close()
 			if err := client.Exists(t.Context(), highKey).Err(); !strings.HasSuffix(fmt.Sprint(err), " "+addr) {
 				return fmt.Errorf("got %w, want MOVED to %s", err, addr)

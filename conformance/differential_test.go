@@ -1,17 +1,16 @@
 package conformance
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // Redis has no filters, so a set stands in for each. With so few items, a filter is as exact.
@@ -203,23 +202,23 @@ func (d *differential) compareInvalidations() {
 }
 
 // differentialRuns returns the steps in a run, and the runs' seeds.
-func differentialRuns(usual int) (steps int, seeds []string) {
-	if steps = usual; os.Getenv("BLOOMD_LONG") != "" {
+func differentialRuns(t *testing.T, usual int) (steps int, seeds []uint64) {
+	if steps = usual; testenv.IsLong() {
 		steps = 100_000
 	}
-	return steps, strings.Split(cmp.Or(os.Getenv("BLOOMD_TEST_SEED"), "1,2"), ",")
+	return steps, testenv.Seeds(t, 1, 2)
 }
 
 func TestGenericCommandsAnswerAsRedisDoes(t *testing.T) {
 	t.Parallel()
-	steps, seeds := differentialRuns(2500)
+	steps, seeds := differentialRuns(t, 2500)
 	for _, seed := range seeds {
-		t.Run("seed "+seed, func(t *testing.T) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			redis := harness.StartRedis(t)
-			bloomd, number := harness.Start(t, "--appendfsync", "everysec"), modelNumber(seed)
-			d := &differential{t: t, Rand: rand.New(rand.NewPCG(uint64(number), 0)), choices: maps.Clone(wordChoices)}
+			bloomd := harness.Start(t, "--appendfsync", "everysec")
+			d := &differential{t: t, Rand: rand.New(rand.NewPCG(seed, 0)), choices: maps.Clone(wordChoices)}
 			// Redis tracks a name in all databases at once, so only a run with one database compares invalidations.
-			d.choices["other"] = fmt.Sprint(number & 1)
+			d.choices["other"] = fmt.Sprint(seed & 1)
 			for client := range 3 {
 				w := &twin{sides: [2]*harness.Session{bloomd.Connect(), redis.Connect()}, invalidated: [2]map[string]bool{{}, {}}}
 				if d.twins = append(d.twins, w); client > 0 {

@@ -1,14 +1,12 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"math"
 	"math/bits"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -190,10 +188,7 @@ var historyFaults = []historyFault{
 
 // historyRun inflicts all faults, in random order, again and again until that many failovers have passed.
 func historyRun(t *testing.T, size, failovers int, flags ...string) {
-	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("BLOOMD_TEST_SEED"), "1"), 10, 64)
-	if err != nil {
-		t.Fatal(err)
-	}
+	seed := testenv.Seeds(t, 1)[0]
 	g := harness.StartGroup(t, size, append(flags, "--bf-error-rate", "1e-9")...)
 	groupEventually(t, g.Nodes[0].Connect(), "BF.ADD", "ledger", "first")
 	h := &history{t: t, began: time.Now(), ledger: []string{"first"}}

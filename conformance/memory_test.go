@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -285,14 +284,11 @@ func TestTheProcessStaysWithinItsMemoryLimit(t *testing.T) {
 
 func TestTLSConnectionsStayWithinTheMemoryLimit(t *testing.T) {
 	eachLimit(t, []int64{256}, func(t *testing.T, limit int64, flag string) {
-		authority, roots := testenv.NewAuthority(t), x509.NewCertPool()
-		if pem, err := os.ReadFile(authority.File); err != nil || !roots.AppendCertsFromPEM(pem) {
-			t.Fatal("the authority cannot be read", err)
-		}
+		authority := testenv.NewAuthority(t)
 		cert, key := authority.Issue("127.0.0.1")
 		server := harness.New(t, flag, "--tls-cert-file", cert, "--tls-key-file", key)
 		server.Flags = append(server.Flags, "--port", "0", "--tls-port", strconv.Itoa(server.Port))
-		server.TLS = &tls.Config{RootCAs: roots, ServerName: "127.0.0.1"}
+		server.TLS = &tls.Config{RootCAs: authority.Pool(), ServerName: "127.0.0.1"}
 		server.Start()
 		c := container{t, limit, server, server.Connect()}
 		c.fill(0)

@@ -5,33 +5,29 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func TestRandomCommandsMatchAnExactModel(t *testing.T) {
 	t.Parallel()
-	seeds, rounds := []string{"1", "2", "3"}, 400
+	seeds, rounds := testenv.Seeds(t, 1, 2, 3), 400
 	if testing.Short() {
 		seeds = seeds[:1]
 	}
-	if os.Getenv("BLOOMD_LONG") != "" {
+	if testenv.IsLong() {
 		rounds = 20_000
 	}
-	if seed := os.Getenv("BLOOMD_TEST_SEED"); seed != "" {
-		seeds = []string{seed}
-	}
 	for _, seed := range seeds {
-		t.Run("seed "+seed, func(t *testing.T) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			number := modelNumber(seed)
-			w := &randomWalk{t: t, Rand: rand.New(rand.NewPCG(uint64(number), 0)), model: newModel()}
-			w.server = harness.Start(t, "--appendfsync", []string{"always", "everysec"}[number&1])
+			w := &randomWalk{t: t, Rand: rand.New(rand.NewPCG(seed, 0)), model: newModel()}
+			w.server = harness.Start(t, "--appendfsync", []string{"always", "everysec"}[seed&1])
 			w.connect()
 			for range rounds {
 				w.round()

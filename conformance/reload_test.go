@@ -4,7 +4,6 @@ package conformance
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"os"
 	"path/filepath"
@@ -70,8 +69,7 @@ func dialTLS(t *testing.T, port int, authority *testenv.Authority) (*harness.Cli
 	if err != nil {
 		t.Fatal(err)
 	}
-	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "127.0.0.1", Certificates: []tls.Certificate{certificate}}
-	config.RootCAs.AppendCertsFromPEM(toolRead(t, authority.File))
+	config := &tls.Config{RootCAs: authority.Pool(), ServerName: "127.0.0.1", Certificates: []tls.Certificate{certificate}}
 	client, err := (&harness.Process{Port: port, TLS: config}).Dial()
 	if err == nil {
 		t.Cleanup(func() { client.Close() })

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -98,23 +97,7 @@ func toolServer(t *testing.T, flags ...string) (string, *harness.Session) {
 	return "redis://" + server.Addr(), server.Connect()
 }
 
-func toolFile(t *testing.T, name string, content []byte) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	if err := os.WriteFile(path, content, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
-func toolRead(t *testing.T, path string) []byte {
-	t.Helper()
-	content, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return content
-}
+var toolFile, toolRead = testenv.WriteFile, testenv.ReadFile
 
 // toolProxy stands before a server and returns its own URL. intercept sees each command
 // first, in upper case as far as its name goes. It may answer it, or return "" to pass it on.
@@ -226,13 +209,7 @@ func TestToolsReachAServerOverTLSAndAUnixSocket(t *testing.T) {
 	authority, port := testenv.NewAuthority(t), harness.Port(t)
 	certificate, key := authority.Issue("127.0.0.1")
 	clientCertificate, clientKey := authority.Issue()
-	// A test's own directory has too long a name for a socket on macOS.
-	directory, err := os.MkdirTemp("", "bloomd")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { os.RemoveAll(directory) })
-	socket := filepath.Join(directory, "socket")
+	socket := testenv.SocketPath(t)
 	_, c := toolServer(t, "--unixsocket", socket, "--tls-port", strconv.Itoa(port),
 		"--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", authority.File)
 	secure := "rediss://" + harness.Loopback(port)

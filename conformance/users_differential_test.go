@@ -48,12 +48,12 @@ func denials(reply harness.Reply) (text string) {
 
 func TestUsersAnswerAsRedisDoes(t *testing.T) {
 	t.Parallel()
-	steps, seeds := differentialRuns(4000)
+	steps, seeds := differentialRuns(t, 4000)
 	for _, seed := range seeds {
 		bloomd, redis := harness.Start(t, "--in-memory"), harness.StartRedis(t)
-		d := &differential{t: t, Rand: rand.New(rand.NewPCG(uint64(modelNumber(seed)), 0)), choices: userChoices}
+		d := &differential{t: t, Rand: rand.New(rand.NewPCG(seed, 0)), choices: userChoices}
 		for client := range 3 {
-			if d.twins = append(d.twins, &twin{sides: [2]*harness.Session{bloomd.Connect(), redis.Connect()}}); client == 0 && seed != "1" {
+			if d.twins = append(d.twins, &twin{sides: [2]*harness.Session{bloomd.Connect(), redis.Connect()}}); client == 0 && seed != 1 {
 				d.twins[0].do(t, "HELLO", "3")
 			}
 		}

@@ -2,7 +2,6 @@ package guard_test
 
 import (
 	"context"
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -10,16 +9,10 @@ import (
 	"time"
 
 	"github.com/bloomd-io/bloomd/guard"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 const megabyte = 1 << 20
-
-func heapBytes() int64 {
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
 
 type page struct{ parts map[string][]byte }
 
@@ -29,15 +22,15 @@ func loadPage(context.Context, int) (*page, error) {
 
 func TestLocalLevelIsBoundedInBytesAndFreesWhatExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		before := heapBytes()
+		before := testenv.LiveHeap()
 		g := open(t, loadPage, guard.Options[int, *page]{})
 		must(t, g.Preload(background, span(0, 2000)...))
 		pass(time.Second)
-		held, counted := (heapBytes()-before)/megabyte, g.Stats().LocalBytes/megabyte
+		held, counted := (testenv.LiveHeap()-before)/megabyte, g.Stats().LocalBytes/megabyte
 		must(t, unless(held > 240 && held < 275 && counted > 240 && counted <= 256, "the guard holds %d MB and counts %d", held, counted))
 
 		pass(6*time.Minute + time.Second)
-		held = (heapBytes() - before) / megabyte
+		held = (testenv.LiveHeap() - before) / megabyte
 		must(t, unless(held < 5 && g.Stats().LocalEntries == 0 && g.Stats().LocalBytes == 0, "the guard holds %d MB: %+v", held, g.Stats()))
 	})
 }

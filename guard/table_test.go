@@ -179,12 +179,7 @@ func open[K comparable, V any](t *testing.T, load guard.Loader[K, V], o guard.Op
 	return g
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func wantIs(t *testing.T, err, want error) {
 	t.Helper()

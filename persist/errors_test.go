@@ -2,7 +2,6 @@ package persist
 
 import (
 	"errors"
-	"os"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -14,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // forgetfulFS treats a failed sync as Linux does: the file's pages count as
@@ -68,7 +68,7 @@ func TestErrorAtEveryOperationLosesNothing(t *testing.T) {
 		t.Run(mode.String(), func(t *testing.T) {
 			t.Parallel()
 			stride := int64(13)
-			if os.Getenv("BLOOMD_LONG") != "" {
+			if testenv.IsLong() {
 				stride = 1
 			} else if testing.Short() {
 				stride = 199

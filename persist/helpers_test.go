@@ -12,6 +12,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 const testDir = "/data/bloomd"
@@ -46,12 +47,7 @@ func open(t testing.TB, options Options) node {
 	return n
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 // A change is a write command, which makes one record.
 type change func(*keyspace.Session) error

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,6 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // A smallDisk is a file system of a fixed size, of which another program may take what is free.
@@ -329,7 +329,7 @@ func TestUnwrittenRecordsAreBounded(t *testing.T) {
 
 func TestRandomWorkOnADiskThatKeepsFillingLosesNothing(t *testing.T) {
 	seeds := uint64(4)
-	if os.Getenv("BLOOMD_LONG") != "" {
+	if testenv.IsLong() {
 		seeds = 150
 	} else if testing.Short() {
 		seeds = 1

@@ -9,12 +9,12 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // start runs a server on a free port, in memory unless it is given a directory.
@@ -32,16 +32,6 @@ func start(t *testing.T, config Config) *Server {
 		}
 	})
 	return s
-}
-
-// socketPath is shorter than a path in t.TempDir, which may not fit a socket's address.
-func socketPath(t *testing.T) string {
-	dir, err := os.MkdirTemp("", "")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { os.RemoveAll(dir) })
-	return filepath.Join(dir, "s")
 }
 
 // testTLS borrows the standard library's test certificate.
@@ -97,7 +87,7 @@ func overTransports(t *testing.T, kinds []transport, config Config, test func(*t
 			t.Parallel()
 			config := config
 			security, client := testTLS()
-			config.TLSAddr, config.TLS, config.UnixSocket = "127.0.0.1:0", security, socketPath(t)
+			config.TLSAddr, config.TLS, config.UnixSocket = "127.0.0.1:0", security, testenv.SocketPath(t)
 			dial := dialer(t, start(t, config), kind, client)
 			test(t, func() caller {
 				conn, err := dial()

@@ -20,6 +20,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func wantStartError(t *testing.T, config Config, text string) {
@@ -108,7 +109,7 @@ func TestAUnixSocketIsPrivateAndReplacesOnlyADeadOne(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("Windows has no permission bits")
 	}
-	path := socketPath(t)
+	path := testenv.SocketPath(t)
 	if err := os.WriteFile(path, []byte("precious"), 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -2,10 +2,8 @@ package main
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -33,11 +31,7 @@ func mustServeConfig(t *testing.T, args ...string) server.Config {
 }
 
 func fileWith(t *testing.T, content string) string {
-	path := filepath.Join(t.TempDir(), "file")
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
+	return testenv.WriteFile(t, "file", []byte(content))
 }
 
 func TestServeIsTheDefaultCommandAndStaysOnLoopback(t *testing.T) {
@@ -126,10 +120,7 @@ func TestBadFlagsGetAClearErrorWithoutTheSecret(t *testing.T) {
 func TestClientCertificatesAreCheckedAsTheFlagsSay(t *testing.T) {
 	authority := testenv.NewAuthority(t)
 	cert, key := authority.Issue("127.0.0.1")
-	roots := x509.NewCertPool()
-	if pem, err := os.ReadFile(authority.File); err != nil || !roots.AppendCertsFromPEM(pem) {
-		t.Fatal("the authority cannot be read", err)
-	}
+	roots := authority.Pool()
 	clients := map[string][]tls.Certificate{"anonymous": nil}
 	for name, issuer := range map[string]*testenv.Authority{"known": authority, "foreign": testenv.NewAuthority(t)} {
 		certificate, err := tls.LoadX509KeyPair(issuer.Issue())

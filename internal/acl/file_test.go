@@ -2,21 +2,17 @@ package acl
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 const sample = "user app on >pässword ~app:* +@bloom\nuser default off\n"
 
-func fileOf(t *testing.T, text string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "users.acl")
-	rewrite(t, path, text)
-	return path
-}
+func fileOf(t *testing.T, text string) string { return testenv.WriteFile(t, "users.acl", []byte(text)) }
 
 func rewrite(t *testing.T, path, text string) {
 	t.Helper()

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func listing(r *Registry) string {
@@ -27,12 +29,7 @@ func open(t *testing.T, options Options) *Registry {
 	return r
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 // wantLogins takes words like user:password, with a minus before those that must fail.
 func wantLogins(t *testing.T, r *Registry, logins string) {

@@ -12,18 +12,14 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 var errNoSpace, errAborted = errors.New("no space"), errors.New("aborted")
 
 var strict = stack.Params{ErrorRate: 1e-12, Capacity: 10, Expansion: 2}
 
-func must(t rapid.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 // memoryLog keeps its records. Position n follows the n-th.
 type memoryLog struct {

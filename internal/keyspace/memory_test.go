@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,15 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
-
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // pools give up their contents only at the second
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
 
 func TestTheBudgetCoversWhatFiltersReallyTake(t *testing.T) {
 	for _, c := range []struct {
@@ -36,7 +28,7 @@ func TestTheBudgetCoversWhatFiltersReallyTake(t *testing.T) {
 		{stack.Params{ErrorRate: 0.01, Capacity: 26_000}, "%d", 200, 10, 0.8},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			before := liveHeap()
+			before := testenv.LiveHeap()
 			k := New(Options{Stored: true})
 			k.Start(nil)
 			defer k.Close()
@@ -53,7 +45,7 @@ func TestTheBudgetCoversWhatFiltersReallyTake(t *testing.T) {
 					must(t, err)
 				}
 			}
-			if taken, charged := liveHeap()-before, s.Stats().Memory; taken > charged+charged/50 || float64(taken) < c.least*float64(charged) {
+			if taken, charged := testenv.LiveHeap()-before, s.Stats().Memory; taken > charged+charged/50 || float64(taken) < c.least*float64(charged) {
 				t.Errorf("%+v: the filters take %d bytes, and %d are charged", c.params, taken, charged)
 			}
 		})

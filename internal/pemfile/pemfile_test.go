@@ -1,8 +1,6 @@
 package pemfile_test
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -13,20 +11,8 @@ import (
 )
 
 func TestAFileAsItIsSavedIsReadWholeOrRefusedWithTheCause(t *testing.T) {
-	read := func(path string) string {
-		text, err := os.ReadFile(path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return string(text)
-	}
-	write := func(text string) string {
-		path := filepath.Join(t.TempDir(), "file.pem")
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		return path
-	}
+	read := func(path string) string { return string(testenv.ReadFile(t, path)) }
+	write := func(text string) string { return testenv.WriteFile(t, "file.pem", []byte(text)) }
 	authority := testenv.NewAuthority(t)
 	certFile, keyFile := authority.Issue("127.0.0.1")
 	leaf, root, key := read(certFile), read(authority.File), read(keyFile)

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +13,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 type value struct {
@@ -21,15 +21,6 @@ type value struct {
 	description stack.Description
 	bits        []byte
 	refusal     error
-}
-
-func readFile(t testing.TB, path string) []byte {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return data
 }
 
 func readAll(file []byte) ([]value, error) { return readFrom(bytes.NewReader(file)) }
@@ -83,7 +74,7 @@ func TestFilesOfRealServersAreRead(t *testing.T) {
 		"redis-8.6_bloom-8": 29, "redis-8.8_bloom-8_metadata": 31, "valkey-9.1_bloom-8": 27,
 	} {
 		t.Run(name, func(t *testing.T) {
-			values, err := readFrom(iotest.HalfReader(bytes.NewReader(readFile(t, "testdata/"+name+".rdb"))))
+			values, err := readFrom(iotest.HalfReader(bytes.NewReader(testenv.ReadFile(t, "testdata/"+name+".rdb"))))
 			if err != nil || len(values) != keys {
 				t.Fatalf("read %d keys: %v", len(values), err)
 			}
@@ -128,7 +119,7 @@ func checkSample(t *testing.T, s sample, filter *stack.Stack) {
 }
 
 func TestFiltersOfRedisBloom20AreRefusedOneByOne(t *testing.T) {
-	values, err := readAll(readFile(t, "testdata/redis-6.2_bloom-2.0.3.rdb"))
+	values, err := readAll(testenv.ReadFile(t, "testdata/redis-6.2_bloom-2.0.3.rdb"))
 	filters := slices.DeleteFunc(values, func(v value) bool { return v.Type != FilterType })
 	if err != nil || len(filters) != len(samples) {
 		t.Fatalf("read %d filters: %v", len(filters), err)
@@ -205,7 +196,7 @@ func FuzzFile(f *testing.F) {
 	small := smallFile(f)
 	f.Add(small[MagicBytes:len(small)-1-checksumBytes], false)
 	for _, name := range []string{"redis-8.8_bloom-8_metadata", "valkey-9.1_bloom-8", "redis-6.2_bloom-2.0.3"} {
-		file := readFile(f, "testdata/"+name+".rdb")
+		file := testenv.ReadFile(f, "testdata/"+name+".rdb")
 		r, _ := NewReader(bytes.NewReader(file))
 		for start := r.in.position(); r.in.err == nil; start = r.in.position() {
 			if _, _ = r.Next(); r.unread != 0 {

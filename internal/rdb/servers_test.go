@@ -119,7 +119,7 @@ func TestEveryKeyOfARunningServerIsFound(t *testing.T) {
 	}
 	saved := func() []byte {
 		c.Must("SAVE")
-		return readFile(t, filepath.Join(server.Dir, "dump.rdb"))
+		return testenv.ReadFile(t, filepath.Join(server.Dir, "dump.rdb"))
 	}
 	file := saved()
 	check("as saved", file)
@@ -153,5 +153,5 @@ func TestTheBaseOfAnAppendOnlyFileIsRefused(t *testing.T) {
 	if err != nil || len(bases) != 1 {
 		t.Fatalf("found %q: %v", bases, err)
 	}
-	wantFailure(t, readFile(t, bases[0]), "append-only file")
+	wantFailure(t, testenv.ReadFile(t, bases[0]), "append-only file")
 }

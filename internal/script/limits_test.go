@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // Each of these runs for far longer than the tests' patience, within little memory.
@@ -95,25 +96,18 @@ func needHeapFigures(t *testing.T) {
 	}
 }
 
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 func TestAScriptThatTakesTooMuchMemoryIsEnded(t *testing.T) {
 	needHeapFigures(t)
 	const limit = 2 << 20
 	for _, source := range greedy {
-		b, before, peak, notes := newBench(), liveHeap(), int64(0), 0
+		b, before, peak, notes := newBench(), testenv.LiveHeap(), int64(0), 0
 		b.limits.Memory = limit
 		b.call = func(args []string, _ bool) string {
 			if args[0] == "many" {
 				return "*1000\r\n" + strings.Repeat("+OK\r\n", 1000)
 			}
 			if notes++; notes < 30 || notes%(notes/8) == 0 {
-				peak = max(peak, liveHeap()-before)
+				peak = max(peak, testenv.LiveHeap()-before)
 			}
 			return ":1\r\n"
 		}
@@ -226,14 +220,14 @@ func TestCompilingStaysWithinItsEstimates(t *testing.T) {
 		"a=function()end" + strings.Repeat(" ", size/maxFunctions)} {
 		source := []byte("local a,b " + strings.Repeat(piece, size/len(piece)))
 		var before, after runtime.MemStats
-		idle := liveHeap()
+		idle := testenv.LiveHeap()
 		runtime.ReadMemStats(&before)
 		s, err := Compile(source)
 		runtime.ReadMemStats(&after)
 		if err != nil {
 			t.Fatal(err)
 		}
-		allocated, held := int64(after.TotalAlloc-before.TotalAlloc), liveHeap()-idle
+		allocated, held := int64(after.TotalAlloc-before.TotalAlloc), testenv.LiveHeap()-idle
 		if allocated > 2*compileCost(string(source)) || held > s.size+size { // half of what it allocates is soon garbage
 			t.Errorf("%.20q allocates %d bytes of %d, and holds %d of %d", piece, allocated, compileCost(string(source)), held, s.size)
 		}

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func corpus(t testing.TB) (scripts []string) {
@@ -34,8 +36,8 @@ func TestScriptsGetRedissReplies(t *testing.T) {
 
 // seeded returns the generator of a random test, and a factor for its rounds.
 func seeded(t *testing.T) (random *rand.Rand, scale int) {
-	seed, _ := strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEED"), 10, 64)
-	if scale = 10; os.Getenv("BLOOMD_LONG") != "" {
+	seed := testenv.Seeds(t, 0)[0]
+	if scale = 10; testenv.IsLong() {
 		scale = 200
 	} else if testing.Short() {
 		scale = 1

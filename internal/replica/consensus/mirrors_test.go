@@ -27,7 +27,7 @@ func TestSimulatedMirrorsNeverDenyAnAcknowledgedAdd(t *testing.T) {
 		short, full uint64
 	}{"group": {mirroredGroup, 30, 300}, "cluster": {mirroredCluster, 3, 15}} {
 		t.Run(name, func(t *testing.T) {
-			first, seeds := seedRange(c.short, c.full)
+			first, seeds := seedRange(t, c.short, c.full)
 			all := map[string]int{}
 			for seed := first; seed < first+seeds; seed++ {
 				mirrors, err := c.run(t, seed, noFault)

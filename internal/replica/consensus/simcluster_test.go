@@ -330,7 +330,7 @@ func (c *simCluster) finish() error {
 
 // simulateClusters runs so many seeds, unless the environment names others, and returns the sums of their counts.
 func simulateClusters(t *testing.T, usual uint64, losses bool) map[string]int {
-	first, seeds := seedRange(3, usual)
+	first, seeds := seedRange(t, 3, usual)
 	all := map[string]int{"seeds": int(seeds)}
 	for seed := first; seed < first+seeds; seed++ {
 		c, err := simulateCluster(t, seed, noFault, losses)

@@ -18,6 +18,8 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 const (
@@ -367,17 +369,19 @@ func (s *simulation) finish() error {
 }
 
 // seedRange returns the first seed and how many to run. BLOOMD_TEST_SEED and BLOOMD_TEST_SEEDS set them.
-func seedRange(short, full uint64) (first, seeds uint64) {
-	first, _ = strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEED"), 10, 64)
-	seeds, _ = strconv.ParseUint(os.Getenv("BLOOMD_TEST_SEEDS"), 10, 64)
+func seedRange(t *testing.T, short, full uint64) (first, seeds uint64) {
+	seeds, err := strconv.ParseUint(cmp.Or(os.Getenv("BLOOMD_TEST_SEEDS"), "0"), 10, 64)
+	if err != nil {
+		t.Fatalf("BLOOMD_TEST_SEEDS: %v", err)
+	}
 	if testing.Short() {
 		seeds = cmp.Or(seeds, short)
 	}
-	return first, cmp.Or(seeds, full)
+	return testenv.Seeds(t, 0)[0], cmp.Or(seeds, full)
 }
 
 func TestSimulatedGroupsAreLinearizableAndEndAlike(t *testing.T) {
-	first, seeds := seedRange(50, 1000)
+	first, seeds := seedRange(t, 50, 1000)
 	var all simCounts
 	for seed := first; seed < first+seeds; seed++ {
 		s, err := simulate(t, seed, noFault)

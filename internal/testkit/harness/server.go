@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // Server is a Process that belongs to a test: its methods fail the test, and
@@ -127,9 +129,4 @@ func Eventually(t testing.TB, attempt func() error) {
 	}
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testenv.Must

@@ -41,6 +41,16 @@ func (a *Authority) Issue(addresses ...string) (certFile, keyFile string) {
 	return a.sign(template)
 }
 
+// Pool returns a pool that trusts only this authority.
+func (a *Authority) Pool() *x509.CertPool {
+	a.t.Helper()
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(ReadFile(a.t, a.File)) {
+		a.t.Fatal("the authority's file holds no certificate")
+	}
+	return pool
+}
+
 func (a *Authority) sign(template *x509.Certificate) (certFile, keyFile string) {
 	a.t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

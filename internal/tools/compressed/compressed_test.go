@@ -3,12 +3,13 @@ package compressed
 import (
 	"bytes"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
+
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 // names is what the usual programs packed into testdata.
@@ -17,12 +18,7 @@ const names = "ada\ngrace\nlinus\n"
 var readable = []string{"names.gz", "names.zst", "names.pzstd", "names.bz2"}
 
 func sample(t *testing.T, name string) []byte {
-	t.Helper()
-	data, err := os.ReadFile(filepath.Join("testdata", name))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return data
+	return testenv.ReadFile(t, filepath.Join("testdata", name))
 }
 
 func readAll(in io.Reader) (string, error) {

@@ -12,26 +12,17 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 	"github.com/bloomd-io/bloomd/persist/internal/disk"
 )
 
-type failer interface {
-	Helper()
-	Fatal(...any)
-}
-
-func must(t failer, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func testOptions(fs vfs.FS) Options {
 	return Options{FS: fs, Dir: "/journal", Logger: slog.New(slog.DiscardHandler), FirstSegmentSize: 8192}
 }
 
-func create(t failer, fs vfs.FS) *Journal {
+func create(t testenv.Test, fs vfs.FS) *Journal {
 	start, err := Create(fs, "/journal")
 	must(t, err)
 	j, _, err := reopen(fs, start)
@@ -48,14 +39,16 @@ func reopen(fs vfs.FS, start Start) (j *Journal, records []string, err error) {
 }
 
 // written returns the first segment as it stands after each record, which has been waited for.
-func written(t failer, lazy bool, records ...string) [][]byte { return images(t, !lazy, lazy, records) }
+func written(t testenv.Test, lazy bool, records ...string) [][]byte {
+	return images(t, !lazy, lazy, records)
+}
 
 // unsynced is written without syncs, into a segment of either kind.
-func unsynced(t failer, filled bool, records ...string) [][]byte {
+func unsynced(t testenv.Test, filled bool, records ...string) [][]byte {
 	return images(t, filled, true, records)
 }
 
-func images(t failer, filled, lazy bool, records []string) (images [][]byte) {
+func images(t testenv.Test, filled, lazy bool, records []string) (images [][]byte) {
 	fs := vfs.NewMem()
 	j := create(t, fs)
 	j.SetLazy(!filled)
@@ -71,7 +64,7 @@ func images(t failer, filled, lazy bool, records []string) (images [][]byte) {
 	return images
 }
 
-func withSegment(t failer, image []byte) (vfs.FS, Start) {
+func withSegment(t testenv.Test, image []byte) (vfs.FS, Start) {
 	fs := vfs.NewMem()
 	start, err := Create(fs, "/journal")
 	must(t, err)
@@ -81,7 +74,7 @@ func withSegment(t failer, image []byte) (vfs.FS, Start) {
 	return fs, start
 }
 
-func replaySegment(t failer, image []byte) ([]string, error) {
+func replaySegment(t testenv.Test, image []byte) ([]string, error) {
 	j, records, err := reopen(withSegment(t, image))
 	if err == nil {
 		must(t, j.Close())
