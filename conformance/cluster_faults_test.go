@@ -176,7 +176,7 @@ func clusterHistory(t *testing.T, rounds int) {
 		operate(t, true, "add-shard", shardURL(from), shardURL(to))
 		h.epoch.Add(1)
 		to.Throttle(target, 100e6)
-		args := []string{"remove-shard", "redis://" + source.Addr(), shardURL(from)}
+		args := []string{"remove-shard", source.URL(), shardURL(from)}
 		command := clusterCommand(t, args...)
 		command.Stderr = t.Output()
 		if err := command.Start(); err != nil {

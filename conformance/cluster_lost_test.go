@@ -18,12 +18,9 @@ const (
 	errShardDown = "-ERR the slot's shard is not running\r\n"
 )
 
-func wipe(t *testing.T, shard *harness.Group) {
+func wipe(shard *harness.Group) {
 	for _, node := range shard.Nodes {
-		node.Kill()
-		if err := os.RemoveAll(node.Dir); err != nil {
-			t.Fatal(err)
-		}
+		node.Wipe()
 	}
 }
 
@@ -53,7 +50,7 @@ func TestClusterShardThatLostItsDirectoriesDeniesNothingAndCanBeReplaced(t *test
 			wantPrinted(t, operate(t, false, "reclaim", shardURL(first), "--lost", id, "--accept-data-loss"), "is not lost")
 			wantPrinted(t, operate(t, false, "reclaim", shardURL(first), "--lost", "nonesuch"), "has no shard")
 			wantPrinted(t, operate(t, true, "reclaim", shardURL(first)), "every slot has an owner")
-			wipe(t, lost)
+			wipe(lost)
 			for _, node := range lost.Nodes {
 				node.Start()
 			}
@@ -84,7 +81,7 @@ func TestClusterLeavesAnotherGroupAtAShardsAddressItsFilters(t *testing.T) {
 	c := harness.StartCluster(t, 2, 1)
 	first, node := c.Nodes()[0], c.Nodes()[1]
 	first.Stop()
-	wipe(t, c.Shards[1])
+	wipe(c.Shards[1])
 	c.Shards[1].Start()
 	s := node.Connect()
 	s.Must("BF.ADD", "own", "a")
@@ -112,7 +109,7 @@ func TestClusterThatRestartsWithOneShardEmptiedDeniesNothing(t *testing.T) {
 	first, emptied := c.Nodes()[0], c.Nodes()[1]
 	emptied.Connect().Must("BF.ADD", highKey, "a")
 	first.Stop()
-	wipe(t, c.Shards[1])
+	wipe(c.Shards[1])
 	first.Start()
 	emptied.Start()
 	neverDenies(t, emptied, highKey, errShardDown)
@@ -138,7 +135,7 @@ func TestClusterGroupThatIsMeantAsAShardServesNothingAlone(t *testing.T) {
 	c := harness.StartCluster(t, 2, 1, "--shard")
 	c.Nodes()[1].Connect().Want(":1\r\n", "BF.ADD", highKey, "a")
 	c.Nodes()[0].Stop() // so that nobody can tell the other
-	wipe(t, c.Shards[1])
+	wipe(c.Shards[1])
 	c.Shards[1].Start()
 	s := c.Nodes()[1].Connect()
 	for _, line := range []string{"BF.EXISTS k a", "BF.ADD k a", "SCAN 0", "CLUSTER SLOTS"} {
@@ -175,7 +172,7 @@ func TestClusterShardThatWasGivenUpStaysOutAndKeepsItsFilters(t *testing.T) {
 	single.Dir = lost.Nodes[0].Dir
 	single.Start()
 	binary, _ := harness.Binary()
-	runProgram(t, "", binary, "copy", "--merge", "redis://"+single.Addr(), shardURL(c.Shards[0]))
+	runProgram(t, "", binary, "copy", "--merge", single.URL(), shardURL(c.Shards[0]))
 	c.Owner(key).Nodes[0].Connect().Holds(key, []string{"a", "before"})
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
-func shardURL(g *harness.Group) string { return "redis://" + g.Nodes[0].Addr() }
+func shardURL(g *harness.Group) string { return g.Nodes[0].URL() }
 
 func clusterCommand(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
@@ -85,7 +85,7 @@ func TestClusterGrowsFromOneNodeAndShrinksBack(t *testing.T) {
 
 	wantPrinted(t, operate(t, true, "status", shardURL(first)), "16384", "3,000", first.Nodes[0].Addr()+" (leader)")
 	wantPrinted(t, operate(t, false, "add-shard", shardURL(second), shardURL(first)), "holds filters")
-	wantPrinted(t, operate(t, false, "add-shard", shardURL(first), "redis://"+harness.Start(t).Addr()), "is a single node")
+	wantPrinted(t, operate(t, false, "add-shard", shardURL(first), harness.Start(t).URL()), "is a single node")
 	wantPrinted(t, operate(t, false, "remove-shard", shardURL(first), shardURL(first)), "no other shard")
 	s.Want(":2\r\n", "EXISTS", keys[0], keys[1])
 	for range 2 {
@@ -180,7 +180,7 @@ func TestClusterShardThatIsDownCostsOnlyItsSlots(t *testing.T) {
 	awaitReply(t, s, movedTo(highKey, healthy), "BF.EXISTS", highKey, "a")
 	wantPrinted(t, string(s.Must("CLUSTER", "SLOTS")), fmt.Sprint(healthy.Port))
 	healthy.Connect().Want(":1\r\n", "BF.ADD", highKey, "a")
-	status := operate(t, false, "status", "redis://"+healthy.Addr())
+	status := operate(t, false, "status", healthy.URL())
 	if wantPrinted(t, status, "does not answer", "cluster-recovery.md"); strings.Contains(status, survivor.Addr()+" (leader)") {
 		t.Errorf("a shard without a majority has a leader:\n%s", status)
 	}

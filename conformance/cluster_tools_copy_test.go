@@ -13,8 +13,6 @@ import (
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
-func urlOf(node *harness.Node) string { return "redis://" + node.Addr() }
-
 // seededServer returns a single server with so many small filters, and a large one under lowKey.
 func seededServer(t *testing.T, filters int) (string, *harness.Session) {
 	t.Helper()
@@ -54,10 +52,10 @@ func TestClusterToolsRestoreAndBackUpEveryDatabaseAndKindOfKey(t *testing.T) {
 	const all = "copied 144 filters"
 	nodes, file := c.Nodes(), filepath.Join(t.TempDir(), "backup")
 	tool(t, "copy", url, file).succeeds(all)
-	tool(t, "copy", file, urlOf(nodes[0])).succeeds(all)
-	tool(t, "copy", file, urlOf(nodes[1])).fails("144 already there")
-	tool(t, "copy", file, urlOf(nodes[2]), "--merge").succeeds("144 of them merged")
-	tool(t, "copy", urlOf(nodes[0]), urlOf(nodes[2]), "--replace").fails("same as the source")
+	tool(t, "copy", file, nodes[0].URL()).succeeds(all)
+	tool(t, "copy", file, nodes[1].URL()).fails("144 already there")
+	tool(t, "copy", file, nodes[2].URL(), "--merge").succeeds("144 of them merged")
+	tool(t, "copy", nodes[0].URL(), nodes[2].URL(), "--replace").fails("same as the source")
 
 	// Such a user's partial keys start with the filter's name, braces and all.
 	for _, node := range nodes {
@@ -72,20 +70,20 @@ func TestClusterToolsRestoreAndBackUpEveryDatabaseAndKindOfKey(t *testing.T) {
 	tool(t, "list", confined).succeeds("listed 144 filters")
 
 	backURL, back := toolServer(t)
-	tool(t, "copy", urlOf(nodes[2]), backURL).succeeds(all)
+	tool(t, "copy", nodes[2].URL(), backURL).succeeds(all)
 	for database := range 16 {
 		original.Must("SELECT", strconv.Itoa(database))
 		back.Must("SELECT", strconv.Itoa(database))
 		copyMatches(t, original, back)
 	}
-	tool(t, "list", urlOf(nodes[0])+"/3", "--match", "app:{*").succeeds("listed 5 filters", "database 15 has keys too (9)")
+	tool(t, "list", nodes[0].URL()+"/3", "--match", "app:{*").succeeds("listed 5 filters", "database 15 has keys too (9)")
 
 	// A shard that is down costs only its own keys.
 	down := c.Owner(keys[0]).Nodes[0]
 	up := nodes[slices.IndexFunc(nodes, func(node *harness.Node) bool { return node != down })]
 	served := keys[slices.IndexFunc(keys, func(key string) bool { return c.Owner(key).Nodes[0] != down })]
 	down.Kill()
-	tool(t, "list", urlOf(up), "--key", served).succeeds("listed 16 filters")
+	tool(t, "list", up.URL(), "--key", served).succeeds("listed 16 filters")
 }
 
 // These wait until the tool gives up, and so run side by side.
@@ -94,9 +92,9 @@ func TestClusterToolsWriteNoBackupThatLacksASlot(t *testing.T) {
 	c, nodes, dir := harness.StartCluster(t, 2, 1), startRedisCluster(t), t.TempDir()
 	c.Shards[1].Nodes[0].Kill()
 	nodes[0].Connect().Must("CLUSTER", "SETSLOT", "77", "MIGRATING", nodes[1].Connect().Must("CLUSTER", "MYID").Text())
-	lacking := tool(t, "copy", urlOf(c.Nodes()[0]), filepath.Join(dir, "a")).start()
-	stuck := tool(t, "copy", "redis://"+nodes[2].Addr(), filepath.Join(dir, "b")).start()
-	tool(t, "load", "--url", urlOf(c.Nodes()[0]), highKey).given("a\n").fails("shard is not running")
+	lacking := tool(t, "copy", c.Nodes()[0].URL(), filepath.Join(dir, "a")).start()
+	stuck := tool(t, "copy", nodes[2].URL(), filepath.Join(dir, "b")).start()
+	tool(t, "load", "--url", c.Nodes()[0].URL(), highKey).given("a\n").fails("shard is not running")
 	lacking.fails("slots 8192-16383 cannot be read", "shard is not running")
 	stuck.fails("slots 77 cannot be read", "move does not end")
 	if files, err := os.ReadDir(dir); err != nil || len(files) > 0 {
@@ -108,7 +106,7 @@ func TestClusterToolsBackUpKeysThatMoveMeanwhile(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, 2, 1)
 	first, second := c.Shards[0], c.Shards[1]
-	seed := urlOf(first.Nodes[0])
+	seed := first.Nodes[0].URL()
 	url, original := seededServer(t, 5000) // two pages of SCAN on each shard
 	tool(t, "copy", url, seed).succeeds("copied 5,001 filters")
 	backUp := func(url string) {
@@ -140,7 +138,7 @@ func TestClusterToolsRestoreThroughMovesAndLostReplies(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, 2, 1)
 	first, second := c.Shards[0], c.Shards[1]
-	seed := urlOf(first.Nodes[0])
+	seed := first.Nodes[0].URL()
 	url, original := seededServer(t, 100)
 	at := slot.Of(lowKey)
 	for name, nth := range map[string]int64{"MULTI": 2, "BF.LOADCHUNK": 3, "RENAME": 1} {
@@ -175,9 +173,9 @@ func TestClusterToolsCopyThroughFailovers(t *testing.T) {
 	url, original := seededServer(t, 300)
 	// Each time the given node dies, and it is a leader.
 	leader := c.Shards[0].Leader()
-	tool(t, "copy", url, copyAt(t, urlOf(leader), "RENAMENX", 20, meanwhile(leader.Kill))).succeeds("copied 301 filters")
+	tool(t, "copy", url, copyAt(t, leader.URL(), "RENAMENX", 20, meanwhile(leader.Kill))).succeeds("copied 301 filters")
 	leader = c.Shards[1].Leader()
-	wantCopyOf(t, original, copyAt(t, urlOf(leader), "SCAN", 1, meanwhile(leader.Kill)), "copied 301 filters")
+	wantCopyOf(t, original, copyAt(t, leader.URL(), "SCAN", 1, meanwhile(leader.Kill)), "copied 301 filters")
 }
 
 // Seen through a tunnel, the address that a group announces may be that of another server.
@@ -185,7 +183,7 @@ func TestClusterToolsStayWithAGroupWhoseAddressIsAnothers(t *testing.T) {
 	t.Parallel()
 	url, original := seededServer(t, 10)
 	stranger := harness.StartGroup(t, 1).Nodes[0]
-	group := urlOf(harness.StartGroup(t, 1, "--advertise-addr", stranger.Addr()).Nodes[0])
+	group := harness.StartGroup(t, 1, "--advertise-addr", stranger.Addr()).Nodes[0].URL()
 	electing := func(name string) string {
 		var calls atomic.Int64
 		return toolProxy(t, group, func(args []string) harness.Reply {
@@ -224,7 +222,7 @@ func TestClusterToolsReadAWholeRedisClusterWhileItIsResharded(t *testing.T) {
 	for _, key := range keys {
 		admins[min(slot.Of(key)/(slot.Count/3), 2)].Must(create, key, key)
 	}
-	at, seed := strconv.Itoa(slot.Of(highKey)), "redis://"+nodes[0].Addr()
+	at, seed := strconv.Itoa(slot.Of(highKey)), nodes[0].URL()
 	from, to := admins[slot.Of(highKey)/(slot.Count/3)], admins[0]
 	fromID, toID := from.Must("CLUSTER", "MYID").Text(), to.Must("CLUSTER", "MYID").Text()
 	migrate := func(key string) { from.Must("MIGRATE", "127.0.0.1", strconv.Itoa(nodes[0].Port), key, "0", "60000") }

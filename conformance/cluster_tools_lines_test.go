@@ -58,7 +58,7 @@ func TestClusterToolsFollowAFilterThroughMovesAndFailovers(t *testing.T) {
 		for _, shard := range c.Shards {
 			shard.Start()
 		}
-		return "--url=" + urlOf(c.Shards[1-home].Leader()) + "/9" // where the filter will be at the failover
+		return "--url=" + c.Shards[1-home].Leader().URL() + "/9" // where the filter will be at the failover
 	}
 	idle := func() {}
 
@@ -83,7 +83,7 @@ func TestClusterToolsFollowAGroupIntoAShardThatIsNewerThanThey(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, 1, 1)
 	old := c.Nodes()[0]
-	run := tool(t, "dedupe", "--url", urlOf(old), "f")
+	run := tool(t, "dedupe", "--url", old.URL(), "f")
 	ask, input := run.converse()
 	ask("a\n", "a\n")
 	shard := c.NewShard(1)

@@ -158,7 +158,7 @@ func TestCopyMergeKeepsTheAddsThatGoOnAtAGroup(t *testing.T) {
 	old.Add("large", copyItems)
 	old.Add("small", copyItems)
 	writer := startWriter(t, follower.Addr(), "large", "small")
-	tool(t, "copy", oldURL, "redis://"+follower.Addr(), "--merge").succeeds("2 of them merged")
+	tool(t, "copy", oldURL, follower.URL(), "--merge").succeeds("2 of them merged")
 	for key, items := range writer.stop() {
 		c.Holds(key, append(items, copyItems...))
 	}

@@ -23,7 +23,7 @@ func copyRedisBloom(t *testing.T) (string, *harness.Session) {
 	t.Helper()
 	if harness.HasRedisBloom() {
 		server := harness.StartRedisBloom(t)
-		return "redis://" + server.Addr(), server.Connect()
+		return server.URL(), server.Connect()
 	}
 	url, c := toolServer(t, redisBloomLayout)
 	inquirer := harness.Connect(t, strings.TrimPrefix(url, "redis://"))

@@ -42,10 +42,10 @@ func TestABackupFromAFollowerIsWholeThroughWritesAndAFailover(t *testing.T) {
 	startWriter(t, follower.Addr(), "live")
 
 	file := filepath.Join(t.TempDir(), "backup")
-	tool(t, "copy", "redis://"+follower.Addr(), file).succeeds("copied 7,001 filters")
+	tool(t, "copy", follower.URL(), file).succeeds("copied 7,001 filters")
 
 	// The copy stands still at a full pipe, well before its last page, until the leader is dead.
-	run := tool(t, "copy", "redis://"+follower.Addr(), "-").writing(nil)
+	run := tool(t, "copy", follower.URL(), "-").writing(nil)
 	pipe, err := run.StdoutPipe()
 	if err != nil {
 		t.Fatal(err)
@@ -67,7 +67,7 @@ func TestCopyDoesNotTrustAFollowersOwnListOfDatabases(t *testing.T) {
 	stale := c.Must("INFO")
 	c.Must("SELECT", "5")
 	c.Add("f", copyItems)
-	lagging := toolProxy(t, "redis://"+node.Addr(), func(args []string) harness.Reply { return map[string]harness.Reply{"INFO": stale}[args[0]] })
+	lagging := toolProxy(t, node.URL(), func(args []string) harness.Reply { return map[string]harness.Reply{"INFO": stale}[args[0]] })
 	tool(t, "copy", lagging, filepath.Join(t.TempDir(), "backup")).succeeds("copied 1 filter ")
 }
 
@@ -165,7 +165,7 @@ func TestCopyFailsIfItsSourceRestartsWhileItIsIdle(t *testing.T) {
 		}
 		return ""
 	})
-	tool(t, "copy", "redis://"+server.Addr(), restarting).fails("restarted")
+	tool(t, "copy", server.URL(), restarting).fails("restarted")
 }
 
 func TestCopyRefusesAReplicaThatHasLostItsMaster(t *testing.T) {

@@ -158,7 +158,7 @@ func TestDedupeLosesNoLineToAFullDisk(t *testing.T) {
 	t.Parallel()
 	root := harness.SmallDisk(t, 8)
 	server := startOnDisk(t, root)
-	c, url := server.Connect(), "redis://"+server.Addr()
+	c, url := server.Connect(), server.URL()
 	c.Must("BF.RESERVE", "f", "1e-9", "100000")
 	all, distinct := dedupeInput(150_000)
 	list := toolFile(t, "list", []byte(asLines(all)))
@@ -177,7 +177,7 @@ func TestDedupeLosesNoLineToAFullDisk(t *testing.T) {
 func TestDedupeAnswersASlowPipeThroughARestart(t *testing.T) {
 	t.Parallel()
 	server := harness.Start(t)
-	run := tool(t, "dedupe", "--url", "redis://"+server.Addr(), "f")
+	run := tool(t, "dedupe", "--url", server.URL(), "f")
 	ask, input := run.converse()
 	ask("a\n", "a\n")
 	server.Crash()

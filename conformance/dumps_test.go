@@ -256,7 +256,7 @@ func TestAStalledDumpGetsNoChunkOfALaterOneAfterARestart(t *testing.T) {
 
 	// bloomd copy turns such a dump back into RedisBloom's format.
 	url, other := toolServer(t)
-	tool(t, "copy", "redis://"+server.Addr(), url).succeeds()
+	tool(t, "copy", server.URL(), url).succeeds()
 	dumps[0].checkLoaded(t, other, "f")
 }
 

@@ -145,20 +145,20 @@ func (h *history) useLedger(c *harness.Client, add bool, random *rand.Rand) erro
 type historyFault struct {
 	name     string
 	failover bool
-	inflict  func(t *testing.T, g *harness.Group, victim *harness.Node) (mend func())
+	inflict  func(g *harness.Group, victim *harness.Node) (mend func())
 }
 
-func historyKill(_ *testing.T, _ *harness.Group, victim *harness.Node) func() {
+func historyKill(_ *harness.Group, victim *harness.Node) func() {
 	victim.Kill()
 	return victim.Start
 }
 
-func historyPause(_ *testing.T, _ *harness.Group, victim *harness.Node) func() {
+func historyPause(_ *harness.Group, victim *harness.Node) func() {
 	victim.Pause()
 	return victim.Resume
 }
 
-func historyIsolate(_ *testing.T, g *harness.Group, victim *harness.Node) func() {
+func historyIsolate(g *harness.Group, victim *harness.Node) func() {
 	g.Isolate(victim)
 	return g.Heal
 }
@@ -167,18 +167,18 @@ var historyFaults = []historyFault{
 	{"kill the leader", true, historyKill},
 	{"pause the leader", true, historyPause},
 	{"isolate the leader", true, historyIsolate},
-	{"deafen the leader", true, func(_ *testing.T, g *harness.Group, victim *harness.Node) func() {
+	{"deafen the leader", true, func(g *harness.Group, victim *harness.Node) func() {
 		for _, node := range g.Without(victim) {
 			g.Block(node, victim)
 		}
 		return g.Heal
 	}},
-	{"stop the leader", true, func(_ *testing.T, _ *harness.Group, victim *harness.Node) func() {
+	{"stop the leader", true, func(_ *harness.Group, victim *harness.Node) func() {
 		victim.Stop()
 		return victim.Start
 	}},
-	{"wipe the leader", true, func(t *testing.T, _ *harness.Group, victim *harness.Node) func() {
-		groupWipe(t, victim)
+	{"wipe the leader", true, func(_ *harness.Group, victim *harness.Node) func() {
+		victim.Wipe()
 		return victim.Start
 	}},
 	{"kill a follower", false, historyKill},
@@ -240,7 +240,7 @@ func (h *history) suffer(g *harness.Group, fault historyFault, random *rand.Rand
 	time.Sleep(time.Duration(100+random.IntN(100)) * time.Millisecond)
 
 	inflicted := time.Now()
-	mend := fault.inflict(h.t, g, victim)
+	mend := fault.inflict(g, victim)
 	groupEventually(h.t, probe, "BF.ADD", "probe", inflicted.String())
 	outage := time.Since(inflicted).Round(time.Millisecond)
 	time.Sleep(time.Duration(random.IntN(500)) * time.Millisecond)

@@ -19,7 +19,7 @@ func TestGroupEmptyNodeCatchesUpWithAGigabyteUnderWrites(t *testing.T) {
 	c.Must("SAVE")
 	size := c.Must("MEMORY", "USAGE", "f").Int()
 
-	groupWipe(t, replaced)
+	replaced.Wipe()
 	stop, began := groupWrites(t, follower, "f", 1000, 0), time.Now()
 	replaced.Start()
 	groupAwaitInfo(t, replaced, "master_link_status", "up")

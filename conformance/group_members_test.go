@@ -18,29 +18,11 @@ import (
 	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
-func groupWipe(t *testing.T, node *harness.Node) {
-	t.Helper()
-	node.Kill()
-	if err := os.RemoveAll(node.Dir); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func groupAwaitInfo(t *testing.T, node *harness.Node, field, want string) {
 	t.Helper()
 	harness.Eventually(t, func() error {
 		if info, err := node.Info(); err != nil || info[field] != want {
 			return fmt.Errorf("%s is %q on port %d, want %q (%w)", field, info[field], node.Port, want, err)
-		}
-		return nil
-	})
-}
-
-func groupAwaitOutput(t *testing.T, node *harness.Node, text string) {
-	t.Helper()
-	harness.Eventually(t, func() error {
-		if !strings.Contains(node.Output(), text) {
-			return fmt.Errorf("the node has not logged %q", text)
 		}
 		return nil
 	})
@@ -129,7 +111,7 @@ func TestGroupReplacesANodeThatLostItsDirectory(t *testing.T) {
 	for i, node := range g.Nodes { // the founder among them
 		items = append(items, fmt.Sprint(i))
 		groupEventually(t, node.Connect(), "BF.ADD", "f", items[i])
-		groupWipe(t, node)
+		node.Wipe()
 		g.Start()
 		groupAwaitInfo(t, node, "raft_members", "3")
 	}
@@ -143,12 +125,12 @@ func TestGroupNodeThatLostItsDirectoryHasNoVote(t *testing.T) {
 	behind.Kill()
 	groupEventually(t, leader.Connect(), "BF.ADD", "f", "a")
 	leader.Kill()
-	groupWipe(t, follower)
+	follower.Wipe()
 
 	// These two are a majority of the addresses, and neither has the item.
 	follower.Start()
 	behind.Start()
-	groupAwaitOutput(t, follower, "has no leader")
+	follower.AwaitOutput("has no leader")
 	behind.Connect().Refused("CLUSTERDOWN", "BF.EXISTS", "f", "a")
 	leader.Start()
 	groupHolds(t, g.Nodes, "f", []string{"a"})
@@ -160,11 +142,11 @@ func TestGroupIsNeverFoundedTwiceAndASurvivorCanStartAnother(t *testing.T) {
 	survivor, one, two := groupRoles(g)
 	groupEventually(t, survivor.Connect(), "BF.ADD", "f", "a")
 	survivor.Kill()
-	groupWipe(t, one)
-	groupWipe(t, two)
+	one.Wipe()
+	two.Wipe()
 	one.Start()
 	two.Start()
-	groupAwaitOutput(t, one, "no answer from "+survivor.RaftAddr)
+	one.AwaitOutput("no answer from " + survivor.RaftAddr)
 	two.Connect().Refused("CLUSTERDOWN", "BF.EXISTS", "f", "a")
 
 	single := harness.New(t)
@@ -217,7 +199,7 @@ func TestGroupIsNotFoundedOnTwoNodesData(t *testing.T) {
 	for _, node := range g.Nodes {
 		node.Start()
 	}
-	groupAwaitOutput(t, g.Nodes[2], "a group starts from one")
+	g.Nodes[2].AwaitOutput("a group starts from one")
 	g.Nodes[0].Connect().Refused("CLUSTERDOWN", "BF.EXISTS", "f", "c")
 }
 
@@ -276,7 +258,7 @@ func TestGroupCompactsItsLogAndSendsASnapshotToWhoNeedsOne(t *testing.T) {
 	leader.Restart()
 	follower.Restart()
 	behind.Start()
-	groupAwaitOutput(t, behind, "receiving a snapshot")
+	behind.AwaitOutput("receiving a snapshot")
 	groupHolds(t, g.Nodes, "f", append(items, "last"))
 	groupAgrees(t, g.Nodes, "f")
 }

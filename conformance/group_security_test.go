@@ -72,8 +72,8 @@ func TestGroupPeersProveASecretOrACertificate(t *testing.T) {
 			stranger := g.NewNode()
 			stranger.Flags = append(stranger.Flags, append(kind.wrong, "--election-timeout", "100ms")...)
 			stranger.Start()
-			groupAwaitOutput(t, stranger, "no answer from")
-			groupAwaitOutput(t, leader, "turned away")
+			stranger.AwaitOutput("no answer from")
+			leader.AwaitOutput("turned away")
 			groupAwaitInfo(t, leader, "raft_members", "3")
 			if shown := leader.Output() + string(c.Must("CONFIG", "GET", "*")); strings.Contains(shown, groupSecret) {
 				t.Fatal("the secret was shown")

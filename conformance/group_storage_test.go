@@ -120,7 +120,7 @@ func TestGroupMemberWithASmallerDiskComesBackAfterADeletion(t *testing.T) {
 				}
 				c = g.Settle(large...).Connect()
 			}
-			groupAwaitOutput(t, small, "cannot catch up")
+			small.AwaitOutput("cannot catch up")
 			groupHolds(t, g.Nodes, "kept", kept)
 
 			groupEventually(t, c, "DEL", "f")
@@ -238,7 +238,7 @@ func TestGroupNodeOnAnOldCopyOfItsDirectorySaysWhatToDo(t *testing.T) {
 			if name == noLeader {
 				return // the rest would wait for an election
 			}
-			groupWipe(t, node)
+			node.Wipe()
 			g.Start()
 			groupHolds(t, g.Nodes, "f", []string{"a"})
 		})
@@ -279,7 +279,7 @@ func TestGroupNodeKeepsAddsThatAnOldCopyHasVotedAway(t *testing.T) {
 	single := harness.New(t)
 	single.Dir = witness.Dir
 	single.Start()
-	tool(t, "copy", "redis://"+single.Addr(), "redis://"+g.Settle(copied, behind).Addr(), "--merge").succeeds()
+	tool(t, "copy", single.URL(), g.Settle(copied, behind).URL(), "--merge").succeeds()
 	groupHolds(t, g.Without(witness), "f", append(items, "later"))
 }
 
@@ -297,9 +297,8 @@ func TestGroupOfOneGrowsAndIsNotFoundedAgain(t *testing.T) {
 	g.Nodes[2].Connect().Add("f", items[1000:])
 
 	// Its flags still name no other node.
-	groupAwaitOutput(t, first, "the group has grown")
-	first.Kill()
-	groupWipe(t, first)
+	first.AwaitOutput("the group has grown")
+	first.Wipe()
 	g.Start()
 	groupHolds(t, g.Nodes, "f", items)
 	groupAgrees(t, g.Nodes, "f")

@@ -31,15 +31,6 @@ func needMemoryFigures(t *testing.T) {
 	}
 }
 
-func (c container) info(field string) int64 {
-	info, err := c.admin.Info()
-	value, parseErr := strconv.ParseInt(info[field], 10, 64)
-	if err != nil || parseErr != nil {
-		c.Fatal(err, parseErr)
-	}
-	return value
-}
-
 // fill leaves less than 2% of maxmemory. It makes the filter "large", all of whose pages are written to, and "chunk" of 1 MB.
 func (c container) fill(smallFilters int) {
 	c.admin.Must("BF.RESERVE", "chunk", "0.01", "750000")
@@ -54,10 +45,10 @@ func (c container) fill(smallFilters int) {
 		}
 	}
 	const bitsPerItem = 10.4
-	room := c.info("maxmemory") - c.info("used_memory")
+	room := c.admin.Figure("maxmemory") - c.admin.Figure("used_memory")
 	c.admin.Must("BF.RESERVE", "large", "0.01", strconv.Itoa(int(float64(room)*8/bitsPerItem)), "NONSCALING")
 	c.admin.Add("large", harness.Items("fill", int(room)/os.Getpagesize()*6))
-	if used, most := c.info("used_memory"), c.info("maxmemory"); used < most*98/100 || c.info("used_memory_rss") < most*90/100 {
+	if used, most := c.admin.Figure("used_memory"), c.admin.Figure("maxmemory"); used < most*98/100 || c.admin.Figure("used_memory_rss") < most*90/100 {
 		c.Fatalf("the filters take %d bytes of %d, or are not resident", used, most)
 	}
 }
@@ -334,7 +325,7 @@ func TestGroupForwardedRequestsWaitForTheLeadersMemory(t *testing.T) {
 	if count := admin.Must("BF.CARD", "large").Int(); count < 16*50_000*99/100 {
 		t.Errorf("%d items arrived", count)
 	}
-	if c.admin = admin; c.info("client_memory_waits") == 0 || c.info("mem_clients_normal") > 1<<20 {
-		t.Errorf("the leader had %d waits, and holds %d bytes", c.info("client_memory_waits"), c.info("mem_clients_normal"))
+	if c.admin = admin; c.admin.Figure("client_memory_waits") == 0 || c.admin.Figure("mem_clients_normal") > 1<<20 {
+		t.Errorf("the leader had %d waits, and holds %d bytes", c.admin.Figure("client_memory_waits"), c.admin.Figure("mem_clients_normal"))
 	}
 }

@@ -257,9 +257,9 @@ func TestOperatorsSeeAGroup(t *testing.T) {
 	if behind := scrapeMetrics(t, metrics[leader])["bloomd_"+lag]; behind < 1 {
 		t.Errorf("the dead member is %v entries behind", behind)
 	}
-	awaitLogged(t, leader.Server, `"a member does not answer" member=`+other.RaftAddr)
+	leader.AwaitOutput(`"a member does not answer" member=` + other.RaftAddr)
 	other.Start()
-	awaitLogged(t, leader.Server, `"a member answers again" member=`+other.RaftAddr)
+	leader.AwaitOutput(`"a member answers again" member=` + other.RaftAddr)
 	other.Kill()
 	leader.Kill()
 	c.Want(":0\r\n", "WAIT", "1", "100")
@@ -284,23 +284,13 @@ func awaitHealth(t *testing.T, addr string, status int, text string) {
 	})
 }
 
-func awaitLogged(t *testing.T, server *harness.Server, text string) {
-	t.Helper()
-	harness.Eventually(t, func() error {
-		if log := server.Output(); !strings.Contains(log, text) {
-			return fmt.Errorf("the log lacks %s:\n%s", text, log)
-		}
-		return nil
-	})
-}
-
 func TestALeaderLogsTheLossOfItsMajority(t *testing.T) {
 	t.Parallel()
 	g := harness.StartGroup(t, 3, groupCalm...)
 	leader, follower, other := groupRoles(g)
 	follower.Kill()
 	other.Kill()
-	awaitLogged(t, leader.Server, "no longer leading the group")
+	leader.AwaitOutput("no longer leading the group")
 }
 
 func TestOperatorsSeeAScriptThatHoldsUpAllClients(t *testing.T) {
@@ -313,7 +303,7 @@ func TestOperatorsSeeAScriptThatHoldsUpAllClients(t *testing.T) {
 	awaitMetrics(t, metrics, map[string]float64{`keys{db="0"}`: 1, "scripts_timed_out_total": 0}) // so it is still running
 	wantNextError(t, c, "ran for more than 5s")
 	awaitMetrics(t, metrics, map[string]float64{"scripts_timed_out_total": 1})
-	awaitLogged(t, server, `"a script was ended" reason="ERR the script was ended, since it ran for more than 5s script: `+c.Must("SCRIPT", "LOAD", wreckScript).Text())
+	server.AwaitOutput(`"a script was ended" reason="ERR the script was ended, since it ran for more than 5s script: ` + c.Must("SCRIPT", "LOAD", wreckScript).Text())
 	wantPrinted(t, server.Output(), "user=default client="+c.LocalAddr().String())
 }
 

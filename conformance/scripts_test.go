@@ -62,7 +62,7 @@ func TestAScriptThatIsCutOffDeniesNoAcknowledgedItem(t *testing.T) {
 		"SCRIPT KILL": func(c *harness.Session) { killScript(t, server.Connect(), c) },
 		"CLIENT KILL": func(c *harness.Session) {
 			server.Connect().Must("CLIENT", "KILL", c.LocalAddr().String())
-			awaitLogged(t, server, "its connection is being closed")
+			server.AwaitOutput("its connection is being closed")
 		},
 		"kill -9": func(*harness.Session) { server.Crash() },
 		"SIGTERM": func(*harness.Session) { server.Restart() },
@@ -193,7 +193,7 @@ func TestScriptsStayWithinTheMemoryLimit(t *testing.T) {
 			}
 			return nil
 		})
-		if cached := c.info("used_memory_scripts"); cached == 0 || cached > c.info("maxmemory_clients")/8+1<<20 {
+		if cached := c.admin.Figure("used_memory_scripts"); cached == 0 || cached > c.admin.Figure("maxmemory_clients")/8+1<<20 {
 			t.Errorf("the cache has %d bytes", cached)
 		}
 		c.admin.Want(":8000000\r\n", "EVAL", `return #('x'):rep(8e6)`, "0")

@@ -3,8 +3,6 @@ package conformance
 import (
 	"testing"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
@@ -23,12 +21,9 @@ func sparseFill(c *harness.Session) {
 
 func sparseCheck(t *testing.T, server *harness.Server, when string) {
 	t.Helper()
-	process, err := procfs.NewProc(server.PID())
-	if err != nil || harness.Race() {
-		t.Skip("this test needs /proc, and a server without the race detector's memory")
-	}
-	if status, err := process.NewStatus(); err != nil || status.VmHWM > sparsePeak {
-		t.Fatalf("%s, memory peaked at %d MB: %v", when, status.VmHWM/1e6, err)
+	needMemoryFigures(t)
+	if peak := server.PeakMemory(); peak > sparsePeak {
+		t.Fatalf("%s, memory peaked at %d MB", when, peak/1e6)
 	}
 }
 

@@ -94,7 +94,7 @@ func (r *toolRun) ends(well bool, texts []string) string {
 func toolServer(t *testing.T, flags ...string) (string, *harness.Session) {
 	t.Helper()
 	server := harness.Start(t, append(flags, "--appendfsync=everysec")...)
-	return "redis://" + server.Addr(), server.Connect()
+	return server.URL(), server.Connect()
 }
 
 var toolFile, toolRead = testenv.WriteFile, testenv.ReadFile

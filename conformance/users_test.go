@@ -304,8 +304,8 @@ func TestToolsWorkWithinAUsersRules(t *testing.T) {
 	to.Holds("shop:1", []string{"a", "b", "c", "new one", "theirs"})
 	to.Want("*1\r\n$6\r\nshop:1\r\n", "KEYS", "*")
 
-	tool(t, "copy", "--replace", "redis://"+source.Addr(), url("writer", destination)).fails("secret", "NOPERM")
-	for _, writer := range []string{url("writer", source), "redis://" + source.Addr()} {
+	tool(t, "copy", "--replace", source.URL(), url("writer", destination)).fails("secret", "NOPERM")
+	for _, writer := range []string{url("writer", source), source.URL()} {
 		tool(t, "copy", "--replace", url("reader", source), writer).fails("same as the source")
 	}
 }

@@ -2,7 +2,6 @@ package mirror_test
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -64,7 +63,7 @@ func TestADeadMirrorDelaysItsKeyOnceAndNoOther(t *testing.T) {
 	server, c := serve(t)
 	dead := open(t, server.Addr())
 	dead.cut()
-	if c.Must("BF.ADD", "other", "a"); figure(t, c, "mirror_waits") != 0 {
+	if c.Must("BF.ADD", "other", "a"); c.Figure("mirror_waits") != 0 {
 		t.Error("another key waited")
 	}
 	items := harness.Items("item", 20)
@@ -72,16 +71,11 @@ func TestADeadMirrorDelaysItsKeyOnceAndNoOther(t *testing.T) {
 		c.Must("BF.ADD", key, item)
 		dead.neverDenies(item)
 	}
-	if waits := figure(t, c, "mirror_waits"); waits > 1 {
+	if waits := c.Figure("mirror_waits"); waits > 1 {
 		t.Errorf("%d adds waited", waits)
 	}
-	if figure(t, c, "mirror_timeouts") > 0 {
-		harness.Eventually(t, func() error {
-			if log := server.Output(); !strings.Contains(log, "key=f db=0 user=default client=127.0.0.1:") {
-				return fmt.Errorf("the log does not name the mirror: %s", log)
-			}
-			return nil
-		})
+	if c.Figure("mirror_timeouts") > 0 {
+		server.AwaitOutput("key=f db=0 user=default client=127.0.0.1:")
 	}
 	if dead.holds(items...); dead.Stats().Copies != 1 {
 		t.Errorf("it copied again instead of catching up: %+v", dead.Stats())

@@ -145,15 +145,6 @@ func (s *subject) holds(items ...string) {
 	s.neverDenies(items...)
 }
 
-func figure(t *testing.T, c *harness.Session, name string) int {
-	t.Helper()
-	info, err := c.Info()
-	must(t, err)
-	n, err := strconv.Atoi(info[name])
-	must(t, err)
-	return n
-}
-
 // keepAdding adds items, and looks each up in the mirrors once it is acknowledged. progress waits for more of that.
 func keepAdding(t *testing.T, client redis.UniversalClient, key string, mirrors ...*subject) (progress func()) {
 	var acknowledged atomic.Int64

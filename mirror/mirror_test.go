@@ -138,13 +138,13 @@ func TestAClosedMirrorDelaysNobodyAndIsForgotten(t *testing.T) {
 			break
 		}
 		harness.Eventually(t, func() error {
-			if n := figure(t, c, name); n != 0 {
+			if n := c.Figure(name); n != 0 {
 				return fmt.Errorf("%s is %d", name, n)
 			}
 			return nil
 		})
 	}
-	if c.Must("BF.ADD", key, "a"); figure(t, c, "mirror_waits") != 0 {
+	if c.Must("BF.ADD", key, "a"); c.Figure("mirror_waits") != 0 {
 		t.Error("an add waited")
 	}
 }

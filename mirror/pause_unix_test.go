@@ -45,8 +45,8 @@ func TestAMirrorLeavesALeaderThatIsPaused(t *testing.T) {
 	leader := group.Leader()
 	leader.Connect().Must("BF.RESERVE", key, "1e-9", "100")
 	m := openInCluster(t, group.Nodes, key)
-	must(t, syscall.Kill(leader.PID(), syscall.SIGSTOP))
-	defer syscall.Kill(leader.PID(), syscall.SIGCONT) //nolint:errcheck // it is killed anyway
+	leader.Pause()
+	defer leader.Resume()
 	followers := group.Without(leader)
 	group.Settle(followers...)
 	followers[0].Connect().Must("BF.ADD", key, "new")

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/budget"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -26,11 +26,8 @@ var largeEcho = encode("ECHO", strings.Repeat("x", 2_000_000))
 
 func (p caller) figure(field string) int64 {
 	p.t.Helper()
-	info, err := p.Info()
-	value, parseErr := strconv.ParseInt(info[field], 10, 64)
-	if err != nil || parseErr != nil {
-		p.t.Fatal(err, parseErr)
-	}
+	value, err := p.Figure(field)
+	testenv.Must(p.t, err)
 	return value
 }
 

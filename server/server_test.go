@@ -237,11 +237,10 @@ func TestTenThousandIdleConnectionsCostUnder200MB(t *testing.T) {
 		t.Skip("this test needs Linux, no race detector and enough open files")
 	}
 	s := harness.Start(t, "--in-memory")
-	resident := func() int {
-		info, err := s.Connect().Info()
-		bytes, _ := strconv.Atoi(info["used_memory_rss"])
-		if err != nil || bytes == 0 {
-			t.Fatalf("no resident size: %v", err)
+	resident := func() int64 {
+		bytes := s.Connect().Figure("used_memory_rss")
+		if bytes == 0 {
+			t.Fatal("INFO has no resident size")
 		}
 		return bytes
 	}

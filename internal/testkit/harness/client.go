@@ -97,6 +97,19 @@ func (c *Client) Info() (map[string]string, error) {
 	return fields, err
 }
 
+// Figure returns a field of INFO ALL that is an integer.
+func (c *Client) Figure(name string) (int64, error) {
+	info, err := c.Info()
+	if err != nil {
+		return 0, err
+	}
+	value, err := strconv.ParseInt(info[name], 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("INFO's field %s: %w", name, err)
+	}
+	return value, nil
+}
+
 // Chunk is one reply of BF.SCANDUMP, and the arguments of one BF.LOADCHUNK.
 type Chunk struct {
 	Iterator int64

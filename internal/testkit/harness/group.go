@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -125,7 +126,7 @@ func settled(nodes []*Node) (leader *Node, err error) {
 			return nil, err
 		}
 		terms[info["raft_term"]] = true
-		if info["role"] == "master" && info["connected_slaves"] >= fmt.Sprint(len(nodes)-1) {
+		if followers, _ := strconv.Atoi(info["connected_slaves"]); info["role"] == "master" && followers >= len(nodes)-1 {
 			leader = node
 		} else if info["master_link_status"] != "up" || info["raft_voter"] != "1" {
 			return nil, fmt.Errorf("the node on port %d is not in step with a leader", node.Port)

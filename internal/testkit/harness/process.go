@@ -15,9 +15,6 @@ import (
 	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
-// Patience bounds every wait for a server. It is generous, for loaded machines.
-const Patience = 60 * time.Second
-
 // Process is a server that takes --port and --dir, as bloomd, Redis and Valkey
 // do. It can be started again after it has ended, and its fields changed in between.
 type Process struct {
@@ -39,6 +36,9 @@ type Process struct {
 
 // Addr returns the address that clients connect to.
 func (p *Process) Addr() string { return Loopback(p.Port) }
+
+// URL returns Addr as the tools take it.
+func (p *Process) URL() string { return "redis://" + p.Addr() }
 
 // PID returns the process id of the latest run.
 func (p *Process) PID() int { return p.cmd.Process.Pid }

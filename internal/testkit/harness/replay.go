@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -19,15 +20,15 @@ type exchange struct {
 
 // Replay sends the commands of conformance/testdata/replies.jsonl to addr, in
 // both protocols, and compares the replies with RedisBloom's byte for byte.
-// It empties the server before each case. Commands that start with one of the
-// words in except, such as "CLUSTER", are left out.
+// It empties the server before each case. The commands in except, such as
+// "CLUSTER", are left out.
 func Replay(t *testing.T, addr string, except ...string) {
 	var names []string
 	cases := map[string][]exchange{}
 	for _, line := range ReadLines[exchange](t, "conformance/testdata/replies.jsonl") {
 		if line.Case != "" {
 			names = append(names, line.Case)
-		} else if !hasAnyPrefix(strings.Join(line.Send, " "), except) {
+		} else if !slices.Contains(except, line.Send[0]) {
 			name := names[len(names)-1]
 			cases[name] = append(cases[name], line)
 		}
@@ -63,15 +64,6 @@ func replayCase(t *testing.T, addr, protocol string, exchanges []exchange) {
 			t.Errorf("%q:\n got %q\nwant %q", exchange.Send, got, want)
 		}
 	}
-}
-
-func hasAnyPrefix(text string, prefixes []string) bool {
-	for _, prefix := range prefixes {
-		if strings.HasPrefix(text, prefix) {
-			return true
-		}
-	}
-	return false
 }
 
 // ReadLines decodes a file of JSON lines, named from the root of the checkout.

@@ -1,10 +1,12 @@
 package harness
 
 import (
+	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
-	"time"
 
 	"github.com/prometheus/procfs"
 
@@ -87,6 +89,15 @@ func (s *Server) Restart() { s.t.Helper(); s.Stop(); s.Start() }
 // Crash kills the server and starts it again.
 func (s *Server) Crash() { s.t.Helper(); s.Kill(); s.Start() }
 
+// Wipe kills the server and removes its directory.
+func (s *Server) Wipe() { s.t.Helper(); s.Kill(); check(s.t, os.RemoveAll(s.Dir)) }
+
+// AwaitOutput waits until the latest run has printed some text.
+func (s *Server) AwaitOutput(text string) {
+	s.t.Helper()
+	Await(s.t, fmt.Sprintf("the server on port %d to print %q", s.Port, text), func() bool { return strings.Contains(s.Output(), text) })
+}
+
 // StartFails starts a server that must exit with an error, and returns what it printed.
 func (s *Server) StartFails() string {
 	s.t.Helper()
@@ -114,19 +125,6 @@ func (s *Server) Connect() *Session {
 	s.t.Helper()
 	client, err := s.Dial()
 	return newSession(s.t, client, err)
-}
-
-// Eventually calls attempt until it returns nil, and fails the test with its
-// last error if that takes longer than Patience.
-func Eventually(t testing.TB, attempt func() error) {
-	t.Helper()
-	deadline := time.Now().Add(Patience)
-	for err := attempt(); err != nil; err = attempt() {
-		if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
 }
 
 var check = testenv.Must

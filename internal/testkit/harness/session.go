@@ -52,6 +52,14 @@ func (s *Session) Refused(text string, args ...string) {
 	}
 }
 
+// Figure returns a field of INFO ALL that must be an integer.
+func (s *Session) Figure(name string) int64 {
+	s.t.Helper()
+	value, err := s.Client.Figure(name)
+	check(s.t, err)
+	return value
+}
+
 // Add adds items to a filter and returns how many were new.
 func (s *Session) Add(key string, items []string) int {
 	s.t.Helper()
