@@ -74,7 +74,7 @@ func TestCheckSplitsItsInputInOrder(t *testing.T) {
 	c.Add("f", held)
 	list, saved := toolFile(t, "list", []byte(asLines(all))), filepath.Join(t.TempDir(), "f.bloom")
 	tool(t, "copy", url, saved, "--key", "f").succeeds()
-	packed := toolFile(t, "f.bloom.gz", loadGzip(t, string(toolRead(t, saved))))
+	packed := toolFile(t, "f.bloom.gz", gzipped(t, toolRead(t, saved)))
 	for _, filter := range [][]string{{"check", "--url", url, "f"}, {"check", "--filter", saved}, {"check", "--filter", packed}} {
 		tool(t, append(filter, list)...).prints(asLines(held), 0)
 		tool(t, append(filter, "--absent")...).given(asLines(all)).prints(asLines(others), 0)

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 var errDenied = errors.New("denied")
@@ -95,10 +96,14 @@ func converse(t *testing.T, name string, args ...string) func(key, item string) 
 	}
 }
 
+func stockRedisPy(t *testing.T, seed *harness.Node) func(key, item string) error {
+	return converse(t, pythonWithRedis(t), "-c", clusterPython, strconv.Itoa(seed.Port))
+}
+
 func stockIORedis(module string) stockClient {
 	return func(t *testing.T, seed *harness.Node) func(key, item string) error {
 		nodeModules(t)
-		return converse(t, "node", "testdata/node/ioredis-cluster.js", strconv.Itoa(seed.Port), module)
+		return converse(t, testenv.Program(t, "node"), "testdata/node/ioredis-cluster.js", strconv.Itoa(seed.Port), module)
 	}
 }
 
@@ -106,10 +111,7 @@ func stockIORedis(module string) stockClient {
 func TestClusterCarriesStockClientsThroughMovesAndFailovers(t *testing.T) {
 	groupPatient(t)
 	for name, connect := range map[string]stockClient{
-		"go-redis": stockGoRedis, "rueidis": stockRueidis, "ioredis": stockIORedis("ioredis"), "ioredis5": stockIORedis("ioredis5"),
-		"redis-py": func(t *testing.T, seed *harness.Node) func(key, item string) error {
-			return converse(t, pythonWithRedis(t), "-c", clusterPython, strconv.Itoa(seed.Port))
-		},
+		"go-redis": stockGoRedis, "rueidis": stockRueidis, "redis-py": stockRedisPy, "ioredis": stockIORedis("ioredis"), "ioredis5": stockIORedis("ioredis5"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := harness.StartCluster(t, 2, 3)

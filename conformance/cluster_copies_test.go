@@ -37,11 +37,6 @@ func startOn(t *testing.T, node *harness.Node, dir string) {
 	node.Start()
 }
 
-func detach(t *testing.T, args ...string) string {
-	binary, _ := harness.Binary()
-	return runProgram(t, "", binary, append([]string{"detach"}, args...)...)
-}
-
 // foundFrom starts a group of one from a directory that has been detached, at a new address.
 func foundFrom(t *testing.T, c *harness.Cluster, dir string) *harness.Group {
 	group := c.NewShard(1)
@@ -200,7 +195,7 @@ func TestClusterBarsACopyOfAShardThatIsRunning(t *testing.T) {
 	original, other := c.Nodes()[0], c.Nodes()[1]
 	kept := copyDirectory(t, c.Shards[0])
 	original.Connect().Must("BF.ADD", lowKey, "a")
-	detach(t, kept)
+	tool(t, "detach", kept).succeeds()
 	clone := foundFrom(t, c, kept).Nodes[0]
 	neverDenies(t, clone, lowKey, errBarred)
 	original.Stop()
@@ -218,7 +213,7 @@ func TestClusterBarsAShardsFormerGroupThatComesBack(t *testing.T) {
 	former, other := c.Nodes()[0], c.Nodes()[1]
 	kept := copyDirectory(t, c.Shards[0])
 	former.Stop()
-	detach(t, kept)
+	tool(t, "detach", kept).succeeds()
 	successor := foundFrom(t, c, kept).Nodes[0]
 	awaitReply(t, successor.Connect(), ":1\r\n", "BF.ADD", lowKey, "a")
 	former.Start()
@@ -236,7 +231,7 @@ func TestClusterIsRebuiltAtNewAddressesFromAllItsDirectories(t *testing.T) {
 	var rebuilt []*harness.Group
 	for _, node := range old {
 		node.Stop()
-		detach(t, node.Dir)
+		tool(t, "detach", node.Dir).succeeds()
 	}
 	for _, node := range old {
 		rebuilt = append(rebuilt, foundFrom(t, c, node.Dir))
@@ -305,10 +300,9 @@ func TestClusterShardThatWasDetachedCanStillLeaveItsCluster(t *testing.T) {
 	node := harness.StartCluster(t, 2, 1).Nodes()[1]
 	node.Connect().Must("BF.ADD", highKey, "a")
 	node.Kill()
-	wantPrinted(t, detach(t, node.Dir), "holds a shard")
-	wantPrinted(t, detach(t, "--leave-cluster", node.Dir), "single node")
-	single := harness.New(t)
-	single.Dir = node.Dir
+	tool(t, "detach", node.Dir).succeeds("holds a shard")
+	tool(t, "detach", "--leave-cluster", node.Dir).succeeds("single node")
+	single := singleNodeOn(t, node.Dir)
 	single.Start()
 	single.Connect().Holds(highKey, []string{"a"})
 }

@@ -177,11 +177,7 @@ func clusterHistory(t *testing.T, rounds int) {
 		h.epoch.Add(1)
 		to.Throttle(target, 100e6)
 		args := []string{"remove-shard", source.URL(), shardURL(from)}
-		command := clusterCommand(t, args...)
-		command.Stderr = t.Output()
-		if err := command.Start(); err != nil {
-			t.Fatal(err)
-		}
+		command := clusterCommand(t, args...).start()
 		awaitShard(t, c, "is moving", func(r report.Shard) bool { return r.Move != nil && r.Move.Sent > 0 })
 		time.Sleep(time.Duration(round/len(faults)%8) * 100 * time.Millisecond)
 		switch fault {
@@ -201,7 +197,7 @@ func clusterHistory(t *testing.T, rounds int) {
 		to.Throttle(target, 1e11)
 		c.Heal()
 		if err := command.Wait(); err != nil && fault != "kill the command" {
-			t.Errorf("%s: the command did not ride it out: %v", fault, err)
+			t.Errorf("%s: the command ended with %v:\n%s", fault, err, &command.output)
 		}
 		operate(t, true, args...)
 		groupEventually(t, to.Leader().Connect(), "BF.ADD", "probe", fault)

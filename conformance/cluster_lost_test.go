@@ -167,12 +167,10 @@ func TestClusterShardThatWasGivenUpStaysOutAndKeepsItsFilters(t *testing.T) {
 	operate(t, true, "rebalance", shardURL(c.Shards[0]))
 
 	lost.Nodes[0].Stop()
-	detach(t, "--leave-cluster", lost.Nodes[0].Dir)
-	single := harness.New(t)
-	single.Dir = lost.Nodes[0].Dir
+	tool(t, "detach", "--leave-cluster", lost.Nodes[0].Dir).succeeds()
+	single := singleNodeOn(t, lost.Nodes[0].Dir)
 	single.Start()
-	binary, _ := harness.Binary()
-	runProgram(t, "", binary, "copy", "--merge", single.URL(), shardURL(c.Shards[0]))
+	tool(t, "copy", "--merge", single.URL(), shardURL(c.Shards[0])).succeeds()
 	c.Owner(key).Nodes[0].Connect().Holds(key, []string{"a", "before"})
 }
 

@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"fmt"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -11,23 +10,15 @@ import (
 
 func shardURL(g *harness.Group) string { return g.Nodes[0].URL() }
 
-func clusterCommand(t *testing.T, args ...string) *exec.Cmd {
+func clusterCommand(t *testing.T, args ...string) *toolRun {
 	t.Helper()
-	binary, err := harness.Binary()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return exec.CommandContext(t.Context(), binary, append([]string{"cluster"}, args...)...)
+	return tool(t, append([]string{"cluster"}, args...)...)
 }
 
 // operate runs "bloomd cluster", which must succeed or fail as told, and returns what it printed.
 func operate(t *testing.T, succeeds bool, args ...string) string {
 	t.Helper()
-	printed, err := clusterCommand(t, args...).CombinedOutput()
-	if (err == nil) != succeeds {
-		t.Fatalf("bloomd cluster %q: %v\n%s", args, err, printed)
-	}
-	return string(printed)
+	return clusterCommand(t, args...).ends(succeeds, nil)
 }
 
 // askOwner follows MOVED.
@@ -49,30 +40,14 @@ func askOwner(t *testing.T, sessions map[string]*harness.Session, addr string, a
 	return ""
 }
 
-func addToEach(t *testing.T, s *harness.Session, keys []string) {
-	t.Helper()
-	var commands [][]string
-	for _, key := range keys {
-		commands = append(commands, []string{"BF.ADD", key, key})
-	}
-	if err := s.Send(commands...); err != nil {
-		t.Fatal(err)
-	}
-	for range keys {
-		if reply, err := s.Receive(); !reply.True() {
-			t.Fatal(reply, err)
-		}
-	}
-}
-
 func TestClusterGrowsFromOneNodeAndShrinksBack(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, 1, 1)
 	first, second, third := c.Shards[0], c.NewShard(1), c.NewShard(1)
 	second.Start()
 	third.Start()
-	keys, s := harness.Items("key:", 3000), first.Nodes[0].Connect()
-	addToEach(t, s, keys)
+	keys, s := harness.Items("key", 3000), first.Nodes[0].Connect()
+	copyMany(t, s, len(keys))
 	allHeld := func() {
 		t.Helper()
 		sessions := map[string]*harness.Session{}
@@ -187,9 +162,8 @@ func TestClusterShardThatIsDownCostsOnlyItsSlots(t *testing.T) {
 
 	// The way out when a majority is lost for good keeps the shard's slots, even at a new address.
 	survivor.Stop()
-	wantPrinted(t, detach(t, survivor.Dir), "holds a shard")
-	single := harness.New(t)
-	single.Dir = survivor.Dir
+	tool(t, "detach", survivor.Dir).succeeds("holds a shard")
+	single := singleNodeOn(t, survivor.Dir)
 	wantPrinted(t, single.StartFails(), "one shard of a cluster")
 	rebuilt := foundFrom(t, c, survivor.Dir)
 	neverDenies(t, rebuilt.Nodes[0], lowKey, ":1")

@@ -98,15 +98,8 @@ func TestClusterMoveCarriesEveryKindOfFilter(t *testing.T) {
 	s.Must("BF.ADD", key("expiring"), "a")
 	s.Must("EXPIRE", key("expiring"), "1000")
 	s.Must("BF.ADD", key("brief"), "a")
-	var chunks []harness.Chunk
-	if err := s.Dump(key("grown"), func(chunk harness.Chunk) error { chunks = append(chunks, chunk); return nil }); err != nil {
-		t.Fatal(err)
-	}
-	for _, chunk := range chunks[:len(chunks)-1] {
-		if err := s.Load(key("half"), chunk); err != nil {
-			t.Fatal(err)
-		}
-	}
+	chunks := dumpChunks(t, s, key("grown"))
+	loadChunks(t, s, key("half"), chunks[:len(chunks)-1])
 	s.Must("SELECT", "7")
 	s.Add(key("elsewhere"), items)
 	s.Must("SELECT", "0")
@@ -144,9 +137,7 @@ func TestClusterMoveCarriesEveryKindOfFilter(t *testing.T) {
 		c.Shards[1].Leader().Connect().Must("SAVE")
 	}
 	s = to.Connect()
-	if err := s.Load(key("half"), chunks[len(chunks)-1]); err != nil {
-		t.Fatal(err)
-	}
+	loadChunks(t, s, key("half"), chunks[len(chunks)-1:])
 	s.Holds(key("half"), items)
 	awaitReply(t, s, ":0\r\n", "BF.CARD", key("brief window"))
 	awaitReply(t, s, ":6\r\n", "CLUSTER", "COUNTKEYSINSLOT", strconv.Itoa(slot.Of(lowKey)))

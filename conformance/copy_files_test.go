@@ -20,16 +20,6 @@ func copyRDB(t *testing.T, name string) []byte {
 	return toolRead(t, "../internal/rdb/testdata/"+name+".rdb")
 }
 
-func copyGzip(t *testing.T, content []byte) []byte {
-	t.Helper()
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	if _, err := w.Write(content); errors.Join(err, w.Close()) != nil {
-		t.Fatal(err)
-	}
-	return packed.Bytes()
-}
-
 func TestCopyTakesTheFiltersOfAnRDB(t *testing.T) {
 	t.Parallel()
 	url, c := toolServer(t)
@@ -50,9 +40,9 @@ func TestCopyTakesTheFiltersOfAnRDB(t *testing.T) {
 		check(tool(t, "copy", toolFile(t, "dump.rdb", copyRDB(t, name)), url))
 	}
 	content := copyRDB(t, "redis-8.6_bloom-8")
-	check(tool(t, "copy", toolFile(t, "dump.rdb.gz", copyGzip(t, content)), url))
+	check(tool(t, "copy", toolFile(t, "dump.rdb.gz", gzipped(t, content)), url))
 	check(tool(t, "copy", "-", url).reading(bytes.NewReader(content)))
-	check(tool(t, "copy", "-", url).reading(bytes.NewReader(copyGzip(t, content))).withEnv("TMPDIR=" + filepath.Join(t.TempDir(), "missing")))
+	check(tool(t, "copy", "-", url).reading(bytes.NewReader(gzipped(t, content))).withEnv("TMPDIR=" + filepath.Join(t.TempDir(), "missing")))
 
 	path, file := toolFile(t, "dump.rdb", content), filepath.Join(t.TempDir(), "backup")
 	tool(t, "copy", path, file).succeeds("copied 4 filters")
@@ -70,7 +60,7 @@ func TestCopyTakesNothingFromADamagedRDB(t *testing.T) {
 	whole := copyRDB(t, "redis-8.6_bloom-8")
 	flipped := slices.Clone(whole)
 	flipped[bytes.Index(whole, []byte("grown"))+60] ^= 1 // in its bitmap
-	packed := copyGzip(t, whole)
+	packed := gzipped(t, whole)
 	for reason, damaged := range map[string][]byte{
 		"checksum is wrong": flipped, "cut short": whole[:len(whole)-3], "decompressing gzip": packed[:len(packed)-2],
 	} {

@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"encoding/base64"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -63,25 +62,9 @@ func copyWholeLayer(c *harness.Client, key, iterator string) harness.Reply {
 // copyRecorded loads RedisBloom's recorded dumps as dump0, dump1 and so on, and returns each one's items.
 func copyRecorded(t *testing.T, c *harness.Session) (items [][]string) {
 	t.Helper()
-	type recorded struct {
-		Item   string
-		Added  int
-		Chunks [][2]any
-	}
-	for i, line := range harness.ReadLines[recorded](t, "internal/filter/dump/testdata/dumps.jsonl") {
-		for _, chunk := range line.Chunks {
-			data, err := base64.StdEncoding.DecodeString(chunk[1].(string))
-			if err != nil {
-				t.Fatal(err)
-			}
-			if len(data) > 0 {
-				c.Must("BF.LOADCHUNK", fmt.Sprint("dump", i), fmt.Sprintf("%.0f", chunk[0]), string(data))
-			}
-		}
-		items = append(items, make([]string, line.Added))
-		for n := range line.Added {
-			items[i][n] = fmt.Sprintf(line.Item, n)
-		}
+	for i, recorded := range recordedDumps(t) {
+		loadChunks(t, c, fmt.Sprint("dump", i), recorded.chunks(t))
+		items = append(items, recorded.items(0, recorded.Added))
 	}
 	return items
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
-// copyMany makes a filter under each of count keys.
+// copyMany makes the filters key0, key1 and so on, each of which holds its own name.
 func copyMany(t *testing.T, c *harness.Session, count int) {
 	t.Helper()
 	var adds [][]string

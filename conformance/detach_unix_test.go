@@ -41,8 +41,7 @@ func TestDetachByRootLeavesEveryFileToTheServersUser(t *testing.T) {
 		}
 		return err
 	})
-	single := harness.New(t)
-	single.Dir = node.Dir
+	single := singleNodeOn(t, node.Dir)
 	single.Start()
 	single.Connect().Holds("f", []string{"a"})
 }

@@ -1,10 +1,8 @@
 package conformance
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
-	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
@@ -107,37 +105,15 @@ func TestGroupCarriesRueidisThroughAFailover(t *testing.T) {
 	})
 }
 
-const groupPython = `
-import sys, redis
-client = redis.RedisCluster(host="127.0.0.1", port=int(sys.argv[1]))
-for line in sys.stdin:
-    try:
-        client.bf().add("f", line.strip())
-        print("ok" if client.bf().exists("f", line.strip()) else "denied", flush=True)
-    except (redis.RedisError, redis.exceptions.RedisClusterException) as error:
-        print(repr(error), flush=True)
-`
-
 func TestGroupCarriesRedisPyThroughAFailover(t *testing.T) {
-	python := pythonWithRedis(t)
 	groupRide(t, func(seed *harness.Node) func(string) error {
-		program := exec.CommandContext(t.Context(), python, "-c", groupPython, strconv.Itoa(seed.Port))
-		program.Stderr = t.Output()
-		input, _ := program.StdinPipe()
-		output, _ := program.StdoutPipe()
-		if err := program.Start(); err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = program.Wait() })
-		answers := bufio.NewScanner(output)
+		use := stockRedisPy(t, seed)
 		return func(item string) error {
-			fmt.Fprintln(input, item)
-			if !answers.Scan() || answers.Text() == "denied" {
-				t.Fatalf("redis-py ended, or was denied its item: %q", answers.Text())
-			} else if answers.Text() != "ok" {
-				return errors.New(answers.Text())
+			err := use("f", item)
+			if errors.Is(err, errDenied) {
+				t.Fatalf("%s is denied after its add", item)
 			}
-			return nil
+			return err
 		}
 	})
 }

@@ -149,8 +149,7 @@ func TestGroupIsNeverFoundedTwiceAndASurvivorCanStartAnother(t *testing.T) {
 	one.AwaitOutput("no answer from " + survivor.RaftAddr)
 	two.Connect().Refused("CLUSTERDOWN", "BF.EXISTS", "f", "a")
 
-	single := harness.New(t)
-	single.Dir = survivor.Dir
+	single := singleNodeOn(t, survivor.Dir)
 	wantPrinted(t, single.StartFails(), "group")
 	tool(t, "detach", survivor.Dir).succeeds("single node")
 	single.Start()
@@ -160,10 +159,16 @@ func TestGroupIsNeverFoundedTwiceAndASurvivorCanStartAnother(t *testing.T) {
 	groupHolds(t, g.Nodes, "f", []string{"a"})
 }
 
+// singleNodeOn returns a server outside any group, which has not been started.
+func singleNodeOn(t *testing.T, dir string) *harness.Server {
+	single := harness.New(t)
+	single.Dir = dir
+	return single
+}
+
 // groupSeed leaves a single node's data, some of it only in the journal, in a node's directory.
 func groupSeed(t *testing.T, node *harness.Node, items []string) {
-	single := harness.New(t)
-	single.Dir = node.Dir
+	single := singleNodeOn(t, node.Dir)
 	single.Start()
 	c := single.Connect()
 	c.Add("f", items[:len(items)/2])
@@ -185,8 +190,7 @@ func TestGroupStartsFromASingleNodesData(t *testing.T) {
 	groupSeed(t, late, []string{"x", "y"})
 	wantPrinted(t, late.StartFails(), "would erase that data")
 	tool(t, "detach", late.Dir).succeeds()
-	single := harness.New(t)
-	single.Dir = late.Dir
+	single := singleNodeOn(t, late.Dir)
 	single.Start()
 	single.Connect().Holds("f", []string{"x", "y"})
 }

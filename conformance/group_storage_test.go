@@ -276,8 +276,7 @@ func TestGroupNodeKeepsAddsThatAnOldCopyHasVotedAway(t *testing.T) {
 	copied.Resume()
 
 	tool(t, "detach", witness.Dir).succeeds()
-	single := harness.New(t)
-	single.Dir = witness.Dir
+	single := singleNodeOn(t, witness.Dir)
 	single.Start()
 	tool(t, "copy", single.URL(), g.Settle(copied, behind).URL(), "--merge").succeeds()
 	groupHolds(t, g.Without(witness), "f", append(items, "later"))

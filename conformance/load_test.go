@@ -177,7 +177,7 @@ func TestLoadAddsNothingFromAFileThatItWouldMisread(t *testing.T) {
 	url, c := toolServer(t)
 	c.Must("BF.RESERVE", "old", "0.01", "100")
 	long := strings.Join(harness.Items("item", 300_000), "\n") + "\n"
-	packed := loadGzip(t, long)
+	packed := gzipped(t, long)
 	for _, test := range []struct{ name, text, want string }{
 		{"a.txt", "ada,x\n", "--column"},
 		{"a.json", `["ada"]`, "JSON"},
@@ -200,11 +200,11 @@ func TestLoadAddsNothingFromAFileThatItWouldMisread(t *testing.T) {
 	c.Want(":0\r\n", "BF.CARD", "old")
 }
 
-func loadGzip(t *testing.T, text string) []byte {
+func gzipped[Text string | []byte](t *testing.T, text Text) []byte {
 	t.Helper()
 	var packed bytes.Buffer
 	writer, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
-	if _, err := io.WriteString(writer, text); err != nil || writer.Close() != nil {
+	if _, err := writer.Write([]byte(text)); err != nil || writer.Close() != nil {
 		t.Fatal("could not compress")
 	}
 	return packed.Bytes()
@@ -214,6 +214,6 @@ func TestLoadCountsTheItemsOfACompressedTable(t *testing.T) {
 	t.Parallel()
 	url, c := toolServer(t)
 	items := harness.Items("item", 3000)
-	tool(t, "load", "--url", url, "f", toolFile(t, "a.csv.gz", loadGzip(t, strings.Join(items, ";\n")))).succeeds("capacity 3000", "loaded 3,000 items")
+	tool(t, "load", "--url", url, "f", toolFile(t, "a.csv.gz", gzipped(t, strings.Join(items, ";\n")))).succeeds("capacity 3000", "loaded 3,000 items")
 	c.Holds("f", items)
 }

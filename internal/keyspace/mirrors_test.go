@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bloomd-io/bloomd/internal/cluster/slot"
 	"github.com/bloomd-io/bloomd/internal/lease"
 )
 
@@ -76,20 +75,18 @@ func TestLeasesMoveWithTheirSlot(t *testing.T) {
 			t.Parallel()
 			source, _ := start(t, Options{})
 			target, _ := start(t, Options{})
-			var all slot.Set
-			all.Add(0, slot.Count-1)
-			must(t, source.SetShard(Shard{Slots: &Slots{Served: all}}, nil))
+			must(t, source.SetShard(Shard{Slots: &Slots{Served: *allSlots}}, nil))
 			must(t, target.SetShard(Shard{Slots: new(Slots)}, nil))
 			add(t, source, "f", items("a%d", 0, 1))
 			var m Mirror
 			if opened == "before the move" {
 				m = openMirror(t, source, "f")
 			}
-			export := source.k.Export(&all, ExportStep)
+			export := source.k.Export(allSlots, ExportStep)
 			if opened == "during the move" {
 				m = openMirror(t, source, "f")
 			}
-			stream, err := target.Import(&all, Load{})
+			stream, err := target.Import(allSlots, Load{})
 			must(t, err)
 			for p := (Portion{}); !p.Last; {
 				p, err = export.Take()
@@ -101,7 +98,7 @@ func TestLeasesMoveWithTheirSlot(t *testing.T) {
 				t.Error("the source still feeds the mirror")
 			}
 			since := time.Now()
-			must(t, target.SetShard(Shard{Slots: &Slots{Served: all}}, nil))
+			must(t, target.SetShard(Shard{Slots: &Slots{Served: *allSlots}}, nil))
 			wantInherited(t, target.k, since)
 		})
 	}
@@ -174,17 +171,10 @@ func TestAStalledMirrorLeavesMemoryForOtherKeys(t *testing.T) {
 func TestARepeatedLastChunkWaitsForMirrors(t *testing.T) {
 	s, _ := start(t, Options{})
 	add(t, s, "f", items("a%d", 0, 1))
-	var iterator int64
-	var chunk []byte
-	for {
-		next, data, err := s.ScanDump([]byte("f"), iterator)
-		if must(t, err); next == 0 {
-			break
-		}
-		iterator, chunk = next, data
-	}
+	chunks, err := scanDump(s, "f", func() {})
+	must(t, err)
 	openMirror(t, s, "f")
-	if must(t, s.LoadChunk([]byte("f"), iterator, chunk)); len(s.mirrorWaits.positions) != 1 {
+	if loadDump(t, s, "f", chunks[len(chunks)-1:]); len(s.mirrorWaits.positions) != 1 {
 		t.Error("it does not wait")
 	}
 }
