@@ -1,10 +1,6 @@
 package conformance
 
 import (
-	"bufio"
-	"bytes"
-	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,48 +9,6 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
-
-// printed runs check or dedupe to its end, wants a status and each of the texts on standard error, and returns standard output.
-func (r *toolRun) printed(status int, texts ...string) string {
-	r.t.Helper()
-	var out bytes.Buffer
-	r.Stdout = &out
-	r.exits(status, texts...)
-	return out.String()
-}
-
-func (r *toolRun) exits(status int, texts ...string) {
-	r.t.Helper()
-	if complaint := r.ends(status == 0, texts); r.ProcessState.ExitCode() != status {
-		r.t.Fatalf("%q ended with %v, want status %d:\n%s", r.Args[1:], r.ProcessState, status, complaint)
-	}
-}
-
-func (r *toolRun) prints(want string, status int, texts ...string) {
-	r.t.Helper()
-	if got := r.printed(status, texts...); got != want {
-		r.t.Errorf("%q printed %d bytes, %.200q; want %d, %.200q", r.Args[1:], len(got), got, len(want), want)
-	}
-}
-
-func (r *toolRun) given(text string) *toolRun { return r.reading(strings.NewReader(text)) }
-
-// converse starts a tool on open pipes. ask writes to it and wants a line back.
-func (r *toolRun) converse() (ask func(input, want string), input io.WriteCloser) {
-	r.t.Helper()
-	r.Stdout = nil
-	input, _ = r.StdinPipe()
-	pipe, _ := r.StdoutPipe()
-	output := bufio.NewReader(pipe)
-	r.start()
-	return func(text, want string) {
-		r.t.Helper()
-		fmt.Fprint(input, text)
-		if got, err := output.ReadString('\n'); got != want {
-			r.t.Fatalf("%q was answered with %q, %v; want %q", text, got, err, want)
-		}
-	}, input
-}
 
 func asLines(items []string) string { return strings.Join(items, "\n") + "\n" }
 

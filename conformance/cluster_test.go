@@ -286,3 +286,22 @@ func TestClusterSendsNoClientToAnotherGroupAtAShardsAddress(t *testing.T) {
 	c.Shards[1].Start()
 	awaitReply(t, s, movedTo(highKey, lost), "BF.EXISTS", highKey, "a")
 }
+
+func TestACopyStaysInItsSlotAndMovesWithIt(t *testing.T) {
+	t.Parallel()
+	cluster, copied := harness.StartCluster(t, 2, 1, groupCalm...), "{"+lowKey+"}copy"
+	c := cluster.Shards[0].Leader().Connect()
+	groupEventually(t, c, "BF.INSERT", lowKey, "CAPACITY", "2000000", "ITEMS", "a")
+	c.Refused("CROSSSLOT", "COPY", lowKey, highKey)
+	c.Want(":1\r\n", "COPY", lowKey, copied, "DB", "5")
+	cluster.Move(0, 4095, cluster.Shards[1])
+	c.Refused("MOVED", "COPY", lowKey, copied)
+	if info, err := c.Info(); info["errorstat_CROSSSLOT"] != "count=1" || info["errorstat_MOVED"] == "" {
+		t.Errorf("INFO has %q (%v)", info, err)
+	}
+	c = cluster.Shards[1].Leader().Connect()
+	c.Must("SELECT", "5")
+	if !groupEventually(t, c, "BF.EXISTS", copied, "a").True() {
+		t.Error("the copy denies its item")
+	}
+}

@@ -32,11 +32,6 @@ func wantCopyOf(t *testing.T, original *harness.Session, url string, texts ...st
 	copyMatches(t, original, c)
 }
 
-// meanwhile makes an act for copyAt that lets the command go on.
-func meanwhile(act func()) func() harness.Reply {
-	return func() harness.Reply { act(); return "" }
-}
-
 func TestClusterToolsRestoreAndBackUpEveryDatabaseAndKindOfKey(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, 3, 1, "--peer-secret", groupSecret)

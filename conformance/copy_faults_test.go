@@ -7,39 +7,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 	"github.com/bloomd-io/bloomd/internal/tools/backup"
 )
-
-// copyAt is a proxy that calls act just before the nth command of a name.
-func copyAt(t *testing.T, url, name string, nth int64, act func() harness.Reply) string {
-	t.Helper()
-	var seen atomic.Int64
-	return toolProxy(t, url, func(args []string) harness.Reply {
-		if args[0] == name && seen.Add(1) == nth {
-			return act()
-		}
-		return ""
-	})
-}
-
-// copyMeanwhile returns an act for copyAt that runs commands on a server.
-func copyMeanwhile(t *testing.T, url string, commands ...[]string) func() harness.Reply {
-	t.Helper()
-	c := harness.Connect(t, strings.TrimPrefix(url, "redis://"))
-	return func() harness.Reply {
-		for _, command := range commands {
-			if _, err := c.Call(command...); err != nil {
-				t.Error(err)
-			}
-		}
-		return ""
-	}
-}
 
 // copyInterrupted runs a copy through a proxy, and signals it at the third command of a name.
 func copyInterrupted(t *testing.T, url, name string, signal os.Signal, args func(proxy string) []string) {

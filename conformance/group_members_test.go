@@ -1,8 +1,6 @@
 package conformance
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -10,50 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
-
-func groupAwaitInfo(t *testing.T, node *harness.Node, field, want string) {
-	t.Helper()
-	harness.Eventually(t, func() error {
-		if info, err := node.Info(); err != nil || info[field] != want {
-			return fmt.Errorf("%s is %q on port %d, want %q (%w)", field, info[field], node.Port, want, err)
-		}
-		return nil
-	})
-}
-
-// groupWrites adds new items through a node, and looks them up, until stop is called. Any error fails the test.
-func groupWrites(t *testing.T, node *harness.Node, key string, batch int, pause time.Duration) (stop func() (added []string)) {
-	c, result := node.Connect(), make(chan []string)
-	ctx, cancel := context.WithCancel(t.Context())
-	go func() {
-		var added []string
-		for first := true; first || ctx.Err() == nil; first = false {
-			items := harness.Items(fmt.Sprint(node.Port, "-", len(added), "-"), batch)
-			_, addErr := c.Call(append([]string{"BF.MADD", key}, items...)...)
-			found, err := c.Call("BF.EXISTS", key, items[0])
-			if err = errors.Join(addErr, err); err != nil || !found.True() {
-				t.Errorf("a client of port %d got %q, %v", node.Port, found, err)
-				break
-			}
-			added = append(added, items...)
-			time.Sleep(pause)
-		}
-		result <- added
-	}()
-	stop = sync.OnceValue(func() []string {
-		cancel()
-		return <-result
-	})
-	t.Cleanup(func() { stop() })
-	return stop
-}
 
 func TestGroupLeaderHandsOverBeforeItStops(t *testing.T) {
 	t.Parallel()
@@ -157,13 +117,6 @@ func TestGroupIsNeverFoundedTwiceAndASurvivorCanStartAnother(t *testing.T) {
 	single.Stop()
 	g.Start()
 	groupHolds(t, g.Nodes, "f", []string{"a"})
-}
-
-// singleNodeOn returns a server outside any group, which has not been started.
-func singleNodeOn(t *testing.T, dir string) *harness.Server {
-	single := harness.New(t)
-	single.Dir = dir
-	return single
 }
 
 // groupSeed leaves a single node's data, some of it only in the journal, in a node's directory.

@@ -1,9 +1,7 @@
 package conformance
 
 import (
-	"crypto/sha256"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,103 +10,6 @@ import (
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
-
-// groupCalm keeps a loaded machine from causing elections, in tests that expect no error.
-var groupCalm = []string{"--election-timeout", "4s"}
-
-// groupPatient is t.Parallel for a test that mostly waits for timeouts, which a short run leaves out.
-func groupPatient(t *testing.T) {
-	if testing.Short() {
-		t.Skip("this test waits for timeouts")
-	}
-	t.Parallel()
-}
-
-func groupRoles(g *harness.Group) (leader, follower, other *harness.Node) {
-	leader = g.Leader()
-	rest := g.Without(leader)
-	return leader, rest[0], rest[1]
-}
-
-// groupEventually repeats a command until it is not an error.
-func groupEventually(t *testing.T, c *harness.Session, args ...string) (reply harness.Reply) {
-	t.Helper()
-	harness.Eventually(t, func() (err error) {
-		reply, err = c.Call(args...)
-		return err
-	})
-	return reply
-}
-
-// groupHolds is Holds on each node, which may have to wait for an election.
-func groupHolds(t *testing.T, nodes []*harness.Node, key string, items []string) {
-	t.Helper()
-	for _, node := range nodes {
-		c := node.Connect()
-		for batch := range slices.Chunk(items, 10_000) {
-			answers := groupEventually(t, c, append([]string{"BF.MEXISTS", key}, batch...)...).Elements()
-			if i := slices.IndexFunc(answers, func(answer harness.Reply) bool { return !answer.True() }); i >= 0 || len(answers) != len(batch) {
-				t.Fatalf("the node on port %d denies %q", node.Port, batch[max(i, 0)])
-			}
-		}
-		c.Close()
-	}
-}
-
-// groupAgrees compares the bits, counts and layers of the nodes. Only a leader dumps, so each takes a turn.
-func groupAgrees(t *testing.T, nodes []*harness.Node, keys ...string) {
-	t.Helper()
-	var first string
-	for i, node := range nodes {
-		c := node.Connect()
-		var image string
-		harness.Eventually(t, func() (err error) {
-			image, err = groupImage(c, keys)
-			return err
-		})
-		if i == 0 {
-			first = image
-		} else if image != first {
-			t.Fatalf("the filters on ports %d and %d differ", nodes[0].Port, node.Port)
-		}
-	}
-}
-
-func groupImage(c *harness.Session, keys []string) (string, error) {
-	if _, err := c.Call("CLUSTER", "FAILOVER"); err != nil {
-		return "", err
-	}
-	image := sha256.New()
-	for _, key := range keys {
-		if err := c.Dump(key, func(chunk harness.Chunk) error { _, err := io.WriteString(image, chunk.Data); return err }); err != nil {
-			return "", err
-		}
-	}
-	if role, err := c.Call("ROLE"); err != nil || role.Elements()[0].Text() != "master" {
-		return "", fmt.Errorf("the node no longer leads (%w)", err)
-	}
-	return string(image.Sum(nil)), nil
-}
-
-// groupPipeline sends commands in one piece and returns their replies.
-func groupPipeline(t *testing.T, c *harness.Session, lines ...string) (replies []harness.Reply) {
-	t.Helper()
-	var commands [][]string
-	for _, line := range lines {
-		commands = append(commands, strings.Fields(line))
-	}
-	if err := c.Send(commands...); err != nil {
-		t.Fatal(err)
-	}
-	for range lines {
-		reply, err := c.Receive()
-		if err != nil {
-			t.Fatal(err)
-		}
-		replies = append(replies, reply)
-	}
-	return replies
-}
 
 func TestGroupGivesTheRecordedReplies(t *testing.T) {
 	t.Parallel()
@@ -243,21 +144,6 @@ func TestGroupImportsAndMerges(t *testing.T) {
 	loadChunks(t, c, "copy", dumpChunks(t, observer, "union"))
 	groupHolds(t, g.Nodes, "copy", slices.Concat(left[:5000], right[55_000:]))
 	groupAgrees(t, g.Nodes, keys...)
-}
-
-func groupTracker(t *testing.T, node *harness.Node, key string) *harness.Session {
-	c := node.Connect()
-	c.Must("HELLO", "3")
-	c.Must("CLIENT", "TRACKING", "ON")
-	groupEventually(t, c, "BF.EXISTS", key, "a")
-	return c
-}
-
-func groupWantInvalidation(t *testing.T, c *harness.Session) {
-	t.Helper()
-	if push, err := c.Receive(); err != nil || !strings.HasPrefix(string(push), ">2\r\n$10\r\ninvalidate") {
-		t.Fatalf("got %q (%v), want an invalidation", push, err)
-	}
 }
 
 func TestGroupInvalidatesCachesOnEveryNode(t *testing.T) {

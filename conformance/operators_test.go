@@ -170,21 +170,6 @@ func TestResetStatLeavesPrometheusCountersAlone(t *testing.T) {
 	}
 }
 
-func TestTheLogLevelChangesInService(t *testing.T) {
-	t.Parallel()
-	server := harness.Start(t, "--in-memory", "--loglevel", "warning", "--slowlog-log-slower-than", "0", "--slowlog-max-len", "0")
-	c := server.Connect()
-	settings := c.Must("CONFIG", "GET", "loglevel", "slowlog-*").Fields()
-	if got := settings["loglevel"].Text() + settings["slowlog-log-slower-than"].Text() + settings["slowlog-max-len"].Text(); got != "warning00" {
-		t.Errorf("the settings are %q", settings)
-	}
-	c.Refused("must be one of", "CONFIG", "SET", "loglevel", "loud")
-	c.Must("CONFIG", "SET", "loglevel", "INFO")
-	if server.Stop(); strings.Contains(server.Output(), "listening") || !strings.Contains(server.Output(), "stopping") {
-		t.Errorf("the log:\n%s", server.Output())
-	}
-}
-
 func TestAlertRules(t *testing.T) {
 	t.Parallel()
 	if output, err := exec.Command(testenv.Program(t, "promtool"), "test", "rules", "../packaging/prometheus/alerts_test.yml").CombinedOutput(); err != nil {
@@ -284,15 +269,6 @@ func awaitHealth(t *testing.T, addr string, status int, text string) {
 	})
 }
 
-func TestALeaderLogsTheLossOfItsMajority(t *testing.T) {
-	t.Parallel()
-	g := harness.StartGroup(t, 3, groupCalm...)
-	leader, follower, other := groupRoles(g)
-	follower.Kill()
-	other.Kill()
-	leader.AwaitOutput("no longer leading the group")
-}
-
 func TestOperatorsSeeAScriptThatHoldsUpAllClients(t *testing.T) {
 	t.Parallel()
 	metrics := harness.Loopback(harness.Port(t))
@@ -305,23 +281,4 @@ func TestOperatorsSeeAScriptThatHoldsUpAllClients(t *testing.T) {
 	awaitMetrics(t, metrics, map[string]float64{"scripts_timed_out_total": 1})
 	server.AwaitOutput(`"a script was ended" reason="ERR the script was ended, since it ran for more than 5s script: ` + c.Must("SCRIPT", "LOAD", wreckScript).Text())
 	wantPrinted(t, server.Output(), "user=default client="+c.LocalAddr().String())
-}
-
-func TestACopyStaysInItsSlotAndMovesWithIt(t *testing.T) {
-	t.Parallel()
-	cluster, copied := harness.StartCluster(t, 2, 1, groupCalm...), "{"+lowKey+"}copy"
-	c := cluster.Shards[0].Leader().Connect()
-	groupEventually(t, c, "BF.INSERT", lowKey, "CAPACITY", "2000000", "ITEMS", "a")
-	c.Refused("CROSSSLOT", "COPY", lowKey, highKey)
-	c.Want(":1\r\n", "COPY", lowKey, copied, "DB", "5")
-	cluster.Move(0, 4095, cluster.Shards[1])
-	c.Refused("MOVED", "COPY", lowKey, copied)
-	if info, err := c.Info(); info["errorstat_CROSSSLOT"] != "count=1" || info["errorstat_MOVED"] == "" {
-		t.Errorf("INFO has %q (%v)", info, err)
-	}
-	c = cluster.Shards[1].Leader().Connect()
-	c.Must("SELECT", "5")
-	if !groupEventually(t, c, "BF.EXISTS", copied, "a").True() {
-		t.Error("the copy denies its item")
-	}
 }

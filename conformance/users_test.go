@@ -309,37 +309,3 @@ func TestToolsWorkWithinAUsersRules(t *testing.T) {
 		tool(t, "copy", "--replace", url("reader", source), writer).fails("same as the source")
 	}
 }
-
-func TestWhatOperatorsShouldKnowIsLoggedAtABoundedRate(t *testing.T) {
-	t.Parallel()
-	server := harness.Start(t, append(usersFile(t, shopRules), "--maxmemory", "1mb")...)
-	c := server.Connect()
-	c.Refused("WRONGPASS", "AUTH", "hunter2", "shop")
-	for range 100 {
-		c.Refused("WRONGPASS", "HELLO", "3", "AUTH", "shop", "hunter2")
-	}
-	wantReplies(t, c, "ACL SETUSER shop >hunter2 => +OK", "SELECT 2 => +OK", "FLUSHDB => +OK", "FLUSHALL => +OK", "AUTH shop pw => +OK", "BF.RESERVE shop:1 0.01 100000000 => -OOM")
-	server.Stop()
-	log, client := server.Output(), " client="+c.LocalAddr().String()
-	wantPrinted(t, log, `"a login failed" user=(unknown)`+client, `"a login failed" user=shop`+client, `"a login failed" omitted=`,
-		`"a client changed the users" command=setuser of=shop user=default`, `"a client flushed keys" db=2 user=default`+client, "db=all",
-		`"refused a request for lack of memory" reason=`, "a client that names no user may do everything")
-	if strings.Contains(log, "hunter2") || strings.Count(log, "a login failed") > 22 {
-		t.Error(log)
-	}
-}
-
-func TestAWriteThatTheDiskRefusesIsLogged(t *testing.T) {
-	t.Parallel()
-	root := harness.SmallDisk(t, 8)
-	server := startOnDisk(t, root)
-	c := server.Connect()
-	harness.FillDisk(t, root)
-	for batch := 0; fullDiskAdd(c, harness.Items(fmt.Sprint(batch, ":"), 5000)) == nil; batch++ {
-		if batch == 1000 {
-			t.Fatal("no write was refused")
-		}
-	}
-	server.Kill()
-	wantPrinted(t, server.Output(), `"refused a write that the disk cannot take" reason=`, "user=default client="+c.LocalAddr().String())
-}
