@@ -18,15 +18,19 @@ const groupSecret = "a secret that the nodes share"
 
 func TestGroupFlagsAreChecked(t *testing.T) {
 	groupPatient(t)
-	a, b, c := harness.Loopback(harness.Port(t)), harness.Loopback(harness.Port(t)), harness.Loopback(harness.Port(t))
-	member := "--raft-addr " + a + " --peers " + strings.Join([]string{a, b, c}, ",")
+	var addrs []string
+	for range 10 {
+		addrs = append(addrs, harness.Loopback(harness.Port(t)))
+	}
+	a := addrs[0]
+	member := "--raft-addr " + a + " --peers " + strings.Join(addrs[:3], ",")
 	for flags, want := range map[string]string{
 		"--raft-addr " + a:                             "needs both",
 		"--peer-secret 0123456789abcdef":               "needs both",
-		member + ",a:1,a:2,a:3,a:4,a:5,a:6,a:7":        "at most 9",
+		member + "," + strings.Join(addrs[3:], ","):    "at most 9",
 		member + "," + a:                               "twice",
 		member + ",nowhere":                            "HOST:PORT",
-		member + " --raft-addr 127.0.0.1:1":            "must include",
+		member + " --raft-addr " + addrs[3]:            "must include",
 		member + " --in-memory":                        "syncs every write",
 		member + " --appendfsync everysec":             "syncs every write",
 		member + " --election-timeout 1ms":             "election timeout",
@@ -92,10 +96,12 @@ func TestGroupPeerPortSurvivesJunk(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	// The leader may dial the address that junk announces.
+	announced := harness.Loopback(harness.Port(t))
 	// On loopback without a secret, junk can come after a proper greeting too.
 	openings := []string{"", "*1\r\n$8\r\nFLUSHALL\r\n", "POST / HTTP/1.1\r\n\r\nFLUSHALL\r\n"}
 	for _, service := range []string{"raft", "snapshot", "leader", "control"} {
-		openings = append(openings, "BLOOMD-PEER/2 127.0.0.1:1 plain\n"+service+" "+c.Must("CLUSTER", "MYID").Text()+" "+info["master_replid"]+"\n")
+		openings = append(openings, "BLOOMD-PEER/2 "+announced+" plain\n"+service+" "+c.Must("CLUSTER", "MYID").Text()+" "+info["master_replid"]+"\n")
 	}
 	random := rand.NewChaCha8([32]byte{})
 	for _, opening := range openings {
@@ -103,7 +109,7 @@ func TestGroupPeerPortSurvivesJunk(t *testing.T) {
 			junk := make([]byte, 4096)
 			_, _ = random.Read(junk)
 			if round < 20 { // a frame, behind a proper hello or in its place
-				hello := `{"From":{"ID":"1234","Address":"127.0.0.1:1"}}`
+				hello := `{"From":{"ID":"1234","Address":"` + announced + `"}}`
 				copy(junk, (string(rune(len(hello))) + "\x00\x00\x00" + hello + string(rune(round)) + "\x00\x00\x00")[round%2*(4+len(hello)):])
 			}
 			conn := harness.Connect(t, leader.RaftBind)

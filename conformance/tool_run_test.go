@@ -3,9 +3,11 @@ package conformance
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -17,6 +19,7 @@ import (
 type toolRun struct {
 	*exec.Cmd
 	t      *testing.T
+	limit  context.Context // ends a run that hangs
 	output bytes.Buffer
 }
 
@@ -26,9 +29,12 @@ func tool(t *testing.T, args ...string) *toolRun {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &toolRun{Cmd: exec.CommandContext(t.Context(), program, args...), t: t}
+	limit, cancel := context.WithTimeout(t.Context(), 5*harness.Patience)
+	t.Cleanup(cancel)
+	r := &toolRun{Cmd: exec.CommandContext(limit, program, args...), t: t, limit: limit}
 	r.Dir, r.Stdout, r.Stderr = t.TempDir(), &r.output, &r.output
-	r.Env = []string{"GORACE=atexit_sleep_ms=0"}
+	// A run without --url must not reach whatever listens on the default port.
+	r.Env = []string{"GORACE=atexit_sleep_ms=0", "BLOOMD_URL=unix://" + filepath.ToSlash(filepath.Join(r.Dir, "no-server"))}
 	return r
 }
 
@@ -77,7 +83,7 @@ func (r *toolRun) ends(well bool, texts []string) string {
 	}
 	err := r.Wait()
 	output := r.output.String()
-	if (err == nil) != well || strings.Contains(output, "goroutine ") {
+	if (err == nil) != well || r.limit.Err() != nil || strings.Contains(output, "goroutine ") {
 		r.t.Fatalf("%q ended with %v:\n%s", r.Args[1:], err, output)
 	}
 	for _, text := range texts {

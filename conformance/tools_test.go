@@ -14,6 +14,8 @@ func TestToolsNeverPrintAPassword(t *testing.T) {
 	t.Parallel()
 	server := harness.Start(t, "--requirepass", "right/#")
 	addr, file := server.Addr(), filepath.Join(t.TempDir(), "b")
+	// A parser may take what precedes a bare / ? or # for a port.
+	port := strconv.Itoa(harness.Port(t))
 	hides := func(args ...string) {
 		if output := tool(t, args...).fails(); strings.Contains(output, "hunter2") {
 			t.Errorf("%q printed the password: %s", args, output)
@@ -21,9 +23,9 @@ func TestToolsNeverPrintAPassword(t *testing.T) {
 	}
 	for _, url := range []string{
 		"redis://:hunter2@" + addr, "redis://hunter2@" + addr, "redis://me:hunter2@" + addr + "/x", "redis://:hunter2@" + addr + "?nope=1",
-		"redis://:hunter2/x@" + addr, "redis://:1/hunter2@" + addr, "redis://:1?hunter2@" + addr, "redis://:1#hunter2@" + addr,
+		"redis://:hunter2/x@" + addr, "redis://:" + port + "/hunter2@" + addr, "redis://:" + port + "?hunter2@" + addr, "redis://:" + port + "#hunter2@" + addr,
 		"redis://:hunter2%@" + addr, "redis://:hunter2", "redis:/:hunter2@" + addr, "reddis://:hunter2@" + addr, ":hunter2@" + addr,
-		`redis://:hunter2"@` + addr, "unix://:1/hunter2@" + file,
+		`redis://:hunter2"@` + addr, "unix://:" + port + "/hunter2@" + file,
 		"redis://:hunter2@" + harness.Loopback(harness.Port(t)) + "?dialer_retries=1",
 	} {
 		for _, args := range [][]string{{"copy", url, file}, {"list", url}, {"load", "--url", url, "key"}, {"copy", file, file, url}} {
