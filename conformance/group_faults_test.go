@@ -13,7 +13,7 @@ import (
 func groupWantErrors(t *testing.T, replies []harness.Reply, codes ...string) {
 	t.Helper()
 	for i, reply := range replies {
-		if code, _, _ := strings.Cut(reply.Text(), " "); !strings.Contains(codes[i], code) {
+		if code, _, _ := strings.Cut(reply.Text(), " "); code != codes[i] {
 			t.Errorf("reply %d is %q, want %s", i, reply, codes[i])
 		}
 	}

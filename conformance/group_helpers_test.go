@@ -45,6 +45,9 @@ func groupEventually(t *testing.T, c *harness.Session, args ...string) (reply ha
 // groupHolds is Holds on each node, which may have to wait for an election.
 func groupHolds(t *testing.T, nodes []*harness.Node, key string, items []string) {
 	t.Helper()
+	if len(items) == 0 {
+		t.Fatal("there are no items to look up")
+	}
 	for _, node := range nodes {
 		c := node.Connect()
 		for batch := range slices.Chunk(items, 10_000) {

@@ -159,7 +159,7 @@ func TestGroupFollowerCatchesUpBehindASlowLink(t *testing.T) {
 			leader, follower, behind := groupRoles(g)
 			c := leader.Connect()
 			c.Must("BF.RESERVE", "f", "0.01", "7500000")
-			groupHolds(t, g.Nodes, "f", nil)
+			awaitReply(t, behind.Connect(), ":1\r\n", "EXISTS", "f")
 			behind.Kill()
 			for batch := range 32 { // 10 MB
 				c.Add("f", harness.Items(fmt.Sprint(batch, ":"), 20_000))

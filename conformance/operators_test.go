@@ -132,8 +132,8 @@ func TestAMonitorThatDoesNotReadStallsNobody(t *testing.T) {
 	}
 	c.Must("ECHO", strings.Repeat("x", 1<<20)) // which needs most of the clients' memory
 	series := scrapeMetrics(t, metrics)
-	if series["bloomd_client_memory_waits_total"] > 0 || series["bloomd_monitor_dropped_commands_total"] == 0 {
-		t.Errorf("%v waits, and %v commands dropped", series["bloomd_client_memory_waits_total"], series["bloomd_monitor_dropped_commands_total"])
+	if waits, found := series["bloomd_client_memory_waits_total"]; !found || waits > 0 || series["bloomd_monitor_dropped_commands_total"] == 0 {
+		t.Errorf("%v waits (present: %v), and %v commands dropped", waits, found, series["bloomd_monitor_dropped_commands_total"])
 	}
 	for seen := 0; seen < sent+1; {
 		dropped := 1

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -123,17 +124,16 @@ func (s *subject) cut() {
 	s.isCut.Store(true)
 }
 
-// neverDenies fails if the mirror would answer no by itself.
-func (s *subject) neverDenies(items ...string) {
+// neverDenies fails if the mirror would answer no by itself, and reports whether it would answer.
+func (s *subject) neverDenies(items ...string) (leased bool) {
 	s.t.Helper()
-	if view, leased := s.View(); leased {
-		for _, item := range items {
-			if !view.ContainsString(item) {
-				s.t.Errorf("the mirror denies %q", item)
-				return
-			}
+	view, leased := s.View()
+	if leased {
+		if i := slices.IndexFunc(items, func(item string) bool { return !view.ContainsString(item) }); i >= 0 {
+			s.t.Errorf("the mirror denies %q", items[i])
 		}
 	}
+	return leased
 }
 
 // holds heals the link, and checks that the copy has the items.
@@ -141,8 +141,9 @@ func (s *subject) holds(items ...string) {
 	s.t.Helper()
 	s.neverDenies(items...)
 	s.isCut.Store(false)
-	s.awaitLease()
-	s.neverDenies(items...)
+	for checked := false; !checked; checked = s.neverDenies(items...) { // the lease may lapse in between
+		s.awaitLease()
+	}
 }
 
 // keepAdding adds items, and looks each up in the mirrors once it is acknowledged. progress waits for more of that.

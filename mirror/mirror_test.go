@@ -230,8 +230,8 @@ func TestAKeyWithNoRoomForAMirrorIsLookedUpOnTheServer(t *testing.T) {
 	must(t, err)
 	defer m.Close()
 	view, _ := m.View()
-	if found, err := m.ContainsString(t.Context(), "a"); !found || err != nil || !view.ContainsString("a") {
-		t.Errorf("%v, %v", found, err)
+	if found, err := m.ContainsString(t.Context(), "a"); !found || err != nil || !view.ContainsString("a") || m.Stats().Remote != 1 {
+		t.Errorf("%v, %v, with %+v", found, err, m.Stats())
 	}
 }
 

@@ -29,6 +29,7 @@ func crashAtEveryWrite(t *testing.T, mode Fsync, check func(crash)) {
 		steps                      = workload()
 		n                          node
 		begun, acknowledged, saved atomic.Int64
+		duringSnapshots            atomic.Int64
 		saving                     atomic.Bool
 		mu                         sync.Mutex
 		random                     = rand.New(rand.NewPCG(1, uint64(mode)))
@@ -43,6 +44,7 @@ func crashAtEveryWrite(t *testing.T, mode Fsync, check func(crash)) {
 		}
 		if next := int(begun.Load()); op.Kind == errorfs.OpCreate && strings.Contains(op.Path, "chunks-1") &&
 			saving.Load() && next < len(steps) && steps[next] != nil {
+			duringSnapshots.Add(1)
 			runChange()
 		}
 		mu.Lock()
@@ -75,6 +77,9 @@ func crashAtEveryWrite(t *testing.T, mode Fsync, check func(crash)) {
 		saved.Store(cut)
 	}
 	must(t, n.Close())
+	if duringSnapshots.Load() == 0 {
+		t.Error("no change was made during a snapshot")
+	}
 }
 
 func TestCrashAtEveryWriteLosesNothingAcknowledged(t *testing.T) {
@@ -92,7 +97,9 @@ func TestCrashAtEveryWriteLosesNothingAcknowledged(t *testing.T) {
 						crashes, c.before.Kind, c.before.Path, c.survival, err)
 				}
 			})
-			t.Logf("%d crashes", crashes)
+			if t.Logf("%d crashes", crashes); crashes == 0 {
+				t.Fail()
+			}
 		})
 	}
 }

@@ -93,7 +93,9 @@ func TestDamageCostsNothingOrStopsTheStart(t *testing.T) {
 				must(t, damaged.RemoveAll(dir))
 				checkDamaged(t, damaged, dir, "removed", want)
 			}
-			t.Logf("%d refusals", refusals)
+			if t.Logf("%d refusals", refusals); refusals == 0 {
+				t.Fail()
+			}
 		})
 	}
 }

@@ -140,14 +140,19 @@ func TestImportReplacesTheSnapshotAtomically(t *testing.T) {
 	must(t, receiver.receive(stream))
 	importing = false
 
+	outcomes := map[string]bool{}
 	for _, crashed := range crashes {
-		if m := openMember(t, crashed); string(m.Meta()) == "own" && len(m.replayed) == 1 {
+		m := openMember(t, crashed)
+		if outcomes[string(m.Meta())] = true; string(m.Meta()) == "own" && len(m.replayed) == 1 {
 			m.want(t, "own", own)
 		} else if len(m.replayed) != 0 {
 			t.Fatal("the old log follows the new snapshot")
 		} else {
 			m.want(t, "received", sent)
 		}
+	}
+	if len(outcomes) != 2 {
+		t.Errorf("the crashes left only %v", outcomes)
 	}
 	receiver.want(t, "received", sent)
 	next := receiver.save(t, "next", add("large", 101, 200))

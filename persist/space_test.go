@@ -165,6 +165,9 @@ func TestDeletionOnAFullDiskSurvivesACrashAtEveryWrite(t *testing.T) {
 				if free := disk.free(); free < 500<<10 || n.Status().WriteError != nil {
 					t.Errorf("%d bytes came back: %+v", free, n.Status())
 				}
+				if !testing.Short() && (len(unacked) == 0 || len(crashes) == 0) {
+					t.Fatalf("%d crashes before the acknowledgement, and %d after it", len(unacked), len(crashes))
+				}
 				for i, fs := range append(unacked, crashes...) {
 					recovered := open(t, standard(fs))
 					if got := state(t, recovered.keyspace); got != after && (got != before || i >= len(unacked)) {

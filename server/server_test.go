@@ -233,8 +233,11 @@ func TestMetricsFollowTheTrafficAndAreDocumented(t *testing.T) {
 
 func TestTenThousandIdleConnectionsCostUnder200MB(t *testing.T) {
 	const connections = 10_000
-	if runtime.GOOS != "linux" || harness.Race() || fileLimit() < connections+reservedFiles+1 {
-		t.Skip("this test needs Linux, no race detector and enough open files")
+	if runtime.GOOS != "linux" || harness.Race() {
+		t.Skip("this test needs Linux, and no race detector")
+	}
+	if files := connections + reservedFiles + 1; fileLimit() < files {
+		testenv.Missing(t, fmt.Sprintf("a limit of %d open files", files))
 	}
 	s := harness.Start(t, "--in-memory")
 	resident := func() int64 {

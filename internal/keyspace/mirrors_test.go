@@ -156,6 +156,9 @@ func TestAStalledMirrorLeavesMemoryForOtherKeys(t *testing.T) {
 	stalled := openMirror(t, s, "f")
 	for i := 0; ; i += 10 {
 		if _, ok := s.ReadMirror([]byte("f"), stalled.Token, 0, 0, 8); !ok {
+			if i == 0 {
+				t.Fatal("the stalled mirror is dropped before any change")
+			}
 			return
 		}
 		add(t, s, "f", items("b%d", i, i+10))

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -111,10 +112,11 @@ func (s *Server) StartFails() string {
 // PeakMemory returns the most resident memory that the latest run has had. The server must be running.
 func (s *Server) PeakMemory() int64 {
 	s.t.Helper()
-	process, err := procfs.NewProc(s.PID())
-	if err != nil {
-		s.t.Skipf("this test needs /proc: %v", err)
+	if runtime.GOOS != "linux" {
+		s.t.Skip("this test needs Linux's /proc")
 	}
+	process, err := procfs.NewProc(s.PID())
+	check(s.t, err)
 	status, err := process.NewStatus()
 	check(s.t, err)
 	return int64(status.VmHWM)
