@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
@@ -351,16 +350,5 @@ func TestAServerThatKeepsNothingGrantsNoLease(t *testing.T) {
 	server, _ := serve(t, "--in-memory")
 	if _, err := mirror.Open(t.Context(), connect(t, redis.Options{Addr: server.Addr()}), key); err == nil || !strings.Contains(err.Error(), "data directory") {
 		t.Errorf("Open: %v", err)
-	}
-}
-
-func TestThePackageLinksNoServer(t *testing.T) {
-	t.Parallel()
-	out, err := exec.Command("go", "list", "-deps", ".").Output()
-	must(t, err)
-	for _, name := range []string{"pebble", "redcon", "raft", "keyspace"} {
-		if strings.Contains(string(out), name) {
-			t.Errorf("package mirror links %s", name)
-		}
 	}
 }

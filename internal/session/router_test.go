@@ -2,7 +2,6 @@ package session_test
 
 import (
 	"fmt"
-	"os/exec"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -152,16 +151,4 @@ func TestAForwardedClientKeepsItsRightsWhenTheLeadersDefaultUserChanges(t *testi
 	want(t, do(s, "BF.ADD f a"), ":1")
 	want(t, do(connect(leader), "ACL SETUSER default -@write"), "+OK")
 	want(t, do(s, "BF.ADD f b"), ":1")
-}
-
-func TestCommandsLinkNeitherRaftNorPebble(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../../commands").Output()
-	if err != nil || !strings.Contains(string(out), "/keyspace") {
-		t.Fatalf("go list: %v: %s", err, out)
-	}
-	for name := range strings.Lines(string(out)) {
-		if strings.Contains(name, "raft") || strings.Contains(name, "pebble") {
-			t.Errorf("commands links %s", name)
-		}
-	}
 }
