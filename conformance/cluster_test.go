@@ -108,8 +108,8 @@ func TestClusterMoveCarriesEveryKindOfFilter(t *testing.T) {
 		dumps[name] = s.Must("DUMP", key(name))
 	}
 	s.Must("PEXPIRE", key("brief"), "2000")
-	s.Must("BF.ADD", key("brief window"), "a")
 	added := time.Now()
+	s.Must("BF.ADD", key("brief window"), "a")
 
 	c.Move(0, 5000, c.Shards[1])
 	s.Want(movedTo(lowKey, to), "BF.EXISTS", key("grown"), "i0")

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
@@ -112,9 +111,7 @@ func TestGroupForgetsOnAllNodesTogether(t *testing.T) {
 	c.Must("BF.ADD", "expiring", "a")
 	c.Must("PEXPIRE", "expiring", "300")
 	for _, key := range []string{"expiring", "window"} {
-		for c.Must("BF.EXISTS", key, "a").True() {
-			time.Sleep(time.Millisecond)
-		}
+		harness.Await(t, key+" to forget", func() bool { return c.Must("BF.EXISTS", key, "a").False() })
 		for _, observer := range observers {
 			observer.Want(":0\r\n", "BF.EXISTS", key, "a")
 		}

@@ -51,8 +51,7 @@ func TestAWriteThatFindsItsItemsThereWaitsToo(t *testing.T) {
 		m, first := open(t, server.Addr()), server.Connect()
 		m.cut()
 		must(t, first.Send([]string{"BF.ADD", key, "new"}))
-		for !c.Must("BF.EXISTS", key, "new").True() {
-		}
+		harness.Await(t, "the add", func() bool { return c.Must("BF.EXISTS", key, "new").True() })
 		c.Must(command...)
 		m.holds("new")
 	}
@@ -163,8 +162,7 @@ func TestAForwardedWriteThatWaitsForAMirrorOutlastsItsLeader(t *testing.T) {
 	m := open(t, leader.Addr())
 	m.cut()
 	must(t, writer.Send([]string{"BF.ADD", key, "new"}))
-	for !successor.Must("BF.EXISTS", key, "new").True() {
-	}
+	harness.Await(t, "the add", func() bool { return successor.Must("BF.EXISTS", key, "new").True() })
 	successor.Must("CLUSTER", "FAILOVER")
 	if reply, err := writer.Receive(); !reply.True() {
 		t.Errorf("the add got %q, %v", reply, err)
@@ -194,11 +192,11 @@ func TestAMirrorFollowsItsSlot(t *testing.T) {
 	cut.cut()
 	cluster.BeginMove(100, 200, cluster.Shards[1])
 	target := cluster.Shards[1].Nodes[0].Connect()
-	for added := false; !added; { // without a pause, so that the lease is still running
+	harness.Await(t, "an add at the target", func() bool { // at once, so that the lease is still running
 		reply, err := target.Do("BF.ADD", key, "moved")
 		must(t, err)
-		added = reply.True()
-	}
+		return reply.True()
+	})
 	cut.holds("first", "moved")
 	cluster.Rest()
 
@@ -237,8 +235,7 @@ func TestACopyThatIsMadeUnderAddsMissesNone(t *testing.T) {
 			}
 		}
 	}()
-	for c.Must("BF.CARD", key).Int() == 0 {
-	}
+	harness.Await(t, "the first add", func() bool { return c.Must("BF.CARD", key).Int() > 0 })
 	m := open(t, server.Addr())
 	close(opened)
 	m.holds(<-written...)
