@@ -34,8 +34,8 @@ func awaitShard(t *testing.T, c *harness.Cluster, what string, is func(report.Sh
 	})
 }
 
-// stallMove returns while a move of the low slots is under way, which the slow link to its target makes last for seconds.
-func stallMove(t *testing.T) (c *harness.Cluster, from, to *harness.Session) {
+// startSlowMove returns while a move of the low slots is under way, which the slow link to its target makes last for seconds.
+func startSlowMove(t *testing.T) (c *harness.Cluster, from, to *harness.Session) {
 	c = harness.StartCluster(t, 2, 1, groupCalm...)
 	from, to = c.Nodes()[0].Connect(), c.Nodes()[1].Connect()
 	from.Must("BF.ADD", lowKey, "a")
@@ -47,11 +47,11 @@ func stallMove(t *testing.T) (c *harness.Cluster, from, to *harness.Session) {
 	return c, from, to
 }
 
-func hasten(c *harness.Cluster) { c.Shards[1].Throttle(c.Nodes()[1], 1e11) }
+func unthrottle(c *harness.Cluster) { c.Shards[1].Throttle(c.Nodes()[1], 1e11) }
 
 func TestClusterHidesKeysOnTheirWayAndAFlushSparesThem(t *testing.T) {
 	t.Parallel()
-	c, from, to := stallMove(t)
+	c, from, to := startSlowMove(t)
 	only := harness.Reply(fmt.Sprintf("*1\r\n$%d\r\n%s\r\n", len(highKey), highKey))
 	to.Want(":1\r\n", "DBSIZE")
 	to.Want(only, "KEYS", "*")
@@ -61,7 +61,7 @@ func TestClusterHidesKeysOnTheirWayAndAFlushSparesThem(t *testing.T) {
 	from.Want(":2\r\n", "DBSIZE")
 	to.Must("FLUSHALL")
 	from.Must("BF.ADD", lowKey, "b")
-	hasten(c)
+	unthrottle(c)
 	c.Rest()
 	to.Holds(lowKey, []string{"a", "b"})
 	to.Want(":2\r\n", "DBSIZE")
@@ -69,10 +69,10 @@ func TestClusterHidesKeysOnTheirWayAndAFlushSparesThem(t *testing.T) {
 
 func TestClusterFlushOfTheSourceReachesTheTarget(t *testing.T) {
 	t.Parallel()
-	c, from, to := stallMove(t)
+	c, from, to := startSlowMove(t)
 	from.Must("FLUSHALL")
 	from.Must("BF.ADD", "{"+lowKey+"}new", "a")
-	hasten(c)
+	unthrottle(c)
 	c.Rest()
 	to.Want(":0\r\n", "EXISTS", lowKey)
 	to.Want(":2\r\n", "DBSIZE")
@@ -87,11 +87,11 @@ func TestClusterMoveCanBeCancelled(t *testing.T) {
 
 func cancelMove(t *testing.T, side string) {
 	t.Parallel()
-	c, from, to := stallMove(t)
+	c, from, to := startSlowMove(t)
 	wantPrinted(t, operate(t, true, "status", shardURL(c.Shards[0])), "is moving 5,001 slots", "is taking")
 	wantPrinted(t, operate(t, false, "rebalance", "--dry-run", shardURL(c.Shards[0])), "a move is under way")
 	map[string]*harness.Session{"source": from, "target": to}[side].Must("CLUSTER", "CANCELSLOTMIGRATIONS")
-	hasten(c)
+	unthrottle(c)
 	for _, r := range c.Rest() {
 		if r.SlotSet().Len() != slot.Count/2 || r.ID == c.ID(c.Shards[1]) && r.Memory > 1e6 {
 			t.Errorf("a shard is left with %+v", r)

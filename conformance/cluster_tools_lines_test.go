@@ -18,9 +18,9 @@ import (
 	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
-// eventful returns lines as an input that stops for each event in turn, at even distances.
+// withEvents returns lines as an input that stops for each event in turn, at even distances.
 // A tool is still working on the lines before an event when it begins.
-func eventful(lines []string, events ...func()) io.Reader {
+func withEvents(lines []string, events ...func()) io.Reader {
 	var parts []io.Reader
 	for i, part := range slices.Collect(slices.Chunk(lines, len(lines)/(len(events)+1)+1)) {
 		if i > 0 {
@@ -63,16 +63,16 @@ func TestClusterToolsFollowAFilterThroughMovesAndFailovers(t *testing.T) {
 	idle := func() {}
 
 	items := harness.Items("item-with-some-length-", 200_000)
-	tool(t, "load", url(), lowKey, "--error-rate=1e-9").reading(eventful(items, move, idle, failOver)).succeeds("loaded 200,000 items")
+	tool(t, "load", url(), lowKey, "--error-rate=1e-9").reading(withEvents(items, move, idle, failOver)).succeeds("loaded 200,000 items")
 	var out bytes.Buffer
-	tool(t, "check", url(), lowKey).reading(eventful(items, move, idle, failOver)).writing(&out).succeeds()
+	tool(t, "check", url(), lowKey).reading(withEvents(items, move, idle, failOver)).writing(&out).succeeds()
 	if out.String() != asLines(items) {
 		t.Fatalf("check printed %d of %d lines", strings.Count(out.String(), "\n"), len(items))
 	}
 
 	all, distinct := dedupeInput(200_000)
 	out.Reset()
-	tool(t, "dedupe", url(), "{"+lowKey+"}seen").reading(eventful(all, move, idle, failOver, idle, move)).writing(&out).succeeds()
+	tool(t, "dedupe", url(), "{"+lowKey+"}seen").reading(withEvents(all, move, idle, failOver, idle, move)).writing(&out).succeeds()
 	if out.String() != asLines(distinct) {
 		t.Fatalf("dedupe printed %d lines for %d", strings.Count(out.String(), "\n"), len(distinct))
 	}

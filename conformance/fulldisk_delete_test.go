@@ -50,25 +50,27 @@ func awaitFull(t *testing.T, c *harness.Session) {
 }
 
 func TestDeletionsWorkOnAFullDiskAndGiveRoomBack(t *testing.T) {
-	ways := map[string]func(*harness.Session){
-		"DEL":      func(c *harness.Session) { c.Want(":1\r\n", "DEL", "f") },
-		"UNLINK":   func(c *harness.Session) { c.Want(":1\r\n", "UNLINK", "missing", "f") },
-		"FLUSHDB":  func(c *harness.Session) { c.Must("FLUSHDB") },
-		"FLUSHALL": func(c *harness.Session) { c.Must("FLUSHALL") },
-		"EXPIRE":   func(c *harness.Session) { c.Want(":1\r\n", "EXPIRE", "f", "-1") },
-		"BF.CLEAR": func(c *harness.Session) { c.Must("BF.CLEAR", "f") },
-		"EXEC": func(c *harness.Session) {
+	for i, way := range []struct {
+		name, fsync string
+		remove      func(*harness.Session)
+	}{
+		{"DEL", "always", func(c *harness.Session) { c.Want(":1\r\n", "DEL", "f") }},
+		{"UNLINK", "always", func(c *harness.Session) { c.Want(":1\r\n", "UNLINK", "missing", "f") }},
+		{"FLUSHDB", "everysec", func(c *harness.Session) { c.Must("FLUSHDB") }},
+		{"FLUSHALL", "everysec", func(c *harness.Session) { c.Must("FLUSHALL") }},
+		{"EXPIRE", "always", func(c *harness.Session) { c.Want(":1\r\n", "EXPIRE", "f", "-1") }},
+		{"BF.CLEAR", "everysec", func(c *harness.Session) { c.Must("BF.CLEAR", "f") }},
+		{"EXEC", "always", func(c *harness.Session) {
 			transact(c, []string{"DEL", "missing"}, []string{"EXISTS", "f"}, []string{"PEXPIREAT", "f", "5"})
-		},
-	}
-	for way, remove := range ways {
+		}},
+	} {
 		for _, outgrown := range []bool{true, false} {
 			// Half of the cases delete right after a start, and the others are killed right after the deletion.
-			restarted := (len(way)%2 == 0) == outgrown
-			t.Run(fmt.Sprintf("%s outgrown %t", way, outgrown), func(t *testing.T) {
+			restarted := (i%2 == 1) == outgrown
+			t.Run(fmt.Sprintf("%s outgrown %t", way.name, outgrown), func(t *testing.T) {
 				t.Parallel()
 				root := harness.SmallDisk(t, 12)
-				s := startOnDisk(t, root, "--appendfsync", map[bool]string{true: "always", false: "everysec"}[len(way) < 7])
+				s := startOnDisk(t, root, "--appendfsync", way.fsync)
 				kept, c := harness.Items("kept", 3000), s.Connect()
 				c.Must("SELECT", "1")
 				c.Add("kept", kept)
@@ -91,7 +93,7 @@ func TestDeletionsWorkOnAFullDiskAndGiveRoomBack(t *testing.T) {
 				harness.FillDisk(t, root)
 				before := bytesIn(s.Dir)
 
-				remove(c)
+				way.remove(c)
 				c.Want(":0\r\n", "BF.CARD", "f")
 				if !restarted {
 					s.Crash()
@@ -110,7 +112,7 @@ func TestDeletionsWorkOnAFullDiskAndGiveRoomBack(t *testing.T) {
 				c = s.Connect()
 				c.Want(":0\r\n", "BF.CARD", "f")
 				c.Holds("new", []string{"a"})
-				if c.Must("SELECT", "1"); way != "FLUSHALL" {
+				if c.Must("SELECT", "1"); way.name != "FLUSHALL" {
 					c.Holds("kept", kept)
 				}
 			})

@@ -61,8 +61,8 @@ func TestGroupDescribesItselfAsOneShard(t *testing.T) {
 	}
 }
 
-// groupRide has a client add items before and after the leader's death. The client may report errors meanwhile, but is told of nothing.
-func groupRide(t *testing.T, connect func(seed *harness.Node) (add func(item string) error)) {
+// addThroughAFailover has a client add items before and after the leader's death. The client may report errors meanwhile, but is told of nothing.
+func addThroughAFailover(t *testing.T, connect func(seed *harness.Node) (add func(item string) error)) {
 	groupPatient(t)
 	g := harness.StartGroup(t, 3)
 	leader := g.Leader()
@@ -86,7 +86,7 @@ func groupRide(t *testing.T, connect func(seed *harness.Node) (add func(item str
 }
 
 func TestGroupCarriesGoRedisThroughAFailover(t *testing.T) {
-	groupRide(t, func(seed *harness.Node) func(string) error {
+	addThroughAFailover(t, func(seed *harness.Node) func(string) error {
 		client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{seed.Addr()}})
 		t.Cleanup(func() { client.Close() })
 		return func(item string) error { return client.BFAdd(t.Context(), "f", item).Err() }
@@ -94,7 +94,7 @@ func TestGroupCarriesGoRedisThroughAFailover(t *testing.T) {
 }
 
 func TestGroupCarriesRueidisThroughAFailover(t *testing.T) {
-	groupRide(t, func(seed *harness.Node) func(string) error {
+	addThroughAFailover(t, func(seed *harness.Node) func(string) error {
 		client := connectRueidis(t, seed.Addr())
 		if client.Mode() != rueidis.ClientModeCluster {
 			t.Fatalf("rueidis took the group for %q", client.Mode())
@@ -106,7 +106,7 @@ func TestGroupCarriesRueidisThroughAFailover(t *testing.T) {
 }
 
 func TestGroupCarriesRedisPyThroughAFailover(t *testing.T) {
-	groupRide(t, func(seed *harness.Node) func(string) error {
+	addThroughAFailover(t, func(seed *harness.Node) func(string) error {
 		use := stockRedisPy(t, seed)
 		return func(item string) error {
 			err := use("f", item)

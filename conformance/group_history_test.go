@@ -210,7 +210,7 @@ func historyRun(t *testing.T, size, failovers int, flags ...string) {
 	for passed := 0; passed < failovers; {
 		for _, i := range random.Perm(len(historyFaults)) {
 			fault := historyFaults[i]
-			outages[fault.name] = append(outages[fault.name], h.suffer(g, fault, random))
+			outages[fault.name] = append(outages[fault.name], h.runFault(g, fault, random))
 			if fault.failover {
 				passed++
 			}
@@ -227,8 +227,8 @@ func historyRun(t *testing.T, size, failovers int, flags ...string) {
 	}
 }
 
-// suffer inflicts a fault and mends it. It returns how long the other nodes took no write.
-func (h *history) suffer(g *harness.Group, fault historyFault, random *rand.Rand) time.Duration {
+// runFault inflicts a fault and mends it. It returns how long the other nodes took no write.
+func (h *history) runFault(g *harness.Group, fault historyFault, random *rand.Rand) time.Duration {
 	victim := g.Leader()
 	if !fault.failover {
 		victim = g.Without(victim)[random.IntN(len(g.Nodes)-1)]

@@ -248,7 +248,7 @@ func TestGroupNodeOnAnOldCopyOfItsDirectorySaysWhatToDo(t *testing.T) {
 func TestGroupNodeKeepsAddsThatAnOldCopyHasVotedAway(t *testing.T) {
 	groupPatient(t)
 	g := harness.StartGroup(t, 3)
-	witness, behind, copied := groupRoles(g)
+	complete, behind, copied := groupRoles(g)
 	behind.Stop()
 	copied.Stop()
 	old := filepath.Join(t.TempDir(), "copy")
@@ -256,30 +256,30 @@ func TestGroupNodeKeepsAddsThatAnOldCopyHasVotedAway(t *testing.T) {
 		t.Fatal(err)
 	}
 	copied.Start()
-	c, items := witness.Connect(), harness.Items("i", 50)
+	c, items := complete.Connect(), harness.Items("i", 50)
 	for _, item := range items {
 		groupEventually(t, c, "BF.ADD", "f", item)
 	}
 	c.Must("SAVE") // so that it knows at its next start how much was committed
-	witness.Kill()
+	complete.Kill()
 	copied.Kill()
 
 	copied.Dir = old
 	copied.Start()
 	behind.Start()
 	groupEventually(t, g.Settle(copied, behind).Connect(), "BF.ADD", "f", "later")
-	wantPrinted(t, witness.StartFails(), "lacks writes that were acknowledged", "bloomd copy --merge")
+	wantPrinted(t, complete.StartFails(), "lacks writes that were acknowledged", "bloomd copy --merge")
 	behind.Pause()
 	copied.Pause()
-	wantPrinted(t, witness.StartFails(), "Keep the directory") // with nobody left to tell it
+	wantPrinted(t, complete.StartFails(), "Keep the directory") // with nobody left to tell it
 	behind.Resume()
 	copied.Resume()
 
-	tool(t, "detach", witness.Dir).succeeds()
-	single := singleNodeOn(t, witness.Dir)
+	tool(t, "detach", complete.Dir).succeeds()
+	single := singleNodeOn(t, complete.Dir)
 	single.Start()
 	tool(t, "copy", single.URL(), g.Settle(copied, behind).URL(), "--merge").succeeds()
-	groupHolds(t, g.Without(witness), "f", append(items, "later"))
+	groupHolds(t, g.Without(complete), "f", append(items, "later"))
 }
 
 func TestGroupOfOneGrowsAndIsNotFoundedAgain(t *testing.T) {

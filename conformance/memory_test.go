@@ -145,8 +145,8 @@ func (c container) slowReaders() {
 	})
 }
 
-// deafWriters write until they are cut off.
-func (c container) deafWriters() {
+// writersThatNeverRead write until they are cut off.
+func (c container) writersThatNeverRead() {
 	request := harness.AppendCommand(nil, "ECHO", strings.Repeat("x", 100_000))
 	c.together(2, func(_ int, client *harness.Client) (err error) {
 		for err = client.SetWriteDeadline(time.Now().Add(harness.Patience)); err == nil; {
@@ -244,7 +244,7 @@ func TestTheProcessStaysWithinItsMemoryLimit(t *testing.T) {
 		runs         []func(container)
 	}{
 		{"adds", []int64{256, 512}, false, []func(container){container.millionItemAdds}},
-		{"readers", []int64{256}, false, []func(container){container.slowReaders, container.deafWriters}},
+		{"readers", []int64{256}, false, []func(container){container.slowReaders, container.writersThatNeverRead}},
 		{"sessions", []int64{256}, false, []func(container){container.transactions, container.trackedKeys, container.crowd}},
 		{"keys", []int64{256}, true, []func(container){container.keyLists, container.millionItemAdds}},
 	} {

@@ -275,10 +275,10 @@ func TestOperatorsSeeAScriptThatHoldsUpAllClients(t *testing.T) {
 	server := harness.Start(t, "--metrics-addr", metrics)
 	server.Connect().Must("BF.ADD", "f", "a")
 	awaitMetrics(t, metrics, map[string]float64{`keys{db="0"}`: 1})
-	c := startWrecking(t, server, server)
+	c := startEndlessScript(t, server, server)
 	awaitMetrics(t, metrics, map[string]float64{`keys{db="0"}`: 1, "scripts_timed_out_total": 0}) // so it is still running
 	wantNextError(t, c, "ran for more than 5s")
 	awaitMetrics(t, metrics, map[string]float64{"scripts_timed_out_total": 1})
-	server.AwaitOutput(`"a script was ended" reason="ERR the script was ended, since it ran for more than 5s script: ` + c.Must("SCRIPT", "LOAD", wreckScript).Text())
+	server.AwaitOutput(`"a script was ended" reason="ERR the script was ended, since it ran for more than 5s script: ` + c.Must("SCRIPT", "LOAD", endlessScript).Text())
 	wantPrinted(t, server.Output(), "user=default client="+c.LocalAddr().String())
 }

@@ -12,19 +12,19 @@ import (
 
 const (
 	addScript = `return redis.call('BF.ADD', KEYS[1], ARGV[1])`
-	// wreckScript deletes a filter, makes another, and never ends. Its line in the log shows that it has got that far.
-	wreckScript = `redis.call('DEL', 'f') redis.call('BF.ADD', 'g', 'a') redis.log(redis.LOG_WARNING, 'wrecked') while true do pcall(error) end`
+	// endlessScript deletes a filter, makes another, and never ends. Its line in the log shows that it has got that far.
+	endlessScript = `redis.call('DEL', 'f') redis.call('BF.ADD', 'g', 'a') redis.log(redis.LOG_WARNING, 'looping') while true do pcall(error) end`
 )
 
-// startWrecking returns the connection that waits for wreckScript, once that is in its loop on runner.
-func startWrecking(t *testing.T, through, runner *harness.Server) *harness.Session {
+// startEndlessScript returns the connection that waits for endlessScript, once that is in its loop on runner.
+func startEndlessScript(t *testing.T, through, runner *harness.Server) *harness.Session {
 	t.Helper()
-	c, before := through.Connect(), strings.Count(runner.Output(), "wrecked")
-	if err := c.Send([]string{"EVAL", wreckScript, "0"}); err != nil {
+	c, before := through.Connect(), strings.Count(runner.Output(), "looping")
+	if err := c.Send([]string{"EVAL", endlessScript, "0"}); err != nil {
 		t.Fatal(err)
 	}
 	harness.Eventually(t, func() error {
-		if strings.Count(runner.Output(), "wrecked") == before {
+		if strings.Count(runner.Output(), "looping") == before {
 			return errors.New("the script has not begun")
 		}
 		return nil
@@ -68,7 +68,7 @@ func TestAScriptThatIsCutOffDeniesNoAcknowledgedItem(t *testing.T) {
 		"SIGTERM": func(*harness.Session) { server.Restart() },
 	} {
 		t.Log(name)
-		cutOff(startWrecking(t, server, server))
+		cutOff(startEndlessScript(t, server, server))
 		for range 2 {
 			c := server.Connect()
 			c.Holds("f", items)
@@ -126,12 +126,12 @@ func TestGroupRunsScriptsThroughAnyNodeAndAFailover(t *testing.T) {
 	}
 
 	// A script that runs to its time limit costs the leader neither its place nor an item.
-	wantNextError(t, startWrecking(t, follower.Server, leader.Server), "ran for more than 5s")
-	killScript(t, other.Connect(), startWrecking(t, follower.Server, leader.Server))
+	wantNextError(t, startEndlessScript(t, follower.Server, leader.Server), "ran for more than 5s")
+	killScript(t, other.Connect(), startEndlessScript(t, follower.Server, leader.Server))
 	groupHolds(t, g.Nodes, "f", items)
 	follower.Connect().Want("*1\r\n:1\r\n", "SCRIPT", "EXISTS", sha)
 
-	waiting := startWrecking(t, follower.Server, leader.Server)
+	waiting := startEndlessScript(t, follower.Server, leader.Server)
 	leader.Kill()
 	wantNextError(t, waiting, "UNCERTAIN", "ran for more than")
 	g.Settle(follower, other)

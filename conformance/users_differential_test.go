@@ -91,7 +91,7 @@ func TestUsersAnswerAsRedisDoes(t *testing.T) {
 	}
 }
 
-func TestCommandsAreInRedissCategories(t *testing.T) {
+func TestCommandsHaveTheCategoriesThatTheyHaveInRedis(t *testing.T) {
 	t.Parallel()
 	bloomd, redis := harness.Start(t, "--in-memory").Connect(), harness.StartRedis(t).Connect()
 	categories := func(c *harness.Session, name string) []harness.Reply {

@@ -2,6 +2,7 @@ package guard_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/bloomd-io/bloomd/guard"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
@@ -41,10 +42,8 @@ func TestMirroredGuardDeniesWithoutTrafficAndSeesEveryInsert(t *testing.T) {
 	must(t, writer.Close())
 	admin := server.Connect()
 	admin.Must("BF.CLEAR", liveFilter)
-	key := 0
-	harness.Eventually(t, func() error {
-		wantRow(t, g, key%100, row(key%100))
-		key++
-		return unless(key > 50, "more lookups")
-	})
+	for key := range 50 { // before, while and after the mirror copies it
+		wantRow(t, g, key, row(key))
+		time.Sleep(10 * time.Millisecond)
+	}
 }

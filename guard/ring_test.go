@@ -30,8 +30,8 @@ func connectRing(t *testing.T, heartbeat time.Duration, addrs ...string) *redis.
 
 const ringTimeout = 150 * time.Millisecond
 
-// A rig is three Redis nodes. Its key lives on node 0, and on node 1 without it.
-type rig struct {
+// A ringTest is three Redis nodes. Its key lives on node 0, and on node 1 without it.
+type ringTest struct {
 	t     *testing.T
 	db    *table
 	nodes []*harness.Server
@@ -39,9 +39,9 @@ type rig struct {
 	key   int
 }
 
-func newRig(t *testing.T) *rig {
+func newRingTest(t *testing.T) *ringTest {
 	t.Parallel()
-	r := &rig{t: t, db: newTable(1000)}
+	r := &ringTest{t: t, db: newTable(1000)}
 	for range 3 {
 		node := startRedis(t)
 		r.nodes, r.links = append(r.nodes, node), append(r.links, newLink(t, node.Addr()))
@@ -59,12 +59,12 @@ type process struct {
 	client *redis.Ring
 }
 
-func (r *rig) linked() []string {
+func (r *ringTest) linked() []string {
 	return []string{r.links[0].addr(), r.links[1].addr(), r.links[2].addr()}
 }
 
 // join starts a process with no local cache to hide what Redis serves.
-func (r *rig) join(addrs ...string) process {
+func (r *ringTest) join(addrs ...string) process {
 	if addrs == nil {
 		addrs = r.linked()
 	}
@@ -74,19 +74,19 @@ func (r *rig) join(addrs ...string) process {
 	return process{start(r.t, r.db, o), client}
 }
 
-func (r *rig) sees(m process, nodes int) {
+func (r *ringTest) sees(m process, nodes int) {
 	r.t.Helper()
 	harness.Eventually(r.t, func() error { return unless(m.client.Len() == nodes, "%d nodes are up", m.client.Len()) })
 }
 
 // write changes the row. A slow machine may need several tries to invalidate it.
-func (r *rig) write(m process, value string) {
+func (r *ringTest) write(m process, value string) {
 	r.t.Helper()
 	harness.Eventually(r.t, func() error { return m.Write(background, r.key, r.db.setting(r.key, value)) })
 }
 
 // cachedOn reads the key until the node serves it, and fails on any other value.
-func (r *rig) cachedOn(m process, node int, value string) {
+func (r *ringTest) cachedOn(m process, node int, value string) {
 	r.t.Helper()
 	admin := r.nodes[node].Connect()
 	harness.Eventually(r.t, func() error {
@@ -98,7 +98,7 @@ func (r *rig) cachedOn(m process, node int, value string) {
 }
 
 func TestReturningNodeAndItsStandInServeNothingStale(t *testing.T) {
-	r := newRig(t)
+	r := newRingTest(t)
 	reader, writer := r.join(), r.join()
 	await := func(nodes int) {
 		r.sees(reader, nodes)
@@ -123,7 +123,7 @@ func TestReturningNodeAndItsStandInServeNothingStale(t *testing.T) {
 }
 
 // missWrite has node 0 miss a write, and leaves no process that knows of it.
-func (r *rig) missWrite() {
+func (r *ringTest) missWrite() {
 	first := r.join()
 	r.cachedOn(first, 0, row(r.key))
 	must(r.t, first.Close())
@@ -135,13 +135,13 @@ func (r *rig) missWrite() {
 }
 
 func TestBanOutlivesTheProcessThatMadeIt(t *testing.T) {
-	r := newRig(t)
+	r := newRingTest(t)
 	r.missWrite()
 	r.cachedOn(r.join(), 0, "new")
 }
 
 func TestReturningNodeIsDoubtedWhenTheNodesThatHoldItsBanAreGone(t *testing.T) {
-	r := newRig(t)
+	r := newRingTest(t)
 	r.missWrite()
 	r.links[1].cut()
 	r.nodes[2].Crash()
@@ -149,7 +149,7 @@ func TestReturningNodeIsDoubtedWhenTheNodesThatHoldItsBanAreGone(t *testing.T) {
 }
 
 func TestNodeThatOnlyTheWriterLostServesNothingStale(t *testing.T) {
-	r := newRig(t)
+	r := newRingTest(t)
 	reader, writer := r.join(r.nodes[0].Addr(), r.nodes[1].Addr(), r.nodes[2].Addr()), r.join()
 	r.cachedOn(reader, 0, row(r.key))
 	r.links[0].cut()
@@ -160,7 +160,7 @@ func TestNodeThatOnlyTheWriterLostServesNothingStale(t *testing.T) {
 }
 
 func TestNodeTakenOutByHandAndPutBackServesNothingStale(t *testing.T) {
-	r := newRig(t)
+	r := newRingTest(t)
 	m := r.join()
 	r.cachedOn(m, 0, row(r.key))
 	m.client.SetAddrs(map[string]string{"1": r.links[1].addr(), "2": r.links[2].addr()})
@@ -170,7 +170,7 @@ func TestNodeTakenOutByHandAndPutBackServesNothingStale(t *testing.T) {
 }
 
 func TestHealthyNodesKeepTheirEntriesThroughAnOutage(t *testing.T) {
-	r := newRig(t)
+	r := newRingTest(t)
 	// Patient processes: a timeout would make a healthy node look absent.
 	join := func() *subject { return start(t, r.db, onCache(connectRing(t, time.Hour, r.linked()...))) }
 	first := join()
@@ -183,7 +183,7 @@ func TestHealthyNodesKeepTheirEntriesThroughAnOutage(t *testing.T) {
 }
 
 func TestInvalidationFailsWhenNoNodeAnswers(t *testing.T) {
-	r := newRig(t)
+	r := newRingTest(t)
 	m := r.join()
 	r.cachedOn(m, 0, row(r.key))
 	for _, link := range r.links {
@@ -198,7 +198,7 @@ func TestInvalidationFailsWhenNoNodeAnswers(t *testing.T) {
 }
 
 func TestInvalidateAllVoidsANodeThatItCannotReach(t *testing.T) {
-	r := newRig(t)
+	r := newRingTest(t)
 	m := r.join()
 	r.cachedOn(m, 0, row(r.key))
 	r.links[0].cut()

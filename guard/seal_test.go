@@ -17,8 +17,8 @@ import (
 
 type info = map[string]map[string]string
 
-// posing returns a client whose server seems to answer INFO with what is stored.
-func posing(t *testing.T, addr string, answer *atomic.Pointer[info]) *redis.Client {
+// withFakeInfo returns a client whose server seems to answer INFO with what is stored.
+func withFakeInfo(t *testing.T, addr string, answer *atomic.Pointer[info]) *redis.Client {
 	client := connect(t, addr)
 	client.AddHook(tap(func(cmds []redis.Cmder) {
 		for _, cmd := range cmds {
@@ -42,7 +42,7 @@ func TestFilterOfARedisBloomThatMayHaveLostAddsDeniesNothing(t *testing.T) {
 			db, server := newTable(1), new(atomic.Pointer[info])
 			server.Store(redisInfo("a", "1"))
 			o := filtering(db)
-			o.Filter.Client = posing(t, startFilterServer(t), server)
+			o.Filter.Client = withFakeInfo(t, startFilterServer(t), server)
 			g := start(t, db, o)
 			must(t, g.Rebuild(background))
 			must(t, filters(g))
@@ -86,7 +86,7 @@ func TestFilterOnAServerWithNoIDDeniesNothing(t *testing.T) {
 	server.Store(&info{"Server": {"redis_version": "7.2.0"}})
 	var log logBuffer
 	o := filtering(db)
-	o.Filter.Client, o.Logger = posing(t, startFilterServer(t), server), log.logger()
+	o.Filter.Client, o.Logger = withFakeInfo(t, startFilterServer(t), server), log.logger()
 	g := start(t, db, o)
 	wantText(t, g.Rebuild(background), "neither run_id nor master_replid")
 	db.set(1, row(1))

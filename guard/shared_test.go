@@ -46,7 +46,7 @@ func TestAbsenceIsSharedAndLooksLikeNoValue(t *testing.T) {
 	db.wantLoads(t, 6)
 }
 
-func TestSlowLoadDoesNotUndoAnotherProcesssWrite(t *testing.T) {
+func TestSlowLoadDoesNotUndoAWriteOfAnotherProcess(t *testing.T) {
 	t.Parallel()
 	for name, key := range map[string]int{"an old value": 0, "an absence": 1} {
 		t.Run(name, func(t *testing.T) {

@@ -15,7 +15,7 @@ func TestADatabaseActsLikeAMap(t *testing.T) {
 		if db.get(key) != model[key] || len(db.entries) != len(model) {
 			t.Fatalf("step %d: key %s differs, or %d entries are not %d", step, key, len(db.entries), len(model))
 		}
-		// Tides of puts and deletes make it grow and shrink.
+		// Phases of mostly puts and of mostly deletes make it grow and shrink.
 		if filling := step/20_000%2 == 0; filling == (random.IntN(50) > 0) {
 			e := &entry{key: key}
 			if db.put(e) != model[key] {

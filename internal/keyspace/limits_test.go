@@ -12,8 +12,8 @@ import (
 	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
-// tower describes a windowed filter of tiny layers, numbered from first.
-func tower(first, layers uint64) stack.Description {
+// tinyLayers describes a windowed filter of tiny layers, numbered from first.
+func tinyLayers(first, layers uint64) stack.Description {
 	d := stack.Description{Params: stack.Params{ErrorRate: 0.01, Capacity: 1, Expansion: 1, Window: time.Hour}}
 	for i := range layers {
 		d.Layers = append(d.Layers, stack.LayerState{Shape: layer.Size(1, 0.001), Number: first + i, Opened: stack.Now()})
@@ -22,11 +22,11 @@ func tower(first, layers uint64) stack.Description {
 }
 
 func TestAHeaderThatWouldBreakALaterChangeIsRefused(t *testing.T) {
-	roomy, exact := tower(0, 1), tower(0, 1)
+	roomy, exact := tinyLayers(0, 1), tinyLayers(0, 1)
 	roomy.Capacity, exact.ErrorRate = 1<<30, 1e-30
 	for name, description := range map[string]stack.Description{
-		"the next layer's number could not be read back":  tower(math.MaxInt64, 1),
-		"one more layer could not be read back":           tower(0, 2*stack.MaxLayers),
+		"the next layer's number could not be read back":  tinyLayers(math.MaxInt64, 1),
+		"one more layer could not be read back":           tinyLayers(0, 2*stack.MaxLayers),
 		"a clear would take memory for a larger capacity": roomy,
 		"a clear would take memory for a stricter rate":   exact,
 	} {
@@ -36,7 +36,7 @@ func TestAHeaderThatWouldBreakALaterChangeIsRefused(t *testing.T) {
 		}
 	}
 	s, _ := start(t, Options{})
-	must(t, s.LoadChunk([]byte("f"), 1, dump.NewPlan(tower(1<<40, stack.MaxLayers+3), dump.Native).Header()))
+	must(t, s.LoadChunk([]byte("f"), 1, dump.NewPlan(tinyLayers(1<<40, stack.MaxLayers+3), dump.Native).Header()))
 }
 
 // shard starts a keyspace with room for a few copies of the filter "shard".

@@ -19,8 +19,8 @@ func wantNoPanic(t *testing.T, reply harness.Reply) {
 	}
 }
 
-func fuzzBench() *bench {
-	b := &bench{limits: briefly(4 << 20)}
+func newFuzzRunner() *testRunner {
+	b := &testRunner{limits: briefLimits(4 << 20)}
 	b.call = func([]string, bool) string { return "*2\r\n:1\r\n$1\r\na\r\n" }
 	return b
 }
@@ -29,7 +29,7 @@ func FuzzScript(f *testing.F) {
 	for _, source := range corpus(f) {
 		f.Add(source)
 	}
-	b := fuzzBench()
+	b := newFuzzRunner()
 	f.Fuzz(func(t *testing.T, source string) {
 		wantNoPanic(t, b.eval(source, "3", "010", "héllo"))
 		b.logged = nil
@@ -39,7 +39,7 @@ func FuzzScript(f *testing.F) {
 func FuzzPatternAndFormat(f *testing.F) {
 	f.Add("f(a) = 12", "^(%a)%b()%s*.-()[%d-]+%f[%z]%1?$", "%2%%")
 	f.Add("-1.5", "[^]a-z]", "%-+#010.3g %q")
-	b := fuzzBench()
+	b := newFuzzRunner()
 	f.Fuzz(func(t *testing.T, text, pattern, format string) {
 		wantNoPanic(t, b.eval(`local s, p, f = unpack(ARGV)
 			pcall(s.find, s, p, -3) pcall(s.gsub, s, p, f) pcall(s.format, f, s, s) pcall(tonumber, s, #p)
@@ -50,7 +50,7 @@ func FuzzPatternAndFormat(f *testing.F) {
 func FuzzJSON(f *testing.F) {
 	f.Add(`{"a": [1, -2.5e3, true, null], "b": "\u00e9\ud83d\ude00\n"}`)
 	f.Add(`"\u00e9\ud83d\ude00\n"`)
-	b := newBench()
+	b := newTestRunner()
 	f.Fuzz(func(t *testing.T, text string) {
 		reply := b.eval(`return cjson.encode(cjson.decode(ARGV[1]))`, text)
 		wantNoPanic(t, reply)

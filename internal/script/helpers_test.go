@@ -43,8 +43,8 @@ func (h *testHost) Log(level slog.Level, message string) {
 	h.logged = append(h.logged, level.String()+" "+message)
 }
 
-// A bench runs scripts one after the other, as a server does.
-type bench struct {
+// A testRunner runs scripts one after the other, as a server does.
+type testRunner struct {
 	Runner
 	testHost
 	limits Limits
@@ -52,10 +52,10 @@ type bench struct {
 	ended  bool // the last script
 }
 
-func newBench() *bench { return &bench{limits: ample} }
+func newTestRunner() *testRunner { return &testRunner{limits: ample} }
 
 // eval returns the reply to a script that has one key, k.
-func (b *bench) eval(source string, argv ...string) harness.Reply {
+func (b *testRunner) eval(source string, argv ...string) harness.Reply {
 	w := resp.Writer{RESP3: b.resp3}
 	words := [][]byte{[]byte("k")}
 	for _, arg := range argv {
@@ -71,24 +71,24 @@ func (b *bench) eval(source string, argv ...string) harness.Reply {
 	return harness.Reply(w.Buffer)
 }
 
-// A duel runs each script here and in a real Redis, to which the commands of both go.
-type duel struct {
-	*bench
+// A sideBySide runs each script here and in a real Redis, to which the commands of both go.
+type sideBySide struct {
+	*testRunner
 	t     *testing.T
 	redis map[bool]*harness.Session // by whether it speaks RESP3
 }
 
-func newDuel(t *testing.T) *duel {
+func newSideBySide(t *testing.T) *sideBySide {
 	server := harness.NewRedis(t)
 	server.Env = append(server.Env, "LC_ALL=C")
 	server.Start()
-	d := &duel{newBench(), t, map[bool]*harness.Session{false: server.Connect(), true: server.Connect()}}
+	d := &sideBySide{newTestRunner(), t, map[bool]*harness.Session{false: server.Connect(), true: server.Connect()}}
 	d.redis[true].Must("HELLO", "3")
 	d.call = func(args []string, resp3 bool) string { return string(d.ask(resp3, args...)) }
 	return d
 }
 
-func (d *duel) ask(resp3 bool, args ...string) harness.Reply {
+func (d *sideBySide) ask(resp3 bool, args ...string) harness.Reply {
 	reply, err := d.redis[resp3].Do(args...)
 	if err != nil {
 		d.t.Fatal(err)
@@ -96,12 +96,12 @@ func (d *duel) ask(resp3 bool, args ...string) harness.Reply {
 	return reply
 }
 
-func (d *duel) both(source string, argv ...string) (got, want harness.Reply) {
+func (d *sideBySide) both(source string, argv ...string) (got, want harness.Reply) {
 	return d.eval(source, argv...), d.ask(d.resp3, append([]string{"EVAL", source, "1", "k"}, argv...)...)
 }
 
 // agree fails the test unless both give the same reply.
-func (d *duel) agree(source string, argv ...string) {
+func (d *sideBySide) agree(source string, argv ...string) {
 	d.t.Helper()
 	if got, want := d.both(source, argv...); got != want {
 		d.t.Errorf("%s\nwith %.300q\n  got %.600q\nRedis %.600q", source, argv, got, want)
@@ -115,4 +115,4 @@ func wantError(t *testing.T, reply harness.Reply, text string) {
 	}
 }
 
-func briefly(memory int64) Limits { return Limits{Time: 50 * time.Millisecond, Memory: memory} }
+func briefLimits(memory int64) Limits { return Limits{Time: 50 * time.Millisecond, Memory: memory} }

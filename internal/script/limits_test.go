@@ -33,10 +33,10 @@ var endless = []string{
 }
 
 func TestAScriptThatRunsTooLongIsEnded(t *testing.T) {
-	b := newBench()
+	b := newTestRunner()
 	b.call = func([]string, bool) string { return "+PONG\r\n" }
 	for _, source := range endless {
-		b.limits = briefly(1 << 40)
+		b.limits = briefLimits(1 << 40)
 		if wantError(t, b.eval(source), "ran for more than 50ms"); !b.ended {
 			t.Errorf("%s was not ended", source)
 		}
@@ -47,7 +47,7 @@ func TestAScriptThatRunsTooLongIsEnded(t *testing.T) {
 }
 
 func TestKillEndsOnlyARunningScript(t *testing.T) {
-	b := newBench()
+	b := newTestRunner()
 	if err := b.Kill(); !errors.Is(err, errNotBusy) {
 		t.Errorf("got %v with no script", err)
 	}
@@ -100,7 +100,7 @@ func TestAScriptThatTakesTooMuchMemoryIsEnded(t *testing.T) {
 	needHeapFigures(t)
 	const limit = 2 << 20
 	for _, source := range greedy {
-		b, before, peak, notes := newBench(), testenv.LiveHeap(), int64(0), 0
+		b, before, peak, notes := newTestRunner(), testenv.LiveHeap(), int64(0), 0
 		b.limits.Memory = limit
 		b.call = func(args []string, _ bool) string {
 			if args[0] == "many" {
@@ -119,7 +119,7 @@ func TestAScriptThatTakesTooMuchMemoryIsEnded(t *testing.T) {
 }
 
 func TestGarbageAndArgumentsDoNotCount(t *testing.T) {
-	b := newBench()
+	b := newTestRunner()
 	b.limits.Memory = 1 << 20
 	for _, source := range []string{
 		`local s = '' for i = 1, 1e4 do s = s .. 'abcdefghij' end return #s / 1e5`,
@@ -138,7 +138,7 @@ func TestGarbageAndArgumentsDoNotCount(t *testing.T) {
 }
 
 func TestTheHostCanEndAScript(t *testing.T) {
-	b := newBench()
+	b := newTestRunner()
 	b.room = 1 << 20
 	wantError(t, b.eval(`return #select(2, pcall(string.rep, 'x', 4e6))`), "maxmemory-clients")
 
@@ -154,7 +154,7 @@ func TestDeepAndLargeScriptsFailCleanly(t *testing.T) {
 	for i := range 20_000 {
 		constants = append(constants, fmt.Sprint(i))
 	}
-	b := newBench()
+	b := newTestRunner()
 	for source, problem := range map[string]string{
 		`local t = {} t[1] = t return t`:                                                "nested more than",
 		`local t = {} t.map = t return t`:                                               "nested more than",
@@ -185,7 +185,7 @@ func TestDeepAndLargeScriptsFailCleanly(t *testing.T) {
 }
 
 func TestAnOverflowInATailCallIsAnOrdinaryError(t *testing.T) {
-	b := newBench()
+	b := newTestRunner()
 	// The variables make sure that the stack runs out as the call begins, and not as its arguments are copied.
 	growing := "local function f(...) local " + strings.Repeat("a, ", 90) + "b return f(" + strings.Repeat("1, ", 100) + "...) end "
 	wantError(t, b.eval(growing+`f(unpack({}, 1, 1e5))`), "ERR registry overflow")
@@ -193,7 +193,7 @@ func TestAnOverflowInATailCallIsAnOrdinaryError(t *testing.T) {
 }
 
 func TestAPanicEndsOnlyTheScript(t *testing.T) {
-	b := newBench()
+	b := newTestRunner()
 	b.call = func([]string, bool) string { panic("broken") }
 	if wantError(t, b.eval(`pcall(redis.call, 'ping') return 1`), "interpreter failed: broken"); !b.ended || b.eval(`return 1`) != ":1\r\n" {
 		t.Error("it was not ended, or the next did not run")
@@ -201,7 +201,7 @@ func TestAPanicEndsOnlyTheScript(t *testing.T) {
 }
 
 func TestALoopIsNoLongerThanAJumpReaches(t *testing.T) {
-	b := newBench()
+	b := newTestRunner()
 	for _, loop := range []string{"for i = 1, 2 do %s end", "repeat %s until n == 2"} {
 		script := func(statements int) string {
 			return "local n = 0 " + fmt.Sprintf(loop, strings.Repeat("n=n*1 ", statements)+"n=n+1") + " return n"
@@ -236,10 +236,10 @@ func TestCompilingStaysWithinItsEstimates(t *testing.T) {
 }
 
 func TestAScriptLeavesNothingForTheNext(t *testing.T) {
-	b := newBench()
+	b := newTestRunner()
 	b.eval(`redis.setresp(3) math.randomseed(1) KEYS.x = 1 setmetatable(ARGV, {}) pcall(error) local kept = 1 pcall(function() return kept end) error('x')`)
 	const probe = `return {false, KEYS.x or 0, getmetatable(ARGV) or 0, _G.KEYS == KEYS, ...}`
-	if got, want := b.eval(probe), newBench().eval(probe); got != want || got.Err() != nil {
+	if got, want := b.eval(probe), newTestRunner().eval(probe); got != want || got.Err() != nil {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	for _, name := range []string{"io", "os", "debug", "package", "require", "module", "dofile", "loadfile", "print", "getfenv", "setfenv", "newproxy", "coroutine", "channel"} {
@@ -263,7 +263,7 @@ func TestAScriptLeavesNothingForTheNext(t *testing.T) {
 }
 
 func TestLogLinesAreJoinedAndClipped(t *testing.T) {
-	b := newBench()
+	b := newTestRunner()
 	b.eval(`redis.log(redis.LOG_WARNING, 'a', 1e15, {}, 'b') redis.log(redis.LOG_NOTICE, ('x'):rep(1e6), 'y')`)
 	if want := []string{"WARN a 1e+15 b", "INFO " + strings.Repeat("x", maxMessage)}; !slices.Equal(b.logged, want) {
 		t.Errorf("got %.100q", b.logged)
@@ -272,6 +272,6 @@ func TestLogLinesAreJoinedAndClipped(t *testing.T) {
 
 func TestACharacterThatAnEditorPutsInIsNamed(t *testing.T) {
 	for _, source := range []string{"\ufeffreturn 1", "return\u00a01", "return \u2018a\u2019", "\xff\xfer\x00"} {
-		wantError(t, newBench().eval(source), "a byte-order mark, a no-break space or a curly quote")
+		wantError(t, newTestRunner().eval(source), "a byte-order mark, a no-break space or a curly quote")
 	}
 }

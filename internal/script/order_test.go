@@ -6,8 +6,8 @@ import (
 	"testing"
 )
 
-func TestATablesFieldsComeInRedissOrder(t *testing.T) {
-	d := newDuel(t)
+func TestATablesFieldsAreOrderedAsInRedis(t *testing.T) {
+	d := newSideBySide(t)
 	random, scale := seeded(t)
 	for i := 0; i < 150*scale && !t.Failed(); i++ {
 		var fields, members, stores []string
@@ -42,7 +42,7 @@ func TestATableKeepsEveryKindOfKey(t *testing.T) {
 			assert(missing == 0)
 		end
 		return 1`
-	b := newBench()
+	b := newTestRunner()
 	for seed := range 10 {
 		if got := b.eval(shuffle, fmt.Sprint(seed)); got != ":1\r\n" {
 			t.Errorf("seed %d: %q", seed, got)
@@ -50,8 +50,8 @@ func TestATableKeepsEveryKindOfKey(t *testing.T) {
 	}
 }
 
-func TestSortLeavesEqualItemsInRedissOrder(t *testing.T) {
-	d := newDuel(t)
+func TestSortOrdersEqualItemsAsRedisDoes(t *testing.T) {
+	d := newSideBySide(t)
 	for _, comparison := range []string{"a.score < b.score", "a.score >= b.score", "true", "math.random(3) == 1"} {
 		d.agree(`math.randomseed(1) local r = {}
 			for n = 0, 100 do

@@ -6,7 +6,7 @@ import (
 )
 
 func TestPowersAndLogarithmsRoundAsInRedis(t *testing.T) {
-	d := newDuel(t)
+	d := newSideBySide(t)
 	d.agree(`local r = {} for i = 1, 300 do r[i] = string.format('%.17g %.17g %.17g', (i^3)^(1/3), (i^2)^1.5, (i^4)^0.25) end return r`)
 	d.agree(`local r, edges = {}, {0, tonumber('-0'), 1, -1, 2, -2, 0.5, -3, 1001, 1e308, -1e308, 5e-324, 1/0, -1/0, 0/0}
 		local function show(x) r[#r + 1] = x == x and tostring(x) or 'nan' end

@@ -61,7 +61,7 @@ func generate(random *rand.Rand, form string, depth int) string {
 }
 
 func TestRandomProgramsRunAsInRedis(t *testing.T) {
-	d := newDuel(t)
+	d := newSideBySide(t)
 	random, scale := seeded(t)
 	for range 100 * scale {
 		source := generate(random, program, 3+random.IntN(6))

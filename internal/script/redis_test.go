@@ -25,8 +25,8 @@ func corpus(t testing.TB) (scripts []string) {
 	return scripts
 }
 
-func TestScriptsGetRedissReplies(t *testing.T) {
-	d := newDuel(t)
+func TestScriptsReplyAsInRedis(t *testing.T) {
+	d := newSideBySide(t)
 	for _, d.resp3 = range []bool{false, true} {
 		for _, source := range corpus(t) {
 			d.agree(source, "3", "010", "héllo")
@@ -71,7 +71,7 @@ func randomNumber(random *rand.Rand) string {
 }
 
 func TestNumbersBecomeTheItemsThatTheyDoInRedis(t *testing.T) {
-	d := newDuel(t)
+	d := newSideBySide(t)
 	random, scale := seeded(t)
 	d.call = func(args []string, _ bool) string { return fmt.Sprintf("$%d\r\n%s\r\n", len(args[1]), args[1]) }
 	for range 10 * scale {
@@ -93,7 +93,7 @@ func TestNumbersBecomeTheItemsThatTheyDoInRedis(t *testing.T) {
 }
 
 func TestLibrariesAgreeWithRedisOnRandomInput(t *testing.T) {
-	d := newDuel(t)
+	d := newSideBySide(t)
 	random, scale := seeded(t)
 	const try = `local function try(...) local r = {pcall(...)} return r[1] and r end `
 	for i := 0; i < 200*scale && !t.Failed(); i++ {

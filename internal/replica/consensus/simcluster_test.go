@@ -36,7 +36,7 @@ type simCluster struct {
 	tasks             []*simTask
 
 	shards        []*simShard
-	network, late []*simLetter
+	network, late []*simMoveMessage
 	mirrors       *simMirrors // nil if there are none
 	counts        map[string]int
 }
@@ -92,7 +92,7 @@ func (c *simCluster) simulate() (err error) {
 	}
 	for c.faulty = true; c.now < clusterRounds || losses && c.now < 2*clusterRounds; c.round() {
 		if losses && len(c.tasks) == 0 {
-			c.spawn((*simTask).strike)
+			c.spawn((*simTask).loseShard)
 		}
 	}
 	return c.finish()
@@ -115,7 +115,7 @@ func (c *simCluster) round() {
 		if s.stopped() {
 			continue
 		}
-		if s.faulty && c.now > s.stormEnd {
+		if s.faulty && c.now > s.faultsEnd {
 			s.faulty = false
 			s.heal()
 		}
@@ -128,12 +128,12 @@ func (c *simCluster) round() {
 	}
 	if len(c.network) > 0 {
 		i := c.random.IntN(len(c.network))
-		letter := c.network[i]
+		packet := c.network[i]
 		if c.network = slices.Delete(c.network, i, i+1); c.faulty && c.chance(4) { // it comes again, much later
-			c.late = append(c.late, letter)
+			c.late = append(c.late, packet)
 		}
 		if !c.faulty || !c.chance(150) {
-			c.deliver(letter)
+			c.deliver(packet)
 		}
 	}
 	switch from, to := c.any(), c.any(); {
@@ -147,11 +147,13 @@ func (c *simCluster) round() {
 	case c.chance(10) && len(c.late) > 0:
 		c.network = append(c.network, c.late[c.random.IntN(len(c.late))])
 	case c.chance(100):
-		c.storm(from)
+		c.startFaults(from)
 	}
 }
 
-func (c *simCluster) storm(s *simShard) { s.faulty, s.stormEnd = true, c.now+c.random.Int64N(200) }
+func (c *simCluster) startFaults(s *simShard) {
+	s.faulty, s.faultsEnd = true, c.now+c.random.Int64N(200)
+}
 
 // call sends a request to a node of a key's owner, of the other side of its move, or of any shard.
 func (c *simCluster) call(key byte) {
@@ -182,7 +184,7 @@ func (c *simCluster) operate(from, to *simShard) {
 		switch slots := new(slot.Set); {
 		case c.chance(20):
 			_ = m.Cancel("")
-		case from.committed.Ranges[0].Owner != from.id && from != c.witness() && c.chance(8):
+		case from.committed.Ranges[0].Owner != from.id && from != c.survivor() && c.chance(8):
 			_ = m.Leave()
 		case len(from.committed.RangesOf(from.id)) == 0:
 			_ = m.Join(cluster.Shard{ID: from.id}, to.committed.Map)
@@ -216,13 +218,13 @@ func (c *simCluster) checkOnlyOwner(s *simShard, slots *slot.Set) {
 	}
 }
 
-// changed checks a leader's step, and may strike just then.
+// changed checks a leader's step, and may inject a fault just then.
 func (c *simCluster) changed(s *simShard, n *simNode, before, after *cluster.State) {
 	gained := after.SlotsOf(s.id).Without(before.SlotsOf(s.id))
 	switch self, _ := after.Shard(s.id); {
 	case after.Outdated && !s.restored:
 		panic(fmt.Sprint(s.id, " takes itself for an old copy"))
-	case s.fate != nil || after.Outdated || self.Lost: // it serves nothing
+	case s.outage != nil || after.Outdated || self.Lost: // it serves nothing
 		return
 	case before.Outdated:
 		c.checkOnlyOwner(s, after.SlotsOf(s.id))
@@ -253,7 +255,7 @@ func (c *simCluster) changed(s *simShard, n *simNode, before, after *cluster.Sta
 	} else if victim != s {
 		n = victim.leader()
 	}
-	if c.storm(victim); n != nil && c.chance(2) {
+	if c.startFaults(victim); n != nil && c.chance(2) {
 		victim.restart(n)
 	} else if n != nil {
 		victim.cutOff[slices.Index(victim.nodes, n)] = true

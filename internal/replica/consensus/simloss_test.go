@@ -13,16 +13,16 @@ import (
 	"github.com/bloomd-io/bloomd/internal/cluster"
 )
 
-// A simFate is the state of a shard whose directories have been lost or put back, until it serves again.
-type simFate struct {
+// A simOutage is the state of a shard whose directories have been lost or put back, until it serves again.
+type simOutage struct {
 	stopped   bool
 	heard     cluster.Heard
 	successor *simShard // the empty group at its address
 }
 
-func (s *simShard) stopped() bool { return s.fate != nil && s.fate.stopped }
+func (s *simShard) stopped() bool { return s.outage != nil && s.outage.stopped }
 
-func (s *simShard) serves() bool { return s.fate == nil && !s.committed.Outdated }
+func (s *simShard) serves() bool { return s.outage == nil && !s.committed.Outdated }
 
 func (s *simShard) self() cluster.Shard {
 	self, _ := s.committed.Shard(s.id)
@@ -36,8 +36,8 @@ func (s *simShard) leader() *simNode {
 	return s.simulation.leader()
 }
 
-// witness returns a shard that is never lost and never leaves, so that one remains.
-func (c *simCluster) witness() *simShard { return c.shards[1] }
+// survivor returns a shard that is never lost and never leaves, so that one remains.
+func (c *simCluster) survivor() *simShard { return c.shards[1] }
 
 // A simTask is work that takes many rounds. It runs only while the simulation waits for it.
 type simTask struct {
@@ -76,7 +76,7 @@ func (t *simTask) sleep(most int) {
 	t.await(1+t.cluster.random.IntN(most), func() bool { return false })
 }
 
-func (t *simTask) insist(what string, done func() bool) {
+func (t *simTask) mustAwait(what string, done func() bool) {
 	if !t.await(10*clusterRounds, done) {
 		panic("no end of waiting for " + what)
 	}
@@ -137,8 +137,8 @@ func (t *simTask) reclaim(lost []cluster.ID, killed bool) error {
 
 // vet does for a shard that has started what a node's admission does, with no limit to its wait.
 func (t *simTask) vet(s *simShard) {
-	c, heard := t.cluster, &s.fate.heard
-	t.insist("a shard to hear from all", func() bool {
+	c, heard := t.cluster, &s.outage.heard
+	t.mustAwait("a shard to hear from all", func() bool {
 		for _, other := range heard.Best(s.committed).Members() {
 			if other.ID == s.id || c.fault == unvettedCopy {
 				continue
@@ -152,7 +152,7 @@ func (t *simTask) vet(s *simShard) {
 		err := t.change(s, func(m *cluster.Machine) error { return m.Learn(heard.Hints()) })
 		return err == nil && (c.fault == unvettedCopy || heard.FromAll(s.committed) && !heard.Supersedes(s.committed))
 	})
-	if s.fate = nil; s.serves() {
+	if s.outage = nil; s.serves() {
 		c.checkOnlyOwner(s, s.served())
 	} else {
 		c.counts["copies found outdated"]++
@@ -185,28 +185,28 @@ func (s *simShard) stop() (atRisk []byte) {
 	for _, n := range s.nodes {
 		n.crash()
 	}
-	s.now, s.fate = s.cluster.now, &simFate{stopped: true}
+	s.now, s.outage = s.cluster.now, &simOutage{stopped: true}
 	s.calls, s.network, s.late = slices.DeleteFunc(s.calls, (*simCall).advance), nil, nil
 	s.settle()
 	return atRisk
 }
 
 func (s *simShard) startAll() {
-	s.fate = new(simFate)
+	s.outage = new(simOutage)
 	for i := range s.nodes {
 		s.start(i)
 	}
 }
 
-// strike has one shard lose its directories, or come back from a copy, and then repairs the cluster.
-func (t *simTask) strike() {
+// loseShard has one shard lose its directories, or come back from a copy, and then repairs the cluster.
+func (t *simTask) loseShard() {
 	c := t.cluster
 	kind := []string{"restored", "restored", "emptied", "lost"}[c.random.IntN(4)]
 	// The victim is a shard at some step of a move, or with phase 0 a key's owner.
 	victim, phase := c.owner(slotOf(byte(c.random.IntN(clusterKeys)))), cluster.Phase(c.random.IntN(int(cluster.Received)+1))
 	t.await(1000, func() bool {
 		i := slices.IndexFunc(c.shards, func(s *simShard) bool {
-			return s.serves() && s != c.witness() && s.committed.Move != nil && s.committed.Move.Phase == phase
+			return s.serves() && s != c.survivor() && s.committed.Move != nil && s.committed.Move.Phase == phase
 		})
 		if i >= 0 {
 			victim = c.shards[i]
@@ -221,8 +221,8 @@ func (t *simTask) strike() {
 		putBack = victim.copyDisks()
 		t.sleep([]int{40, 800}[c.random.IntN(2)])
 	}
-	witness := c.witness()
-	if victim == witness || victim.self().Removed {
+	survivor := c.survivor()
+	if victim == survivor || victim.self().Removed {
 		t.sleep(50)
 		return
 	}
@@ -238,21 +238,21 @@ func (t *simTask) strike() {
 	case "emptied":
 		s := c.addGroup()
 		s.change(func(m *cluster.Machine) error {
-			return m.Heed(cluster.Shard{ID: s.id}, victim.id, witness.committed.Map)
+			return m.Heed(cluster.Shard{ID: s.id}, victim.id, survivor.committed.Map)
 		})
-		victim.fate.successor = s
+		victim.outage.successor = s
 	}
 	for range c.random.IntN(3) {
 		others = append(others, c.spawn(func(t *simTask) { t.sleep(300); _ = t.reclaim(lost, c.chance(2)) }))
 	}
 	t.sleep(600)
-	t.insist("a reclaim", func() bool { return t.reclaim(lost, false) == nil })
-	t.insist("other tasks", func() bool { return !slices.ContainsFunc(others, func(task *simTask) bool { return !task.ended }) })
+	t.mustAwait("a reclaim", func() bool { return t.reclaim(lost, false) == nil })
+	t.mustAwait("other tasks", func() bool { return !slices.ContainsFunc(others, func(task *simTask) bool { return !task.ended }) })
 
 	c.repairing = true
-	t.insist("the moves to end", c.atRest)
+	t.mustAwait("the moves to end", c.atRest)
 	if kind == "restored" { // a move to the shard may have been decided since
-		t.insist("a second reclaim", func() bool { return t.reclaim(nil, false) == nil })
+		t.mustAwait("a second reclaim", func() bool { return t.reclaim(nil, false) == nil })
 	}
 	if err := c.checkOwners(); err != nil {
 		panic(fmt.Errorf("after %s was %s: %w", victim.id, kind, err))

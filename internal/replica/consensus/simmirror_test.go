@@ -76,8 +76,8 @@ func newSimMirrors(seed uint64, fault plantedFault) *simMirrors {
 	return all
 }
 
-// equip gives a node's keyspace the terms and a clock of its own. all is nil in a simulation without mirrors.
-func (all *simMirrors) equip(n *simNode, options keyspace.Options) keyspace.Options {
+// withLeases gives a node's keyspace the terms and a clock of its own. all is nil in a simulation without mirrors.
+func (all *simMirrors) withLeases(n *simNode, options keyspace.Options) keyspace.Options {
 	if all != nil {
 		started, rate := all.now, simRates[all.random.IntN(len(simRates))]
 		options.Leases = &all.terms
@@ -154,20 +154,20 @@ func (all *simMirrors) step() {
 		all.stepMirror(m)
 	}
 	if len(all.mirrors) > 0 && all.every(4*time.Second) {
-		all.strand(all.groupOf(all.mirrors[0].key))
+		all.isolateLeader(all.groupOf(all.mirrors[0].key))
 	}
 }
 
-// strand cuts a leader off and stops its ticks, so that it goes on serving its mirrors for longer than a lease.
-func (all *simMirrors) strand(group *simulation) {
+// isolateLeader cuts a leader off and stops its ticks, so that it goes on serving its mirrors for longer than a lease.
+func (all *simMirrors) isolateLeader(group *simulation) {
 	if leader := group.leader(); leader != nil && group.faulty {
 		group.cutOff[slices.Index(group.nodes, leader)] = true
 		leader.ticksFrom = group.now + int64(all.upTo(3*time.Second)/simTick)
 	}
 }
 
-// tend does what a node's sweeper would.
-func (all *simMirrors) tend(n *simNode) {
+// sweep does what a node's sweeper would.
+func (all *simMirrors) sweep(n *simNode) {
 	if all == nil {
 		return
 	}

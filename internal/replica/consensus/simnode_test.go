@@ -51,7 +51,7 @@ func (s *simulation) start(i int) {
 		s.check(log.Replay(record.data, record.start+uint64(len(record.data))))
 	}
 	n := &simNode{sim: s, disk: disk}
-	keys := keyspace.New(s.mirrors.equip(n, keyspace.Options{Stored: true, LogDefaults: true}))
+	keys := keyspace.New(s.mirrors.withLeases(n, keyspace.Options{Stored: true, LogDefaults: true}))
 	keys.Follow(true)
 	keys.Start(n)
 	keys.Close() // nothing expires here, and its goroutine is not to be scheduled by chance

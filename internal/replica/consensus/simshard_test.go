@@ -19,9 +19,9 @@ type simShard struct {
 	machines  []*simMachine // by node
 	waits     []*simWait
 	committed *cluster.State // the latest that is known to be
-	fate      *simFate       // nil while it is well
+	outage    *simOutage     // nil while it is well
 	restored  bool           // it has been put back from a copy
-	stormEnd  int64          // while faults are being injected
+	faultsEnd int64          // while faults are being injected
 }
 
 // A simMachine is that of one leadership.
@@ -115,7 +115,7 @@ func (s *simShard) drive(n *simNode) {
 		m.sending, m.since = message, c.now
 		send := func(confirmed bool) {
 			if confirmed {
-				c.network = append(c.network, &simLetter{message: message, from: s, node: n, machine: m})
+				c.network = append(c.network, &simMoveMessage{message: message, from: s, node: n, machine: m})
 			}
 		}
 		if message.NeedsCommit() && (c.fault != uncommittedRelease || message.Kind != cluster.Commit) {
@@ -126,8 +126,8 @@ func (s *simShard) drive(n *simNode) {
 	})
 }
 
-// A simLetter is a message of a move, or once that has been handled its answer.
-type simLetter struct {
+// A simMoveMessage is a message of a move, or once that has been handled its answer.
+type simMoveMessage struct {
 	message *cluster.Message
 	answer  *cluster.Answer
 	from    *simShard
@@ -135,12 +135,12 @@ type simLetter struct {
 	machine *simMachine
 }
 
-func (c *simCluster) deliver(letter *simLetter) {
-	if letter.answer != nil {
-		if !letter.node.crashed {
-			letter.from.lead(letter.node, func(m *simMachine) func(bool) {
-				if m == letter.machine && m.sending == letter.message {
-					_ = m.Answered(letter.message, *letter.answer)
+func (c *simCluster) deliver(packet *simMoveMessage) {
+	if packet.answer != nil {
+		if !packet.node.crashed {
+			packet.from.lead(packet.node, func(m *simMachine) func(bool) {
+				if m == packet.machine && m.sending == packet.message {
+					_ = m.Answered(packet.message, *packet.answer)
 					m.sending = nil
 				}
 				return nil
@@ -148,9 +148,9 @@ func (c *simCluster) deliver(letter *simLetter) {
 		}
 		return
 	}
-	to, reply := c.shard(letter.message.To), *letter
-	if to.stopped() && to.fate.successor != nil {
-		to = to.fate.successor
+	to, reply := c.shard(packet.message.To), *packet
+	if to.stopped() && to.outage.successor != nil {
+		to = to.outage.successor
 	}
 	reply.answer = new(cluster.Answer)
 	send := func(confirmed bool) {
@@ -165,7 +165,7 @@ func (c *simCluster) deliver(letter *simLetter) {
 	}
 	to.lead(leader, func(m *simMachine) func(bool) {
 		state, _ := m.store.State()
-		if *reply.answer = m.Handle(letter.message, to.fate == nil || to.fate.heard.Informs(state)); reply.answer.NeedsCommit(letter.message) && c.fault != uncommittedReceipt {
+		if *reply.answer = m.Handle(packet.message, to.outage == nil || to.outage.heard.Informs(state)); reply.answer.NeedsCommit(packet.message) && c.fault != uncommittedReceipt {
 			return send
 		}
 		send(true)
@@ -196,5 +196,5 @@ func (s *simShard) served() *slot.Set {
 }
 
 func (s *simShard) busy() bool {
-	return s.faulty || s.fate != nil || s.committed.Move != nil || len(s.calls)+len(s.waits) > 0
+	return s.faulty || s.outage != nil || s.committed.Move != nil || len(s.calls)+len(s.waits) > 0
 }

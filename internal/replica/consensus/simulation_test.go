@@ -199,7 +199,7 @@ func (s *simulation) work(n *simNode) {
 		}
 		s.leaders[n.term] = n.ID
 	}
-	if s.mirrors.tend(n); !s.chance(3) {
+	if s.mirrors.sweep(n); !s.chance(3) {
 		n.Propose(false)
 		n.SendRead(n.reads.next)
 	}
