@@ -95,13 +95,16 @@ func (m *machine) checkTime() {
 }
 
 func (m *machine) checkMemory(wanted int64) {
-	m.live = max(m.measure()-m.given, 0) + m.held + m.permanent + wanted
+	reachable, padding := m.measure()
+	m.live = max(reachable-m.given, 0) + m.held + m.permanent + wanted
 	if m.live > m.limits.Memory {
 		m.end(resp.Error(fmt.Sprintf("OOM the script was ended, since it needs more than %d bytes", m.limits.Memory)))
 	}
 	// Measuring takes as long as there is to measure, so the headroom grows with that.
 	m.debt, m.headroom = 0, max(freeMemory/2, min(m.live/2, m.limits.Memory/4), m.given/8)
-	if missing := m.live + m.headroom - m.given/8 - freeMemory - m.afforded; missing > 0 {
+	// The limit is on values, but the host pays for their padding too, and for as much in those to come.
+	padding += int64(float64(m.headroom) * min(float64(padding)/float64(m.live+1), 0.25))
+	if missing := m.live + m.headroom + padding - m.given/8 - freeMemory - m.afforded; missing > 0 {
 		if !m.host.Afford(missing) {
 			m.end(ErrNoRoom)
 		}
@@ -119,13 +122,26 @@ func (m *machine) end(reason error) {
 // A census adds up the values that it is shown, and all that they reach.
 type census struct {
 	bytes   int64
+	padding int64
 	seen    map[lua.LValue]struct{}
 	strings map[*byte]int
 	pending []lua.LValue // seen, but not yet looked into
 }
 
-// measure returns the memory of all that the script can reach.
-func (m *machine) measure() int64 {
+// stringPadding is about what Go's allocator adds when it rounds up a string: to a size class, or above 32 KiB to a page of 8 KiB.
+// It leaves out short strings, whose other costs are larger.
+func stringPadding(length int) int64 {
+	switch {
+	case length < sharedString:
+		return 0
+	case length <= 32<<10:
+		return int64(length / 8)
+	}
+	return int64(-length & (8<<10 - 1))
+}
+
+// measure returns the memory of all that the script can reach, and the padding of the strings that it has made.
+func (m *machine) measure() (bytes, padding int64) {
 	c := census{seen: map[lua.LValue]struct{}{}, strings: map[*byte]int{}}
 	c.add(&m.keys.table, &m.argv.table)
 	c.add(m.handlers...)
@@ -150,7 +166,12 @@ func (m *machine) measure() int64 {
 			}
 		}
 	}
-	return c.bytes
+	for _, texts := range [][]lua.LString{m.keys.texts, m.argv.texts} { // which point into the request
+		for _, text := range texts {
+			c.padding -= stringPadding(len(text))
+		}
+	}
+	return c.bytes, max(c.padding, 0)
 }
 
 func (c *census) add(values ...lua.LValue) {
@@ -162,6 +183,9 @@ func (c *census) add(values ...lua.LValue) {
 			if c.bytes += int64(stringSize + len(v)); len(v) >= sharedString {
 				counted := c.strings[identity(string(v))]
 				c.bytes -= int64(min(counted, len(v)))
+				if counted == 0 {
+					c.padding += stringPadding(len(v))
+				}
 				c.strings[identity(string(v))] = max(counted, len(v))
 			}
 		case *lua.LTable, *lua.LFunction:

@@ -100,7 +100,9 @@ func TestAScriptThatTakesTooMuchMemoryIsEnded(t *testing.T) {
 	needHeapFigures(t)
 	const limit = 2 << 20
 	for _, source := range greedy {
-		b, before, peak, notes := newTestRunner(), testenv.LiveHeap(), int64(0), 0
+		b := newTestRunner()
+		b.eval(`return 1`) // so that the interpreter itself is not counted
+		before, peak, notes := testenv.LiveHeap(), int64(0), 0
 		b.limits.Memory = limit
 		b.call = func(args []string, _ bool) string {
 			if args[0] == "many" {
@@ -114,6 +116,24 @@ func TestAScriptThatTakesTooMuchMemoryIsEnded(t *testing.T) {
 		reply := b.eval(`local function note(i) if (i or 0) % 512 == 0 then redis.call('note') end end ` + source)
 		if wantError(t, reply, "OOM the script was ended"); !b.ended || peak > limit*3/2 || peak > b.afforded+2*freeMemory {
 			t.Errorf("%s\nheld %d bytes, and asked for %d", source, peak, b.afforded)
+		}
+	}
+}
+
+// The allocator rounds strings of these lengths up by a seventh and by a quarter.
+func TestAScriptAsksForWhatItsStringsReallyTake(t *testing.T) {
+	needHeapFigures(t)
+	for _, length := range []string{"28673", "32769"} {
+		b := newTestRunner()
+		b.eval(`return 1`)
+		before, excess := testenv.LiveHeap(), int64(0)
+		b.call = func([]string, bool) string {
+			excess = max(excess, testenv.LiveHeap()-before-b.afforded)
+			return ":1\r\n"
+		}
+		reply := b.eval(`local t = {} for i = 1, 1000 do t[i] = ('x'):rep(ARGV[1]) if i % 25 == 0 then redis.call('note') end end return #t`, length)
+		if reply != ":1000\r\n" || excess > 2*freeMemory {
+			t.Errorf("strings of %s bytes: got %q, and it held %d bytes more than it had asked for", length, reply, excess)
 		}
 	}
 }
