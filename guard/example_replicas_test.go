@@ -48,7 +48,7 @@ func (s store) userIDs(ctx context.Context, add func(int64) error) error {
 }
 
 func newUsers(db *sql.DB, cache, bloomd *redis.Client) (*guard.Guard[int64, User], error) {
-	db.SetMaxOpenConns(20) // times the replicas, below the database's limit
+	db.SetMaxOpenConns(20) // all processes together must stay below the database's limit
 	db.SetMaxIdleConns(20)
 	return guard.New(store{db}.user, guard.Options[int64, User]{
 		Name:   "users",
@@ -65,7 +65,7 @@ func addUser(ctx context.Context, db *sql.DB, users *guard.Guard[int64, User], u
 		return err
 	})
 	if errors.Is(err, guard.ErrInvalidation) {
-		return nil // the row is saved, and the guard goes on telling the others
+		return nil // the row is saved, and the guard retries the invalidation
 	}
 	return err
 }

@@ -19,7 +19,9 @@ func Example() {
 	}
 	defer seen.Close()
 
-	client.BFAdd(ctx, "seen", "alice")              // from any client, in any language
-	found, err := seen.ContainsString(ctx, "alice") // true, without a round trip
+	if err := client.BFAdd(ctx, "seen", "alice").Err(); err != nil { // or any other client, in any language
+		log.Fatal(err)
+	}
+	found, err := seen.ContainsString(ctx, "alice") // true
 	fmt.Println(found, err)
 }
