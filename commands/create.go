@@ -19,6 +19,8 @@ const (
 	errUnknownArgument = resp.Error("Unknown argument received")
 )
 
+var errBadWindow = resp.Error(fmt.Sprintf("ERR window must be a number of seconds in the range [%g, %.0f]", stack.MinWindow.Seconds(), stack.MaxWindow.Seconds()))
+
 // A parameter is an option of BF.RESERVE or BF.INSERT that takes a number.
 type parameter struct {
 	name    string
@@ -30,7 +32,7 @@ var (
 	errorRate = parameter{"error", setErrorRate, "Bad error rate"}
 	capacity  = parameter{"capacity", setCapacity, "Bad capacity"}
 	expansion = parameter{"expansion", setExpansion, "Bad expansion"}
-	window    = parameter{"window", setWindow, "Bad window"}
+	window    = parameter{"window", setWindow, errBadWindow}
 )
 
 func setErrorRate(params *stack.Params, text []byte) error {
@@ -59,11 +61,8 @@ func setExpansion(params *stack.Params, text []byte) error {
 
 func setWindow(params *stack.Params, text []byte) error {
 	seconds, ok := parseFloat(text)
-	if !ok {
-		return errors.New("bad window")
-	}
-	if least, most := stack.MinWindow.Seconds(), stack.MaxWindow.Seconds(); seconds < least || seconds > most {
-		return fmt.Errorf("window must be in the range [%g, %.0f] seconds", least, most)
+	if !ok || seconds < stack.MinWindow.Seconds() || seconds > stack.MaxWindow.Seconds() {
+		return errBadWindow
 	}
 	params.Window = time.Duration(math.Round(seconds*1000)) * time.Millisecond
 	return nil
