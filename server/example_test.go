@@ -22,11 +22,16 @@ func Example() {
 	ctx := context.Background()
 	client := redis.NewClient(&redis.Options{Addr: bloomd.Addr()})
 	defer client.Close()
-	fmt.Println(client.BFAdd(ctx, "users", "ada").Val())
-	fmt.Println(client.BFMExists(ctx, "users", "ada", "grace").Val())
-	// Output:
-	// true
-	// [true false]
+	added, err := client.BFAdd(ctx, "users", "ada").Result()
+	if err != nil {
+		log.Fatal(err)
+	}
+	found, err := client.BFMExists(ctx, "users", "ada", "grace").Result()
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(added, found)
+	// Output: true [true false]
 }
 
 // A server with a directory keeps what it has acknowledged.
