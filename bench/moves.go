@@ -17,7 +17,7 @@ import (
 // move returns once the target serves the slots, and the source has dropped them.
 func (s *server) move(from, to *harness.Process, first, last int) error {
 	if s.isPeer() {
-		return migrateKeys(from, to, first, last)
+		return importSlots(from, to, first, last)
 	}
 	id, err := ask(to, "CLUSTER", "MYID")
 	if err == nil {
@@ -29,6 +29,30 @@ func (s *server) move(from, to *harness.Process, first, last int) error {
 	return poll(func() (bool, error) {
 		report, err := ask(from, "CLUSTER", "REPORT")
 		return strings.Count(report.Text(), `"strays":0`) == 2 && !strings.Contains(report.Text(), `"move"`), err
+	})
+}
+
+// importSlots uses the atomic migration of Redis 8.4 and later, if the peer has it.
+func importSlots(from, to *harness.Process, first, last int) error {
+	id, err := ask(to, "CLUSTER", "MIGRATION", "IMPORT", decimal(first), decimal(last))
+	if strings.HasPrefix(string(id), "-ERR unknown subcommand") {
+		return migrateKeys(from, to, first, last)
+	} else if err != nil {
+		return err
+	}
+	return poll(func() (bool, error) {
+		tasks, err := ask(to, "CLUSTER", "MIGRATION", "STATUS", "ID", id.Text())
+		if err != nil {
+			return false, err
+		}
+		task := tasks.Elements()[0].Fields()
+		if failure := task["last_error"].Text(); failure != "" {
+			return false, fmt.Errorf("the peer's migration failed: %s", failure)
+		} else if task["state"].Text() != "completed" {
+			return false, nil
+		}
+		info, err := ask(from, "CLUSTER", "INFO")
+		return strings.Contains(info.Text(), "migration_active_tasks:0") && strings.Contains(info.Text(), "migration_active_trim_running:0"), err
 	})
 }
 
