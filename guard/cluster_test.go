@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -106,4 +107,25 @@ func TestPlainClientOnAClusterWorksOnlyAtTheFiltersShard(t *testing.T) {
 
 	moveFilter(c)
 	harness.Eventually(t, func() error { return filters(g) })
+}
+
+// Such a guard sends only transactions, for which go-redis never looks for another leader.
+func TestAGuardThatOnlyWritesFindsTheNextLeader(t *testing.T) {
+	t.Parallel()
+	for name, fail := range map[string]func(*harness.Node){"killed": (*harness.Node).Kill, "silent": (*harness.Node).Pause} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			group, db := harness.StartGroup(t, 3), newTable(0)
+			o := filtering(db)
+			o.Scan, o.Timeout = nil, time.Second
+			o.Filter.Client = closing(t, redis.NewClusterClient(&redis.ClusterOptions{
+				Addrs: []string{group.Nodes[0].Addr()}, ReadTimeout: time.Second, ClusterStateReloadInterval: time.Hour,
+			}))
+			g := start(t, db, o)
+			write := func() error { return g.Write(background, 1, db.setting(1, row(1))) }
+			harness.Eventually(t, write)
+			fail(group.Leader())
+			harness.Eventually(t, write)
+		})
+	}
 }

@@ -1,12 +1,14 @@
 package guard_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -117,6 +119,36 @@ func TestCluster(t *testing.T) {
 
 	wrapped := start(t, db, onCache(struct{ redis.UniversalClient }{cluster()}))
 	wantText(t, wrapped.InvalidateAll(background), "hides a Redis Cluster")
+}
+
+func TestACacheOnAClusterLeavesASilentMaster(t *testing.T) {
+	t.Parallel()
+	for name, use := range map[string]func(g *subject, key int) error{
+		"writes": func(g *subject, key int) error { return g.Invalidate(background, key) },
+		"lookups": func(g *subject, key int) error {
+			before := g.Stats().CacheErrors
+			_, _ = g.Get(background, key)
+			return unless(g.Stats().CacheErrors == before, "Redis does not answer")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var master atomic.Pointer[harness.Server]
+			master.Store(startRedis(t))
+			o := onCache(closing(t, redis.NewClusterClient(&redis.ClusterOptions{
+				ReadTimeout: time.Second, MaxRedirects: -1, ClusterStateReloadInterval: time.Hour,
+				ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+					return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: master.Load().Addr()}}}}, nil
+				},
+			})))
+			o.Timeout = 500 * time.Millisecond
+			g, key := start(t, newTable(0), o), 0
+			works := func() error { key++; return use(g, key) }
+			harness.Eventually(t, works)
+			master.Swap(startRedis(t)).Pause()
+			harness.Eventually(t, works)
+		})
+	}
 }
 
 func TestSentinelThroughAFailover(t *testing.T) {

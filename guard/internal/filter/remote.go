@@ -115,7 +115,8 @@ func (r *Remote) ForgetRebuilds(ctx context.Context) error {
 }
 
 // State implements Filter.
-func (r *Remote) State(ctx context.Context) (State, error) {
+func (r *Remote) State(ctx context.Context) (_ State, err error) {
+	defer func() { task.Reroute(ctx, r.client, err) }()
 	unmarked := r.unmarked.Load()
 	distrusted := unmarked > 0 && r.mark(ctx, unmarked) != nil
 	return task.Call(ctx, r.tasks, 2*r.timeout, func(ctx context.Context) (State, error) {
@@ -137,7 +138,8 @@ func (r *Remote) State(ctx context.Context) (State, error) {
 
 // Add implements Filter. It never creates a filter: where there is none, no key
 // is denied, and the scan that builds one starts later.
-func (r *Remote) Add(ctx context.Context, keys []string) error {
+func (r *Remote) Add(ctx context.Context, keys []string) (err error) {
+	defer func() { task.Reroute(ctx, r.client, err) }()
 	return task.Do(ctx, r.tasks, task.Allowance(r.timeout, len(keys)), func(ctx context.Context) error {
 		// In one transaction, or the rename could fall between the two filters.
 		tx := r.client.TxPipeline()

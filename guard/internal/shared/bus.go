@@ -40,7 +40,7 @@ func newBus(config Config, tasks *task.Group) *bus {
 
 func (b *bus) publish(ctx context.Context, clients []redis.UniversalClient, messages []string) error {
 	err := errors.Join(each(clients, func(_ int, client redis.UniversalClient) error {
-		return task.Do(ctx, b.tasks, task.Allowance(b.config.Policy.Timeout, len(messages)), func(ctx context.Context) error {
+		err := task.Do(ctx, b.tasks, task.Allowance(b.config.Policy.Timeout, len(messages)), func(ctx context.Context) error {
 			pipe := client.Pipeline()
 			for _, message := range messages {
 				pipe.Publish(ctx, b.channel, message)
@@ -48,6 +48,8 @@ func (b *bus) publish(ctx context.Context, clients []redis.UniversalClient, mess
 			_, err := pipe.Exec(ctx)
 			return err
 		})
+		task.Reroute(ctx, client, err)
+		return err
 	})...)
 	if err != nil {
 		return fmt.Errorf("telling the other processes: %w", err)

@@ -156,6 +156,7 @@ func (c *Cache) Read(ctx context.Context, slots []*Slot, refresh bool, lease tim
 			err = nil // the node is alive
 		}
 		done(err)
+		task.Reroute(ctx, n.client, err)
 	})
 }
 

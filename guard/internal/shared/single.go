@@ -27,6 +27,7 @@ func (s *single) remove(ctx context.Context, keys []string) ([]redis.UniversalCl
 	err := task.Do(ctx, s.tasks, task.Allowance(s.timeout, len(keys)), func(ctx context.Context) error {
 		return s.chunker.delete(ctx, s.client, keys, s.replicaLag)
 	})
+	task.Reroute(ctx, s.client, err)
 	return []redis.UniversalClient{s.client}, err
 }
 
