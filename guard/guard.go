@@ -125,7 +125,7 @@ func New[K comparable, V any](load Loader[K, V], options Options[K, V]) (*Guard[
 	if options.Filter.Client != nil {
 		remote := filter.NewRemote(options.Filter.Client, options.Name, config, options.Filter.Grace, policy, g.tasks)
 		if options.Filter.Mirror {
-			if err := remote.StartMirror(options.Logger); err != nil {
+			if err := remote.StartMirror(); err != nil {
 				g.tasks.Close()
 				return nil, fmt.Errorf("guard: %w", err)
 			}

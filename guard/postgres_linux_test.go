@@ -248,6 +248,7 @@ func deployThatTurnsTheFilterOn(t *testing.T, s *site) {
 	}
 }
 
+// The guards restart too, and the backup is recent, so only their checks can notice.
 func restoredFilter(t *testing.T, s *site) {
 	guards := s.guards(nil)
 	s.bloomd.Stop()
@@ -262,7 +263,11 @@ func restoredFilter(t *testing.T, s *site) {
 	}
 	s.bloomd.Stop()
 	s.bloomd.Dir = backup
+	for _, g := range guards {
+		_ = g.Close()
+	}
 	s.bloomd.Start()
+	guards = []*users{s.guard(nil), s.guard(nil), s.guard(nil)}
 	s.awaitFilter(guards)
 	s.bloomd.Connect().Want(":0\r\n", "BF.EXISTS", "guard:{users}:filter", "11")
 	s.wantUsers(guards, 1, 60)

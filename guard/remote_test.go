@@ -129,7 +129,8 @@ func TestSharedFilterIsRebuiltOnSchedule(t *testing.T) {
 	must(t, g.Rebuild(background))
 	db.remove(1)
 	harness.Eventually(t, func() error { return denies(g, 1) })
-	harness.Connect(t, addr).Want(":-1\r\n", "TTL", liveFilter)
+	left := harness.Connect(t, addr).Must("TTL", liveFilter).Int()
+	must(t, unless(left == -1 || left > 3000, "the filter has kept the builder's lease, and expires in %d s", left))
 }
 
 func TestUnreachableFilterOpensTheGateAndRefusesWrites(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -181,13 +182,16 @@ func (see tap) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Process
 
 // countTrips counts the client's round trips that name a key of the tests' tables.
 func countTrips(client *redis.Client) *atomic.Int64 {
+	return countTripsWith(client, func(cmd redis.Cmder) bool {
+		return strings.HasPrefix(cmd.Name(), "eval") || cmd.Name() == "bf.mexists" && !strings.HasPrefix(fmt.Sprint(cmd.Args()[len(cmd.Args())-1]), "\x00")
+	})
+}
+
+func countTripsWith(client *redis.Client, counts func(redis.Cmder) bool) *atomic.Int64 {
 	trips := new(atomic.Int64)
 	client.AddHook(tap(func(cmds []redis.Cmder) {
-		for _, cmd := range cmds {
-			if strings.HasPrefix(cmd.Name(), "eval") || cmd.Name() == "bf.mexists" && !strings.HasPrefix(fmt.Sprint(cmd.Args()[len(cmd.Args())-1]), "\x00") {
-				trips.Add(1)
-				return
-			}
+		if slices.ContainsFunc(cmds, counts) {
+			trips.Add(1)
 		}
 	}))
 	return trips

@@ -95,7 +95,7 @@ func (f *follower) follow(ready func()) error {
 		return err
 	}
 	m := f.mirror
-	m.copies.Add(1)
+	view := View{f.filter, m.copies.Add(1)}
 	for wait, pause := time.Duration(0), minPause; m.life.Err() == nil; {
 		reply, asked, err := f.fetch(wait)
 		if err != nil && !errors.Is(err, errDropped) && !isUnsupported(err) && !redis.IsPermissionError(err) {
@@ -113,7 +113,7 @@ func (f *follower) follow(ready func()) error {
 		if err != nil {
 			return err
 		}
-		m.publish(&leasedCopy{f.filter, lease.Timer{Deadline: f.holder.Deadline}}, f.explain(asked))
+		m.publish(&leasedCopy{view, lease.Timer{Deadline: f.holder.Deadline}}, f.explain(asked))
 		ready()
 		wait, pause = pollWait, minPause
 	}

@@ -69,8 +69,8 @@ type Mirror struct {
 }
 
 type leasedCopy struct {
-	filter *stack.Stack
-	timer  lease.Timer
+	view  View
+	timer lease.Timer
 }
 
 // Open is [Options.Open] with the defaults.
@@ -139,15 +139,21 @@ func (m *Mirror) publish(leased *leasedCopy, err error) {
 
 // A View answers from the copy. It holds every item whose add was acknowledged before it was taken, so take a new one for each request.
 // The zero View rules nothing out.
-type View struct{ filter *stack.Stack }
+type View struct {
+	filter *stack.Stack
+	copy   uint64
+}
 
 // View returns the copy if the mirror holds a lease. It never asks the server.
 func (m *Mirror) View() (_ View, leased bool) {
 	if c := m.leased.Load(); c != nil && c.timer.Lasts(running(), elapsed) {
-		return View{c.filter}, true
+		return c.view, true
 	}
 	return View{}, false
 }
+
+// Copy returns the number of the view's copy, as Stats.Copies counts them. It changes whenever the key has been given another filter.
+func (v View) Copy() uint64 { return v.copy }
 
 // Contains reports whether the filter may hold item.
 func (v View) Contains(item []byte) bool { return v.ContainsString(layer.Text(item)) }

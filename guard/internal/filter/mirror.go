@@ -1,8 +1,8 @@
 package filter
 
 import (
+	"context"
 	"errors"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -18,7 +18,7 @@ import (
 const mirrorCheck, mirrorPatience = time.Second, 30
 
 // StartMirror lets lookups use a copy of the live filter, until the tasks end. It must come before the first lookup.
-func (r *Remote) StartMirror(logger *slog.Logger) error {
+func (r *Remote) StartMirror() error {
 	m, err := mirror.Options{}.Start(r.client, r.live)
 	if err != nil {
 		return err
@@ -34,7 +34,7 @@ func (r *Remote) StartMirror(logger *slog.Logger) error {
 			if lapsed++; err == nil || errors.Is(err, mirror.ErrNoFilter) || redis.HasErrorPrefix(err, "unknown command") {
 				lapsed = 0
 			} else if lapsed >= mirrorPatience || errors.Is(err, mirror.ErrTooLarge) || redis.IsPermissionError(err) {
-				warning.Do(func() { logger.Warn("the filter has no mirror, so each lookup asks its server", "error", err) })
+				warning.Do(func() { r.logger.Warn("the filter has no mirror, so each lookup asks its server", "error", err) })
 			}
 		})
 	})
@@ -42,10 +42,18 @@ func (r *Remote) StartMirror(logger *slog.Logger) error {
 }
 
 // lookUpIn is lookUp in one copy, which has to show the seal as the server does.
-func (r *Remote) lookUpIn(view mirror.View, keys []string) ([]bool, error) {
+func (r *Remote) lookUpIn(ctx context.Context, view mirror.View, keys []string) ([]bool, error) {
 	lacks := func(marker string) bool { return !view.ContainsString(marker) }
 	if slices.ContainsFunc(r.mirrorSeal.own, lacks) || !slices.ContainsFunc(distrustMarkers, lacks) {
 		return nil, ErrUntrusted
+	}
+	// A copy does not show its version. But a filter that is replaced is copied anew, so the server is asked once for each copy.
+	if r.checkedCopy.Load() != view.Copy() {
+		found, err := r.lookups.ask(ctx, keys)
+		if err == nil {
+			r.checkedCopy.Store(view.Copy())
+		}
+		return found, err
 	}
 	found := make([]bool, len(keys))
 	for i, key := range keys {

@@ -200,7 +200,7 @@ func (b build) publish(ctx context.Context, count uint64) error {
 	}
 	return b.asOwner(ctx, func(pipe redis.Pipeliner, forgotten bool) {
 		pipe.Rename(ctx, b.next, b.live)
-		pipe.Persist(ctx, b.live)
+		b.setLifetime(ctx, pipe)
 		pipe.Rename(ctx, b.builder, b.current)
 		pipe.PExpire(ctx, b.current, b.config.MaxAge.Truncate(time.Millisecond))
 		if forgotten {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -35,13 +36,17 @@ type Remote struct {
 	timeout, lookupTimeout time.Duration
 	tasks                  *task.Group
 	breaker                *task.Breaker
+	logger                 *slog.Logger
 
 	live, next, builder, current, scanned, repairs, pause string
 
 	seal       atomic.Pointer[seal] // of the server that answered last
+	versions   versions             // of the live filter, on bloomd
 	lookups    batcher
 	mirror     *mirror.Mirror // of the live filter, or nil
 	mirrorSeal *seal
+	// checkedCopy is the number of the mirror's last copy whose version is known to be the latest.
+	checkedCopy atomic.Uint64
 	// unmarked counts calls of Distrust, and is cleared when the server has the markers.
 	unmarked atomic.Int64
 	// outOfMemory is set once a rebuild has failed for want of memory on the server.
@@ -53,8 +58,8 @@ func NewRemote(client redis.UniversalClient, name string, config Config, grace t
 	prefix := "guard:{" + name + "}:"
 	r := &Remote{
 		config: config, grace: grace, client: client, timeout: policy.Timeout, lookupTimeout: policy.Timeout, tasks: tasks,
-		breaker: policy.NewBreaker("filter"),
-		live:    prefix + "filter", next: prefix + "next", builder: prefix + "builder", current: prefix + "current",
+		breaker: policy.NewBreaker("filter"), logger: policy.Logger,
+		live: prefix + "filter", next: prefix + "next", builder: prefix + "builder", current: prefix + "current",
 		scanned: prefix + "scanned", repairs: prefix + "repairs", pause: prefix + "pause",
 	}
 	r.seal.Store(newSeal(identity{}, config.KeyType))
@@ -69,7 +74,7 @@ func (r *Remote) MayContain(ctx context.Context, keys []string) ([]bool, error) 
 	}
 	if r.mirror != nil {
 		if view, leased := r.mirror.View(); leased {
-			return r.lookUpIn(view, keys)
+			return r.lookUpIn(ctx, view, keys)
 		}
 	}
 	return r.lookups.ask(ctx, keys)
@@ -81,7 +86,7 @@ func (r *Remote) lookUp(keys []string) ([]bool, error) {
 		return nil, err
 	}
 	result, err := task.Call(r.tasks.Context(), r.tasks, task.Allowance(r.lookupTimeout, len(keys)), func(ctx context.Context) (reading, error) {
-		return r.probe(ctx, r.live, just(keys), false)
+		return r.probeLive(ctx, just(keys), false)
 	}, nil)
 	done(err)
 	if err == nil && (!result.sealed || result.distrusted) {
@@ -120,11 +125,17 @@ func (r *Remote) State(ctx context.Context) (_ State, err error) {
 	unmarked := r.unmarked.Load()
 	distrusted := unmarked > 0 && r.mark(ctx, unmarked) != nil
 	return task.Call(ctx, r.tasks, 2*r.timeout, func(ctx context.Context) (State, error) {
-		live, err := r.probe(ctx, r.live, func(s *seal) []string { return s.common }, true)
+		live, err := r.probeLive(ctx, func(s *seal) []string { return s.common }, true)
 		if err != nil || !all(live.found) {
 			return State{}, err
 		}
 		state := State{Complete: true, Foreign: !live.sealed, Trusted: live.sealed && !live.distrusted && !distrusted}
+		if live.versioned {
+			r.versions.read(live.version)
+			if state.Trusted && live.left < lifetime-renewAfter {
+				r.renew(ctx)
+			}
+		}
 		if state.Trusted && r.config.MaxAge == 0 {
 			return state, nil
 		}
@@ -147,8 +158,14 @@ func (r *Remote) Add(ctx context.Context, keys []string) (err error) {
 		for items := range slices.Chunk(keys, maxItems) {
 			inserts = append(inserts, insert(ctx, tx, r.next, items), insert(ctx, tx, r.live, items))
 		}
+		var after func() version
+		if r.seal.Load().onBloomd() {
+			after = askVersion(ctx, tx, r.live)
+		}
 		if err := cause(tx.Exec(ctx)); err != nil && !isMissing(err) {
 			return r.explain(err)
+		} else if after != nil {
+			r.versions.written(after())
 		}
 		for _, cmd := range inserts {
 			if err := insertError(cmd); err != nil && !isMissing(err) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -33,7 +34,7 @@ var distrustMarkers = markers("distrust", "")
 //
 // RedisBloom can come back with the filter but without its last adds: after a restart, which
 // changes its run_id, or after a time as a replica, which changes only its master_replid.
-// bloomd never loses an acknowledged add, so every bloomd has the same identity.
+// bloomd never loses an acknowledged add, so every bloomd has the same identity. A [version] shows its restores.
 type identity struct{ run, replication string }
 
 var errNoIdentity = errors.New("the filter's server has neither run_id nor master_replid in its INFO, so adds that it loses would go unnoticed")
@@ -72,11 +73,17 @@ func newSeal(server identity, keyType string) *seal {
 	return &seal{server, own, markers("seal", server.run), appendItems(nil, slices.Concat(own, distrustMarkers))}
 }
 
+func (s *seal) onBloomd() bool { return s.server.run == bloomd }
+
 // A reading is what a filter answered.
 type reading struct {
 	found      []bool
 	sealed     bool // for this key type, by the server that answered
 	distrusted bool
+
+	versioned bool // the server is bloomd
+	version   version
+	left      time.Duration // until the filter expires; read only along with the server's identity
 }
 
 var errOtherServer = errors.New("the filter's server keeps changing")
@@ -98,7 +105,8 @@ func (r *Remote) probeOnce(ctx context.Context, key string, itemsFor func(*seal)
 	// A pipeline, unlike a plain call, is never answered from a client-side cache.
 	pipe := r.client.Pipeline()
 	var server, replication *redis.InfoCmd
-	if verify || seal.server.run != bloomd {
+	var left *redis.DurationCmd
+	if verify || !seal.onBloomd() {
 		pipe = r.client.TxPipeline() // keeps INFO on the key's node of a cluster
 		// Before Redis 7, INFO takes one section.
 		server, replication = pipe.InfoMap(ctx, "server"), pipe.InfoMap(ctx, "replication")
@@ -113,6 +121,12 @@ func (r *Remote) probeOnce(ctx context.Context, key string, itemsFor func(*seal)
 			return reading{}, err
 		}
 		lookups = append(lookups, lookup)
+	}
+	var version func() version
+	if seal.onBloomd() {
+		if version = askVersion(ctx, pipe, key); verify {
+			left = pipe.PTTL(ctx, key)
+		}
 	}
 	if err := cause(pipe.Exec(ctx)); err != nil && !isMissing(err) {
 		return reading{}, r.explain(err)
@@ -130,6 +144,13 @@ func (r *Remote) probeOnce(ctx context.Context, key string, itemsFor func(*seal)
 		}
 	}
 	result := reading{found: make([]bool, 0, len(items)), sealed: true}
+	if version != nil {
+		result.versioned, result.version = true, version()
+		result.sealed = result.version.expiry > 0 // of a filter that does not expire, any old backup would pass
+	}
+	if left != nil {
+		result.left = left.Val()
+	}
 	for _, lookup := range lookups {
 		answers := lookup.Val()
 		if len(answers) != len(lookup.Args())-2 {
