@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -60,6 +61,27 @@ func TestLoadSizesANewFilterFromItsInput(t *testing.T) {
 	c.Want(":0\r\n", "EXISTS", "empty")
 	tool(t, "load", "--url", url, "--capacity=5", "empty").succeeds("error rate 0.002", "loaded 0 items")
 	c.Want(":1\r\n", "EXISTS", "empty")
+}
+
+func TestLoadGivesTheServersErrorRateToAUserWhoMayNotAskForIt(t *testing.T) {
+	t.Parallel()
+	url, c := toolServer(t, "--bf-error-rate=0.000001")
+	for user, keys := range map[string]string{"both": "~*", "producer": "%W~*"} {
+		c.Must("ACL", "SETUSER", user, "on", ">pw", keys, "+@bloom")
+		load := func(args ...string) *toolRun {
+			return tool(t, append([]string{"load", "--url", strings.Replace(url, "//", "//"+user+":pw@", 1), user}, args...)...)
+		}
+		load("--capacity=500").fails("needs --error-rate")
+		load("--capacity=500").given("a\nb\na\n").succeeds("created the filter with capacity 500", "loaded 3 items (2 new)")
+		rate, _ := strconv.ParseFloat(c.Must("BF.INFO", user, "ERROR").Text(), 64)
+		if capacity := c.Must("BF.INFO", user).Fields()["Capacity"].Int(); rate != 0.000001 || capacity != 500 {
+			t.Errorf("%s made a filter with error rate %g and capacity %d", user, rate, capacity)
+		}
+		if output := load().given("a\nc\n").succeeds("loaded 2 items (1 new)"); strings.Contains(output, "created") {
+			t.Error(output)
+		}
+		c.Holds(user, []string{"a", "b", "c"})
+	}
 }
 
 func TestLoadRefusesAFilterThatCannotDeliverTheErrorRate(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bloomd-io/bloomd/internal/filter/dump"
-	"github.com/bloomd-io/bloomd/internal/filter/stack"
 )
 
 // streamCapacity is the first capacity for input that cannot be counted: 140 kB at 0.01.
@@ -33,6 +32,8 @@ type adder struct {
 	feed    *feed
 	missing bool
 	counted int64 // the input's items, or -1
+	// deferred is the capacity of a filter that the first add has to create, or 0.
+	deferred uint64
 }
 
 // start checks an existing filter against the parameters and a file for faults, and starts to read.
@@ -59,7 +60,7 @@ func (a *adder) next(ctx context.Context) (group, error) {
 	// The filter is created only once there is an item. Otherwise an empty file, as from a failed
 	// export, would create a tiny filter, which the next load would have to grow.
 	if a.missing && (err == nil || errors.Is(err, errEnd) && a.Capacity != 0) {
-		if err := a.create(ctx); err != nil {
+		if err := a.create(ctx, err == nil); err != nil {
 			return nil, err
 		}
 		a.missing = false
@@ -67,16 +68,21 @@ func (a *adder) next(ctx context.Context) (group, error) {
 	return g, err
 }
 
-func (a *adder) create(ctx context.Context) error {
+func (a *adder) create(ctx context.Context, hasItems bool) error {
 	capacity := cmp.Or(a.Capacity, streamCapacity)
 	if a.Capacity == 0 && a.counted >= 0 {
 		capacity = max(uint64(a.counted), a.minCapacity)
 	}
 	rate := cmp.Or(a.ErrorRate, a.defaultRate)
 	if rate == 0 {
-		// If CONFIG GET is refused, assume RedisBloom's default.
-		configured, _ := strconv.ParseFloat(a.filter.Client.ConfigGet(ctx, "bf-error-rate").Val()["bf-error-rate"], 64)
-		rate = cmp.Or(configured, stack.Defaults.ErrorRate)
+		rate, _ = strconv.ParseFloat(a.filter.Client.ConfigGet(ctx, "bf-error-rate").Val()["bf-error-rate"], 64)
+	}
+	// Where CONFIG GET is refused, only an add can give a filter the server's rate.
+	if rate == 0 && hasItems {
+		a.deferred = capacity
+		return nil
+	} else if rate == 0 {
+		return errors.New("the server does not tell its bf-error-rate, so a filter with no items needs --error-rate")
 	}
 	switch err := a.filter.Client.Do(ctx, "BF.RESERVE", a.filter.Key, rate, capacity).Err(); {
 	case redis.HasErrorPrefix(err, "item exists"):
@@ -86,6 +92,20 @@ func (a *adder) create(ctx context.Context) error {
 	}
 	a.input.note("created the filter with capacity %d and error rate %g", capacity, rate)
 	return nil
+}
+
+// add is the sender's, but first creates the filter if that was deferred.
+func (a *adder) add(ctx context.Context, s *sender, g group) ([]bool, error) {
+	capacity := a.deferred
+	a.deferred = 0
+	added, err := s.add(ctx, g, false)
+	if capacity == 0 || !isMissing(err) {
+		return added, err
+	}
+	if added, err = s.send(ctx, g, false, "BF.INSERT", s.Key, "CAPACITY", capacity, "ITEMS"); len(added) > 0 {
+		a.input.note("created the filter with capacity %d and the server's error rate", capacity)
+	}
+	return added, err
 }
 
 // checkExisting refuses a filter that cannot deliver the error rate asked for.

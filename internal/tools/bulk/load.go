@@ -35,7 +35,7 @@ func Load(ctx context.Context, filter Filter, input Input, params Params, progre
 		} else if err != nil {
 			return report, err
 		}
-		added, err := s.add(ctx, g, false)
+		added, err := a.add(ctx, s, g)
 		report.count(g, added)
 		if isMissing(err) {
 			return report, errors.New("the filter expired or was deleted during the load")
