@@ -1,11 +1,13 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
+	"github.com/bloomd-io/bloomd/internal/testkit/testenv"
 )
 
 func shardURL(g *harness.Group) string { return g.Nodes[0].URL() }
@@ -140,6 +142,41 @@ func TestClusterShardsProveThemselves(t *testing.T) {
 		t.Errorf("the password is printed: %s", printed)
 	}
 	wantPrinted(t, operate(t, true, "status", "--password", "password", shardURL(c.Shards[1])), "8192")
+}
+
+func TestClusterCommandReturnsToItsNodeIfNoOtherKnowsItsUser(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 2, 1, "--peer-secret", groupSecret)
+	own, other := c.Shards[0].Nodes[0], c.Shards[1].Nodes[0]
+	own.Flags = append(own.Flags, usersFile(t, "user operator on >pw +cluster")...)
+	own.Restart()
+	c.Rest()
+
+	other.Pause()
+	var output testenv.Output
+	rebalance := clusterCommand(t, "rebalance", "redis://operator:pw@"+own.Addr())
+	rebalance.Stdout, rebalance.Stderr = &output, &output
+	if err := rebalance.Start(); err != nil {
+		t.Fatal(err)
+	}
+	harness.Eventually(t, func() error {
+		if !strings.Contains(output.String(), "waiting for") {
+			return fmt.Errorf("it has printed %q", output.String())
+		}
+		return nil
+	})
+	own.Kill()
+	other.Resume()
+	harness.Eventually(t, func() error {
+		if !strings.Contains(other.Output(), "a login failed") {
+			return errors.New("the command has not tried the other node")
+		}
+		return nil
+	})
+	own.Start()
+	if err := rebalance.Wait(); err != nil {
+		t.Fatalf("%v\n%s", err, output.String())
+	}
 }
 
 func TestClusterShardThatIsDownCostsOnlyItsSlots(t *testing.T) {

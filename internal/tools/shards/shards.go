@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -30,10 +29,8 @@ const (
 
 // A Cluster is reached through one node, which asks the others. If that node is lost, another takes its place.
 type Cluster struct {
-	url         string
-	credentials remote.Credentials
-	server      *remote.Server
-	others      []string // addresses
+	server *remote.Server // the node of the URL
+	nodes  *remote.Cluster
 }
 
 // Connect reaches the cluster or group of the node at a URL.
@@ -42,9 +39,9 @@ func Connect(ctx context.Context, address string, credentials remote.Credentials
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{url: address, credentials: credentials, server: server}
+	c := &Cluster{server: server}
 	if _, err := c.ShardID(ctx); err != nil {
-		c.Close()
+		server.Close()
 		if strings.Contains(err.Error(), "cluster support disabled") {
 			return nil, fmt.Errorf("%s is a single node: start it with --raft-addr and --peers, which makes it a group of one", server)
 		} else if redis.HasErrorPrefix(err, "unknown subcommand") {
@@ -52,28 +49,24 @@ func Connect(ctx context.Context, address string, credentials remote.Credentials
 		}
 		return nil, server.ConnectError(err)
 	}
+	c.nodes = remote.NewCluster(ctx, server)
 	return c, nil
 }
 
-// Close closes the connection.
-func (c *Cluster) Close() { c.server.Close() }
+// Close closes the connections.
+func (c *Cluster) Close() { c.nodes.Close() }
 
-// do runs a subcommand of CLUSTER, and returns its reply if that is text. After a failure it turns to another node.
+// do runs a subcommand of CLUSTER on any node, and returns its reply if that is text.
 func (c *Cluster) do(ctx context.Context, args ...any) (string, error) {
-	reply, err := c.server.Client(0).Do(ctx, append([]any{"CLUSTER"}, args...)...).Result()
+	reply, err := c.nodes.Client(0).Do(ctx, append([]any{"CLUSTER"}, args...)...).Result()
 	text, _ := reply.(string)
-	if u, _ := url.Parse(c.url); err != nil && !remote.IsReply(err) && len(c.others) > 0 && u.Host != "" {
-		u.Host, c.others = c.others[0], append(c.others[1:], c.others[0])
-		if next, err := remote.Open(u.String(), c.credentials); err == nil {
-			c.server.Close()
-			c.server = next
-		}
-	}
 	return text, err
 }
 
 // ShardID returns the id of the node's own shard.
-func (c *Cluster) ShardID(ctx context.Context) (string, error) { return c.do(ctx, "MYSHARDID") }
+func (c *Cluster) ShardID(ctx context.Context) (string, error) {
+	return c.server.Client(0).Do(ctx, "CLUSTER", "MYSHARDID").Text()
+}
 
 // Report describes the shards, with their slots' loads or without.
 func (c *Cluster) Report(ctx context.Context, loads bool) (shards []report.Shard, err error) {
@@ -86,14 +79,6 @@ func (c *Cluster) Report(ctx context.Context, loads bool) (shards []report.Shard
 		return nil, err
 	} else if err := json.Unmarshal([]byte(text), &shards); err != nil || len(shards) == 0 {
 		return nil, fmt.Errorf("%s sent no report that can be read", c.server)
-	}
-	c.others = nil
-	for _, shard := range shards {
-		for _, node := range shard.Nodes {
-			if node.Reachable {
-				c.others = append(c.others, node.Address)
-			}
-		}
 	}
 	return shards, nil
 }
