@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
+	"github.com/bloomd-io/bloomd/guard/internal/filter"
 	"github.com/bloomd-io/bloomd/guard/internal/task"
 )
 
@@ -70,6 +72,9 @@ func (g *Guard[K, V]) invalidate(ctx context.Context, names []string, c change) 
 	if g.filter != nil && c.inserts {
 		if err := g.filter.Add(ctx, names); err != nil {
 			filterErr, queued = fmt.Errorf("adding to the filter: %w", err), g.unadded.add(names)
+			if filter.IsFull(err) {
+				g.distrustIfDenied(ctx, names)
+			}
 		}
 	}
 	if g.shared != nil {
@@ -86,6 +91,15 @@ func (g *Guard[K, V]) invalidate(ctx context.Context, names []string, c change) 
 		return fmt.Errorf("%w, and will not be retried, as %d keys are waiting already: %w", ErrInvalidation, maxBacklog, err)
 	}
 	return fmt.Errorf("%w, and will be retried: %w", ErrInvalidation, err)
+}
+
+// distrustIfDenied ends the use of a filter that denies rows which it has no room for. A retry may not succeed for a long time.
+func (g *Guard[K, V]) distrustIfDenied(ctx context.Context, names []string) {
+	if held, err := g.filter.MayContain(ctx, names); err == nil && slices.Contains(held, false) {
+		g.options.Logger.Warn("the filter has no room for a row that exists, and is not used until it is rebuilt")
+		_ = g.filter.Distrust(ctx) // retried by maintainFilter
+		g.noteFilterUnusable()
+	}
 }
 
 // forget drops what this process holds, or is about to hold, for some keys. After

@@ -196,6 +196,34 @@ func TestUntrustedFilterMakesRoomForTheNext(t *testing.T) {
 	harness.Eventually(t, func() error { return filters(g) })
 }
 
+func TestAFilterWithNoRoomForACommittedRowDeniesNothing(t *testing.T) {
+	t.Parallel()
+	const key = 1_000_000
+	for name, tell := range map[string]func(*subject) error{
+		"Invalidate":    func(g *subject) error { return g.Invalidate(background, key) },
+		"InvalidateAll": func(g *subject) error { return g.InvalidateAll(background) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			db, addr := newTable(0), harness.Start(t, "--in-memory").Addr()
+			o := onFilter(t, db, addr)
+			o.Filter.Capacity = 50
+			build(t, db, o)
+			writer, other := reader(t, db, addr), reader(t, db, addr)
+			harness.Connect(t, addr).Must("CONFIG", "SET", "maxmemory", "1")
+			var refusal error
+			for next := 0; refusal == nil; next++ {
+				refusal = writer.Write(background, next, db.setting(next, row(next)))
+			}
+			wantText(t, refusal, "OOM")
+			must(t, filters(other))
+
+			db.set(key, row(key))
+			_ = tell(writer) // it may report the add that failed
+			wantRow(t, other, key, row(key))
+		})
+	}
+}
+
 func TestRefusedTransactionNamesItsCause(t *testing.T) {
 	t.Parallel()
 	db := newTable(1)

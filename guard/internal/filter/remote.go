@@ -100,6 +100,9 @@ func (r *Remote) Distrust(ctx context.Context) error { return r.mark(ctx, r.unma
 
 func (r *Remote) mark(ctx context.Context, unmarked int64) error {
 	err := r.Add(ctx, distrustMarkers)
+	if IsFull(err) { // such a server still deletes
+		err = task.Do(ctx, r.tasks, r.timeout, func(ctx context.Context) error { return r.client.Del(ctx, r.next, r.live).Err() })
+	}
 	if err == nil {
 		r.unmarked.CompareAndSwap(unmarked, 0)
 	}
@@ -260,3 +263,6 @@ func (r *Remote) explain(err error) error {
 func isMissing(err error) bool {
 	return redis.HasErrorPrefix(err, "not found") || redis.HasErrorPrefix(err, "WRONGTYPE")
 }
+
+// IsFull reports whether err says that the server has no memory or disk for an add. It then still answers lookups.
+func IsFull(err error) bool { return redis.IsOOMError(err) || redis.HasErrorPrefix(err, "MISCONF ") }
