@@ -138,6 +138,20 @@ func TestDedupeLosesNoLineToAFailedAdd(t *testing.T) {
 	}
 }
 
+func TestDedupePrintsNothingThatARemovedUserDidNotAdd(t *testing.T) {
+	t.Parallel()
+	url, _ := toolServer(t)
+	var removed atomic.Bool // between the lookup and the add
+	proxy := toolProxy(t, url, func(args []string) harness.Reply {
+		if removed.CompareAndSwap(false, args[0] == "BF.INSERT"); removed.Load() {
+			return "-WRONGPASS no such user\r\n"
+		}
+		return ""
+	})
+	tool(t, "dedupe", "--url", proxy, "f").given("a\n").prints("", 1, "stopped at line 1", "WRONGPASS")
+	tool(t, "dedupe", "--url", url, "f").given("a\n").prints("a\n", 0)
+}
+
 func TestDedupeIsExactThroughALostReplyHalfway(t *testing.T) {
 	t.Parallel()
 	url, _ := toolServer(t)

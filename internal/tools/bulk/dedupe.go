@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/redis/go-redis/v9"
 
@@ -134,8 +133,8 @@ func (d *deduper) print(g group, test func(record) bool) error {
 // isRefusal reports whether an add's error means that nothing was added past its answers.
 func isRefusal(err error) bool {
 	_, inArray := errors.AsType[refusal](err)
-	return inArray || isMissing(err) || remote.IsAboutKey(err) || remote.IsUnavailable(err) && remote.DidNotReach(err) ||
-		slices.ContainsFunc([]string{"CLUSTERDOWN", "OOM", "READONLY", "LOADING", "NOAUTH"}, func(code string) bool { return redis.HasErrorPrefix(err, code) })
+	return inArray || isMissing(err) || remote.IsAboutKey(err) || remote.DidNotReach(err) ||
+		redis.HasErrorPrefix(err, "OOM") || redis.HasErrorPrefix(err, "READONLY")
 }
 
 // firstAbsent returns a test for the records that an add would have called new: those that were not
