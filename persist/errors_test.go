@@ -3,6 +3,7 @@ package persist
 import (
 	"errors"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -269,4 +270,30 @@ func TestOneSyncServesAllWaiters(t *testing.T) {
 			t.Errorf("%d syncs, want one for the first add and one for the rest", syncs)
 		}
 	})
+}
+
+func TestCloseFailsOnlyIfAChangeMayBeLost(t *testing.T) {
+	for name, c := range map[string]struct {
+		fails func(errorfs.Op) bool
+		want  error
+	}{
+		"the snapshot fails": {func(op errorfs.Op) bool { return isWrite(op) && strings.Contains(op.Path, snapshotDir) }, nil},
+		"the journal too":    {isWrite, syscall.ENOSPC},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var broken atomic.Bool
+				disk := vfs.NewCrashableMem()
+				n := open(t, small(failing(disk, func(op errorfs.Op) bool { return broken.Load() && c.fails(op) }), EverySec))
+				n.do(t, add("f", 0, 10))
+				want := state(t, n.keyspace)
+				broken.Store(true)
+				if err := n.Close(); !errors.Is(err, c.want) || n.history.saves != 0 {
+					t.Fatalf("after %d snapshots, Close returned %v", n.history.saves, err)
+				} else if err == nil {
+					wantState(t, open(t, small(powerCut(disk), Always)).keyspace, want)
+				}
+			})
+		})
+	}
 }

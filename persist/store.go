@@ -131,11 +131,17 @@ func (s *Store) unsaved() int64 {
 func (s *Store) SetFsync(mode Fsync) { s.journal.SetLazy(mode == EverySec) }
 
 // Close writes a last snapshot, which makes the next start quick, and closes the keyspace and the directory.
+// A snapshot that fails is no error, as long as the journal has every change.
 func (s *Store) Close() error {
 	s.closeOnce.Do(func() {
 		defer time.AfterFunc(closingCompactionTime, s.stopCompacting).Stop()
 		s.stopScheduling()
-		s.closeErr = errors.Join(s.saveAndCompact(), s.release())
+		saveErr := s.saveAndCompact()
+		if err := s.release(); err != nil {
+			s.closeErr = errors.Join(saveErr, err)
+		} else if saveErr != nil {
+			s.options.Logger.Warn("stopping without a last snapshot", "error", saveErr)
+		}
 	})
 	return s.closeErr
 }
