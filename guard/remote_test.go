@@ -3,6 +3,7 @@ package guard_test
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -199,26 +200,37 @@ func TestUntrustedFilterMakesRoomForTheNext(t *testing.T) {
 func TestAFilterWithNoRoomForACommittedRowDeniesNothing(t *testing.T) {
 	t.Parallel()
 	const key = 1_000_000
-	for name, tell := range map[string]func(*subject) error{
-		"Invalidate":    func(g *subject) error { return g.Invalidate(background, key) },
-		"InvalidateAll": func(g *subject) error { return g.InvalidateAll(background) },
+	invalidate := func(g *subject) error { return g.Invalidate(background, key) }
+	for name, c := range map[string]struct {
+		refusal string
+		tell    func(*subject) error
+	}{
+		"memory":            {"OOM", invalidate},
+		"memory, every key": {"OOM", func(g *subject) error { return g.InvalidateAll(background) }},
+		"disk":              {"MISCONF", invalidate},
 	} {
 		t.Run(name, func(t *testing.T) {
-			db, addr := newTable(0), harness.Start(t, "--in-memory").Addr()
-			o := onFilter(t, db, addr)
+			db, server := newTable(0), harness.New(t)
+			fill := func() { server.Connect().Must("CONFIG", "SET", "maxmemory", "1") }
+			if c.refusal == "MISCONF" {
+				root := harness.SmallDisk(t, 8)
+				server.Dir, fill = filepath.Join(root, "data"), func() { harness.FillDisk(t, root) }
+			}
+			server.Start()
+			o := onFilter(t, db, server.Addr())
 			o.Filter.Capacity = 50
 			build(t, db, o)
-			writer, other := reader(t, db, addr), reader(t, db, addr)
-			harness.Connect(t, addr).Must("CONFIG", "SET", "maxmemory", "1")
+			writer, other := reader(t, db, server.Addr()), reader(t, db, server.Addr())
+			fill()
 			var refusal error
-			for next := 0; refusal == nil; next++ {
+			for next := 0; !errors.Is(refusal, guard.ErrWriteRefused); next++ {
 				refusal = writer.Write(background, next, db.setting(next, row(next)))
 			}
-			wantText(t, refusal, "OOM")
+			wantText(t, refusal, c.refusal)
 			must(t, filters(other))
 
 			db.set(key, row(key))
-			_ = tell(writer) // it may report the add that failed
+			_ = c.tell(writer) // it may report the add that failed
 			wantRow(t, other, key, row(key))
 		})
 	}
