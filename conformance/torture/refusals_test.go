@@ -16,9 +16,13 @@ type attempt struct {
 	forbidden  bool // the user may have lacked the right to it
 }
 
+func (a attempt) isLookup() bool {
+	return slices.Contains([]string{"BF.EXISTS", "BF.MEXISTS", "BF.CARD", "BF.INFO", "EXISTS"}, a.command)
+}
+
 // needsRoom is false for the lookups and deletions that the docs promise on full memory and disks.
 func (a attempt) needsRoom() bool {
-	return !slices.Contains([]string{"BF.EXISTS", "BF.MEXISTS", "BF.CARD", "BF.INFO", "EXISTS", "DEL", "UNLINK"}, a.command)
+	return !a.isLookup() && a.command != "DEL" && a.command != "UNLINK"
 }
 
 func (a attempt) isScript() bool  { return strings.HasPrefix(a.command, "EVAL") }
@@ -61,7 +65,9 @@ func (a answer) uncertain() bool { return a == unknown || strings.Contains(strin
 
 // explains is false for an answer that says "refused" or "uncertain" where nothing could cause that.
 func (a attempt) explains(got answer) bool {
-	if got.refused() {
+	if got.refusal() == "MISCONF" && strings.Contains(string(got), "no disk space even for a deletion") {
+		return a.replicated && !a.isLookup() // the disks filled before the followers had stored the writes under way
+	} else if got.refused() {
 		return refusals[got.refusal()](a)
 	}
 	return got == unknown || !got.uncertain() || a.replicated
@@ -94,6 +100,7 @@ func TestRefusalNeedsACause(t *testing.T) {
 		{"-OOM no room\r\n", attempt{command: "BF.ADD"}, attempt{command: "BF.EXISTS"}},
 		{"*1\r\n-OOM no room\r\n", attempt{command: "BF.MADD"}, attempt{command: "BF.MEXISTS"}},
 		{"-MISCONF no room\r\n", attempt{command: "COPY"}, attempt{command: "DEL"}},
+		{"-MISCONF no disk space even for a deletion\r\n", attempt{command: "DEL", replicated: true}, attempt{command: "DEL"}},
 		{"-NOPERM no right\r\n", attempt{forbidden: true}, attempt{}},
 		{"-NOSCRIPT none\r\n", attempt{command: "EVALSHA_RO"}, attempt{command: "EVAL"}},
 		{"-UNCERTAIN no leader\r\n", attempt{replicated: true}, attempt{}},

@@ -17,7 +17,10 @@ const (
 	smallWrite = 256 << 10
 )
 
-var errMajorityFull = fmt.Errorf("%w: most nodes of the group are short of disk space", persist.ErrUnwritable)
+var (
+	errMajorityFull      = fmt.Errorf("%w: most nodes of the group are short of disk space", persist.ErrUnwritable)
+	errMajorityExhausted = fmt.Errorf("%w: most nodes of the group have no disk space even for a deletion", persist.ErrUnwritable)
+)
 
 // majorityRoom is what the disks of a majority can take, as the leader knows it.
 type majorityRoom struct {
@@ -28,7 +31,11 @@ type majorityRoom struct {
 
 // check refuses a write of some size that would stop the group's log, since no majority could store it.
 func (m *majorityRoom) check(purpose keyspace.Purpose, bytes int64) error {
-	if m != nil && (m.exhausted || purpose == keyspace.Keep && (m.full || bytes > max(m.bytes/2, smallWrite))) {
+	switch {
+	case m == nil:
+	case m.exhausted:
+		return errMajorityExhausted
+	case purpose == keyspace.Keep && (m.full || bytes > max(m.bytes/2, smallWrite)):
 		return errMajorityFull
 	}
 	return nil
