@@ -109,7 +109,7 @@ func stockIORedis(module string) stockClient {
 
 // A client gets no error while slots move. After a leader's death it may report some, and recovers by itself.
 func TestClusterCarriesStockClientsThroughMovesAndFailovers(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	for name, connect := range map[string]stockClient{
 		"go-redis": stockGoRedis, "rueidis": stockRueidis, "redis-py": stockRedisPy, "ioredis": stockIORedis("ioredis"), "ioredis5": stockIORedis("ioredis5"),
 	} {
@@ -158,7 +158,7 @@ func TestClusterCarriesStockClientsThroughMovesAndFailovers(t *testing.T) {
 
 func TestClusterPassesTheCheckOfRedisCLIAndHashesAsRedis(t *testing.T) {
 	t.Parallel()
-	c := harness.StartCluster(t, 2, 3, groupCalm...)
+	c := harness.StartCluster(t, 2, 3, longElectionTimeout...)
 	c.Move(100, 4000, c.Shards[1])
 	for _, node := range []*harness.Node{c.Shards[0].Leader(), c.Shards[1].Without(c.Shards[1].Leader())[0]} {
 		script := fmt.Sprintf("BF.ADD %[1]s a\nBF.ADD {%[1]s}2 a\nBF.ADD %s a\nBF.CARD %[1]s\n", lowKey, harness.KeyIn("k", 0, 99))

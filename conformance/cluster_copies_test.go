@@ -67,7 +67,7 @@ func TestClusterShardThatIsAnOldCopyDeniesNothingUntilThatIsAccepted(t *testing.
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := harness.StartCluster(t, 2, 1, groupCalm...)
+			c := harness.StartCluster(t, 2, 1, longElectionTimeout...)
 			node, other := c.Nodes()[0], c.Nodes()[1]
 			node.Connect().Must("BF.ADD", lowKey, "old")
 			kept := copyDirectory(t, c.Shards[0])
@@ -127,7 +127,7 @@ func TestClusterShardFromBeforeAMoveToItRegainsTheSlotsWhenTold(t *testing.T) {
 
 func TestClusterFirstShardFromBeforeTheClusterIsThatShardAgain(t *testing.T) {
 	t.Parallel()
-	c := harness.StartCluster(t, 1, 1, groupCalm...)
+	c := harness.StartCluster(t, 1, 1, longElectionTimeout...)
 	node := c.Nodes()[0]
 	node.Connect().Must("BF.ADD", lowKey, "a")
 	kept, second := copyDirectory(t, c.Shards[0]), c.NewShard(1)
@@ -209,7 +209,7 @@ func TestClusterBarsACopyOfAShardThatIsRunning(t *testing.T) {
 
 func TestClusterBarsAShardsFormerGroupThatComesBack(t *testing.T) {
 	t.Parallel()
-	c := harness.StartCluster(t, 2, 1, groupCalm...)
+	c := harness.StartCluster(t, 2, 1, longElectionTimeout...)
 	former, other := c.Nodes()[0], c.Nodes()[1]
 	kept := copyDirectory(t, c.Shards[0])
 	former.Stop()

@@ -36,7 +36,7 @@ func awaitShard(t *testing.T, c *harness.Cluster, what string, is func(report.Sh
 
 // startSlowMove returns while a move of the low slots is under way, which the slow link to its target makes last for seconds.
 func startSlowMove(t *testing.T) (c *harness.Cluster, from, to *harness.Session) {
-	c = harness.StartCluster(t, 2, 1, groupCalm...)
+	c = harness.StartCluster(t, 2, 1, longElectionTimeout...)
 	from, to = c.Nodes()[0].Connect(), c.Nodes()[1].Connect()
 	from.Must("BF.ADD", lowKey, "a")
 	addBallast(from, harness.KeyIn("ballast", 4001, 5000), 40)
@@ -104,7 +104,7 @@ func cancelMove(t *testing.T, side string) {
 // Writers of every kind, on every node, meet many freezes. None gets an error but MOVED, and none runs twice.
 func TestClusterWritersGetOnlyMovedWhileSlotsGoBackAndForth(t *testing.T) {
 	t.Parallel()
-	c := harness.StartCluster(t, 2, 3, append([]string{"--bf-error-rate", "1e-12"}, groupCalm...)...)
+	c := harness.StartCluster(t, 2, 3, append([]string{"--bf-error-rate", "1e-12"}, longElectionTimeout...)...)
 	ways := []func(item string) [][]string{
 		func(item string) [][]string { return [][]string{{"BF.ADD", lowKey, item}} },
 		func(item string) [][]string { return [][]string{{"MULTI"}, {"BF.ADD", lowKey, item}, {"EXEC"}} },
@@ -150,7 +150,7 @@ func TestClusterWritersGetOnlyMovedWhileSlotsGoBackAndForth(t *testing.T) {
 
 // clusterHistory has remove-shard carry all slots back and forth under load, and strikes during each move.
 func clusterHistory(t *testing.T, rounds int) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	c := harness.StartCluster(t, 2, 3, "--bf-error-rate", "1e-9")
 	c.Move(slot.Count/2, slot.Count-1, c.Shards[0])
 	s := c.Nodes()[0].Connect()

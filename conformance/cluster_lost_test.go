@@ -105,7 +105,7 @@ func TestClusterLeavesAnotherGroupAtAShardsAddressItsFilters(t *testing.T) {
 // The other shard is still waiting for this one's answer when the hold of a new group ends.
 func TestClusterThatRestartsWithOneShardEmptiedDeniesNothing(t *testing.T) {
 	t.Parallel()
-	c := harness.StartCluster(t, 2, 1, groupCalm...)
+	c := harness.StartCluster(t, 2, 1, longElectionTimeout...)
 	first, emptied := c.Nodes()[0], c.Nodes()[1]
 	emptied.Connect().Must("BF.ADD", highKey, "a")
 	first.Stop()

@@ -36,7 +36,7 @@ func awaitReply(t *testing.T, c *harness.Session, want harness.Reply, args ...st
 
 func TestClusterRedirectsOnEveryNodeAndEveryWay(t *testing.T) {
 	t.Parallel()
-	c := harness.StartCluster(t, 2, 3, groupCalm...)
+	c := harness.StartCluster(t, 2, 3, longElectionTimeout...)
 	moved := movedTo(highKey, c.Shards[1].Leader())
 	for _, node := range c.Shards[0].Nodes {
 		s := node.Connect()
@@ -207,7 +207,7 @@ func hostAndPort(address string) []string {
 
 func TestClusterEndsWatchesAndCachesOfSlotsThatLeave(t *testing.T) {
 	t.Parallel()
-	c := harness.StartCluster(t, 2, 3, groupCalm...)
+	c := harness.StartCluster(t, 2, 3, longElectionTimeout...)
 	stays := harness.KeyIn("stays", 5001, 8000)
 	var caches, watchers []*harness.Session
 	for _, node := range c.Shards[0].Nodes {
@@ -289,7 +289,7 @@ func TestClusterSendsNoClientToAnotherGroupAtAShardsAddress(t *testing.T) {
 
 func TestACopyStaysInItsSlotAndMovesWithIt(t *testing.T) {
 	t.Parallel()
-	cluster, copied := harness.StartCluster(t, 2, 1, groupCalm...), "{"+lowKey+"}copy"
+	cluster, copied := harness.StartCluster(t, 2, 1, longElectionTimeout...), "{"+lowKey+"}copy"
 	c := cluster.Shards[0].Leader().Connect()
 	groupEventually(t, c, "BF.INSERT", lowKey, "CAPACITY", "2000000", "ITEMS", "a")
 	c.Refused("CROSSSLOT", "COPY", lowKey, highKey)

@@ -148,7 +148,7 @@ func TestCopyMergeLeavesBothWhereItCannotUnite(t *testing.T) {
 func TestCopyMergeKeepsTheAddsThatGoOnAtAGroup(t *testing.T) {
 	t.Parallel()
 	oldURL, old := toolServer(t)
-	group := harness.StartGroup(t, 3, groupCalm...)
+	group := harness.StartGroup(t, 3, longElectionTimeout...)
 	follower := group.Without(group.Leader())[0]
 	c := follower.Connect()
 	for _, session := range []*harness.Session{old, c} {

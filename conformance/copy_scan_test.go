@@ -62,7 +62,7 @@ func TestABackupFromAFollowerIsWholeThroughWritesAndAFailover(t *testing.T) {
 
 func TestCopyDoesNotTrustAFollowersOwnListOfDatabases(t *testing.T) {
 	t.Parallel()
-	node := harness.StartGroup(t, 3, groupCalm...).Nodes[0]
+	node := harness.StartGroup(t, 3, longElectionTimeout...).Nodes[0]
 	c := node.Connect()
 	stale := c.Must("INFO")
 	c.Must("SELECT", "5")

@@ -222,7 +222,7 @@ func TestCopyExchangesFilesWithPackageScalable(t *testing.T) {
 
 func TestCopyAndLoadWorkThroughAnyNodeOfAGroup(t *testing.T) {
 	t.Parallel()
-	group := harness.StartGroup(t, 3, groupCalm...)
+	group := harness.StartGroup(t, 3, longElectionTimeout...)
 	url := func(node int) string { return group.Nodes[node].URL() }
 	for node := range 3 {
 		tool(t, "load", "--url", url(node), fmt.Sprint("f", node)).reading(loadText(copyItems)).succeeds()

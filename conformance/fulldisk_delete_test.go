@@ -2,26 +2,12 @@ package conformance
 
 import (
 	"fmt"
-	"io/fs"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
-
-func bytesIn(dir string) (total int64) {
-	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			if info, err := entry.Info(); err == nil { // else it was removed meanwhile
-				total += info.Size()
-			}
-		}
-		return nil
-	})
-	return total
-}
 
 func queue(c *harness.Session, commands ...[]string) {
 	c.Must("MULTI")
@@ -91,7 +77,7 @@ func TestDeletionsWorkOnAFullDiskAndGiveRoomBack(t *testing.T) {
 					c = s.Connect()
 				}
 				harness.FillDisk(t, root)
-				before := bytesIn(s.Dir)
+				before := s.DirSize()
 
 				way.remove(c)
 				c.Want(":0\r\n", "BF.CARD", "f")
@@ -103,7 +89,7 @@ func TestDeletionsWorkOnAFullDiskAndGiveRoomBack(t *testing.T) {
 				harness.Eventually(t, func() error {
 					if _, err := c.Call("BF.ADD", "new", "a"); err != nil {
 						return err
-					} else if now := bytesIn(s.Dir); now > before-2<<20 {
+					} else if now := s.DirSize(); now > before-2<<20 {
 						return fmt.Errorf("the directory went from %d to %d bytes", before, now)
 					}
 					return nil
@@ -131,11 +117,11 @@ func TestExpiryGivesRoomBackOnAFullDisk(t *testing.T) {
 	c.Must("PEXPIRE", "f", "2000")
 	s.Kill()
 	harness.FillDisk(t, root)
-	before := bytesIn(s.Dir)
+	before := s.DirSize()
 	s.Start()
 	c = s.Connect()
 	harness.Eventually(t, func() error {
-		if now := bytesIn(s.Dir); now > before-3<<20 {
+		if now := s.DirSize(); now > before-3<<20 {
 			return fmt.Errorf("the directory went from %d to %d bytes", before, now)
 		}
 		_, err := c.Call("BF.ADD", "new", "a")
@@ -162,10 +148,10 @@ func TestAnExpiryTimeCanBeSetOnAFullDisk(t *testing.T) {
 	c = s.Connect()
 	c.Want(harness.Reply(":"+fixtureExpiry+"\r\n"), "PEXPIRETIME", "f")
 
-	before := bytesIn(s.Dir)
+	before := s.DirSize()
 	transact(c, []string{"PEXPIRE", "f", "300"})
 	harness.Eventually(t, func() error {
-		if now := bytesIn(s.Dir); now > before-3<<20 {
+		if now := s.DirSize(); now > before-3<<20 {
 			return fmt.Errorf("the directory went from %d to %d bytes", before, now)
 		}
 		return nil

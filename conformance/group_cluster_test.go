@@ -16,7 +16,7 @@ import (
 
 func TestGroupDescribesItselfAsOneShard(t *testing.T) {
 	t.Parallel()
-	g := harness.NewGroup(t, 3, groupCalm...)
+	g := harness.NewGroup(t, 3, longElectionTimeout...)
 	behindNAT := g.Nodes[0]
 	behindNAT.Flags = append(behindNAT.Flags, "--advertise-addr", "node.invalid:7000") // shown, and never dialed
 	g.Start()
@@ -63,7 +63,7 @@ func TestGroupDescribesItselfAsOneShard(t *testing.T) {
 
 // addThroughAFailover has a client add items before and after the leader's death. The client may report errors meanwhile, but is told of nothing.
 func addThroughAFailover(t *testing.T, connect func(seed *harness.Node) (add func(item string) error)) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 3)
 	leader := g.Leader()
 	add, items, failures := connect(leader), harness.Items("i", 20), 0

@@ -20,7 +20,7 @@ func groupWantErrors(t *testing.T, replies []harness.Reply, codes ...string) {
 }
 
 func TestGroupWithoutAMajorityAnswersWithErrors(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 3)
 	leader, follower, other := groupRoles(g)
 	c := follower.Connect()
@@ -43,7 +43,7 @@ func TestGroupWithoutAMajorityAnswersWithErrors(t *testing.T) {
 }
 
 func TestGroupOfFiveSurvivesTwoLosses(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 5)
 	leader, follower, other := groupRoles(g)
 	groupEventually(t, other.Connect(), "BF.ADD", "f", "a")
@@ -92,7 +92,7 @@ func TestGroupDoesNotRepeatAWriteWhoseReplyWasLost(t *testing.T) {
 
 // The lookups wait in the node's sockets while it is frozen, beside acknowledgements from before.
 func TestGroupNodeThatWasFrozenDeniesNothing(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 3)
 	for round, role := range []string{"leader", "follower", "leader"} {
 		frozen, follower, _ := groupRoles(g)
@@ -117,7 +117,7 @@ func TestGroupNodeThatWasFrozenDeniesNothing(t *testing.T) {
 }
 
 func TestGroupFollowerThatIsCutOffInvalidatesAndRefuses(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 3)
 	_, follower, other := groupRoles(g)
 	tracker, c := groupTracker(t, follower, "f"), follower.Connect()
@@ -128,7 +128,7 @@ func TestGroupFollowerThatIsCutOffInvalidatesAndRefuses(t *testing.T) {
 }
 
 func TestGroupKeepsEverythingThroughTheDeathOfAllNodes(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 3, "--election-timeout", "1s")
 	items := harness.Items("i", 2000)
 	g.Nodes[0].Connect().Add("f", items[:1000])

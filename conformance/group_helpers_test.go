@@ -15,11 +15,11 @@ import (
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
-// groupCalm keeps a loaded machine from causing elections, in tests that expect no error.
-var groupCalm = []string{"--election-timeout", "4s"}
+// longElectionTimeout keeps a loaded machine from causing elections, in tests that expect no error.
+var longElectionTimeout = []string{"--election-timeout", "4s"}
 
-// groupPatient is t.Parallel for a test that mostly waits for timeouts, which a short run leaves out.
-func groupPatient(t *testing.T) {
+// parallelUnlessShort is t.Parallel for a test that mostly waits for timeouts, which a short run leaves out.
+func parallelUnlessShort(t *testing.T) {
 	if testing.Short() {
 		t.Skip("this test waits for timeouts")
 	}

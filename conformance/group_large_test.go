@@ -10,7 +10,7 @@ import (
 
 func TestGroupEmptyNodeCatchesUpWithAGigabyteUnderWrites(t *testing.T) {
 	testenv.Long(t)
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	leader, follower, replaced := groupRoles(g)
 	c, first := leader.Connect(), harness.Items("first", 1_000_000) // enough to touch every chunk
 	c.Timeout = 5 * time.Minute

@@ -31,7 +31,7 @@ func TestGroupLeaderHandsOverBeforeItStops(t *testing.T) {
 
 func TestGroupGrowsAndShrinksInService(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	leader, follower, other := groupRoles(g)
 	stop := groupWrites(t, follower, "f", 5, time.Millisecond)
 	c := follower.Connect()
@@ -56,7 +56,7 @@ func TestGroupGrowsAndShrinksInService(t *testing.T) {
 
 func TestGroupRefusesARemovalThatWouldStopIt(t *testing.T) {
 	t.Parallel()
-	leader, follower, other := groupRoles(harness.StartGroup(t, 3, groupCalm...))
+	leader, follower, other := groupRoles(harness.StartGroup(t, 3, longElectionTimeout...))
 	other.Kill()
 	groupAwaitInfo(t, leader, "connected_slaves", "1")
 	c := leader.Connect()
@@ -65,7 +65,7 @@ func TestGroupRefusesARemovalThatWouldStopIt(t *testing.T) {
 }
 
 func TestGroupReplacesANodeThatLostItsDirectory(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 3)
 	var items []string
 	for i, node := range g.Nodes { // the founder among them
@@ -79,7 +79,7 @@ func TestGroupReplacesANodeThatLostItsDirectory(t *testing.T) {
 }
 
 func TestGroupNodeThatLostItsDirectoryHasNoVote(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 3)
 	leader, follower, behind := groupRoles(g)
 	behind.Kill()
@@ -97,7 +97,7 @@ func TestGroupNodeThatLostItsDirectoryHasNoVote(t *testing.T) {
 }
 
 func TestGroupIsNeverFoundedTwiceAndASurvivorCanStartAnother(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 3)
 	survivor, one, two := groupRoles(g)
 	groupEventually(t, survivor.Connect(), "BF.ADD", "f", "a")
@@ -132,7 +132,7 @@ func groupSeed(t *testing.T, node *harness.Node, items []string) {
 
 func TestGroupStartsFromASingleNodesData(t *testing.T) {
 	t.Parallel()
-	g, items := harness.NewGroup(t, 3, groupCalm...), harness.Items("i", 3000)
+	g, items := harness.NewGroup(t, 3, longElectionTimeout...), harness.Items("i", 3000)
 	last := slices.MaxFunc(g.Nodes, func(a, b *harness.Node) int { return strings.Compare(a.RaftAddr, b.RaftAddr) })
 	groupSeed(t, last, items)
 	g.Start()
@@ -149,7 +149,7 @@ func TestGroupStartsFromASingleNodesData(t *testing.T) {
 }
 
 func TestGroupIsNotFoundedOnTwoNodesData(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.NewGroup(t, 3, "--election-timeout", "200ms")
 	groupSeed(t, g.Nodes[0], []string{"a", "b"})
 	groupSeed(t, g.Nodes[1], []string{"c", "d"})
@@ -162,7 +162,7 @@ func TestGroupIsNotFoundedOnTwoNodesData(t *testing.T) {
 
 func TestGroupFollowsAMemberToANewAddress(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	leader, old, _ := groupRoles(g)
 	old.Stop()
 	leader.Connect().Must("BF.ADD", "f", "a")
@@ -175,7 +175,7 @@ func TestGroupFollowsAMemberToANewAddress(t *testing.T) {
 
 func TestGroupFormsAgainWhenAllMembersHaveMoved(t *testing.T) {
 	t.Parallel()
-	old := harness.StartGroup(t, 3, groupCalm...)
+	old := harness.StartGroup(t, 3, longElectionTimeout...)
 	old.Leader().Connect().Must("BF.ADD", "f", "a")
 	g := harness.NewGroup(t, 3)
 	for i, node := range old.Nodes {
@@ -189,7 +189,7 @@ func TestGroupFormsAgainWhenAllMembersHaveMoved(t *testing.T) {
 
 func TestGroupNodeWithDamagedFilesDoesNotStart(t *testing.T) {
 	t.Parallel()
-	_, follower, other := groupRoles(harness.StartGroup(t, 3, groupCalm...))
+	_, follower, other := groupRoles(harness.StartGroup(t, 3, longElectionTimeout...))
 	for node, name := range map[*harness.Node]string{follower: "journal", other: filepath.Join("snapshot", "MANIFEST")} {
 		node.Kill()
 		if err := os.RemoveAll(filepath.Join(node.Dir, name)); err != nil {
@@ -201,7 +201,7 @@ func TestGroupNodeWithDamagedFilesDoesNotStart(t *testing.T) {
 
 func TestGroupCompactsItsLogAndSendsASnapshotToWhoNeedsOne(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	leader, follower, behind := groupRoles(g)
 	behind.Kill()
 	c, items := leader.Connect(), harness.Items("i", 300)
@@ -222,7 +222,7 @@ func TestGroupCompactsItsLogAndSendsASnapshotToWhoNeedsOne(t *testing.T) {
 
 func TestGroupLogStaysBoundedUnderEndlessWrites(t *testing.T) {
 	testenv.Long(t)
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	c := g.Leader().Connect()
 	c.Must("BF.RESERVE", "source", "0.01", "4000000")
 	c.Add("source", harness.Items("i", 200_000))

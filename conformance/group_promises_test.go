@@ -13,7 +13,7 @@ import (
 
 func TestGroupScanGoesOnOnAnyNodeAndAfterARestart(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	leader, follower, _ := groupRoles(g)
 	keys := harness.Items("key:", 600)
 	var lines []string
@@ -45,7 +45,7 @@ func TestGroupScanGoesOnOnAnyNodeAndAfterARestart(t *testing.T) {
 
 func TestGroupFollowerOfAnIdleGroupIsHealthyAfterARestart(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	leader, follower, _ := groupRoles(g)
 	leader.Connect().Must("BF.ADD", "f", "a")
 	groupHolds(t, g.Nodes, "f", []string{"a"})
@@ -61,7 +61,7 @@ func TestGroupFollowerOfAnIdleGroupIsHealthyAfterARestart(t *testing.T) {
 
 func TestGroupNodeKeepsItsOwnSettingsToItself(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, append([]string{"--maxmemory", "1000000"}, groupCalm...)...)
+	g := harness.StartGroup(t, 3, append([]string{"--maxmemory", "1000000"}, longElectionTimeout...)...)
 	leader, follower, other := groupRoles(g)
 	want := func(node *harness.Node, maxMemory, rate string) {
 		t.Helper()
@@ -82,7 +82,7 @@ func TestGroupNodeKeepsItsOwnSettingsToItself(t *testing.T) {
 
 func TestGroupTakesBackATransactionThatDoesNotFit(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, append([]string{"--maxmemory", "1000000"}, groupCalm...)...)
+	g := harness.StartGroup(t, 3, append([]string{"--maxmemory", "1000000"}, longElectionTimeout...)...)
 	leader, follower, _ := groupRoles(g)
 	c := follower.Connect()
 	c.Must("BF.ADD", "f", "a")

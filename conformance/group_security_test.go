@@ -17,7 +17,7 @@ import (
 const groupSecret = "a secret that the nodes share"
 
 func TestGroupFlagsAreChecked(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	var addrs []string
 	for range 10 {
 		addrs = append(addrs, harness.Loopback(harness.Port(t)))
@@ -65,7 +65,7 @@ func TestGroupPeersProveASecretOrACertificate(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			g := harness.StartGroup(t, 3, slices.Concat(kind.right, groupCalm, []string{"--requirepass", "password", "--loglevel", "debug"})...)
+			g := harness.StartGroup(t, 3, slices.Concat(kind.right, longElectionTimeout, []string{"--requirepass", "password", "--loglevel", "debug"})...)
 			leader, follower, _ := groupRoles(g)
 			c := follower.Connect()
 			c.Refused("NOAUTH", "BF.ADD", "f", "a")
@@ -87,8 +87,8 @@ func TestGroupPeersProveASecretOrACertificate(t *testing.T) {
 }
 
 func TestGroupPeerPortSurvivesJunk(t *testing.T) {
-	groupPatient(t)
-	g := harness.StartGroup(t, 3, groupCalm...)
+	parallelUnlessShort(t)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	leader, follower, _ := groupRoles(g)
 	c := leader.Connect()
 	c.Must("BF.ADD", "f", "a")

@@ -12,7 +12,7 @@ import (
 )
 
 func groupOnSmallDisks(t *testing.T, megabytes int) *harness.Group {
-	g := harness.NewGroup(t, 3, groupCalm...)
+	g := harness.NewGroup(t, 3, longElectionTimeout...)
 	for _, node := range g.Nodes {
 		node.Dir = filepath.Join(harness.SmallDisk(t, megabytes), "data")
 	}
@@ -37,7 +37,7 @@ func groupAwaitStored(t *testing.T, g *harness.Group, most int) {
 }
 
 func TestGroupOnSmallDisksCompactsItsLog(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := groupOnSmallDisks(t, 24)
 	c := g.Leader().Connect()
 	c.Must("BF.RESERVE", "f", "0.01", "3000000")
@@ -51,7 +51,7 @@ func TestGroupOnSmallDisksCompactsItsLog(t *testing.T) {
 
 func TestGroupAtRestKeepsNoEntriesThatAllMembersHave(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	c := g.Leader().Connect()
 	c.Must("BF.RESERVE", "f", "0.01", "200000")
 	c.Add("f", harness.Items("i", 200_000)) // 3 MB in a few entries
@@ -68,7 +68,7 @@ func TestGroupAtRestKeepsNoEntriesThatAllMembersHave(t *testing.T) {
 }
 
 func TestGroupDeletesAFilterThatOutgrewItsDisks(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := groupOnSmallDisks(t, 16)
 	c, kept := g.Leader().Connect(), harness.Items("kept", 3000)
 	c.Add("kept", kept)
@@ -98,7 +98,7 @@ func TestGroupDeletesAFilterThatOutgrewItsDisks(t *testing.T) {
 }
 
 func TestGroupMemberWithASmallerDiskComesBackAfterADeletion(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	for name, compact := range map[string]bool{"behind the log": false, "behind a snapshot": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -136,8 +136,8 @@ func TestGroupMemberWithASmallerDiskComesBackAfterADeletion(t *testing.T) {
 }
 
 func TestGroupRefusesAWriteThatOnlyItsLeaderHasRoomFor(t *testing.T) {
-	groupPatient(t)
-	g := harness.NewGroup(t, 3, groupCalm...)
+	parallelUnlessShort(t)
+	g := harness.NewGroup(t, 3, longElectionTimeout...)
 	for _, node := range g.Nodes[1:] {
 		node.Dir = filepath.Join(harness.SmallDisk(t, 8), "data")
 	}
@@ -151,7 +151,7 @@ func TestGroupRefusesAWriteThatOnlyItsLeaderHasRoomFor(t *testing.T) {
 }
 
 func TestGroupFollowerCatchesUpBehindASlowLink(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	for name, compact := range map[string]bool{"from the log": false, "from a snapshot": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -196,7 +196,7 @@ func TestGroupFollowerCatchesUpBehindASlowLink(t *testing.T) {
 }
 
 func TestGroupNodeOnAnOldCopyOfItsDirectorySaysWhatToDo(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	const sameLeader, newLeader, noLeader = "under the same leader", "under one that never led it", "before any election"
 	for name, timeout := range map[string]string{sameLeader: "500ms", newLeader: "500ms", noLeader: "1m"} {
 		t.Run(name, func(t *testing.T) {
@@ -246,7 +246,7 @@ func TestGroupNodeOnAnOldCopyOfItsDirectorySaysWhatToDo(t *testing.T) {
 }
 
 func TestGroupNodeKeepsAddsThatAnOldCopyHasVotedAway(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 3)
 	complete, behind, copied := groupRoles(g)
 	behind.Stop()
@@ -283,7 +283,7 @@ func TestGroupNodeKeepsAddsThatAnOldCopyHasVotedAway(t *testing.T) {
 }
 
 func TestGroupOfOneGrowsAndIsNotFoundedAgain(t *testing.T) {
-	groupPatient(t)
+	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 1)
 	first, items := g.Nodes[0], harness.Items("i", 2000)
 	first.Connect().Add("f", items[:1000])

@@ -12,7 +12,7 @@ import (
 
 func TestGroupGivesTheRecordedReplies(t *testing.T) {
 	t.Parallel()
-	leader, follower, _ := groupRoles(harness.StartGroup(t, 3, groupCalm...))
+	leader, follower, _ := groupRoles(harness.StartGroup(t, 3, longElectionTimeout...))
 	t.Run("follower", func(t *testing.T) { harness.Replay(t, follower.Addr(), "CLUSTER", "READONLY") })
 	t.Run("leader", func(t *testing.T) { harness.Replay(t, leader.Addr(), "CLUSTER", "READONLY") })
 }
@@ -32,7 +32,7 @@ func TestGroupAnswersAsASingleNodeDoes(t *testing.T) {
 		"BF.CLEAR f", "BF.EXISTS f a", "RENAME f g", "KEYS *", "CONFIG GET bf-initial-size", "RESET",
 	}
 	single := harness.Start(t)
-	leader, follower, _ := groupRoles(harness.StartGroup(t, 3, groupCalm...))
+	leader, follower, _ := groupRoles(harness.StartGroup(t, 3, longElectionTimeout...))
 	for _, protocol := range []string{"2", "3"} {
 		run := func(s *harness.Server, pipelined bool) (replies []harness.Reply) {
 			c := s.Connect()
@@ -58,7 +58,7 @@ func TestGroupAnswersAsASingleNodeDoes(t *testing.T) {
 
 func TestGroupWatchSeesOtherNodesAndChangesOfLeader(t *testing.T) {
 	t.Parallel()
-	leader, follower, other := groupRoles(harness.StartGroup(t, 3, groupCalm...))
+	leader, follower, other := groupRoles(harness.StartGroup(t, 3, longElectionTimeout...))
 	aborts := func(c *harness.Session) bool {
 		return groupPipeline(t, c, "MULTI", "BF.ADD guarded x", "EXEC")[2] == "*-1\r\n"
 	}
@@ -78,7 +78,7 @@ func TestGroupWatchSeesOtherNodesAndChangesOfLeader(t *testing.T) {
 
 func TestGroupDecidesOnceWhateverANodeIsSetTo(t *testing.T) {
 	t.Parallel()
-	g := harness.NewGroup(t, 3, groupCalm...)
+	g := harness.NewGroup(t, 3, longElectionTimeout...)
 	g.Nodes[0].Flags = append(g.Nodes[0].Flags, "--maxmemory", "8mb", "--bf-initial-size", "700")
 	g.Nodes[1].Flags = append(g.Nodes[1].Flags, "--maxmemory", "1mb", "--bf-initial-size", "5")
 	g.Start()
@@ -104,7 +104,7 @@ func TestGroupDecidesOnceWhateverANodeIsSetTo(t *testing.T) {
 
 func TestGroupForgetsOnAllNodesTogether(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	leader, follower, other := groupRoles(g)
 	c, observers := follower.Connect(), []*harness.Session{leader.Connect(), other.Connect()}
 	c.Must("BF.INSERT", "window", "WINDOW", "1", "ITEMS", "a")
@@ -120,7 +120,7 @@ func TestGroupForgetsOnAllNodesTogether(t *testing.T) {
 
 func TestGroupImportsAndMerges(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	_, follower, other := groupRoles(g)
 	c, observer := follower.Connect(), other.Connect()
 	keys := []string{"union", "copy"}
@@ -145,7 +145,7 @@ func TestGroupImportsAndMerges(t *testing.T) {
 
 func TestGroupInvalidatesCachesOnEveryNode(t *testing.T) {
 	t.Parallel()
-	leader, follower, other := groupRoles(harness.StartGroup(t, 3, groupCalm...))
+	leader, follower, other := groupRoles(harness.StartGroup(t, 3, longElectionTimeout...))
 	trackers := []*harness.Session{groupTracker(t, leader, "f"), groupTracker(t, follower, "f")}
 	// These lookups run on the leader, with the writes beside them.
 	mixed, transacted := groupTracker(t, follower, "unused"), groupTracker(t, follower, "unused")
@@ -160,7 +160,7 @@ func TestGroupInvalidatesCachesOnEveryNode(t *testing.T) {
 
 func TestGroupServesRueidisItsCache(t *testing.T) {
 	t.Parallel()
-	_, follower, other := groupRoles(harness.StartGroup(t, 3, groupCalm...))
+	_, follower, other := groupRoles(harness.StartGroup(t, 3, longElectionTimeout...))
 	client := connectRueidis(t, follower.Addr())
 	awaitCachedAnswer(t, client, "a", false)
 	other.Connect().Must("BF.ADD", "f", "a")

@@ -25,7 +25,7 @@ func TestTheLogLevelChangesInService(t *testing.T) {
 
 func TestALeaderLogsTheLossOfItsMajority(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	leader, follower, other := groupRoles(g)
 	follower.Kill()
 	other.Kill()

@@ -200,7 +200,7 @@ func checkNamedMetrics(t *testing.T, series map[string]float64) {
 
 func TestOperatorsSeeAGroup(t *testing.T) {
 	t.Parallel()
-	g, metrics := harness.NewGroup(t, 3, groupCalm...), map[*harness.Node]string{}
+	g, metrics := harness.NewGroup(t, 3, longElectionTimeout...), map[*harness.Node]string{}
 	for _, node := range g.Nodes {
 		metrics[node] = harness.Loopback(harness.Port(t))
 		node.Flags = append(node.Flags, "--metrics-addr", metrics[node])

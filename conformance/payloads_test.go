@@ -185,7 +185,7 @@ func TestDumpRefusesWhatIsTooLargeOrHalfLoaded(t *testing.T) {
 
 func TestOneOfSeveralRestoresOfAKeyWins(t *testing.T) {
 	t.Parallel()
-	group := harness.StartGroup(t, 3, groupCalm...)
+	group := harness.StartGroup(t, 3, longElectionTimeout...)
 	c := group.Nodes[0].Connect()
 	copyLarge(c, "large", copyItems)
 	payload := c.Must("DUMP", "large").Text()

@@ -150,7 +150,7 @@ func TestSIGHUPRenewsThePeersProof(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			files := flagFiles{t, t.TempDir()}
-			g := harness.StartGroup(t, 3, slices.Concat(write(files, 0), groupCalm)...)
+			g := harness.StartGroup(t, 3, slices.Concat(write(files, 0), longElectionTimeout)...)
 			leader, follower, restarted := groupRoles(g)
 			c := follower.Connect()
 			c.Must("BF.ADD", "f", "a")

@@ -105,7 +105,7 @@ func TestAScriptsWritesSurviveACrashTogether(t *testing.T) {
 
 func TestGroupRunsScriptsThroughAnyNodeAndAFailover(t *testing.T) {
 	t.Parallel()
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	leader, follower, other := groupRoles(g)
 	sha := follower.Connect().Must("SCRIPT", "LOAD", addScript).Text()
 	var items []string
@@ -146,7 +146,7 @@ func TestGroupRunsScriptsThroughAnyNodeAndAFailover(t *testing.T) {
 func TestGroupInvalidatesWhatAScriptHasRead(t *testing.T) {
 	t.Parallel()
 	const lookUp = `return redis.call('BF.EXISTS', KEYS[1] or ARGV[1], 'a')`
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	leader, follower, _ := groupRoles(g)
 	writer := leader.Connect()
 	for i, node := range []*harness.Node{leader, follower} {

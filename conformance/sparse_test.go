@@ -54,7 +54,7 @@ func TestSparseFilterStaysSmall(t *testing.T) {
 }
 
 func TestSparseFilterStaysSmallInAGroup(t *testing.T) {
-	g := harness.StartGroup(t, 3, groupCalm...)
+	g := harness.StartGroup(t, 3, longElectionTimeout...)
 	sparseFill(g.Leader().Connect())
 	groupAgrees(t, g.Nodes, "f")
 	for _, node := range g.Nodes {

@@ -109,7 +109,7 @@ func TestAUserWithNoKeysIsDeniedEveryCommandOnOne(t *testing.T) {
 
 func TestAClientHasTheRightsThatItsOwnNodeGivesIt(t *testing.T) {
 	t.Parallel()
-	g := harness.NewGroup(t, 3, slices.Concat(groupCalm, []string{"--peer-secret", groupSecret})...)
+	g := harness.NewGroup(t, 3, slices.Concat(longElectionTimeout, []string{"--peer-secret", groupSecret})...)
 	g.Start()
 	leader, follower, other := groupRoles(g)
 	shop := strings.Fields("ACL SETUSER" + strings.TrimPrefix(shopRules, "user"))
