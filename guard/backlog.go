@@ -18,7 +18,7 @@ const (
 // retryBacklogs repeats the adds to the filter and the deletes from Redis that failed. It tries each even if the other fails.
 func (g *Guard[K, V]) retryBacklogs(ctx context.Context) {
 	g.unadded.retry(func(names []string) error {
-		err := g.filter.Add(ctx, names)
+		err := g.addCommitted(ctx, names)
 		if err == nil && g.shared != nil {
 			g.undeleted.add(names) // other guards may have cached the filter's denial
 		}

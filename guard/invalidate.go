@@ -70,11 +70,8 @@ func (g *Guard[K, V]) invalidate(ctx context.Context, names []string, c change) 
 	var filterErr, cacheErr error
 	queued := true
 	if g.filter != nil && c.inserts {
-		if err := g.filter.Add(ctx, names); err != nil {
+		if err := g.addCommitted(ctx, names); err != nil {
 			filterErr, queued = fmt.Errorf("adding to the filter: %w", err), g.unadded.add(names)
-			if filter.IsFull(err) {
-				g.distrustIfDenied(ctx, names)
-			}
 		}
 	}
 	if g.shared != nil {
@@ -93,13 +90,19 @@ func (g *Guard[K, V]) invalidate(ctx context.Context, names []string, c change) 
 	return fmt.Errorf("%w, and will be retried: %w", ErrInvalidation, err)
 }
 
-// distrustIfDenied ends the use of a filter that denies rows which it has no room for. A retry may not succeed for a long time.
-func (g *Guard[K, V]) distrustIfDenied(ctx context.Context, names []string) {
+// addCommitted adds the keys of rows that exist. It ends the use of a filter that denies
+// them and has no room for them, since a retry may not succeed for a long time.
+func (g *Guard[K, V]) addCommitted(ctx context.Context, names []string) error {
+	err := g.filter.Add(ctx, names)
+	if !filter.IsFull(err) {
+		return err
+	}
 	if held, err := g.filter.MayContain(ctx, names); err == nil && slices.Contains(held, false) {
 		g.options.Logger.Warn("the filter has no room for a row that exists, and is not used until it is rebuilt")
 		_ = g.filter.Distrust(ctx) // retried by maintainFilter
 		g.noteFilterUnusable()
 	}
+	return err
 }
 
 // forget drops what this process holds, or is about to hold, for some keys. After

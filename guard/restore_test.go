@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
@@ -93,7 +91,7 @@ func TestAGuardThatOnlyReadsNoticesARestore(t *testing.T) {
 
 	o, client := onFilter(t, db, server.Addr()), connect(t, server.Addr())
 	o.Scan, o.Filter.Client = nil, client
-	looks := countTripsWith(client, func(cmd redis.Cmder) bool { return cmd.Name() == "pttl" })
+	looks := countTripsWith(client, isLook)
 	g := start(t, db, o)
 	harness.Eventually(t, func() error { return unless(looks.Load() > 2, "the guard has not looked at the filter twice") })
 	restore()

@@ -153,6 +153,7 @@ func (b build) fill(ctx context.Context, scan Scan) (count uint64, err error) {
 			_ = b.step(ctx, func(ctx context.Context) error {
 				return b.asOwner(ctx, func(pipe redis.Pipeliner, _ bool) { b.extend(ctx, pipe) })
 			})
+			_, _ = b.State(renewing) // renews the live filter, as the caller cannot while it waits for a long scan
 		})
 	})
 	// A renewal beside publish would abort its transaction.
@@ -195,12 +196,16 @@ func (b build) holds(ctx context.Context, keys []string) ([]bool, error) {
 }
 
 func (b build) publish(ctx context.Context, count uint64) error {
+	old, err := b.probe(ctx, b.live, just(nil), false)
+	if err != nil {
+		return err
+	}
 	if _, err := b.holds(ctx, nil); err != nil {
 		return err
 	}
 	return b.asOwner(ctx, func(pipe redis.Pipeliner, forgotten bool) {
 		pipe.Rename(ctx, b.next, b.live)
-		b.setLifetime(ctx, pipe)
+		b.setLifetime(ctx, pipe, old.version)
 		pipe.Rename(ctx, b.builder, b.current)
 		pipe.PExpire(ctx, b.current, b.config.MaxAge.Truncate(time.Millisecond))
 		if forgotten {

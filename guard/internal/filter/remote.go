@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/time/rate"
 
 	"github.com/bloomd-io/bloomd/guard/internal/task"
 	"github.com/bloomd-io/bloomd/mirror"
@@ -51,6 +52,8 @@ type Remote struct {
 	unmarked atomic.Int64
 	// outOfMemory is set once a rebuild has failed for want of memory on the server.
 	outOfMemory atomic.Bool
+
+	renewalWarning rate.Sometimes
 }
 
 // NewRemote returns the named filter. Cover explains grace.
@@ -63,6 +66,7 @@ func NewRemote(client redis.UniversalClient, name string, config Config, grace t
 		scanned: prefix + "scanned", repairs: prefix + "repairs", pause: prefix + "pause",
 	}
 	r.seal.Store(newSeal(identity{}, config.KeyType))
+	r.renewalWarning.Interval = renewAfter
 	r.lookups = batcher{tasks: tasks, send: r.lookUp}
 	return r
 }
@@ -135,8 +139,8 @@ func (r *Remote) State(ctx context.Context) (_ State, err error) {
 		state := State{Complete: true, Foreign: !live.sealed, Trusted: live.sealed && !live.distrusted && !distrusted}
 		if live.versioned {
 			r.versions.read(live.version)
-			if state.Trusted && live.left < lifetime-renewAfter {
-				r.renew(ctx)
+			if state.Trusted {
+				r.renew(ctx, live)
 			}
 		}
 		if state.Trusted && r.config.MaxAge == 0 {

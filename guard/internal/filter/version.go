@@ -17,6 +17,8 @@ import (
 const (
 	lifetime   = time.Hour
 	renewAfter = time.Minute
+	// renewDelay lets the other guards see a restored filter before a new guard renews it, which makes its version the latest.
+	renewDelay = 5 * time.Second
 	// syncTime is how long an add that a lookup has seen may take to reach the disk.
 	syncTime = 500 * time.Millisecond
 )
@@ -32,7 +34,6 @@ func (v version) before(other version) bool {
 }
 
 // askVersion queues the commands that read a filter's version, which the result returns once they have run.
-// The count comes first: a rebuild between the two then gives the old count with the new time, which is no step back.
 func askVersion(ctx context.Context, pipe redis.Pipeliner, key string) func() version {
 	count, expiry := pipe.BFCard(ctx, key), redis.NewIntCmd(ctx, "PEXPIRETIME", key)
 	_ = pipe.Process(ctx, expiry) // which only queues it
@@ -44,6 +45,8 @@ type versions struct {
 	mu            sync.Mutex
 	durable, seen version
 	seenAt        time.Time
+	dueExpiry     int64 // the expiry time that was first found due for renewal at dueAt
+	dueAt         time.Time
 }
 
 func (v *versions) latest() version {
@@ -79,30 +82,69 @@ func (v *versions) raise(to version) {
 	}
 }
 
+// lower replaces a version that no rebuild can pass.
+func (v *versions) lower(from, to version) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.durable == from {
+		v.durable, v.seen = to, to
+	}
+}
+
+// mayRenew reports whether the filter has been due for renewal, with this expiry time, for renewDelay.
+func (v *versions) mayRenew(expiry int64) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.dueExpiry != expiry {
+		v.dueExpiry, v.dueAt = expiry, time.Now()
+	}
+	return time.Since(v.dueAt) >= renewDelay
+}
+
 // probeLive is probe for the live filter. If that has lost adds, it tells all guards.
 func (r *Remote) probeLive(ctx context.Context, items func(*seal) []string, verify bool) (reading, error) {
 	latest := r.versions.latest()
 	live, err := r.probe(ctx, r.live, items, verify)
-	if live.versioned && live.sealed && !live.distrusted && live.version.before(latest) {
-		r.logger.Warn("the filter has gone back to an earlier state, as after a restore, and is not used until it is rebuilt")
-		live.distrusted = true
-		_ = r.Distrust(ctx) // retried by State
+	if !live.versioned || !live.sealed || !live.version.before(latest) {
+		return live, err
 	}
-	return live, err
+	if !verify {
+		if live.distrusted {
+			return live, nil
+		}
+		// A cluster's client may spread a pipeline over nodes, so only a transaction shows one state of the filter.
+		return r.probeLive(ctx, items, true)
+	}
+	if !live.distrusted {
+		r.logger.Warn("the filter has gone back to an earlier state, as after a restore, and is not used until it is rebuilt")
+		if live.distrusted = true; r.Distrust(ctx) != nil { // retried by State
+			return live, nil
+		}
+	}
+	// If the server's clock has gone back, every rebuild by a guard that never saw latest would look like a restore.
+	if now := live.version.expiry - live.left.Milliseconds(); latest.expiry > now+lifetime.Milliseconds() {
+		r.versions.lower(latest, live.version)
+	}
+	return live, nil
 }
 
 // setLifetime queues the commands that give a new live filter its expiry time, which is later than
 // that of the old one even if the server's clock has gone back.
-func (r *Remote) setLifetime(ctx context.Context, pipe redis.Pipeliner) {
+func (r *Remote) setLifetime(ctx context.Context, pipe redis.Pipeliner, old version) {
 	if !r.seal.Load().onBloomd() {
 		pipe.Persist(ctx, r.live)
 		return
 	}
 	pipe.PExpire(ctx, r.live, lifetime)
-	pipe.Do(ctx, "PEXPIREAT", r.live, r.versions.latest().expiry+1, "GT")
+	pipe.Do(ctx, "PEXPIREAT", r.live, max(old.expiry, r.versions.latest().expiry)+1, "GT")
 }
 
-// renew puts off the live filter's expiry. If that fails, as on a full disk, the next State tries again.
-func (r *Remote) renew(ctx context.Context) {
-	r.client.ExpireGT(ctx, r.live, lifetime)
+// renew puts off the live filter's expiry, if that is due. If it fails, as on a full disk, the next State tries again.
+func (r *Remote) renew(ctx context.Context, live reading) {
+	if live.left >= lifetime-renewAfter || !r.versions.mayRenew(live.version.expiry) {
+		return
+	}
+	if err := r.client.ExpireGT(ctx, r.live, lifetime).Err(); err != nil && ctx.Err() == nil {
+		r.renewalWarning.Do(func() { r.logger.Warn("the filter could not be renewed", "error", err, "expires_in", live.left) })
+	}
 }
