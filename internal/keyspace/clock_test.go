@@ -75,6 +75,31 @@ func TestAStepOfTheWallClockShortensNoWindow(t *testing.T) {
 	}
 }
 
+// Each restart leaves a keyspace's clock a millisecond or two behind.
+func TestADumpKeepsItemsForTheWholeWindowHoweverLittleTheClocksDiffer(t *testing.T) {
+	const window = time.Minute
+	for _, offset := range []int64{-99, -1, 0, 1, 99} {
+		synctest.Test(t, func(t *testing.T) {
+			key, list := []byte("f"), items("%d", 0, 5)
+			source, _ := start(t, Options{})
+			source.k.clock.offset.Store(min(offset, 0))
+			must(t, source.Reserve(key, stack.Params{ErrorRate: 1e-9, Capacity: 10, Window: window}))
+			time.Sleep(window/2 - time.Millisecond) // so that the items have no time to spare
+			add(t, source, "f", list)
+			chunks, err := scanDump(source, "f", func() {})
+			must(t, err)
+
+			target, _ := start(t, Options{})
+			target.k.clock.offset.Store(max(offset, 0))
+			loadDump(t, target, "loaded", chunks)
+			must(t, target.RestorePayload(Restoration{Key: []byte("restored"), Payload: payloadOf(t, source, key)}))
+			if time.Sleep(window); !holds(t, target, "loaded", list) || !holds(t, target, "restored", list) {
+				t.Errorf("with clocks that differ by %d ms, a dump forgot early", offset)
+			}
+		})
+	}
+}
+
 func payloadOf(t *testing.T, s *Session, key []byte) *rdb.Payload {
 	var data []byte
 	must(t, s.DumpPayload(key, func(size uint64) ([]byte, error) {

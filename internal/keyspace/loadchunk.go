@@ -122,7 +122,7 @@ func (s *Session) loadPiece(key []byte, iterator int64, chunk []byte) error {
 	progress := max(state.position, piece.End()) + 1
 	if piece.End() == state.plan.End() {
 		progress = 0
-		e.stack.Import(&s.writer)
+		e.stack.Import(s.k.clock.offset.Load(), &s.writer)
 	}
 	s.endEffects(a)
 	s.record(effectLoaded, e.id, progress)

@@ -16,7 +16,7 @@ func (s *Session) DumpPayload(key []byte, room func(size uint64) ([]byte, error)
 	var payload []byte
 	var refusal error
 	err := s.inspect(key, func(filter *stack.Stack) {
-		description, levels := filter.Export(s.k.clock.now()), filter.Levels()
+		description, levels := filter.Export(s.k.clock.offset.Load()), filter.Levels()
 		if payload, refusal = room(rdb.PayloadSize(description)); refusal == nil {
 			rdb.WritePayload(payload, description, func(index int, bitmap []byte) { levels[index].Read(bitmap, 0) })
 		}
@@ -91,7 +91,7 @@ func (s *Session) restoreAtOnce(r Restoration) error {
 	return s.createFilled(r.Key, r.ExpireAt, r.Payload.Description, func(filter *stack.Stack) {
 		f := newFiller(filter, r.Payload)
 		defer f.stop()
-		for !f.step(&s.writer) {
+		for !f.step(s) {
 		}
 	})
 }
@@ -106,7 +106,7 @@ func (s *Session) restoreInSteps(m *merge, r Restoration) error {
 	if r.Payload.Description.Window != 0 {
 		claim = claim.Plus(BitsClaim(0, len(r.Payload.Description.Layers)))
 	}
-	if err := s.fillResult(m, claim, func() (bool, error) { return f.step(&s.writer), nil }); err != nil {
+	if err := s.fillResult(m, claim, func() (bool, error) { return f.step(s), nil }); err != nil {
 		return err
 	}
 	return s.placeFilled(m, r.ExpireAt, r.Replace)
@@ -128,19 +128,19 @@ func newFiller(filter *stack.Stack, payload *rdb.Payload) *filler {
 }
 
 // step writes at most stack.StepBytes to stack.StepLayers, and reports whether that was the last.
-func (f *filler) step(w *stack.Writer) (done bool) {
+func (f *filler) step(s *Session) (done bool) {
 	levels := f.filter.Levels()
 	for room, layers := stack.StepBytes, 0; room > 0 && layers < stack.StepLayers; {
 		if len(f.rest) == 0 {
 			piece, more := f.next()
 			if !more {
-				f.filter.Import(w)
+				f.filter.Import(s.k.clock.offset.Load(), &s.writer)
 				return true
 			}
 			f.rest = piece.Data
 		}
 		size, state := min(len(f.rest), room), f.layers[0]
-		levels[state.Number-levels[0].Number()].SetBits(f.rest[:size], f.offset, w)
+		levels[state.Number-levels[0].Number()].SetBits(f.rest[:size], f.offset, &s.writer)
 		f.rest, f.offset, room = f.rest[size:], f.offset+uint64(size), room-size
 		if f.offset == state.Bytes {
 			f.layers, f.offset, layers = f.layers[1:], 0, layers+1

@@ -25,7 +25,7 @@ func (s *Session) ScanDump(key []byte, iterator int64) (next int64, chunk []byte
 
 	var state *dumpState
 	if iterator == 0 {
-		state = newDump(e, s.k.dumps.format(e), s.k.clock.now())
+		state = newDump(e, s.k.dumps.format(e), s.k.clock.offset.Load())
 		state.next, chunk = state.base, state.plan.Header()
 	} else {
 		if state, err = s.k.dumps.take(e, iterator); state == nil {
@@ -41,8 +41,8 @@ func (s *Session) ScanDump(key []byte, iterator int64) (next int64, chunk []byte
 	return next, chunk, nil
 }
 
-func newDump(e *entry, format dump.Format, now int64) *dumpState {
-	description := e.stack.Export(now)
+func newDump(e *entry, format dump.Format, clockOffset int64) *dumpState {
+	description := e.stack.Export(clockOffset)
 	state := &dumpState{name: e.name(), entry: e, base: 1}
 	state.plan = dump.NewPlan(description, format)
 	if state.plan.Format == dump.Native {

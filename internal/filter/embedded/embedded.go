@@ -135,7 +135,7 @@ func (f *Filter) Merge(sources []*Filter) error {
 // WriteTo writes the filter, and holds its lock only to copy a piece at a time.
 func (f *Filter) WriteTo(out io.Writer) (written int64, err error) {
 	s := f.lock(&stack.Writer{})
-	plan := dump.NewPlan(s.Export(now(s)), dump.Native)
+	plan := dump.NewPlan(s.Export(0), dump.Native)
 	f.mu.Unlock()
 
 	chunk := bytes.Clone(plan.Header())
@@ -195,7 +195,7 @@ func read(in io.Reader, accept Accept) (s *stack.Stack, consumed int64, err erro
 		s, err = reader.Load()
 	}
 	if err == nil {
-		s.Import(&stack.Writer{Now: now(s)})
+		s.Import(0, &stack.Writer{Now: now(s)})
 	}
 	return s, reader.Consumed(), err
 }
