@@ -135,6 +135,33 @@ func TestGroupMemberWithASmallerDiskComesBackAfterADeletion(t *testing.T) {
 	}
 }
 
+func TestGroupMemberKeepsItsDirectoryIfSpaceIsFreedAsTheLeaderFails(t *testing.T) {
+	parallelUnlessShort(t)
+	g, disk := harness.NewGroup(t, 3), harness.SmallDisk(t, 32)
+	small, large := g.Nodes[0], g.Nodes[1:]
+	small.Dir = filepath.Join(disk, "data")
+	g.Start()
+	c, kept := large[0].Connect(), harness.Items("kept", 200_000)
+	c.Must("CLUSTER", "FAILOVER")
+	c.Must("BF.RESERVE", "f", "0.01", "3000000")
+	awaitReply(t, small.Connect(), ":1\r\n", "EXISTS", "f")
+	small.Stop()
+	c.Add("f", kept)
+	for _, node := range large {
+		node.Restart() // so that only a snapshot brings the small one up to date
+	}
+	leader := g.Settle(large...)
+	free := harness.FillDisk(t, disk)
+	small.Start()
+	small.AwaitOutput("cannot catch up")
+
+	leader.Pause()
+	free()
+	groupEventually(t, small.Connect(), "BF.ADD", "f", "more") // which takes its vote
+	groupHolds(t, g.Without(leader), "f", append(kept[:1000], "more"))
+	leader.Resume()
+}
+
 func TestGroupRefusesAWriteThatOnlyItsLeaderHasRoomFor(t *testing.T) {
 	parallelUnlessShort(t)
 	g := harness.NewGroup(t, 3, longElectionTimeout...)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/bloomd-io/bloomd/internal/keyspace"
 	"github.com/bloomd-io/bloomd/internal/replica/consensus"
@@ -81,24 +82,30 @@ func (n *Node) checkDisks(l *consensus.Leadership) {
 //
 // It does nothing until the leader's filters would fit on the disk, and a majority without this node is healthy.
 func (n *Node) startOver() error {
-	old, leader := n.raft(), n.leader.Load()
-	if leader == nil || old.Applied().Index == 0 || n.store.Status().Saving {
+	old := n.raft()
+	if old.Applied().Index == 0 || n.store.Status().Saving {
 		return nil
 	}
-	voters, fit := n.members().Voters(), 0
-	for _, voter := range voters {
-		if s, recent := n.roster.report(voter); recent && s.fit() {
-			fit++
-		}
-	}
-	lead, recent := n.roster.report(leader.Member)
-	committed := lead.Durable.Index
-	if !recent || fit <= len(voters)/2 || old.Applied().Index >= committed {
+	lead, healthy := n.healthyLeader(time.Time{})
+	if !healthy || old.Applied().Index >= lead.Durable.Index {
 		return nil
 	}
 	if need, room := 2*lead.Memory+workingRoom, n.store.Room()+n.store.Status().SnapshotBytes; room < need {
 		return fmt.Errorf("this node cannot catch up: that takes %d bytes of its disk, and it has %d", need, room)
 	}
+
+	// The group is a vote short until the new member has joined, so act only on what is true now.
+	// The room may have just been freed, and would then do as it is. Or the leader may have just failed.
+	shortages := n.storage.shortages.Load()
+	if !n.await(nil, n.requestTimeout, func() bool { return n.storage.shortages.Load() > shortages }) {
+		return nil
+	}
+	asked := time.Now()
+	n.roster.pollAll(n.contacts(), n.config.ElectionTimeout)
+	if lead, healthy = n.healthyLeader(asked); !healthy || !n.storage.exhausted.Load() {
+		return nil
+	}
+	committed := lead.Durable.Index
 
 	id, retired := consensus.ID(newID()), false
 	err := n.store.Clear(func() ([]byte, error) {
@@ -123,4 +130,20 @@ func (n *Node) startOver() error {
 	n.transport.reset(func(consensus.Member) bool { return true })
 	n.config.Logger.Warn("the disk had no room to catch up, so this node has emptied its directory and joins the group anew")
 	return nil
+}
+
+// healthyLeader returns the leader's report, if that has come since some time, and a majority without this node has since reported that it is fit.
+func (n *Node) healthyLeader(since time.Time) (lead lastReport, healthy bool) {
+	leader := n.leader.Load()
+	if leader == nil {
+		return lead, false
+	}
+	voters, fit := n.members().Voters(), 0
+	for _, voter := range voters {
+		if s, recent := n.roster.report(voter); recent && s.at.After(since) && s.fit() {
+			fit++
+		}
+	}
+	lead, recent := n.roster.report(leader.Member)
+	return lead, recent && lead.at.After(since) && fit > len(voters)/2
 }

@@ -83,7 +83,7 @@ func (n *Node) serveSnapshot(conn net.Conn) {
 		taken.done <- err
 	}
 	if errors.Is(err, persist.ErrUnwritable) {
-		n.storage.exhausted.Store(true)
+		n.storage.noteShortage()
 	}
 	if err == nil || errors.Is(err, errNotNeeded) {
 		_, _ = conn.Write([]byte{1}) // or the leader sends it again

@@ -19,8 +19,9 @@ type storage struct {
 	installs        chan install
 	writing         sync.Mutex // held to take a write and do it
 	snapshotWanted  atomic.Bool
-	receiving       atomic.Int32 // the snapshots that are being received
-	exhausted       atomic.Bool  // a write waits for space on the disk, or a snapshot has found none
+	receiving       atomic.Int32  // the snapshots that are being received
+	exhausted       atomic.Bool   // a write waits for space on the disk, or a snapshot has found none
+	shortages       atomic.Uint64 // how often that has been found
 }
 
 // An install hands a write with a snapshot to the goroutine that has received that snapshot.
@@ -114,10 +115,15 @@ func (s *storage) claim(w *consensus.Write) (int64, error) {
 		case n.ctx.Err() != nil || w.DropIfReplaced():
 			return 0, nil
 		case c.Purpose == keyspace.FreeAll:
-			s.exhausted.Store(true)
+			s.noteShortage()
 			time.Sleep(n.tick)
 		}
 	}
+}
+
+func (s *storage) noteShortage() {
+	s.exhausted.Store(true)
+	s.shortages.Add(1)
 }
 
 // mayWait fails once this node leads: see claim.
