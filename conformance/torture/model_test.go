@@ -87,6 +87,7 @@ type uncertain struct {
 type model struct {
 	states    []state
 	uncertain []uncertain
+	expiring  [keyCount]filter // each key's latest filter that had an expiry time
 }
 
 func newModel() *model { return &model{states: []state{{}}} }
@@ -100,10 +101,40 @@ func (m *model) addUncertain(ops []op, at moment) {
 // observe keeps the states in which ops give these answers. If there is none it fails, and changes nothing.
 func (m *model) observe(ops []op, answers []answer, at moment) error {
 	states, err := m.after(ops, answers, at)
-	if err == nil {
-		m.states = states
+	if err != nil {
+		return err
 	}
-	return err
+	m.states = states
+	for _, s := range states {
+		for key, f := range s.filters {
+			if f.expiry != (span{}) {
+				m.expiring[key] = f
+			}
+		}
+	}
+	return nil
+}
+
+// deletionLag is how many milliseconds the leader's deletion of an expired key may take to reach a follower, on a loaded machine.
+const deletionLag = 2000
+
+// allowsOnFollower reports whether reads give these answers on a node that still has the keys which have just expired.
+func (m *model) allowsOnFollower(reads []op, answers []answer, at moment) bool {
+	late := model{states: m.reachable(at.span), uncertain: m.uncertain}
+	for key, f := range m.expiring {
+		if f.expiry == (span{}) || at.to < f.expiry.from || at.from > f.expiry.to+deletionLag {
+			continue
+		}
+		for _, s := range late.states {
+			if now := &s.filters[key]; !now.exists || now.expiry == f.expiry {
+				*now = f
+				now.expiry.to += deletionLag
+				late.states = append(late.states, s)
+			}
+		}
+	}
+	_, err := late.after(reads, answers, at)
+	return err == nil
 }
 
 // after returns the states that observe would leave.

@@ -123,6 +123,9 @@ func (o *owner) performOn(c *client, requests ...request) (lasts []answer, allRa
 		o.note(q, result, answers)
 		if at := (moment{during, q.atomic}); result == ran && err == nil {
 			err = o.model.observe(q.ops, answers, at)
+			if err != nil && !o.run.single() && !q.writes() && o.model.allowsOnFollower(q.ops, answers, at) {
+				err = nil
+			}
 		} else if result == doubted && q.writes() {
 			o.addUncertain(q, at)
 		}

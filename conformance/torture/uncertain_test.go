@@ -57,4 +57,9 @@ func TestModelHoldsAKeyToTheExpiryTimeThatItHasShown(t *testing.T) {
 			t.Errorf("at %d, a key that expires at 1105 may answer %v", time, wrong)
 		}
 	}
+	for time, allowed := range map[int64]bool{1107: true, 1107 + deletionLag: false} {
+		if m.allowsOnFollower([]op{n.contains(0, 1)}, []answer{":1\r\n"}, moment{span: span{time, time}}) != allowed {
+			t.Errorf("at %d, whether a follower may still have the key should be %t", time, allowed)
+		}
+	}
 }
