@@ -26,14 +26,12 @@ func copyLarge(c *harness.Session, key string, items []string) {
 // copyContent returns a key's expiry time and dump.
 func copyContent(t *testing.T, c *harness.Session, key string) string {
 	t.Helper()
-	content := []string{c.Must("PEXPIRETIME", key).Text()}
-	if err := c.Dump(key, func(chunk harness.Chunk) error {
-		content = append(content, chunk.Data)
-		return nil
-	}); err != nil {
+	expiry := c.Must("PEXPIRETIME", key).Text()
+	content, err := comparableDump(c, key)
+	if err != nil {
 		t.Fatalf("dumping %q: %v", key, err)
 	}
-	return strings.Join(content, "")
+	return expiry + content
 }
 
 // copyMatches wants two servers to have the same keys, with the same expiry times and bits.

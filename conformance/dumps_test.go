@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/bloomd-io/bloomd/internal/filter/dump"
 	"github.com/bloomd-io/bloomd/internal/testkit/harness"
 )
 
@@ -277,4 +278,35 @@ func TestChunksOfAnotherDumpOrWithDamageAreRefused(t *testing.T) {
 	loadChunks(t, session, "copy", own[1:])
 	session.Holds("copy", items)
 	session.Want(session.Must("BF.INFO", "a"), "BF.INFO", "copy")
+}
+
+// comparableDump returns a key's dump. A window's times count from its newest generation, and its checksums, which cover
+// those times, are left out. That is because a dump dates them by the wall clock, and each process has its own lag behind that.
+func comparableDump(c *harness.Session, key string) (string, error) {
+	var content strings.Builder
+	var window *dump.Plan
+	err := c.Dump(key, func(chunk harness.Chunk) error {
+		if window != nil {
+			piece, err := window.Parse(chunk.Iterator, []byte(chunk.Data))
+			fmt.Fprintf(&content, "%d %s %d", piece.Position, piece.Data, piece.Counts)
+			return err
+		}
+		if content.Len() == 0 && dump.IsNativeHeader([]byte(chunk.Data)) {
+			plan, err := dump.ParseHeader([]byte(chunk.Data))
+			if err != nil {
+				return err
+			}
+			if d := plan.Description; d.Window != 0 {
+				window, d.Layers = plan, slices.Clone(d.Layers)
+				for i, newest := 0, d.Layers[len(d.Layers)-1].Opened; i < len(d.Layers); i++ {
+					d.Layers[i].Opened -= newest
+				}
+				fmt.Fprint(&content, d.Params, d.Layers)
+				return nil
+			}
+		}
+		content.WriteString(chunk.Data)
+		return nil
+	})
+	return content.String(), err
 }

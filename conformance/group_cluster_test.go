@@ -66,6 +66,13 @@ func addThroughAFailover(t *testing.T, connect func(seed *harness.Node) (add fun
 	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 3)
 	leader := g.Leader()
+	// A client learns only of the nodes that are online when it connects.
+	harness.Eventually(t, func() error {
+		if shards := leader.Connect().Must("CLUSTER", "SHARDS"); strings.Count(string(shards), "online") < len(g.Nodes) {
+			return fmt.Errorf("the leader lists %q", shards)
+		}
+		return nil
+	})
 	add, items, failures := connect(leader), harness.Items("i", 20), 0
 	var killed time.Time
 	for i, item := range items {

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -85,9 +84,11 @@ func groupImage(c *harness.Session, keys []string) (string, error) {
 	}
 	image := sha256.New()
 	for _, key := range keys {
-		if err := c.Dump(key, func(chunk harness.Chunk) error { _, err := io.WriteString(image, chunk.Data); return err }); err != nil {
+		content, err := comparableDump(c, key)
+		if err != nil {
 			return "", err
 		}
+		image.Write([]byte(content))
 	}
 	if role, err := c.Call("ROLE"); err != nil || role.Elements()[0].Text() != "master" {
 		return "", fmt.Errorf("the node no longer leads (%w)", err)
