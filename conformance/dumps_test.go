@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -297,8 +298,12 @@ func comparableDump(c *harness.Session, key string) (string, error) {
 				return err
 			}
 			if d := plan.Description; d.Window != 0 {
+				newest := d.Layers[len(d.Layers)-1].Opened
+				if age := time.Since(time.UnixMilli(newest)); age < -time.Second || age > 5*time.Minute {
+					return fmt.Errorf("a window that this test made is dated %v ago", age)
+				}
 				window, d.Layers = plan, slices.Clone(d.Layers)
-				for i, newest := 0, d.Layers[len(d.Layers)-1].Opened; i < len(d.Layers); i++ {
+				for i := range d.Layers {
 					d.Layers[i].Opened -= newest
 				}
 				fmt.Fprint(&content, d.Params, d.Layers)

@@ -220,7 +220,7 @@ func (o *owner) hangUpOnAWrite() {
 		return
 	}
 	if q, began := o.randomRequest(), now(); o.hangUp(q.commands...) && q.writes() {
-		o.addUncertain(q, moment{span{from: began}, q.atomic})
+		o.addUncertain(q, moment{span: span{from: began}, atomic: q.atomic})
 		o.note(q, doubted, nil)
 	}
 }

@@ -106,6 +106,6 @@ func (o *owner) compareWith(c *client, began int64) error {
 	if err != nil || result != ran {
 		return fmt.Errorf("an audit is among the %s: %w", result, err)
 	}
-	_, err = o.model.after(q.ops, answers, moment{span{began, now()}, true})
+	_, err = o.model.after(q.ops, answers, moment{span: span{began, now()}, atomic: true})
 	return err
 }

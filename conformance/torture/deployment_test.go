@@ -200,6 +200,7 @@ func (r *run) awaitRecovery() {
 	for _, node := range r.nodes() {
 		r.checkResources(node)
 	}
+	r.fullDisksEnd.CompareAndSwap(never, now())
 	r.history.add("recovered")
 }
 

@@ -114,6 +114,7 @@ func (o *round) smallDisks(among []*harness.Node) []*harness.Node {
 
 // fill takes all free space of a node's disk. The function that it returns takes what has become free since.
 func (o *round) fill(node *harness.Node) (again func()) {
+	o.fullDisksEnd.Store(never)
 	var frees []func()
 	again = func() { frees = append(frees, harness.FillDisk(o.t, o.disks[node])) }
 	again()

@@ -75,6 +75,8 @@ type state struct {
 type moment struct {
 	span
 	atomic bool // in a transaction or a script
+	// onFollower says that it may have run on a follower, which keeps an expired key until the leader's deletion arrives.
+	onFollower bool
 }
 
 // An uncertain write got no reply, or UNCERTAIN. It takes effect once at any later time, whole if it is atomic, or never.
@@ -87,7 +89,6 @@ type uncertain struct {
 type model struct {
 	states    []state
 	uncertain []uncertain
-	expiring  [keyCount]filter // each key's latest filter that had an expiry time
 }
 
 func newModel() *model { return &model{states: []state{{}}} }
@@ -101,40 +102,10 @@ func (m *model) addUncertain(ops []op, at moment) {
 // observe keeps the states in which ops give these answers. If there is none it fails, and changes nothing.
 func (m *model) observe(ops []op, answers []answer, at moment) error {
 	states, err := m.after(ops, answers, at)
-	if err != nil {
-		return err
+	if err == nil {
+		m.states = states
 	}
-	m.states = states
-	for _, s := range states {
-		for key, f := range s.filters {
-			if f.expiry != (span{}) {
-				m.expiring[key] = f
-			}
-		}
-	}
-	return nil
-}
-
-// deletionLag is how many milliseconds the leader's deletion of an expired key may take to reach a follower, on a loaded machine.
-const deletionLag = 2000
-
-// allowsOnFollower reports whether reads give these answers on a node that still has the keys which have just expired.
-func (m *model) allowsOnFollower(reads []op, answers []answer, at moment) bool {
-	late := model{states: m.reachable(at.span), uncertain: m.uncertain}
-	for key, f := range m.expiring {
-		if f.expiry == (span{}) || at.to < f.expiry.from || at.from > f.expiry.to+deletionLag {
-			continue
-		}
-		for _, s := range late.states {
-			if now := &s.filters[key]; !now.exists || now.expiry == f.expiry {
-				*now = f
-				now.expiry.to += deletionLag
-				late.states = append(late.states, s)
-			}
-		}
-	}
-	_, err := late.after(reads, answers, at)
-	return err == nil
+	return err
 }
 
 // after returns the states that observe would leave.
@@ -188,7 +159,11 @@ func (m *model) fence(during span) {
 }
 
 func step(states []state, o op, a answer, at moment) []state {
-	return stepAfterExpiry(states, at.span, o, a, at)
+	clock := at.span
+	if at.onFollower {
+		clock.from = 0
+	}
+	return stepAfterExpiry(states, clock, o, a, at)
 }
 
 func stepAfterExpiry(states []state, clock span, o op, a answer, at moment) (next []state) {

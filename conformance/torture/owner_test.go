@@ -121,11 +121,8 @@ func (o *owner) performOn(c *client, requests ...request) (lasts []answer, allRa
 			result, answers = doubted, nil
 		}
 		o.note(q, result, answers)
-		if at := (moment{during, q.atomic}); result == ran && err == nil {
+		if at := (moment{during, q.atomic, !o.run.single() && !q.writes()}); result == ran && err == nil {
 			err = o.model.observe(q.ops, answers, at)
-			if err != nil && !o.run.single() && !q.writes() && o.model.allowsOnFollower(q.ops, answers, at) {
-				err = nil
-			}
 		} else if result == doubted && q.writes() {
 			o.addUncertain(q, at)
 		}

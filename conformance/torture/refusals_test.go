@@ -14,6 +14,7 @@ type attempt struct {
 	replicated bool
 	sharded    bool
 	forbidden  bool // the user may have lacked the right to it
+	filled     bool // a disk had been filled, and the servers had yet to recover
 }
 
 func (a attempt) isLookup() bool {
@@ -66,7 +67,7 @@ func (a answer) uncertain() bool { return a == unknown || strings.Contains(strin
 // explains is false for an answer that says "refused" or "uncertain" where nothing could cause that.
 func (a attempt) explains(got answer) bool {
 	if got.refusal() == "MISCONF" && strings.Contains(string(got), "no disk space even for a deletion") {
-		return a.replicated && !a.isLookup() // the disks filled before the followers had stored the writes under way
+		return a.replicated && a.filled && !a.isLookup() // the disks filled before the followers had stored the writes under way
 	} else if got.refused() {
 		return refusals[got.refusal()](a)
 	}
@@ -84,6 +85,7 @@ func (c *client) checkRefusal(words []string, got answer, sent int64) {
 		replicated: tortured && !r.single(),
 		sharded:    tortured && r.cluster != nil,
 		forbidden:  c.user != "default" && (namesLedger || sent <= r.lockoutEnd.Load()),
+		filled:     sent <= r.fullDisksEnd.Load(),
 	}
 	if !a.explains(got) {
 		c.failf("%s was answered with %v, which nothing explains", brief(words), got)
@@ -100,7 +102,7 @@ func TestRefusalNeedsACause(t *testing.T) {
 		{"-OOM no room\r\n", attempt{command: "BF.ADD"}, attempt{command: "BF.EXISTS"}},
 		{"*1\r\n-OOM no room\r\n", attempt{command: "BF.MADD"}, attempt{command: "BF.MEXISTS"}},
 		{"-MISCONF no room\r\n", attempt{command: "COPY"}, attempt{command: "DEL"}},
-		{"-MISCONF no disk space even for a deletion\r\n", attempt{command: "DEL", replicated: true}, attempt{command: "DEL"}},
+		{"-MISCONF no disk space even for a deletion\r\n", attempt{command: "DEL", replicated: true, filled: true}, attempt{command: "DEL", replicated: true}},
 		{"-NOPERM no right\r\n", attempt{forbidden: true}, attempt{}},
 		{"-NOSCRIPT none\r\n", attempt{command: "EVALSHA_RO"}, attempt{command: "EVAL"}},
 		{"-UNCERTAIN no leader\r\n", attempt{replicated: true}, attempt{}},

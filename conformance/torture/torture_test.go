@@ -84,6 +84,7 @@ type run struct {
 
 	mirrorsStalled atomic.Bool
 	lockoutEnd     atomic.Int64 // when the owners last got their rights back, or never
+	fullDisksEnd   atomic.Int64 // when the servers last recovered from a full disk, or never
 	moving         sync.Mutex   // held to keep the mover from beginning a move
 	stopping       atomic.Bool
 

@@ -57,9 +57,10 @@ func TestModelHoldsAKeyToTheExpiryTimeThatItHasShown(t *testing.T) {
 			t.Errorf("at %d, a key that expires at 1105 may answer %v", time, wrong)
 		}
 	}
-	for time, allowed := range map[int64]bool{1107: true, 1107 + deletionLag: false} {
-		if m.allowsOnFollower([]op{n.contains(0, 1)}, []answer{":1\r\n"}, moment{span: span{time, time}}) != allowed {
-			t.Errorf("at %d, whether a follower may still have the key should be %t", time, allowed)
+	late := moment{span: span{2000, 2000}, onFollower: true}
+	for i, found := range []answer{":1\r\n", ":0\r\n", ":1\r\n"} {
+		if err := m.observe([]op{n.contains(0, 1)}, []answer{found}, late); (err == nil) != (i < 2) {
+			t.Errorf("a follower may keep an expired key only until it has been seen gone, but at answer %d the model says %v", i, err)
 		}
 	}
 }
