@@ -95,7 +95,7 @@ func (n *Node) startOver() error {
 	}
 
 	// The group is a vote short until the new member has joined, so act only on what is true now.
-	// The room may have just been freed, and would then do as it is. Or the leader may have just failed.
+	// If space has just been freed, the node can catch up without this. And the leader may have just failed.
 	shortages := n.storage.shortages.Load()
 	if !n.await(nil, n.requestTimeout, func() bool { return n.storage.shortages.Load() > shortages }) {
 		return nil
@@ -132,7 +132,7 @@ func (n *Node) startOver() error {
 	return nil
 }
 
-// healthyLeader returns the leader's report, if that has come since some time, and a majority without this node has since reported that it is fit.
+// healthyLeader returns the leader's report. healthy says that it came after since, as did fit reports from a majority without this node.
 func (n *Node) healthyLeader(since time.Time) (lead lastReport, healthy bool) {
 	leader := n.leader.Load()
 	if leader == nil {
