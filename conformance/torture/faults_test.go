@@ -177,7 +177,7 @@ func lowerMaxMemory(o *round) {
 	for _, node := range o.free(o.nodes()) {
 		o.retryOn(node, "CONFIG", "SET", "maxmemory", number(max(1, o.figure(node, "used_memory")+int64(o.intN(4000))-2000)))
 	}
-	o.onFinish(func() {
+	o.onFinishFirst(func() {
 		for _, node := range o.nodes() {
 			o.retryOn(node, "CONFIG", "SET", "maxmemory", number(maxMemory))
 		}
@@ -199,7 +199,7 @@ func fillMemory(o *round) {
 		}
 	}
 	// Deleting must work on full disks and memory, and the servers must recover with no other help.
-	o.finishes = slices.Insert(o.finishes, 0, func() {
+	o.onFinishFirst(func() {
 		o.eventually("deleting the ballast", func() error { _, err := o.admin.call(keys...); return err })
 	})
 }

@@ -89,6 +89,9 @@ func (o *round) take(among []*harness.Node) *harness.Node {
 func (o *round) onHeal(heal func())     { o.heals = append(o.heals, heal) }
 func (o *round) onFinish(finish func()) { o.finishes = append(o.finishes, finish) }
 
+// onFinishFirst is for giving memory back, since a shard refuses slots that do not fit.
+func (o *round) onFinishFirst(finish func()) { o.finishes = slices.Insert(o.finishes, 0, finish) }
+
 // onAll runs a command on every node that the round has not taken. It is only for commands that need no majority.
 func (o *round) onAll(words ...string) {
 	for _, node := range o.free(o.nodes()) {

@@ -144,7 +144,7 @@ func removeAndAddShard(o *round) {
 		default:
 			_, err = c.call("CLUSTER", "REMOVESHARD", shards[i].ID)
 		}
-		return errors.Join(errors.New("the shard is still there"), err)
+		return errors.Join(fmt.Errorf("the shard is still there: %+v, %+v", shards[i], shards[i].Move), err)
 	}
 	o.history.add("  with %d: %v", shard.Nodes[0].Port, remove())
 	o.onFinish(func() {
