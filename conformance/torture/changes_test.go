@@ -104,8 +104,9 @@ func forgetAndMeet(o *round) {
 	shard := pick(o.random, o.groups())
 	node := o.choose(shard.Nodes)
 	others := shard.Without(node)
-	o.try(o.choose(o.free(others)), "CLUSTER", "FORGET", node.RaftAddr)
+	awaitReply := o.begin(o.choose(o.free(others)), "CLUSTER", "FORGET", node.RaftAddr)
 	o.onFinish(func() {
+		awaitReply() // or the removal could come after the MEET
 		o.forget(others[0], node)
 		o.retryOn(others[0], withPeerPort(node, "CLUSTER", "MEET")...)
 	})

@@ -133,3 +133,19 @@ func (o *round) try(node *harness.Node, words ...string) {
 		o.history.add("  %s: %v", brief(words), err)
 	}
 }
+
+// begin is try for a command that the round must see the end of. The function that it returns waits for that.
+func (o *round) begin(node *harness.Node, words ...string) (awaitReply func()) {
+	if node == nil {
+		return func() {}
+	}
+	c := o.patientlyAt(node.Addr())
+	sent := c.connect() && c.write([][]string{words}) == nil
+	return func() {
+		if sent {
+			reply, err := c.conn.Receive()
+			o.history.add("  %s: %v, %v", brief(words), answer(reply), err)
+		}
+		c.close()
+	}
+}
