@@ -64,6 +64,18 @@ func TestGroupRefusesARemovalThatWouldStopIt(t *testing.T) {
 	c.Must("CLUSTER", "FORGET", other.RaftAddr)
 }
 
+func TestGroupRemovalWithoutAnAnswerIsUncertain(t *testing.T) {
+	parallelUnlessShort(t)
+	g := harness.StartGroup(t, 3, "--election-timeout", "1s")
+	leader, follower, other := groupRoles(g)
+	c := follower.Connect()
+	c.Refused("no such member", "CLUSTER", "FORGET", "nobody") // so that it has a connection to the leader
+	g.Block(leader, follower)
+	c.Refused("UNCERTAIN", "CLUSTER", "FORGET", other.RaftAddr)
+	g.Heal()
+	groupAwaitInfo(t, follower, "raft_members", "2")
+}
+
 func TestGroupReplacesANodeThatLostItsDirectory(t *testing.T) {
 	parallelUnlessShort(t)
 	g := harness.StartGroup(t, 3)

@@ -52,25 +52,45 @@ func (n *Node) TakeOver() error {
 
 // change has the leader make a change, and waits out an election.
 func (n *Node) change(kind changeKind, node string) error {
+	failure := route.ErrUnavailable
 	for deadline := time.Now().Add(2 * n.requestTimeout); time.Now().Before(deadline) && n.ctx.Err() == nil; time.Sleep(retryPause) {
-		if leader := n.leaderAddress(); leader != "" {
-			err := n.request(leader, change{kind, n.groupID(), node})
-			if refusal, answered := errors.AsType[rpc.ServerError](err); err == nil || answered && string(refusal) != errRetry.Error() {
-				return err
-			}
+		leader := n.leaderAddress()
+		if leader == "" {
+			continue
+		}
+		err := n.request(leader, change{kind, n.groupID(), node})
+		switch refusal, answered := errors.AsType[rpc.ServerError](err); {
+		case err == nil:
+			return nil
+		case errors.Is(err, route.ErrUncertain):
+			failure = err
+		case !answered || string(refusal) == errRetry.Error():
+		case string(refusal) == route.ErrUncertain.Error(), errors.Is(failure, route.ErrUncertain):
+			return route.ErrUncertain // after an attempt with no answer, a refusal may mean that it succeeded
+		default:
+			return err
 		}
 	}
-	return route.ErrUnavailable
+	return failure
 }
 
+// request returns the leader's error as an [rpc.ServerError], and [route.ErrUncertain] if the change was sent and not answered.
 func (n *Node) request(leader string, c change) error {
-	if leader != n.config.Address {
-		return n.roster.contact(leader).link.call(3*n.requestTimeout, "Control.Change", c, new(bool))
+	if leader == n.config.Address {
+		if err := (control{n}).Change(c, nil); err != nil {
+			return rpc.ServerError(err.Error())
+		}
+		return nil
 	}
-	if err := (control{n}).Change(c, nil); err != nil {
-		return rpc.ServerError(err.Error())
+	conn, err := n.roster.contact(leader).link.connect()
+	if err != nil {
+		return err
 	}
-	return nil
+	err = conn.call(3*n.requestTimeout, "Control.Change", c, new(bool))
+	if _, answered := errors.AsType[rpc.ServerError](err); err == nil || answered || errors.Is(err, rpc.ErrShutdown) {
+		return err
+	}
+	return route.ErrUncertain
 }
 
 // Change makes a change, if this node leads.

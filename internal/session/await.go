@@ -10,7 +10,7 @@ import (
 // pipelines that changed nothing. None retries after UNCERTAIN.
 var (
 	errClusterDown = ErrorReply(route.ErrUnavailable)
-	errUncertain   = resp.Error("UNCERTAIN " + route.ErrUncertain.Error())
+	errUncertain   = ErrorReply(route.ErrUncertain)
 	errSkipped     = resp.Error("UNCERTAIN this command did not run for lack of a majority, but a write in the same pipeline may have")
 )
 

@@ -26,6 +26,8 @@ func ErrorReply(err error) resp.Error {
 		code = "OOM "
 	} else if errors.Is(err, route.ErrUnavailable) {
 		code = "CLUSTERDOWN "
+	} else if errors.Is(err, route.ErrUncertain) {
+		code = "UNCERTAIN "
 	}
 	return resp.Error(code + err.Error())
 }
