@@ -24,20 +24,20 @@ func clusterCommands() []*session.Command {
 			{Name: "cluster|shards", Arity: 2, Flags: waits, Run: grouped(clusterShards), Cost: costTopology, Summary: "Returns each shard's slots, members and their health."},
 			{Name: "cluster|nodes", Arity: 2, Flags: waits, Run: grouped(clusterNodes), Cost: costTopology, Summary: "Lists the nodes with their ids, addresses and slots."},
 			{Name: "cluster|myid", Arity: 2, Run: grouped(clusterMyID), Summary: "Returns this node's id."},
-			{Name: "cluster|meet", Syntax: "host raft-port", Arity: 4, Flags: admin | noMulti, Run: grouped(clusterMeet), Summary: "Takes a node that was removed back into the group."},
-			{Name: "cluster|forget", Syntax: "id-or-raft-address", Arity: 3, Flags: admin | noMulti, Run: grouped(clusterForget), Summary: "Removes a member from the group."},
-			{Name: "cluster|failover", Arity: 2, Flags: admin | noMulti, Run: grouped(clusterFailover), Summary: "Makes this node the leader."},
+			{Name: "cluster|meet", Syntax: "host raft-port", Arity: 4, Flags: admin | noMulti, Run: changesGroup(clusterMeet), Summary: "Takes a node that was removed back into the group."},
+			{Name: "cluster|forget", Syntax: "id-or-raft-address", Arity: 3, Flags: admin | noMulti, Run: changesGroup(clusterForget), Summary: "Removes a member from the group."},
+			{Name: "cluster|failover", Arity: 2, Flags: admin | noMulti, Run: changesGroup(clusterFailover), Summary: "Makes this node the leader."},
 			{Name: "cluster|myshardid", Arity: 2, Run: grouped(clusterMyShardID), Summary: "Returns the id of this node's shard."},
 			{Name: "cluster|myslots", Arity: 2, Categories: acl.Read, Access: route.Read, Run: grouped(clusterMySlots), Cost: costTopology, Summary: "Returns the ranges that this shard owns, each with its epoch."},
 			{Name: "cluster|keyslot", Syntax: "name", Arity: 3, Run: grouped(clusterKeySlot), Summary: "Returns the slot of a key."},
 			{Name: "cluster|countkeysinslot", Syntax: "slot", Arity: 3, Access: route.Read, Run: grouped(clusterCountKeysInSlot), Summary: "Counts the database's keys in a slot of this shard."},
 			{Name: "cluster|getkeysinslot", Syntax: "slot count", Arity: 4, Flags: measured, Access: route.Read, NeedsAll: acl.ReadAccess, Run: grouped(clusterGetKeysInSlot), Summary: "Lists the database's keys in a slot of this shard."},
 			{Name: "cluster|report", Syntax: "[SLOTS]", Arity: -2, Flags: admin | noMulti, Run: grouped(clusterReport), Cost: costTopology, Summary: "Returns each shard's nodes, slots, memory and move, as JSON."},
-			{Name: "cluster|addshard", Syntax: "host raft-port", Arity: 4, Flags: admin | noMulti, Run: grouped(clusterAddShard), Summary: "Makes the empty group of a node a shard, with no slots."},
-			{Name: "cluster|removeshard", Syntax: "id", Arity: 3, Flags: admin | noMulti, Run: grouped(clusterRemoveShard), Summary: "Takes a shard that has no slots out of the cluster."},
-			{Name: "cluster|reclaimslots", Syntax: "DATALOSS [id ...]", Arity: -3, Flags: admin | noMulti, Run: grouped(clusterReclaimSlots), Summary: "Gives up lost shards, and gives each slot that has no owner one, without its filters."},
-			{Name: "cluster|migrateslots", Syntax: "SLOTSRANGE first last [first last ...] NODE id", Arity: -7, Flags: admin | noMulti, Run: grouped(clusterMigrateSlots), Summary: "Begins to move slots of one shard to the shard of an id or a node."},
-			{Name: "cluster|cancelslotmigrations", Arity: 2, Flags: admin | noMulti, Run: grouped(clusterCancel), Summary: "Abandons the move from this shard or to it, unless it is decided."},
+			{Name: "cluster|addshard", Syntax: "host raft-port", Arity: 4, Flags: admin | noMulti, Run: changesGroup(clusterAddShard), Summary: "Makes the empty group of a node a shard, with no slots."},
+			{Name: "cluster|removeshard", Syntax: "id", Arity: 3, Flags: admin | noMulti, Run: changesGroup(clusterRemoveShard), Summary: "Takes a shard that has no slots out of the cluster."},
+			{Name: "cluster|reclaimslots", Syntax: "DATALOSS [id ...]", Arity: -3, Flags: admin | noMulti, Run: changesGroup(clusterReclaimSlots), Summary: "Gives up lost shards, and gives each slot that has no owner one, without its filters."},
+			{Name: "cluster|migrateslots", Syntax: "SLOTSRANGE first last [first last ...] NODE id", Arity: -7, Flags: admin | noMulti, Run: changesGroup(clusterMigrateSlots), Summary: "Begins to move slots of one shard to the shard of an id or a node."},
+			{Name: "cluster|cancelslotmigrations", Arity: 2, Flags: admin | noMulti, Run: changesGroup(clusterCancel), Summary: "Abandons the move from this shard or to it, unless it is decided."},
 			{Name: "cluster|help", Arity: 2, Run: listSubcommands, Summary: "Lists the subcommands."},
 		}},
 		{Name: "readonly", Arity: 1, Flags: fast, Categories: acl.Connection, Run: grouped(servesAll), Summary: "Accepted in a group, where every node serves lookups."},
@@ -54,6 +54,17 @@ func grouped(run func(*session.Session, route.Group, [][]byte) error) func(*sess
 		}
 		return run(s, node, args)
 	}
+}
+
+// changesGroup is grouped for a command that changes members, leaders or slots, and so counts as a write of its pipeline.
+func changesGroup(run func(*session.Session, route.Group, [][]byte) error) func(*session.Session, [][]byte) error {
+	return grouped(func(s *session.Session, node route.Group, args [][]byte) error {
+		err := run(s, node, args)
+		if !errors.Is(err, route.ErrUnavailable) {
+			s.NoteWrite()
+		}
+		return err
+	})
 }
 
 // READONLY

@@ -66,12 +66,18 @@ func TestGroupRefusesARemovalThatWouldStopIt(t *testing.T) {
 
 func TestGroupRemovalWithoutAnAnswerIsUncertain(t *testing.T) {
 	parallelUnlessShort(t)
-	g := harness.StartGroup(t, 3, "--election-timeout", "1s")
+	g := harness.StartGroup(t, 3, "--election-timeout", "2s")
 	leader, follower, other := groupRoles(g)
 	c := follower.Connect()
-	c.Refused("no such member", "CLUSTER", "FORGET", "nobody") // so that it has a connection to the leader
 	g.Block(leader, follower)
-	c.Refused("UNCERTAIN", "CLUSTER", "FORGET", other.RaftAddr)
+	if err := c.Send([]string{"CLUSTER", "FORGET", other.RaftAddr}, []string{"BF.EXISTS", "f", "a"}); err != nil {
+		t.Fatal(err)
+	}
+	for range 2 { // CLUSTERDOWN would say that the pipeline changed nothing
+		if reply, err := c.Receive(); !strings.HasPrefix(string(reply), "-UNCERTAIN ") {
+			t.Errorf("got %q (%v), want UNCERTAIN", reply, err)
+		}
+	}
 	g.Heal()
 	groupAwaitInfo(t, follower, "raft_members", "2")
 }

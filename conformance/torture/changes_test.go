@@ -92,8 +92,10 @@ func replaceNode(o *round) {
 
 func (r *run) forget(through, node *harness.Node) {
 	r.history.add("removing %d", node.Port)
+	c := r.patientlyAt(through.Addr())
+	defer c.close()
 	r.eventually("removing a node", func() error {
-		if _, err := r.on(through, "CLUSTER", "FORGET", node.RaftAddr); err != nil && !strings.Contains(err.Error(), "no such member") {
+		if _, err := c.call("CLUSTER", "FORGET", node.RaftAddr); err != nil && !strings.Contains(err.Error(), "no such member") {
 			return err
 		}
 		return nil

@@ -134,7 +134,7 @@ func (o *round) try(node *harness.Node, words ...string) {
 	}
 }
 
-// begin is try for a command that the round must see the end of. The function that it returns waits for that.
+// begin sends a command that a fault may hold up, and returns a function that waits for its reply.
 func (o *round) begin(node *harness.Node, words ...string) (awaitReply func()) {
 	if node == nil {
 		return func() {}

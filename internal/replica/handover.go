@@ -17,6 +17,8 @@ func (n *Node) StepDown() {
 	}
 }
 
+var errLateSuccessor = errors.New("did not take over in time")
+
 // handOver makes another voter the leader: the one named, or the one best fit.
 // Requests under way finish first and new ones wait, so no client sees an error.
 func (n *Node) handOver(l *consensus.Leadership, to consensus.ID) error {
@@ -35,7 +37,7 @@ func (n *Node) handOver(l *consensus.Leadership, to consensus.ID) error {
 	n.config.Logger.Info("handing over the leadership", "to", successor.Address)
 	n.raft().Transfer(successor.ID)
 	if !n.await(&l.Progress, 2*n.config.ElectionTimeout, func() bool { return !l.Active() }) {
-		return fmt.Errorf("%s did not take over in time", successor.Address)
+		return fmt.Errorf("%s %w", successor.Address, errLateSuccessor)
 	}
 	// The successor may need this node's vote, and its copy of the term's first entry.
 	n.await(n.raft().Applying(), n.requestTimeout, func() bool { return n.raft().Leadership() != l })

@@ -45,36 +45,44 @@ func (n *Node) Remove(member string) error { return n.change(remove, member) }
 func (n *Node) TakeOver() error {
 	err := n.change(transfer, string(n.id()))
 	if err == nil && !n.await(nil, n.requestTimeout, func() bool { return n.raft().Leadership().Active() }) {
-		return errors.New("another node won the election")
+		return route.ErrUncertain
 	}
 	return err
 }
 
+// errNoAnswer is for a change that was sent to the leader, and may have been made.
+var errNoAnswer = errors.New("the leader did not answer")
+
 // change has the leader make a change, and waits out an election.
 func (n *Node) change(kind changeKind, node string) error {
-	failure := route.ErrUnavailable
+	mayHaveRun := false
 	for deadline := time.Now().Add(2 * n.requestTimeout); time.Now().Before(deadline) && n.ctx.Err() == nil; time.Sleep(retryPause) {
 		leader := n.leaderAddress()
 		if leader == "" {
 			continue
 		}
 		err := n.request(leader, change{kind, n.groupID(), node})
-		switch refusal, answered := errors.AsType[rpc.ServerError](err); {
-		case err == nil:
+		if err == nil {
 			return nil
-		case errors.Is(err, route.ErrUncertain):
-			failure = err
-		case !answered || string(refusal) == errRetry.Error():
-		case string(refusal) == route.ErrUncertain.Error(), errors.Is(failure, route.ErrUncertain):
-			return route.ErrUncertain // after an attempt with no answer, a refusal may mean that it succeeded
-		default:
-			return err
 		}
+		mayHaveRun = mayHaveRun || errors.Is(err, errNoAnswer)
+		refusal, answered := errors.AsType[rpc.ServerError](err)
+		if !answered || string(refusal) == errRetry.Error() {
+			continue
+		}
+		// An attempt that succeeded unseen can be the reason why the next is refused.
+		if mayHaveRun || string(refusal) == route.ErrUncertain.Error() {
+			return route.ErrUncertain
+		}
+		return err
 	}
-	return failure
+	if mayHaveRun {
+		return route.ErrUncertain
+	}
+	return route.ErrUnavailable
 }
 
-// request returns the leader's error as an [rpc.ServerError], and [route.ErrUncertain] if the change was sent and not answered.
+// request returns the leader's error as an [rpc.ServerError]. After any other but errNoAnswer, the change was not sent.
 func (n *Node) request(leader string, c change) error {
 	if leader == n.config.Address {
 		if err := (control{n}).Change(c, nil); err != nil {
@@ -90,7 +98,7 @@ func (n *Node) request(leader string, c change) error {
 	if _, answered := errors.AsType[rpc.ServerError](err); err == nil || answered || errors.Is(err, rpc.ErrShutdown) {
 		return err
 	}
-	return route.ErrUncertain
+	return fmt.Errorf("%w: %w", errNoAnswer, err)
 }
 
 // Change makes a change, if this node leads.
@@ -117,7 +125,11 @@ func (c control) Change(request change, _ *bool) error {
 	case members[i].ID == n.id():
 		return nil
 	}
-	return n.handOver(l, members[i].ID)
+	err := n.handOver(l, members[i].ID)
+	if errors.Is(err, errLateSuccessor) {
+		return route.ErrUncertain // it may still campaign
+	}
+	return err
 }
 
 // addMember adds the node at an address, or notes that a member has moved there.
@@ -136,8 +148,10 @@ func (n *Node) addMember(l *consensus.Leadership, address string) error {
 	if joiner.Address == address {
 		return nil
 	}
+	replaced := false
 	for _, member := range n.members() {
 		if member.Address == address {
+			replaced = true
 			n.config.Logger.Info("replacing a member that has lost its directory", "member", address)
 			if err := n.reconfigure(l, func(all consensus.Members) consensus.Members { return all.Without(member.ID) }); err != nil {
 				return err
@@ -149,7 +163,11 @@ func (n *Node) addMember(l *consensus.Leadership, address string) error {
 	}
 	n.config.Logger.Info("adding a member", "member", address)
 	joiner.ID, joiner.Address = s.ID, address // a voter that has moved keeps its vote
-	return n.reconfigure(l, func(all consensus.Members) consensus.Members { return all.With(joiner) })
+	err = n.reconfigure(l, func(all consensus.Members) consensus.Members { return all.With(joiner) })
+	if replaced && errors.Is(err, errRetry) {
+		return route.ErrUncertain // half of it is done, and the node will ask for the rest
+	}
+	return err
 }
 
 func (n *Node) removeMember(l *consensus.Leadership, member consensus.Member) error {

@@ -43,6 +43,9 @@ func (s *Session) awaitReplies(start, replies int, o outcome) {
 	}
 }
 
+// NoteWrite says that a command without write access may have changed something, so its pipeline must not get CLUSTERDOWN.
+func (s *Session) NoteWrite() { s.wrote = true }
+
 // await waits until the batch is durable, or in a group confirmed, and then for mirrors. If it is not, its replies become errors.
 func (s *Session) await(moreRequests bool) {
 	failure := s.Keys.Commit()
