@@ -77,6 +77,8 @@ type moment struct {
 	atomic bool // in a transaction or a script
 	// onFollower says that it may have run on a follower, which keeps an expired key until the leader's deletion arrives.
 	onFollower bool
+	// disksFull says that a leader may have been unable to log the deletion of a key that it showed as expired.
+	disksFull bool
 }
 
 // An uncertain write got no reply, or UNCERTAIN. It takes effect once at any later time, whole if it is atomic, or never.
@@ -110,7 +112,8 @@ func (m *model) observe(ops []op, answers []answer, at moment) error {
 
 // after returns the states that observe would leave.
 func (m *model) after(ops []op, answers []answer, at moment) ([]state, error) {
-	states := m.reachable(at.span)
+	initial := m.reachable(at.span)
+	states := initial
 	for i, o := range ops {
 		before := states
 		if states = step(before, o, answers[i], at); len(states) == 0 {
@@ -118,7 +121,29 @@ func (m *model) after(ops []op, answers []answer, at moment) ([]state, error) {
 				at.from, at.to, brief(o.words), answers[i], len(before), describeStates(before))
 		}
 	}
+	if at.disksFull {
+		states = keepExpired(initial, states, at.to)
+	}
 	return states, nil
+}
+
+// keepExpired adds the states in which followers still have the keys that were due by some time.
+func keepExpired(before, after []state, by int64) []state {
+	for key := range keyCount {
+		for _, old := range before {
+			if expiry := old.filters[key].expiry; expiry == (span{}) || expiry.from > by {
+				continue
+			}
+			for _, s := range after {
+				if !s.filters[key].exists {
+					s.filters[key] = old.filters[key]
+					after = append(after, s)
+				}
+			}
+			after = distinct(after)
+		}
+	}
+	return after
 }
 
 // reachable returns the states that uncertain writes, in any order, lead to.

@@ -109,7 +109,7 @@ func (o *owner) performOn(c *client, requests ...request) (lasts []answer, allRa
 	replies := c.send(commands...)
 	during, proven := span{began, now()}, !needsProof || replies[len(replies)-1].reply().True()
 
-	allRan = true
+	replicated, allRan := !o.run.single(), true
 	for _, q := range requests {
 		own := replies[:len(q.commands)]
 		replies, lasts = replies[len(own):], append(lasts, own[len(own)-1])
@@ -121,7 +121,8 @@ func (o *owner) performOn(c *client, requests ...request) (lasts []answer, allRa
 			result, answers = doubted, nil
 		}
 		o.note(q, result, answers)
-		if at := (moment{during, q.atomic, !o.run.single() && !q.writes()}); result == ran && err == nil {
+		at := moment{span: during, atomic: q.atomic, onFollower: replicated && !q.writes(), disksFull: replicated && began <= o.run.fullDisksEnd.Load()}
+		if result == ran && err == nil {
 			err = o.model.observe(q.ops, answers, at)
 		} else if result == doubted && q.writes() {
 			o.addUncertain(q, at)

@@ -64,3 +64,19 @@ func TestModelHoldsAKeyToTheExpiryTimeThatItHasShown(t *testing.T) {
 		}
 	}
 }
+
+func TestModelLetsOnlyAFollowerKeepAnExpiredKeyOnFullDisks(t *testing.T) {
+	const n = names("")
+	m, lookup := newModel(), []op{n.contains(0, 1)}
+	if err := m.observe([]op{n.add(0, 1), n.expireIn("PEXPIRE", 1, 0, 100, "")}, []answer{":1\r\n", ":1\r\n"}, moment{span: span{1000, 1010}}); err != nil {
+		t.Fatal(err)
+	}
+	if err := m.observe(lookup, []answer{":0\r\n"}, moment{span: span{2000, 2000}, disksFull: true}); err != nil {
+		t.Fatal(err)
+	}
+	for _, onFollower := range []bool{false, true} {
+		if _, err := m.after(lookup, []answer{":1\r\n"}, moment{span: span{2001, 2001}, onFollower: onFollower}); (err == nil) != onFollower {
+			t.Errorf("with onFollower %t, the model says of an expired key that is found: %v", onFollower, err)
+		}
+	}
+}

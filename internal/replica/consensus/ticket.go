@@ -46,7 +46,8 @@ func (r *Replica) RunAsLeader(t *Ticket, run func()) bool {
 		*t = Ticket{leadership: l, arrived: l.lastProposed()}
 	}
 	run()
-	m.keys.Sweep() // what the commands saw as expired must be so on every node
+	// What the commands saw as expired must be so on every node. If no deletion fits on the disks, lookups go on without that.
+	m.keys.Sweep()
 	t.seen = l.tail.Load()
 	return true
 }
