@@ -113,7 +113,19 @@ func (m *model) observe(ops []op, answers []answer, at moment) error {
 // after returns the states that observe would leave.
 func (m *model) after(ops []op, answers []answer, at moment) ([]state, error) {
 	initial := m.reachable(at.span)
-	states := initial
+	states, err := replay(initial, ops, answers, at)
+	if err == nil && at.disksFull {
+		writes := slices.ContainsFunc(ops, func(o op) bool { return o.writes })
+		states = keepExpired(initial, states, at.to, func(s state) bool {
+			_, err := replay([]state{s}, ops, answers, at)
+			return err == nil || !writes // lookups may have seen the key expire between them
+		})
+	}
+	return states, err
+}
+
+// replay returns the states that ops lead to with these answers.
+func replay(states []state, ops []op, answers []answer, at moment) ([]state, error) {
 	for i, o := range ops {
 		before := states
 		if states = step(before, o, answers[i], at); len(states) == 0 {
@@ -121,17 +133,17 @@ func (m *model) after(ops []op, answers []answer, at moment) ([]state, error) {
 				at.from, at.to, brief(o.words), answers[i], len(before), describeStates(before))
 		}
 	}
-	if at.disksFull {
-		states = keepExpired(initial, states, at.to)
-	}
 	return states, nil
 }
 
 // keepExpired adds the states in which followers still have the keys that were due by some time.
-func keepExpired(before, after []state, by int64) []state {
+// It leaves out a key without which the answers do not fit, since the request itself may have deleted that.
+func keepExpired(before, after []state, by int64, fits func(state) bool) []state {
 	for key := range keyCount {
 		for _, old := range before {
-			if expiry := old.filters[key].expiry; expiry == (span{}) || expiry.from > by {
+			without := old
+			without.filters[key] = filter{}
+			if expiry := old.filters[key].expiry; expiry == (span{}) || expiry.from > by || !fits(without) {
 				continue
 			}
 			for _, s := range after {

@@ -140,11 +140,13 @@ func (o *round) begin(node *harness.Node, words ...string) (awaitReply func()) {
 		return func() {}
 	}
 	c := o.patientlyAt(node.Addr())
+	began := now()
 	sent := c.connect() && c.write([][]string{words}) == nil
 	return func() {
 		if sent {
 			reply, err := c.conn.Receive()
 			o.history.add("  %s: %v, %v", brief(words), answer(reply), err)
+			c.checkRefusal(words, answer(reply), began)
 		}
 		c.close()
 	}

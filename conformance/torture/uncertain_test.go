@@ -80,3 +80,17 @@ func TestModelLetsOnlyAFollowerKeepAnExpiredKeyOnFullDisks(t *testing.T) {
 		}
 	}
 }
+
+func TestModelHoldsToAnAcknowledgedDeletionOnFullDisks(t *testing.T) {
+	const n = names("")
+	m := newModel()
+	if err := m.observe([]op{n.add(0, 1), n.expireIn("PEXPIRE", 1, 0, 100, "")}, []answer{":1\r\n", ":1\r\n"}, moment{span: span{1000, 1010}}); err != nil {
+		t.Fatal(err)
+	}
+	if err := m.observe([]op{n.remove("DEL", 0)}, []answer{":1\r\n"}, moment{span: span{1105, 1105}, disksFull: true}); err != nil {
+		t.Fatal(err)
+	}
+	if m.observe([]op{n.contains(0, 1)}, []answer{":1\r\n"}, moment{span: span{1106, 1106}, onFollower: true}) == nil {
+		t.Error("the model lets a follower find a key that was deleted as it became due")
+	}
+}
