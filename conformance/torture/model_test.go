@@ -115,10 +115,12 @@ func (m *model) after(ops []op, answers []answer, at moment) ([]state, error) {
 	initial := m.reachable(at.span)
 	states, err := replay(initial, ops, answers, at)
 	if err == nil && at.disksFull {
-		writes := slices.ContainsFunc(ops, func(o op) bool { return o.writes })
 		states = keepExpired(initial, states, at.to, func(s state) bool {
+			if !(request{ops: ops}).writes() {
+				return true // lookups may have seen the key expire between them
+			}
 			_, err := replay([]state{s}, ops, answers, at)
-			return err == nil || !writes // lookups may have seen the key expire between them
+			return err == nil
 		})
 	}
 	return states, err
