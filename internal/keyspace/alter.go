@@ -6,9 +6,10 @@ import (
 
 // An alteration is a change to one filter's bits and layers, under way.
 type alteration struct {
-	entry *entry
-	start int   // of its effect in the record
-	due   int64 // the entry's, before the change
+	entry   *entry
+	start   int   // of its effect in the record
+	due     int64 // the entry's, before the change
+	unbound bool  // the entry is new, and bind will announce it
 }
 
 // alter locks an entry and opens the effect that its stack's effects go into.
@@ -38,7 +39,9 @@ func (s *Session) finish(a alteration) {
 	a.entry.mu.Unlock()
 	// The kernels set bits with plain stores. The unlock is the barrier that makes those visible before announce
 	// reads the watchers. Otherwise a client that has just begun to watch could miss both the bits and the invalidation.
-	s.announce(a.entry)
+	if !a.unbound {
+		s.announce(a.entry)
+	}
 }
 
 // endEffects closes the effect, or drops it if nothing changed, and passes it to an export and to mirrors.

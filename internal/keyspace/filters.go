@@ -83,6 +83,7 @@ func (s *Session) add(how access, key []byte, items [][]byte, lookups uint64, an
 		return 0, err
 	}
 	a := s.alter(e)
+	a.unbound = missing
 	n, err := 0, s.transaction.beforeAdd(e, len(items)-bits.OnesCount64(lookups))
 	if err == nil && lookups == 0 {
 		n, err = stack.Add(&e.stack, items, answers, &s.writer)

@@ -142,6 +142,17 @@ type heard struct{ keys []string }
 func (h *heard) Changed(key string, _ *Session) { h.keys = append(h.keys, key) }
 func (h *heard) Flushed()                       { h.keys = append(h.keys, "flush") }
 
+func TestAWriteThatCreatesAFilterIsAnnouncedOnce(t *testing.T) {
+	s, _ := start(t, Options{})
+	var all heard
+	s.k.WatchPrefix("", &all)
+	add(t, s, "added", items("%d", 0, 1))
+	must(t, s.Merge([]byte("merged"), [][]byte{[]byte("added")}, false))
+	if want := []string{"added", "merged"}; !slices.Equal(all.keys, want) {
+		t.Errorf("heard %v, want %v", all.keys, want)
+	}
+}
+
 func TestWatchersHearOfChangesOnly(t *testing.T) {
 	s, _ := start(t, Options{})
 	add(t, s, "f", items("%d", 0, 1))

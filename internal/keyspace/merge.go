@@ -113,13 +113,14 @@ func (s *Session) mergeAtOnce(m *merge, force bool) error {
 		}
 	}
 	a := s.alter(e)
+	a.unbound = m.destination == nil
 	if err = union.Apply(&e.stack, &s.writer); err != nil {
 		a.start = start // which takes back the creation too
 	}
 	s.finish(a)
-	if m.destination == nil && err != nil {
+	if a.unbound && err != nil {
 		s.k.discard(e)
-	} else if m.destination == nil {
+	} else if a.unbound {
 		s.bind(e)
 	}
 	return s.abortIfShort(err)
