@@ -179,6 +179,44 @@ func TestClusterCommandReturnsToItsNodeIfNoOtherKnowsItsUser(t *testing.T) {
 	}
 }
 
+// Its copy has the slots at their old shard, which would send the client straight back.
+func TestClusterNodeThatStartsBehindItsGroupSendsNoClientAwayFromItsSlots(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 2, 3)
+	source, target := c.Shards[0], c.Shards[1]
+	_, behind, _ := groupRoles(target)
+	kept := harness.KeyIn("kept", 5001, 8000)
+	awaitReply(t, behind.Connect(), ":0\r\n", "BF.EXISTS", highKey, "a")
+	behind.Stop()
+	source.Leader().Connect().Must("BF.ADD", lowKey, "a")
+	c.Move(0, 5000, target)
+	for _, node := range target.Without(behind) {
+		node.Kill()
+	}
+	staysHere := func() {
+		t.Helper()
+		s := behind.Connect()
+		s.Refused("CLUSTERDOWN", "BF.EXISTS", lowKey, "a")
+		wantReplies(t, s, "MULTI => +OK", "BF.EXISTS "+lowKey+" a => +QUEUED", "EXEC => -CLUSTERDOWN")
+	}
+
+	c.Isolate(behind)
+	behind.Launch()
+	behind.AwaitOutput("ready to accept connections")
+	staysHere()
+	c.Heal()
+	harness.Await(t, "a redirect for a slot that has not moved", func() bool {
+		reply, _ := behind.Call("BF.EXISTS", kept, "a")
+		return strings.HasPrefix(string(reply), "-MOVED ")
+	})
+	staysHere()
+
+	for _, node := range target.Without(behind) {
+		node.Launch()
+	}
+	neverDenies(t, behind, lowKey, ":1")
+}
+
 func TestClusterShardThatIsDownCostsOnlyItsSlots(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, 2, 3)

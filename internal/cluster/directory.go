@@ -42,7 +42,7 @@ func (n *Node) hear(add func(*Heard)) {
 	_ = n.review(false) // Admit gives the error
 }
 
-// These five are those of [Heard], under the lock.
+// These six are those of [Heard], under the lock.
 
 func (d *directory) hints() Map {
 	d.mu.Lock()
@@ -54,6 +54,12 @@ func (d *directory) best(s *State) Map {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.heard.Best(s)
+}
+
+func (d *directory) ownerOf(s *State, at int) (owner ID, answered bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.heard.OwnerOf(s, at)
 }
 
 func (d *directory) heardFromAll(s *State) bool {

@@ -49,6 +49,13 @@ func (h *Heard) Best(s *State) Map {
 	return h.best
 }
 
+// OwnerOf returns a slot's owner by [Heard.Best], and whether that shard has answered a poll.
+func (h *Heard) OwnerOf(s *State, at int) (owner ID, answered bool) {
+	owner = h.Best(s).At(at).Owner
+	_, answered = h.answers[owner]
+	return owner, answered
+}
+
 // Supersedes reports whether the shard must not serve until its leader has learned the hints.
 func (h *Heard) Supersedes(s *State) bool {
 	h.Best(s)

@@ -172,6 +172,20 @@ var (
 	errVacant  = errors.New(report.ShardDown)
 )
 
+// Foreign reports whether this node can tell, without asking its group, that a slot is not this shard's. After a start
+// its copy may be from before the slot moved here, and the old owner would send a client straight back.
+func (n *Node) Foreign(at int) bool {
+	serving, vetted := n.Host.Status().Serving, n.vetted() // first, so that the state is at least as new
+	s, err := n.store.State()
+	if err != nil {
+		return false
+	} else if serving {
+		return s.At(at).Owner != s.Self
+	}
+	owner, answered := n.directory.ownerOf(s, at)
+	return owner != s.Self && (vetted || answered)
+}
+
 // Redirect returns the node to which a client is sent for a slot that this shard does not serve.
 func (n *Node) Redirect(at int) (route.Member, error) {
 	s, err := n.store.State()

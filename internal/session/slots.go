@@ -133,7 +133,7 @@ func (s *Session) moved(at int) error {
 	return resp.Error(fmt.Sprintf("MOVED %d %s:%s", at, host, port)) // clients expect no brackets around an IPv6 address
 }
 
-// misplaced returns CROSSSLOT or MOVED, by this node's own copy, or nil. It is for a
+// misplaced returns CROSSSLOT or MOVED, by what this node knows itself, or nil. It is for a
 // request that cannot ask the group: one that is being queued, or whose group is down.
 func (s *Session) misplaced(c *Command, args [][]byte) error {
 	keys := s.Engine.Options.Keyspace
@@ -143,7 +143,7 @@ func (s *Session) misplaced(c *Command, args [][]byte) error {
 	need, oneSlot := s.needOf(c, args, route.Read)
 	if !oneSlot {
 		return errCrossSlot
-	} else if keys.Admits(need) == keyspace.Elsewhere {
+	} else if keys.Admits(need) == keyspace.Elsewhere && s.Engine.Options.Cluster.Foreign(need.Slot) {
 		return s.moved(need.Slot)
 	}
 	return nil
