@@ -183,6 +183,10 @@ func (n *Node) Foreign(at int) bool {
 		return s.At(at).Owner != s.Self
 	}
 	owner, answered := n.directory.ownerOf(s, at)
+	if owner != s.Self && !answered && !n.settled() {
+		n.refresh(s) // that is quicker than waiting for a group that may be down
+		owner, answered = n.directory.ownerOf(s, at)
+	}
 	return owner != s.Self && (vetted || answered)
 }
 
