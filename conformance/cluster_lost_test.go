@@ -93,7 +93,7 @@ func TestClusterLeavesAnotherGroupAtAShardsAddressItsFilters(t *testing.T) {
 	// It may be that shard, emptied, and so goes on refusing when nobody calls.
 	first.Stop()
 	node.Restart()
-	node.Connect().Refused("a cluster has had a shard", "BF.EXISTS", highKey, "a")
+	neverDenies(t, node, highKey, "-ERR a cluster has had a shard")
 	node.Stop()
 	if err := os.Remove(filepath.Join(node.Dir, "STAMP")); err != nil {
 		t.Fatal(err)

@@ -84,7 +84,7 @@ func TestClusterGrowsFromOneNodeAndShrinksBack(t *testing.T) {
 		wantPrinted(t, operate(t, true, "remove-shard", shardURL(shard), shardURL(shard)), "out of the cluster")
 	}
 	second.Nodes[0].Crash()
-	second.Nodes[0].Connect().Refused("has been removed", "FLUSHALL")
+	second.Leader().Connect().Refused("has been removed", "FLUSHALL")
 	second.Nodes[0].Connect().Refused("has been removed", "EVAL", "return redis.pcall('FLUSHALL')", "0")
 	allHeld() // the shard that was removed still says where they are
 	s.Want(":2\r\n", "EXISTS", keys[0], keys[1])
@@ -182,13 +182,17 @@ func TestClusterCommandReturnsToItsNodeIfNoOtherKnowsItsUser(t *testing.T) {
 // Its copy has the slots at their old shard, which would send the client straight back.
 func TestClusterNodeThatStartsBehindItsGroupSendsNoClientAwayFromItsSlots(t *testing.T) {
 	t.Parallel()
-	c := harness.StartCluster(t, 2, 3)
-	source, target := c.Shards[0], c.Shards[1]
+	c := harness.StartCluster(t, 1, 1)
+	source, target := c.Nodes()[0], c.NewShard(3)
+	target.Start()
+	c.Add(target)
+	c.Move(8192, 16383, target)
 	_, behind, _ := groupRoles(target)
-	kept := harness.KeyIn("kept", 5001, 8000)
-	awaitReply(t, behind.Connect(), ":0\r\n", "BF.EXISTS", highKey, "a")
+	// A node stores how far its log is committed only with a later entry.
+	groupEventually(t, behind.Connect(), "BF.ADD", highKey, "a")
+	groupHolds(t, target.Nodes, highKey, []string{"a"})
 	behind.Stop()
-	source.Leader().Connect().Must("BF.ADD", lowKey, "a")
+	source.Connect().Must("BF.ADD", lowKey, "a")
 	c.Move(0, 5000, target)
 	for _, node := range target.Without(behind) {
 		node.Kill()
@@ -205,10 +209,8 @@ func TestClusterNodeThatStartsBehindItsGroupSendsNoClientAwayFromItsSlots(t *tes
 	behind.AwaitOutput("ready to accept connections")
 	staysHere()
 	c.Heal()
-	harness.Await(t, "a redirect for a slot that has not moved", func() bool {
-		reply, _ := behind.Call("BF.EXISTS", kept, "a")
-		return strings.HasPrefix(string(reply), "-MOVED ")
-	})
+	kept := harness.KeyIn("kept", 5001, 8000)
+	awaitReply(t, behind.Connect(), movedTo(kept, source), "BF.EXISTS", kept, "a")
 	staysHere()
 
 	for _, node := range target.Without(behind) {
