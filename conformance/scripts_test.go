@@ -223,6 +223,7 @@ func TestAScriptOrACopyThatCannotFitOnTheDiskChangesNothing(t *testing.T) {
 	c.Must("BF.RESERVE", "big", "0.0001", "1000000")
 	c.Add("big", items)
 	count := c.Must("BF.CARD", "big")
+	c.Must("SAVE") // or a later snapshot might free enough of the journal for the copy
 	harness.FillDisk(t, root)
 	for batch := 0; fullDiskAdd(c, harness.Items(fmt.Sprint(batch, ":"), 5000)) == nil && batch < 1000; batch++ {
 	}
