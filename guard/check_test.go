@@ -131,22 +131,30 @@ func TestDatabaseSeesOnlyTheBudgetOfAFlood(t *testing.T) {
 	}
 }
 
-// One time in 500, a key of the flood takes the row's slot in the table of refusals. So the median guard counts.
+// keyApartFrom returns a key whose count of refusals no key of the flood's first 70 s overwrites.
+func keyApartFrom(g *subject, flood func(i int) int) (key int) {
+	taken := map[uint64]bool{}
+	for i := range 70_000 {
+		taken[guard.RefusalSlot(g, flood(i))] = true
+	}
+	for taken[guard.RefusalSlot(g, key)] {
+		key++
+	}
+	return key
+}
+
 func TestKeyThatIsAskedForAgainIsCheckedDespiteAFlood(t *testing.T) {
 	for name, most := range map[string]int{"of new keys": 2, "of each key twice": 3, "of one key": 1, "of fifty dead links": 5} {
-		asks := make([]int, 3)
-		for i := range asks {
-			filtered(t, 0, options{}, func(t *testing.T, db *table, g *subject) {
-				defer floodAbsent(t, g, floods[name])()
-				time.Sleep(time.Minute + 50500*time.Microsecond) // halfway between two tokens
-				db.set(0, row(0))
-				for asks[i] = 1; asks[i] <= most && serves(g, 0, row(0)) != nil; asks[i]++ {
-					time.Sleep(time.Second)
-				}
-			})
-		}
-		slices.Sort(asks)
-		must(t, unless(asks[len(asks)/2] <= most, "in a flood %s, the row was asked for %v times", name, asks))
+		filtered(t, 0, options{}, func(t *testing.T, db *table, g *subject) {
+			defer floodAbsent(t, g, floods[name])()
+			time.Sleep(time.Minute + 50500*time.Microsecond) // halfway between two tokens
+			key := keyApartFrom(g, floods[name])
+			db.set(key, row(key))
+			for asks := 1; serves(g, key, row(key)) != nil; asks++ {
+				must(t, unless(asks < most, "in a flood %s, the row was denied %d times", name, asks))
+				time.Sleep(time.Second)
+			}
+		})
 	}
 }
 
